@@ -1,0 +1,18 @@
+"""The errors that name a user's mistake."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A config, file or argument cannot be used. The message names the cause and the remedy."""
+
+
+class ContractError(Exception):
+    """An evaluator broke the Job contract. It fails that one job."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing where no known name is close."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,168 @@
+"""The Job contract: all that an evaluator sees of a search."""
+
+import copy
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from evaluators.errors import ContractError, did_you_mean
+
+
+class StopRequested(BaseException):
+    """Raised by `Job.save` once the checkpoint is safe. `except Exception` lets it pass."""
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    key: str
+    config: dict[str, Any]
+    seed: int
+    metric: str
+    from_epoch: int
+    to_epoch: int
+    full_epochs: int
+
+
+class Channel(Protocol):
+    """Where a job's reports and checkpoints go."""
+
+    def reported(self, epoch: int, metrics: dict[str, float]) -> None: ...
+
+    def converged(self) -> None: ...
+
+    def new_folder(self) -> Path:
+        """An empty folder, which is no checkpoint until it is passed to `saved`."""
+
+    def saved(self, epoch: int, folder: Path) -> None: ...
+
+    def stop_requested(self) -> bool: ...
+
+
+class Job:
+    """One stretch of one candidate's training. The search makes these; evaluators receive them.
+
+    Attributes:
+        key: the candidate's name.
+        config: its genes' values, without the inactive ones.
+        seed: the same for every job of this candidate and replicate.
+        epochs: the epochs to train, counted from 1.
+        full_epochs: the length of a full training, for learning-rate schedules.
+        checkpoint: the read-only folder last saved for this candidate, or None.
+        device: "cpu" or "cuda". A worker sees only its own GPU.
+    """
+
+    def __init__(
+        self, spec: JobSpec, channel: Channel, checkpoint: Path | None, device: str
+    ) -> None:
+        self.key = spec.key
+        self.config = copy.deepcopy(spec.config)
+        self.seed = spec.seed
+        self.epochs = range(spec.from_epoch + 1, spec.to_epoch + 1)
+        self.full_epochs = spec.full_epochs
+        self.checkpoint = checkpoint
+        self.device = device
+        self._spec = spec
+        self._channel = channel
+        self._epoch: int | None = None
+        self._names: set[str] = set()  # reported for that epoch
+        self._converged = False
+        self._held: Path | None = None
+
+    def report(self, epoch: int, **metrics: Any) -> None:
+        """Record the metrics after an epoch. Only the job's last epoch must be reported."""
+        epoch = self._checked_epoch(epoch)
+        numbers = {name: as_number(name, value) for name, value in metrics.items()}
+        value = numbers.get(self._spec.metric, 0.0)
+        if not math.isfinite(value):
+            raise ContractError(f"{self._spec.metric} is {value} at epoch {epoch}")
+        if epoch != self._epoch:
+            self._epoch, self._names = epoch, set()
+        self._names.update(numbers)
+        self._channel.reported(epoch, {k: v for k, v in numbers.items() if math.isfinite(v)})
+        if self._held is not None and self._spec.metric in self._names:
+            self._channel.saved(epoch, self._held)
+            self._held = None
+
+    @contextmanager
+    def save(self) -> Iterator[Path]:
+        """Give a folder to fill, which becomes the checkpoint of the epoch last reported.
+
+        It counts whole or not at all. If the search is stopping, the block saves and then
+        raises a BaseException, which must be left to pass.
+        """
+        if self._epoch is None and self.full_epochs > 1:
+            raise ContractError("job.save() marks the epoch last reported: call job.report() first")
+        epoch = self._epoch or self._spec.to_epoch
+        folder = self._channel.new_folder()
+        yield folder
+        if epoch == self._spec.to_epoch and self._spec.metric not in self._names:
+            self._held = folder  # a last epoch's checkpoint ends the job, so its result goes first
+            return
+        self._channel.saved(epoch, folder)
+        if self._channel.stop_requested():
+            raise StopRequested
+
+    def finish(self) -> None:
+        """Say that training has converged: return next, and the last report counts as full."""
+        self._converged = True
+        self._channel.converged()
+
+    def _checked_epoch(self, epoch: Any) -> int:
+        try:
+            number = operator.index(epoch)
+        except TypeError:
+            raise ContractError(f"the epoch must be an integer, not {epoch!r}") from None
+        if not self._spec.from_epoch < number <= self._spec.to_epoch:
+            raise ContractError(
+                f"epoch {number} was reported, but this job is epochs {self._spec.from_epoch + 1} "
+                f"to {self._spec.to_epoch}: loop over job.epochs"
+            )
+        if self._epoch is not None and number < self._epoch:
+            raise ContractError(f"epoch {number} was reported after epoch {self._epoch}")
+        return number
+
+
+def conclude(job: Job, returned: object) -> None:
+    """Take what the evaluator returned, and raise ContractError unless the job has its result."""
+    metric, last = job._spec.metric, job._spec.to_epoch
+    if job._epoch is not None and job._epoch < last and not job._converged:
+        raise ContractError(
+            f"the evaluator returned after epoch {job._epoch}, before the job's last epoch, "
+            f"{last}. If training has converged, call job.finish() first."
+        )
+    if metric not in job._names and returned is not None:
+        metrics = returned if isinstance(returned, Mapping) else {metric: returned}
+        job.report(job._epoch or last, **metrics)
+    if job._epoch is None:
+        raise ContractError(
+            f"the evaluator returned None and reported nothing: return {metric}, "
+            f"or call job.report(epoch, {metric}=...)"
+        )
+    if metric not in job._names:
+        raise ContractError(
+            f"{metric!r} was not reported for epoch {job._epoch}, only {sorted(job._names)}."
+            + did_you_mean(metric, job._names)
+        )
+
+
+def as_number(name: str, value: Any) -> float:
+    """Python numbers, numpy scalars and one-element tensors are numbers; text is not."""
+    try:
+        plain = value.item() if hasattr(value, "item") else value
+        if not isinstance(plain, str | bytes):
+            return float(plain)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        pass
+    raise ContractError(f"{name} must be one number, not {value!r:.80}")
+
+
+def finite_numbers(values: object, source: str) -> dict[str, float]:
+    """Check the result of `scores` or `attributes`. None, NaN and infinity are missing values."""
+    if not isinstance(values, Mapping):
+        raise ContractError(f"{source} must return {{name: number}}, not {values!r:.80}")
+    numbers = {str(k): as_number(k, v) for k, v in values.items() if v is not None}
+    return {name: number for name, number in numbers.items() if math.isfinite(number)}

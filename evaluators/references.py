@@ -1,0 +1,99 @@
+"""Find the function that a config names as "file.py:name" or "package.module:name"."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+from evaluators.errors import InputError, did_you_mean
+
+Function = Callable[..., Any]
+
+# The name of a function passed from Python starts so, as no later process can load it.
+FROM_PYTHON = "python:"
+
+
+def name_of(reference: str | Function) -> str:
+    """The text by which a run directory remembers a function."""
+    if isinstance(reference, str):
+        return reference
+    function = getattr(reference, "func", reference)  # functools.partial
+    return FROM_PYTHON + getattr(function, "__qualname__", type(function).__qualname__)
+
+
+def _check_form(reference: object) -> object:
+    if callable(reference):
+        return reference
+    if isinstance(reference, str) and all(reference.strip().rpartition(":")):
+        return reference.strip()
+    raise ValueError(f'{reference!r} should look like "train.py:train" or "package.module:train"')
+
+
+Reference = Annotated[
+    str | Function,
+    PlainValidator(_check_form),
+    PlainSerializer(name_of, when_used="json"),
+    WithJsonSchema({"type": "string"}),
+]
+
+
+def resolve(reference: str | Function) -> Function:
+    """Import the function, relative to the working directory, or raise InputError."""
+    if not isinstance(reference, str):
+        return reference
+    source, _, name = reference.rpartition(":")
+    if source.endswith(".py") and not Path(source).is_file():
+        raise InputError(f"{reference}: there is no file {Path(source).absolute()}")
+    try:
+        module = _import_file(Path(source).resolve()) if source.endswith(".py") else _import(source)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{source} does not import: {_describe(error)}") from error
+    function = getattr(module, name, None)
+    if not callable(function):
+        raise InputError(f"{source} has no function {name!r}.{did_you_mean(name, vars(module))}")
+    return function  # type: ignore[no-any-return]
+
+
+def _import(module: str) -> ModuleType:
+    _put_on_path(Path.cwd())
+    return importlib.import_module(module)
+
+
+@cache
+def _import_file(path: Path) -> ModuleType:
+    _put_on_path(path.parent)
+    name = path.stem
+    if name in sys.modules:
+        if getattr(sys.modules[name], "__file__", None) == str(path):
+            return sys.modules[name]
+        name = f"_user_{name}"  # such as the user's own evaluators.py
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _put_on_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _describe(error: BaseException) -> str:
+    """The error and the line of the user's code that it came from, without a traceback."""
+    own_files = ("<", __file__, importlib.__file__)
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((f for f in frames if not f.filename.startswith(own_files)), None)
+    where = f" ({Path(frame.filename).name}, line {frame.lineno})" if frame else ""
+    return f"{type(error).__name__}: {error}{where}"

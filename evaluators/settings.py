@@ -1,0 +1,87 @@
+"""What every kind of evaluator shares: its settings, and what they load inside a worker."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from evaluators.job import Job
+from evaluators.references import Reference, name_of, resolve
+
+
+class Section(BaseModel):
+    """A table of the config file."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
+    )
+
+
+@dataclass(frozen=True)
+class Context:
+    """What an evaluator may know of its search before the first job."""
+
+    space: str | None
+    """The built-in space's name."""
+    genes: frozenset[str]
+    """The names of the user's own genes."""
+    metric: str
+    epochs: int
+    wanted: frozenset[str]
+    """The names that constraints bound."""
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    train: Callable[[Job], Any]
+    scores: Callable[[Job], Mapping[str, Any]] | None = None
+    attributes: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
+    """What is known of a config before training, for constraints and reports."""
+    data: str = ""
+    """A fingerprint of the data and its split. A search does not resume if it changes."""
+
+
+class EvaluatorSettings(Section):
+    """The [evaluator] table of an evaluator that runs in workers."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The evaluator's identity. A search does not resume if it changes."""
+
+    @abstractmethod
+    def load(self, context: Context) -> Evaluator:
+        """Import and load all that jobs need. Called once in each worker; raises InputError."""
+
+
+class UserCodeSettings(EvaluatorSettings):
+    """The optional functions that may stand beside a user's own training code."""
+
+    proxies: Reference | None = None
+    """`scores(job) -> {name: number}`: cheap scores of an untrained candidate, of either sign."""
+    attributes: Reference | None = None
+    """`attributes(config) -> {name: number}`: what constraints can check before training."""
+
+    def evaluator_around(self, train: Callable[[Job], Any]) -> Evaluator:
+        return Evaluator(
+            train,
+            scores=None if self.proxies is None else resolve(self.proxies),
+            attributes=None if self.attributes is None else resolve(self.attributes),
+        )
+
+
+class FunctionSettings(UserCodeSettings):
+    """Your own training function."""
+
+    function: Reference
+    """`train(job)`, plain or `async def`, as "train.py:train" or "package.module:train"."""
+
+    @property
+    def name(self) -> str:
+        return name_of(self.function)
+
+    def load(self, context: Context) -> Evaluator:
+        return self.evaluator_around(resolve(self.function))

@@ -1,0 +1,161 @@
+"""The interface of a strategy: a synchronous state machine with no I/O.
+
+A resumed table search must continue exactly as an unbroken one, and no decision is ever run
+again. So a decision may depend only on:
+
+- `history`, and caches that are a function of it alone, however often they were brought up to date;
+- `state`, a small JSON object that is committed with each decision;
+- `models`, which a resume computes again from their stored `Fit`;
+- the `turn`, whose `rng` derives from the seed and the decision's number.
+"""
+
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
+
+from evaluators.settings import Section
+from evo.evolution import Breeder, Proposal
+from evo.spaces import Space
+from evo.strategies.history import Candidate, History
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Problem:
+    space: Space
+    metric: str
+    sign: int
+    """1 or -1: `sign * value` is always to be maximised."""
+    rungs: tuple[int, ...]
+    """Rising epochs; the last is a full training."""
+    rung_costs: tuple[float, ...]
+    """The mean cost of training from scratch to each rung; the last is 1."""
+    has_proxies: bool
+    workers: int
+    seed: int
+    budget: float = math.inf
+    """Infinite where only time bounds the search. It may be raised on a resume."""
+
+    @property
+    def full_epochs(self) -> int:
+        return self.rungs[-1]
+
+
+@dataclass(frozen=True)
+class Train:
+    """Bring a trainable candidate to a higher rung."""
+
+    candidate: Candidate
+    epoch: int
+    reasons: Json | None = None
+    """Stored with the job, for users to read: flat, with a short sentence under "why"."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """Have one worker score the proxies of these untrained candidates."""
+
+    candidates: Sequence[Candidate]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Have `Strategy.fitter` make the model `name`. It takes no worker: you are asked again.
+
+    On a table the model is there by the next turn. Elsewhere its name is in `Turn.fitting`
+    until it is, and must not be asked for again meanwhile.
+    """
+
+    name: str
+    settings: Json = field(default_factory=dict)
+    """Small. All that the fitter needs beyond the history, such as earlier hyperparameters."""
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Ask again after the next result or fit. With nothing in flight, the search is exhausted.
+
+    Waiting again with nothing new must change nothing, `state` included.
+    """
+
+    reason: str
+
+
+Action = Train | Score | Fit | Wait
+
+
+class Model(Protocol):
+    """An immutable surrogate."""
+
+    @property
+    def summary(self) -> Json:
+        """Its hyperparameters and errors, stored with the fit.
+
+        Reports draw "rungs": [{"epoch", "mae", "range"}] (the MAE in the metric's units, or None;
+        epoch 0 is the untrained rung) and "trust": {proxy: weight}, where they are present.
+        """
+
+
+class Turn(Protocol):
+    """One decision, for one idle worker."""
+
+    @property
+    def rng(self) -> random.Random: ...
+
+    @property
+    def remaining(self) -> float:
+        """The budget that is neither spent nor in flight: positive, and maybe infinite."""
+
+    @property
+    def affordable_scores(self) -> int:
+        """How many more candidates may be scored now, with proxies under a fifth of all work.
+
+        On real workers it is small until the first trainings have been timed, and then grows.
+        """
+
+    @property
+    def fitting(self) -> frozenset[str]: ...
+
+    def enrol(self, proposal: Proposal) -> Candidate:
+        """Add a candidate to the history and the database. The breeder never repeats it."""
+
+    def predict(self, candidate: Candidate, rung: int, value: float) -> None:
+        """Record the final value expected from what is known at epoch `rung` (0: untrained)."""
+
+
+class Strategy(ABC):
+    """Decides what each idle worker does.
+
+    The history may hold jobs that it never asked for: the user's starting candidates are trained
+    fully first, and the last of a small budget is diverted to a full training if there is none.
+    """
+
+    Options: ClassVar[type[Section]] = Section
+    """Its [options.<name>] table."""
+    version: ClassVar[int] = 1
+    """Of `state` and `Fit.settings`. Those of another version are dropped on a resume, so a
+    strategy must be able to carry on from any history with no state and no model."""
+
+    def __init__(self, problem: Problem, history: History, options: Any) -> None:
+        self.problem = problem
+        self.history = history
+        self.options = options
+        self.breeder = Breeder(problem.space, history.identities)
+        self.state: Json = {}
+        self.models: Mapping[str, Any] = {}
+
+    @abstractmethod
+    def decide(self, turn: Turn) -> Action: ...
+
+    def fitter(self, fit: Fit, rng: random.Random) -> Callable[[], Model]:
+        """Gather what a fit needs, and return the slow part, which runs in another thread.
+
+        Read only `fit` and the history, not `state` or `models`: a resume calls this again for
+        the last fit of each name, with the history as it then stood. The returned function must
+        not read what changes meanwhile, except through the breeder.
+        """
+        raise NotImplementedError(f"{type(self).__name__} asked for a fit but has no fitter")

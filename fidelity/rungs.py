@@ -1,0 +1,18 @@
+"""Where on a training run the rungs of the ladder stand."""
+
+from collections.abc import Sequence
+
+RATIO = 3
+MOST_RUNGS = 4
+
+
+def geometric_rungs(epochs: Sequence[int]) -> tuple[int, ...]:
+    """Choose rungs among the rising `epochs` at which a result can be read; the last is full."""
+    if len(epochs) <= MOST_RUNGS and epochs[-1] > len(epochs):
+        return tuple(epochs)  # a table's few separate schedules
+    full = epochs[-1]
+    wanted = [full / RATIO**step for step in range(MOST_RUNGS)]
+    nearest = {
+        min(epochs, key=lambda epoch: abs(epoch - target)) for target in wanted if target > 0.6
+    }
+    return tuple(sorted(nearest))

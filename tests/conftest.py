@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the benchmark tables and samples are not in ../shared")
+    return SHARED
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
