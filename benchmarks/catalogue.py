@@ -1,0 +1,119 @@
+"""The benchmark tables, and how each is searched."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """One table and the search that is run on it."""
+
+    name: str
+    file: str
+    family: str
+    space: str | None
+    metric: str
+    direction: Literal["maximize", "minimize"] = "maximize"
+    resumable: bool = True
+    horizon: float = 50.0
+    """The highest cost at which results are read."""
+    last_epoch_only: bool = False
+    published: float | None = None
+    """What MPENAS published for this table, at a cost of 200."""
+
+    @property
+    def sign(self) -> int:
+        """The factor that turns the metric into a loss."""
+        return -1 if self.direction == "maximize" else 1
+
+
+_NB201_PUBLISHED = {"cifar10": 91.23, "cifar100": 72.61, "imagenet16": 46.44}
+_TRANSNAS_METRICS = {
+    "autoencoder": "val_ssim",
+    "class_object": "val_acc",
+    "class_scene": "val_acc",
+    "jigsaw": "val_acc",
+    "normal": "val_ssim",
+    "room_layout": "val_neg_loss",
+    "segmentsemantic": "val_pixel_acc",
+}
+_TASKSET_TASKS = (
+    "patch128-lstm128-bs64",
+    "patch32-gru128-bs128",
+    "patch32-irnn64-relu-avg-bs128",
+    "patch32-lstm128-e128-bs128",
+    "patch32-vrnn128-tanh-bs128",
+    "patch32-vrnn64-relu-avg-bs128",
+)
+
+
+def _table(name: str, family: str, space: str | None, metric: str) -> Benchmark:
+    return Benchmark(name, f"{name}.csv.gz", family, space, metric)
+
+
+def _list_benchmarks() -> Iterable[Benchmark]:
+    for data_set, published in _NB201_PUBLISHED.items():
+        table = _table(f"nb201-{data_set}", "nb201", "nb201", "val_acc")
+        yield replace(table, resumable=False, published=published)
+    for space in ("transnas-macro", "transnas-micro"):
+        for task, metric in _TRANSNAS_METRICS.items():
+            yield _table(f"{space}-{task}", "transnas", space, metric)
+    for family in ("taskset", "taskset-last"):
+        for task in _TASKSET_TASKS:
+            yield replace(
+                _table(f"taskset-{task}", family, None, "val_loss"),
+                name=f"{family}-{task}",
+                direction="minimize",
+                horizon=25.0,
+                last_epoch_only=family == "taskset-last",
+            )
+
+
+CATALOGUE = {benchmark.name: benchmark for benchmark in _list_benchmarks()}
+FAMILIES = tuple(dict.fromkeys(benchmark.family for benchmark in CATALOGUE.values()))
+
+
+def select(patterns: Iterable[str]) -> list[Benchmark]:
+    """The benchmarks that match any pattern: a family, a name, or a name with wildcards."""
+    chosen: set[str] = set()
+    for pattern in patterns:
+        matches = {
+            name
+            for name, benchmark in CATALOGUE.items()
+            if pattern == benchmark.family or fnmatchcase(name, pattern)
+        }
+        if not matches:
+            raise ValueError(f"no table matches {pattern!r}; the families are {FAMILIES}")
+        chosen |= matches
+    return [benchmark for name, benchmark in CATALOGUE.items() if name in chosen]
+
+
+def epochs_of(frame: pd.DataFrame, metric: str) -> list[int]:
+    """The epochs at which a table records the metric, in rising order."""
+    prefix = f"{metric}@"
+    return sorted(int(name.removeprefix(prefix)) for name in frame if name.startswith(prefix))
+
+
+@cache
+def read_frame(benchmark: Benchmark, data: Path) -> pd.DataFrame:
+    """The table as every method may see it. `data` is the folder that holds `tables/`."""
+    frame = pd.read_csv(data / "tables" / benchmark.file, float_precision="round_trip")
+    if not benchmark.last_epoch_only:
+        return frame
+    last = f"@{epochs_of(frame, benchmark.metric)[-1]}"
+    return frame[[name for name in frame if "@" not in name or name.endswith(last)]]
+
+
+@cache
+def read_finals(benchmark: Benchmark, data: Path) -> np.ndarray:
+    """Every row's result at full training; not finite where the run failed."""
+    frame = read_frame(benchmark, data)
+    last = epochs_of(frame, benchmark.metric)[-1]
+    return np.asarray(frame[f"{benchmark.metric}@{last}"], dtype=float)
