@@ -1,0 +1,122 @@
+"""Cells into numbers and choices."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evaluators.tables.sheet import Sheet
+
+_MISSING = r"(?i)^(na|n/a|#n/a|null|none|<na>)$"
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
+_MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
+# No leading zeros: 007 is a label.
+_NUMERIC_CHOICE = re.compile(r"[+-]?((0|[1-9]\d{0,18})(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_BOOLEANS = {"true": True, "false": False}
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Cells as text without padding, and null where nothing is left."""
+    text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+    return pc.if_else(pc.utf8_length(text).cast(pa.bool_()), text, pa.nulls(len(text), text.type))
+
+
+def first_true(mask: pa.Array) -> int | None:
+    rows = pc.indices_nonzero(mask)
+    return int(rows[0].as_py()) if len(rows) else None
+
+
+def uses_decimal_comma(sheet: Sheet, number_columns: list[str]) -> bool:
+    """Decide once for the file, refusing commas that may just as well group thousands."""
+    text = {name: sheet.columns[name] for name in number_columns if _is_text(sheet.columns[name])}
+    with_comma = {name: cells for name, cells in text.items() if _has(cells, ",")}
+    has_point = any(_has(cells, ".") for cells in text.values())
+    if not with_comma:
+        return sheet.delimiter == ";" and not has_point
+    if has_point:
+        return _commas_prevail(text)
+    return sheet.delimiter == ";" or any(map(_has_sure_decimal_comma, with_comma.values()))
+
+
+def numbers(sheet: Sheet, name: str, decimal_comma: bool) -> np.ndarray:
+    """A column as floats, NaN where missing; InputError at the first cell that is no number."""
+    cells = sheet.columns[name]
+    if _is_text(cells):
+        cells = _parse(sheet, name, decimal_comma)
+    floats: np.ndarray = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return floats
+
+
+def choices(cells: pa.Array, decimal_comma: bool) -> list[Any]:
+    """A gene's values: numbers or booleans if all of them are, and otherwise text as typed."""
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), pa.nulls(len(cells), cells.type), cells)
+    encoded = trimmed(cells).dictionary_encode()
+    values = _typed(encoded.dictionary.to_pylist(), decimal_comma)
+    return [None if index is None else values[index] for index in encoded.indices.to_pylist()]
+
+
+def _typed(texts: list[str], decimal_comma: bool) -> list[Any]:
+    if all(text.lower() in _BOOLEANS for text in texts):
+        return [_BOOLEANS[text.lower()] for text in texts]
+    spelt = [text.replace(",", ".") for text in texts] if decimal_comma else texts
+    if not all(_NUMERIC_CHOICE.fullmatch(text) and math.isfinite(float(text)) for text in spelt):
+        return texts
+    floats = [float(text) for text in spelt]
+    if all(value.is_integer() and abs(value) < 2**53 for value in floats):
+        return [int(value) for value in floats]  # pandas saves 2 as 2.0 beside an empty cell
+    if all(text.lstrip("+-").isdigit() for text in spelt):
+        return [int(text) for text in spelt]
+    return floats
+
+
+def _parse(sheet: Sheet, name: str, decimal_comma: bool) -> pa.Array:
+    typed = sheet.columns[name]
+    cells = typed
+    if decimal_comma:
+        # A point must not pass for a decimal mark here: 1.444 may mean 1444.
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
+    try:
+        return cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+    missing = pc.match_substring_regex(cells, _MISSING)
+    cells = pc.if_else(missing, pa.nulls(len(cells), cells.type), cells)
+    row = first_true(pc.invert(pc.match_substring_regex(cells, _NUMBER)))
+    if row is not None:
+        raise sheet.refusal(row, name, _why_no_number(typed[row].as_py()))
+    return cells.cast(pa.float64())
+
+
+def _why_no_number(text: str) -> str:
+    if re.fullmatch(r"[+-]?\d[\d.,'\s]*", text):
+        return (
+            f"{text[:40]!r} is ambiguous. Save numbers without thousands separators, "
+            "and with the same decimal mark throughout."
+        )
+    return f"{text[:40]!r} is not a number. Correct it, or empty the cell if there is no value."
+
+
+def _is_text(cells: pa.Array) -> bool:
+    return bool(pa.types.is_large_string(cells.type))
+
+
+def _has(cells: pa.Array, mark: str) -> bool:
+    return first_true(pc.match_substring(cells, mark)) is not None
+
+
+def _has_sure_decimal_comma(cells: pa.Array) -> bool:
+    maybe_thousands = pc.match_substring_regex(cells, _MAYBE_THOUSANDS)
+    return first_true(pc.and_not(pc.match_substring(cells, ","), maybe_thousands)) is not None
+
+
+def _commas_prevail(text: dict[str, pa.Array]) -> bool:
+    """With both marks in use, follow the commoner, so that the refusal names the odd cell."""
+
+    def count(mark: str) -> int:
+        return sum(len(pc.indices_nonzero(pc.match_substring(c, mark))) for c in text.values())
+
+    return count(",") > count(".")

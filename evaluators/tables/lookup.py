@@ -1,0 +1,141 @@
+"""Replay a table's trainings, for one search metric."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from evaluators.errors import InputError
+from evaluators.tables import columns
+from evaluators.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a training job would have reported."""
+
+    metrics: dict[int, dict[str, float]]
+    reached: int
+    seconds: float
+    failed: bool
+    """At epoch ``reached``, which ``metrics`` then lacks."""
+
+
+class Lookup:
+    """A table as an evaluator. Test curves are never among the metrics that it reports."""
+
+    def __init__(self, table: Table, metric: str, resumable: bool) -> None:
+        searched = _searched_metric(table, metric)
+        self._table = table
+        self._resumable = resumable
+        self._curve = table.curves[searched]
+        # The search metric is reported as the user spelt it.
+        self._curves = {
+            metric if name == searched else name: table.curves[name] for name in _searchable(table)
+        }
+        self.epochs = tuple(self._curve)
+        self._seconds = _seconds_by_epoch(table, self.epochs)
+        self._mean_seconds = {epoch: float(s.mean()) for epoch, s in self._seconds.items()}
+        self.unit_seconds = self._mean_seconds[self.epochs[-1]]
+        self._check_usable(searched)
+        self._proxy_seconds = np.nan_to_num(
+            table.columns.get(columns.PROXY_SECONDS, np.zeros(len(table))), posinf=0.0
+        )
+        self.has_proxies = bool(table.proxies)
+        self.mean_proxy_seconds = float(self._proxy_seconds.mean())
+
+    def seconds(self, row: int, from_epoch: int, to_epoch: int) -> float:
+        """The time from one epoch to another; from scratch if runs cannot be resumed."""
+        start = self._seconds[from_epoch][row] if self._resumable else 0.0
+        return max(0.0, float(self._seconds[to_epoch][row] - start))
+
+    def mean_seconds(self, epoch: int) -> float:
+        return self._mean_seconds[epoch]
+
+    def train(self, row: int, from_epoch: int, to_epoch: int) -> Run:
+        first = from_epoch + 1 if self._resumable else to_epoch
+        metrics: dict[int, dict[str, float]] = {}
+        for epoch in (epoch for epoch in self.epochs if first <= epoch <= to_epoch):
+            if not math.isfinite(self._curve[epoch][row]):
+                return Run(metrics, epoch, self.seconds(row, from_epoch, epoch), failed=True)
+            reported = {name: c[epoch] for name, c in self._curves.items() if epoch in c}
+            metrics[epoch] = _finite(reported, row)
+        return Run(metrics, to_epoch, self.seconds(row, from_epoch, to_epoch), failed=False)
+
+    def scores(self, row: int) -> tuple[dict[str, float], float]:
+        """The row's finite proxy scores, and the seconds that all of them took."""
+        return _finite(self._table.proxies, row), float(self._proxy_seconds[row])
+
+    def attributes(self, row: int) -> dict[str, float]:
+        attributes = self._table.attributes
+        return _finite({name: v for name, v in attributes.items() if v.dtype == float}, row)
+
+    def finals(self) -> np.ndarray:
+        return self._curve[self.epochs[-1]]
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the candidates with their results and times, in whatever order and format."""
+        keys = [repr(candidate) for candidate in self._table.candidates()]
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
+        digest = hashlib.sha256(repr((list(self._table.genes), self.epochs)).encode())
+        digest.update("\n".join(keys[row] for row in order).encode())
+        recorded = self._table.curves.get(columns.SECONDS, {})
+        for values in (*self._curve.values(), *recorded.values()):
+            # One bit pattern for every failure, and for both zeros.
+            digest.update(np.where(np.isfinite(values), values + 0.0, np.inf)[order].tobytes())
+        return digest.hexdigest()
+
+    def _check_usable(self, metric: str) -> None:
+        source, last = self._table.source, self.epochs[-1]
+        if not np.isfinite(self.finals()).any():
+            raise InputError(f"{source}: column '{metric}@{last}' has no value. Remove or fill it.")
+        if self.unit_seconds <= 0:
+            raise InputError(f"{source}: every training time is 0. Remove the 'seconds@' columns.")
+
+
+def _finite(arrays: Mapping[str, np.ndarray], row: int) -> dict[str, float]:
+    return {name: value for name, a in arrays.items() if math.isfinite(value := float(a[row]))}
+
+
+def _searchable(table: Table) -> list[str]:
+    return [n for n in table.curves if n != columns.SECONDS and not n.startswith(columns.TEST)]
+
+
+def _searched_metric(table: Table, metric: str) -> str:
+    name, known = columns.canonical(metric), _searchable(table)
+    if name in known:
+        return name
+    if not known and any(column.startswith(columns.TEST) for column in table.columns):
+        raise InputError(
+            f"{table.source} has only test scores, which a search must not select on. Join it to "
+            "a table with validation scores: `evoladder import ... --join TABLE`."
+        )
+    if name.startswith(columns.TEST):
+        raise InputError(
+            f"A search must not select on the test score {metric!r}. "
+            f"{table.source} has: {', '.join(known)}."
+        )
+    if name in table.attributes:
+        raise InputError(
+            f"{table.source}: column {name!r} names no epoch. Rename it '{name}@<epochs trained>', "
+            f"or '{name}@1' if there are none."
+        )
+    raise table.no_such("metric", metric, known)
+
+
+def _seconds_by_epoch(table: Table, epochs: tuple[int, ...]) -> dict[int, np.ndarray]:
+    """Time from scratch. A gap is filled in proportion to the row's last time, or else the mean."""
+    recorded = table.curves.get(columns.SECONDS, {})
+    pace = np.full(len(table), np.nan)
+    for epoch, seconds in recorded.items():
+        np.copyto(pace, seconds / epoch, where=np.isfinite(seconds))
+    timed = np.isfinite(pace)
+    pace[~timed] = pace[timed].mean() if timed.any() else 1 / epochs[-1]
+    filled = {epoch: pace * epoch for epoch in (0, *epochs)}
+    for epoch in recorded.keys() & filled.keys():
+        np.copyto(filled[epoch], recorded[epoch], where=np.isfinite(recorded[epoch]))
+    return filled

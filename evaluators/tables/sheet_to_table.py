@@ -1,0 +1,77 @@
+"""Give a sheet's cells their types, and check its rows."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from evaluators.errors import InputError
+from evaluators.tables import cells, columns
+from evaluators.tables.sheet import Sheet
+from evaluators.tables.table import Table
+
+
+def to_table(sheet: Sheet) -> Table:
+    if not len(next(iter(sheet.columns.values()))):
+        raise InputError(f"{sheet.source} has a header but no rows.")
+    table = _typed(sheet)
+    _check_times(sheet, table)
+    return _without_repeats(sheet, table)
+
+
+def _typed(sheet: Sheet) -> Table:
+    decimal_comma = cells.uses_decimal_comma(
+        sheet, list(filter(columns.holds_numbers, sheet.columns))
+    )
+    values: dict[str, np.ndarray] = {}
+    not_numeric = {}
+    for name, column in sheet.columns.items():
+        if name.startswith(columns.GENE):
+            values[name] = np.array(cells.choices(column, decimal_comma), dtype=object)
+        elif name == columns.ARCH:
+            if (row := cells.first_true(column.is_null())) is not None:
+                raise sheet.refusal(row, name, "empty. Fill it in, or remove the row.")
+            values[name] = np.array(cells.trimmed(column).to_pylist(), dtype=object)
+        else:
+            try:
+                values[name] = cells.numbers(sheet, name, decimal_comma)
+            except InputError as refusal:
+                if columns.holds_numbers(name):
+                    raise
+                # An attribute may be text; that matters only once a constraint names it.
+                not_numeric[name] = str(refusal)
+                values[name] = np.array(column.to_pylist(), dtype=object)
+    return Table(values, sheet.source, not_numeric)
+
+
+def _check_times(sheet: Sheet, table: Table) -> None:
+    for name, values in table.columns.items():
+        if (
+            name.startswith((f"{columns.SECONDS}@", columns.PROXY_SECONDS))
+            and values.dtype == float
+        ):
+            for row in np.flatnonzero(values < 0)[:1]:
+                raise sheet.refusal(int(row), name, f"a time cannot be negative ({values[row]:g}).")
+
+
+def _without_repeats(sheet: Sheet, table: Table) -> Table:
+    first_rows: dict[Hashable, int] = {}
+    firsts = np.empty(len(table), dtype=int)
+    for row, candidate in enumerate(table.candidates()):
+        firsts[row] = first_rows.setdefault(candidate, row)
+    if len(first_rows) == len(table):
+        return table
+    for name, values in table.columns.items():
+        differs = values != values[firsts]
+        if values.dtype == float:
+            differs &= ~(np.isnan(values) & np.isnan(values[firsts]))
+        for row in np.flatnonzero(differs)[:1]:
+            first = int(firsts[row])
+            raise sheet.refusal(
+                int(row),
+                name,
+                f"{values[row]} here, but {values[first]} for the same candidate on "
+                f"{sheet.locate(first)}. Keep one of the two rows, or average them.",
+            )
+    kept = np.fromiter(first_rows.values(), dtype=int)
+    unique = {name: values[kept] for name, values in table.columns.items()}
+    return Table(unique, table.source, table.not_numeric)
