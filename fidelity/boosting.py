@@ -1,0 +1,97 @@
+"""NGBoost for a few dozen rows, with its error measured out of sample.
+
+NGBoost's own deviations are far too narrow on so little data, so they are not offered.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fidelity.scores import quantiles
+
+_LEAF_ROWS = 5
+_BATCH_SHARE = 0.7
+_FOLDS = 3
+
+
+class Booster:
+    """A regressor fitted to `targets`. Features may be of any size, or not finite.
+
+    Trees cannot predict outside the targets they saw, so a hopeless candidate would look no worse
+    than the worst of a few good ones. If `trend` names a column, a rising or falling line through
+    it makes the first guess, which does extrapolate, and the trees learn what the line misses.
+    """
+
+    def __init__(
+        self, features: np.ndarray, targets: np.ndarray, seed: int = 0, trend: int | None = None
+    ) -> None:
+        self._reference = np.asarray(features, dtype=float)
+        self._line = _Line(self._reference, np.asarray(targets, dtype=float), trend)
+        residuals = targets - self._line(self._reference)
+        self._scale = float(residuals.std())
+        splittable = int(_BATCH_SHARE * len(targets)) >= 2 * _LEAF_ROWS
+        varied = self._scale > 1e-12 * np.abs(targets).max()
+        self._trees = (
+            _fit_trees(quantiles(features), residuals / self._scale, seed)
+            if splittable and varied
+            else None
+        )
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """One prediction a row. A call costs milliseconds however few the rows: batch them."""
+        guess = self._line(features)
+        if self._trees is not None and len(features):
+            guess += self._scale * self._trees.predict(quantiles(features, self._reference))
+        return guess
+
+
+def out_of_fold(
+    features: np.ndarray, targets: np.ndarray, seed: int = 0, trend: int | None = None
+) -> np.ndarray:
+    """Each row's prediction by a `Booster` that did not see it; NaN if there is only one row."""
+    predictions = np.full(len(targets), np.nan)
+    folds = np.random.default_rng(seed).permutation(len(targets)) % _FOLDS
+    for fold in np.unique(folds):
+        held = folds == fold
+        if not held.all():
+            model = Booster(features[~held], targets[~held], seed, trend)
+            predictions[held] = model.predict(features[held])
+    return predictions
+
+
+class _Line:
+    """Least squares through one column; the mean where that column is absent or says nothing."""
+
+    def __init__(self, features: np.ndarray, targets: np.ndarray, column: int | None) -> None:
+        self._column = column
+        self._mean = float(targets.mean())
+        self._centre = self._slope = 0.0
+        if column is not None and (known := np.isfinite(features[:, column])).any():
+            self._centre = float(features[known, column].mean())
+            offsets = self._offsets(features)
+            if spread := offsets @ offsets:
+                self._slope = float(offsets @ (targets - self._mean) / spread)
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return self._mean + self._slope * self._offsets(features)
+
+    def _offsets(self, features: np.ndarray) -> np.ndarray:
+        if self._column is None:
+            return np.zeros(len(features))
+        values = features[:, self._column]
+        return np.where(np.isfinite(values), values - self._centre, 0.0)
+
+
+def _fit_trees(features: np.ndarray, targets: np.ndarray, seed: int) -> Any:
+    from ngboost import NGBRegressor
+    from sklearn.tree import DecisionTreeRegressor
+
+    # Thirty large steps rank about as well as the default five hundred small ones.
+    return NGBRegressor(
+        Base=DecisionTreeRegressor(max_depth=3, min_samples_leaf=_LEAF_ROWS),
+        n_estimators=30,
+        learning_rate=0.1,
+        minibatch_frac=_BATCH_SHARE,
+        random_state=seed,
+        verbose=False,
+    ).fit(features, targets)
