@@ -1,0 +1,23 @@
+"""The notations of the built-in spaces. Each is parsed here, once, without torch."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from evaluators.architectures import darts, nb101, nb201, transnas_macro, transnas_micro
+
+
+class Architecture(Protocol):
+    """A valid, immutable architecture. `str` gives its canonical notation."""
+
+    def identity(self) -> str:
+        """Equal for two architectures of one notation only if they are the same network."""
+
+
+NOTATIONS: dict[str, Callable[[str], Architecture]] = {
+    "nb201": nb201.parse,
+    "nb101": nb101.parse,
+    "darts": darts.parse,
+    "transnas-micro": transnas_micro.parse,
+    "transnas-macro": transnas_macro.parse,
+}
+"""Each space's parser. It raises InputError, saying what is wrong in the text."""
