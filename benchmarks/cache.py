@@ -31,7 +31,7 @@ class Cache:
 
     def _path(self, run: Run) -> Path:
         name = f"{run.seed}-{digest(self.version, run)}.json"
-        return self.folder / run.method / run.benchmark.name / name
+        return self.folder / run.method_name / run.benchmark.name / name
 
     def load(self, run: Run) -> Trace | None:
         path = self._path(run)

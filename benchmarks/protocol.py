@@ -7,8 +7,10 @@ cost is that of the best fully trained candidate so far. Its rank is its place i
 
 import math
 import statistics
+import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,7 @@ class Run:
     """One search: everything that determines its trace, apart from the method's code."""
 
     method: str
+    """A name, with any changed options after a colon: `asha:eta=4,first=1`."""
     benchmark: Benchmark
     seed: int
     horizon: float
@@ -31,6 +34,15 @@ class Run:
     workers: int = WORKERS
     target: float | None = None
     """A value at which the search may stop early."""
+
+    @property
+    def method_name(self) -> str:
+        return self.method.partition(":")[0]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        inline_table = self.method.partition(":")[2]
+        return dict(tomllib.loads(f"options = {{{inline_table}}}")["options"])
 
     def reaches_target(self, value: float) -> bool:
         sign = self.benchmark.sign
