@@ -1,0 +1,16 @@
+"""The torch networks of the built-in spaces, as their benchmarks define them."""
+
+from collections.abc import Callable
+
+from torch import nn
+
+from evaluators.networks import darts, nb101, nb201, transnas
+
+BUILDERS: dict[str, Callable[..., nn.Module]] = {
+    "nb201": nb201.build,
+    "nb101": nb101.build,
+    "darts": darts.build,
+    "transnas-micro": transnas.micro,
+    "transnas-macro": transnas.macro,
+}
+"""`build(arch, channels, classes, width=, depth=)`. The defaults are the benchmark's sizes."""

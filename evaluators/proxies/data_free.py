@@ -1,0 +1,79 @@
+"""The five proxies that need only the shape of the input."""
+
+import copy
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from evaluators.proxies.size import count_flops, count_parameters
+from evaluators.proxies.watching import BATCH_NORMS, Watch, weighted_layers
+
+_NORMS = (*BATCH_NORMS, nn.GroupNorm, nn.LayerNorm, nn.InstanceNorm2d)
+_GLOBAL_POOLS = ("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d")
+_ZEN_STEP = 0.01
+
+
+def params(model: nn.Module, inputs: Tensor) -> float:
+    return count_parameters(model) / 1e6
+
+
+def flops(model: nn.Module, inputs: Tensor) -> float:
+    return count_flops(model, inputs) / 1e6
+
+
+@torch.no_grad()
+def l2_norm(model: nn.Module, inputs: Tensor) -> float:
+    return float(torch.stack([layer.weight.norm() for layer in weighted_layers(model)]).sum())
+
+
+def synflow(model: nn.Module, inputs: Tensor) -> float:
+    model = copy.deepcopy(model).double().eval()  # the sum overflows float32
+    for layer in model.modules():
+        if isinstance(layer, _NORMS):
+            layer.forward = nn.Identity().forward  # type: ignore[method-assign]
+    for parameter in model.parameters():
+        parameter.detach().abs_()
+    ones = torch.ones_like(inputs[:1], dtype=torch.float64 if inputs.is_floating_point() else None)
+    weights = [layer.weight for layer in weighted_layers(model)]
+    gradients = torch.autograd.grad(model(ones).sum(), weights, materialize_grads=True)
+    flows = [(w.detach() * g).abs().sum() for w, g in zip(weights, gradients, strict=True)]
+    flow = float(torch.stack(flows).sum())
+    return math.log(flow) if flow else 0.0
+
+
+@torch.no_grad()
+def zen(model: nn.Module, inputs: Tensor) -> float:
+    model = copy.deepcopy(model).train()
+    norms = [layer for layer in model.modules() if isinstance(layer, BATCH_NORMS)]
+    for norm in norms:
+        norm.reset_parameters()
+        norm.momentum = 0.1
+    for layer in weighted_layers(model):
+        layer.weight.normal_()
+        if layer.bias is not None:
+            layer.bias.zero_()
+    x, noise = torch.randn_like(inputs), torch.randn_like(inputs)
+    # Two passes, not one of both batches: batch norm must see each on its own.
+    nudged = _features(model, x + _ZEN_STEP * noise)
+    sensitivity = (_features(model, x) - nudged).abs().sum() / len(x)
+    scales = [n.running_var.mean().log() / 2 for n in norms if n.running_var is not None]
+    return float(torch.stack([sensitivity.log(), *scales]).sum())
+
+
+def _features(model: nn.Module, inputs: Tensor) -> Tensor:
+    """The map before the last global pooling or, in a model without one, the output."""
+    maps: list[Tensor] = []
+    with Watch(_GLOBAL_POOLS, maps.append):
+        outputs: Tensor = model(inputs)
+    return maps[-1] if maps else outputs
+
+
+DATA_FREE: dict[str, Callable[[nn.Module, Tensor], float]] = {
+    "params": params,
+    "flops": flops,
+    "l2_norm": l2_norm,
+    "synflow": synflow,
+    "zen": zen,
+}

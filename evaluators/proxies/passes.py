@@ -1,0 +1,120 @@
+"""The one forward and three backward passes that the eight proxies which need data share."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from evaluators.proxies.batch_norm import TwiceDifferentiableNorms
+from evaluators.proxies.watching import ACTIVATIONS, Watch, WeightedLayer, weighted_layers
+
+Loss = Callable[[Any, Any], Tensor]
+
+
+class Passes:
+    """Each pass runs when first asked for, and records only what the `wanted` proxies need."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        inputs: Tensor,
+        targets: Tensor | None,
+        loss: Loss,
+        wanted: Collection[str],
+    ) -> None:
+        self._model, self._targets, self._loss, self._wanted = model, targets, loss, wanted
+        self._inputs = inputs.detach()
+        if inputs.is_floating_point() and not {"jacov", "epe_nas"}.isdisjoint(wanted):
+            self._inputs.requires_grad_()
+        self._gates: list[tuple[WeightedLayer, Tensor]] = []
+        self._agreements: list[Tensor] = []
+
+    @property
+    def targets(self) -> Tensor:
+        if self._targets is None:
+            raise ValueError("it needs targets")
+        return self._targets
+
+    @property
+    def output_width(self) -> int:
+        return int(self._outputs.shape[-1])
+
+    @cached_property
+    def weights(self) -> list[Tensor]:
+        return [layer.weight for layer in weighted_layers(self._model)]
+
+    @cached_property
+    def activation_kernel(self) -> Tensor:
+        """For each pair of samples, at how many activations' inputs their signs agree."""
+        _ = self._outputs
+        if not self._agreements:
+            raise ValueError("the model has no ReLU or like activation")
+        return torch.stack(self._agreements).double().sum(0)
+
+    @cached_property
+    def jacobian_correlations(self) -> Tensor:
+        """Between samples, of the gradient of the summed outputs to the input."""
+        (jacobian,) = _gradients(self._outputs.sum(), [self._inputs])
+        return torch.corrcoef(jacobian.flatten(1).double()).cpu()
+
+    @property
+    def gradients(self) -> Sequence[Tensor]:
+        """Of the loss, one for each of `weights`."""
+        return self._loss_gradients[: len(self.weights)]
+
+    @property
+    def channel_saliences(self) -> list[tuple[WeightedLayer, Tensor]]:
+        """For each call of a layer, output × its gradient, summed by sample and channel."""
+        gradients = self._loss_gradients[len(self.weights) :]
+        return [(layer, g) for (layer, _), g in zip(self._gates, gradients, strict=True)]
+
+    def hessian_times_gradient(self) -> Sequence[Tensor]:
+        square = torch.stack([(g * g.detach()).sum() for g in self.gradients]).sum()
+        return _gradients(square, self.weights)
+
+    @cached_property
+    def _outputs(self) -> Any:
+        self._gates, self._agreements = [], []  # a failed pass may have left some
+        with ExitStack() as stack:
+            if "nwot" in self._wanted:
+                stack.enter_context(Watch(ACTIVATIONS, self._count_agreements))
+            if "grasp" in self._wanted:
+                stack.enter_context(TwiceDifferentiableNorms())
+            if "fisher" in self._wanted:
+                for layer in weighted_layers(self._model):
+                    stack.callback(layer.register_forward_hook(self._gate).remove)
+            return self._model.train()(self._inputs.clone())
+
+    @cached_property
+    def _loss_gradients(self) -> Sequence[Tensor]:
+        loss = self._loss(self._outputs, self.targets)
+        gates = [gate for _, gate in self._gates]
+        return _gradients(loss, self.weights + gates, differentiable="grasp" in self._wanted)
+
+    def _gate(self, layer: WeightedLayer, _: object, output: Tensor) -> Tensor:
+        """Multiply by ones, whose gradient is the salience whatever later edits the output."""
+        shape = [1] * output.dim()
+        channel = -1 if isinstance(layer, nn.Linear) else 1
+        shape[0], shape[channel] = output.shape[0], output.shape[channel]
+        gate = output.new_ones(shape, requires_grad=True)
+        self._gates.append((layer, gate))
+        return output * gate
+
+    def _count_agreements(self, values: Tensor) -> None:
+        if values.dim() > 1 and len(values) == len(self._inputs):
+            on = (values > 0).movedim(1, -1).flatten(1).float()  # no copy, if channels-last
+            both = on @ on.T
+            count = both.diagonal()
+            self._agreements.append(on.shape[1] - count - count[:, None] + 2 * both)
+
+
+def _gradients(
+    value: Tensor, sources: Sequence[Tensor], differentiable: bool = False
+) -> Sequence[Tensor]:
+    """Zeros for a source that the value does not depend on."""
+    return torch.autograd.grad(
+        value, sources, retain_graph=True, create_graph=differentiable, materialize_grads=True
+    )

@@ -1,0 +1,59 @@
+"""Score an untrained model."""
+
+import copy
+import logging
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from evaluators.errors import InputError, did_you_mean
+from evaluators.networks.seeding import seeded
+from evaluators.proxies import ALL_PROXIES, DEFAULT_PROXIES
+from evaluators.proxies.data_free import DATA_FREE
+from evaluators.proxies.passes import Loss, Passes
+from evaluators.proxies.with_data import WITH_DATA
+
+log = logging.getLogger(__name__)
+
+
+def zero_cost_scores(
+    model: nn.Module,
+    inputs: Tensor,
+    targets: Tensor | None = None,
+    *,
+    names: Iterable[str] = DEFAULT_PROXIES,
+    loss: Loss = nn.functional.cross_entropy,
+    seed: int = 0,
+) -> dict[str, float]:
+    """Zero-cost proxies of an untrained model, on one batch that is on the model's device.
+
+    A proxy that fails or is not finite on this model is left out, and a failure is logged. The
+    model, the batch and torch's random state are left as they were.
+
+    Args:
+        names: any of params, flops, l2_norm, synflow, zen, nwot, jacov, and, given `targets`,
+            epe_nas, grad_norm, plain, snip, fisher and grasp.
+        loss: `loss(model(inputs), targets)`, for the last five.
+    """
+    wanted = [names] if isinstance(names, str) else list(names)
+    for name in wanted:
+        if name not in ALL_PROXIES:
+            hint = did_you_mean(name, ALL_PROXIES) or f" They are {', '.join(ALL_PROXIES)}."
+            raise InputError(f"{name!r} is not a proxy.{hint}")
+    model = copy.deepcopy(model).requires_grad_()
+    passes = Passes(model, inputs, targets, loss, wanted)
+    scores = {}
+    for name in wanted:
+        try:
+            # Seeded afresh, so that no score depends on which others were asked for.
+            with seeded(seed, inputs.device), torch.enable_grad():
+                scores[name] = (
+                    WITH_DATA[name](passes)
+                    if name in WITH_DATA
+                    else DATA_FREE[name](model, inputs.clone())
+                )
+        except Exception as error:
+            log.warning("The proxy %s is missing: %s: %s", name, type(error).__name__, error)
+    return {name: score for name, score in scores.items() if math.isfinite(score)}

@@ -1,0 +1,1 @@
+"""The built-in trainer for image classification. Only `settings` may be imported without torch."""
