@@ -12,6 +12,7 @@ from evaluators.tables.sheet import Sheet
 
 _MISSING = r"(?i)^(na|n/a|#n/a|null|none|<na>)$"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
+_FORMULA_ERROR = r"^#(N/A|(DIV/0|NAME|NULL|NUM|REF|VALUE)[!?])$"
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
 # No leading zeros: 007 is a label.
 _NUMERIC_CHOICE = re.compile(r"[+-]?((0|[1-9]\d{0,18})(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -50,11 +51,15 @@ def numbers(sheet: Sheet, name: str, decimal_comma: bool) -> np.ndarray:
     return floats
 
 
-def choices(cells: pa.Array, decimal_comma: bool) -> list[Any]:
+def choices(sheet: Sheet, name: str, decimal_comma: bool) -> list[Any]:
     """A gene's values: numbers or booleans if all of them are, and otherwise text as typed."""
+    cells = sheet.columns[name]
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), pa.nulls(len(cells), cells.type), cells)
-    encoded = trimmed(cells).dictionary_encode()
+    cells = trimmed(cells)
+    if (row := first_true(pc.match_substring_regex(cells, _FORMULA_ERROR))) is not None:
+        raise sheet.refusal(row, name, f"{cells[row]} is a spreadsheet's error. Correct the cell.")
+    encoded = cells.dictionary_encode()
     values = _typed(encoded.dictionary.to_pylist(), decimal_comma)
     return [None if index is None else values[index] for index in encoded.indices.to_pylist()]
 

@@ -34,7 +34,7 @@ class Lookup:
         self._curve = table.curves[searched]
         # The search metric is reported as the user spelt it.
         self._curves = {
-            metric if name == searched else name: table.curves[name] for name in _searchable(table)
+            metric if name == searched else name: table.curves[name] for name in table.metrics
         }
         self.epochs = tuple(self._curve)
         self._seconds = _seconds_by_epoch(table, self.epochs)
@@ -101,15 +101,11 @@ def _finite(arrays: Mapping[str, np.ndarray], row: int) -> dict[str, float]:
     return {name: value for name, a in arrays.items() if math.isfinite(value := float(a[row]))}
 
 
-def _searchable(table: Table) -> list[str]:
-    return [n for n in table.curves if n != columns.SECONDS and not n.startswith(columns.TEST)]
-
-
 def _searched_metric(table: Table, metric: str) -> str:
-    name, known = columns.canonical(metric), _searchable(table)
+    name, known = columns.canonical(metric), table.metrics
     if name in known:
         return name
-    if not known and any(column.startswith(columns.TEST) for column in table.columns):
+    if table.has_only_test_scores:
         raise InputError(
             f"{table.source} has only test scores, which a search must not select on. Join it to "
             "a table with validation scores: `evoladder import ... --join TABLE`."

@@ -1,5 +1,6 @@
 """Give a sheet's cells their types, and check its rows."""
 
+import re
 from collections.abc import Hashable
 
 import numpy as np
@@ -9,12 +10,15 @@ from evaluators.tables import cells, columns
 from evaluators.tables.sheet import Sheet
 from evaluators.tables.table import Table
 
+_SUMMARY_LABEL = re.compile(r"(grand )?totals?:?|(sum|mean|average):?", re.IGNORECASE)
+
 
 def to_table(sheet: Sheet) -> Table:
     if not len(next(iter(sheet.columns.values()))):
         raise InputError(f"{sheet.source} has a header but no rows.")
     table = _typed(sheet)
     _check_times(sheet, table)
+    _check_no_summary_row(sheet, table)
     return _without_repeats(sheet, table)
 
 
@@ -26,7 +30,7 @@ def _typed(sheet: Sheet) -> Table:
     not_numeric = {}
     for name, column in sheet.columns.items():
         if name.startswith(columns.GENE):
-            values[name] = np.array(cells.choices(column, decimal_comma), dtype=object)
+            values[name] = np.array(cells.choices(sheet, name, decimal_comma), dtype=object)
         elif name == columns.ARCH:
             if (row := cells.first_true(column.is_null())) is not None:
                 raise sheet.refusal(row, name, "empty. Fill it in, or remove the row.")
@@ -51,6 +55,21 @@ def _check_times(sheet: Sheet, table: Table) -> None:
         ):
             for row in np.flatnonzero(values < 0)[:1]:
                 raise sheet.refusal(int(row), name, f"a time cannot be negative ({values[row]:g}).")
+
+
+def _check_no_summary_row(sheet: Sheet, table: Table) -> None:
+    """A spreadsheet's last row of totals would be searched as one more candidate."""
+    for name, values in table.genes.items():
+        label = values[-1]
+        if not (isinstance(label, str) and _SUMMARY_LABEL.fullmatch(label)):
+            continue
+        # As a choice of pooling, say, "mean" would recur, or be the table's only gene.
+        if values.count(label) == 1 and (len(table.genes) > 1 or "total" in label.lower()):
+            raise sheet.refusal(
+                len(table) - 1,
+                columns.GENE + name,
+                f"{label!r} looks like a summary. Remove the row, or move it up if it is a run.",
+            )
 
 
 def _without_repeats(sheet: Sheet, table: Table) -> Table:

@@ -46,6 +46,17 @@ class Table:
             curves.setdefault(metric, {})[epoch] = self.columns[f"{metric}@{epoch}"]
         return curves
 
+    @property
+    def metrics(self) -> list[str]:
+        """The curves that a search may see."""
+        return [n for n in self.curves if n != columns.SECONDS and not n.startswith(columns.TEST)]
+
+    @property
+    def has_only_test_scores(self) -> bool:
+        """Whether nothing but training and test curves tells the candidates apart."""
+        tested = any(name.startswith(columns.TEST) for name in self.curves)
+        return tested and all(name.startswith("train_") for name in self.metrics)
+
     @cached_property
     def attributes(self) -> dict[str, np.ndarray]:
         """The other columns, and the last epoch of each test curve."""
