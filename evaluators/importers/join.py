@@ -15,7 +15,7 @@ def join(imported: Imported, table: Table) -> Imported:
     """
     new = imported.table
     _check_same_benchmark(new, table)
-    rows = new if table.has_only_test_scores and not new.has_only_test_scores else table
+    rows = new if _searchable(new) and not _searchable(table) else table
     own = set(map(_family, table.columns))
     added = {name: values for name, values in new.columns.items() if _family(name) not in own}
     theirs, ours = _positions(rows, table), _positions(rows, new)
@@ -24,6 +24,7 @@ def join(imported: Imported, table: Table) -> Imported:
         raise InputError(f"{new.source} and {table.source} have no architecture in common.")
     cells = {name: _take(values, theirs) for name, values in table.columns.items()}
     cells |= {name: _take(values, ours) for name, values in added.items()}
+    cells[columns.ARCH] = rows.columns[columns.ARCH]
     both_timed = columns.PROXY_SECONDS in new.columns and columns.PROXY_SECONDS not in added
     if both_timed and new.proxies.keys() - table.proxies.keys():
         extra = _take(new.columns[columns.PROXY_SECONDS], ours)
@@ -51,6 +52,10 @@ def _check_same_benchmark(new: Table, table: Table) -> None:
 def _label(table: Table, name: str) -> str:
     # `cifar10-valid` is CIFAR-10 with a validation split.
     return str(next(filter(None, table.columns[name]), "")).lower().removesuffix("-valid")
+
+
+def _searchable(table: Table) -> bool:
+    return bool(table.metrics) and not table.has_only_test_scores
 
 
 def _family(name: str) -> str:

@@ -20,7 +20,8 @@ def read(source: Source, selection: Selection) -> Imported:
     collector = RunCollector(source.path.name, selection)
     for name, file in _in_folder(source) if source.path.is_dir() else _in_tar(source):
         try:
-            collector.add(load_pickle(io.BytesIO(bz2.BZ2File(file).read(_MAX_PICKLE_BYTES))))
+            pickled = bz2.BZ2Decompressor().decompress(file.read(), _MAX_PICKLE_BYTES)
+            collector.add(load_pickle(io.BytesIO(pickled)))
         except Exception as error:
             error.add_note(f"in {name}")
             raise
