@@ -1,0 +1,17 @@
+"""Search spaces: the built-in architectures, users' own genes, and the rows of a table."""
+
+from evo.spaces.changes import narrowings
+from evo.spaces.settings import DistanceSettings, SpaceSettings
+from evo.spaces.space import Config, Space, build_space
+from evo.spaces.table import TableSpace, table_space
+
+__all__ = [
+    "Config",
+    "DistanceSettings",
+    "Space",
+    "SpaceSettings",
+    "TableSpace",
+    "build_space",
+    "narrowings",
+    "table_space",
+]

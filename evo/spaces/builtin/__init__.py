@@ -1,0 +1,20 @@
+"""The built-in spaces. To add one, write a module here with a `Family`, and add a line below."""
+
+import pkgutil
+from typing import Any
+
+from evo.spaces.family import Family
+
+_FAMILIES = {
+    "nb201": "nb201:Nb201",
+    "nb101": "nb101:Nb101",
+    "darts": "darts:Darts",
+    "transnas-micro": "transnas_micro:TransnasMicro",
+    "transnas-macro": "transnas_macro:TransnasMacro",
+}
+NAMES = tuple(_FAMILIES)
+
+
+def family_class(name: str) -> type[Family[Any]]:
+    family: type[Family[Any]] = pkgutil.resolve_name(f"{__name__}.{_FAMILIES[name]}")
+    return family

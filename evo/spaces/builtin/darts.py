@@ -1,0 +1,121 @@
+"""DARTS networks: genes for the depth and for the states of both cells, unless held fixed."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Self
+
+from evaluators.architectures import darts
+from evaluators.architectures.darts import DEPTHS, OPERATIONS, STATES, Cell, Network
+from evaluators.errors import InputError
+from evo.spaces.builtin.operations import OUTPUT, leaf
+from evo.spaces.family import Family
+from evo.spaces.genes import Choice, Gene, Genome, Integer
+from fidelity.hotnn import Chain, Graph, Layout, Operation
+
+_DEFAULT_DEPTH = {"low": 5, "high": 20}
+_SEGMENTS = 4
+"""Stretches of the chain in the separable form: an exact comparison would need over a hundred."""
+_INPUTS, _ADD = (Operation("input 0"), Operation("input 1")), Operation("add")
+_SOURCES = [list(itertools.combinations(range(state), 2)) for state in STATES]
+_CELL_GENES: list[Gene] = [
+    gene for pairs in _SOURCES for gene in (Choice(pairs), Choice(OPERATIONS), Choice(OPERATIONS))
+]
+"""For each state: its pair of sources, so that they always differ, and an operation on each."""
+
+
+class Darts(Family[Network]):
+    options = ("depth", "normal", "reduction")
+
+    def __init__(
+        self,
+        depth: int | Mapping[str, int] = _DEFAULT_DEPTH,
+        normal: str | None = None,
+        reduction: str | None = None,
+    ) -> None:
+        low, high = (depth, depth) if isinstance(depth, int) else (depth["low"], depth["high"])
+        if not DEPTHS[0] <= low <= high <= DEPTHS[-1]:
+            raise InputError(f"depth must be from {DEPTHS[0]} to {DEPTHS[-1]}, with low <= high.")
+        self._depths = range(low, high + 1)
+        self._held = {
+            role: None if text is None else darts.parse_cell(text, role)
+            for role, text in (("normal", normal), ("reduction", reduction))
+        }
+        self.genes = [Integer(low, high), *_CELL_GENES * list(self._held.values()).count(None)]
+        self.layout = Layout(
+            operations=[*_INPUTS, _ADD, OUTPUT, *map(leaf, OPERATIONS)],
+            inputs=len(_INPUTS),
+            sizes=[len(_INPUTS) + 3 * len(STATES) + 1],
+            depths=self._depths,
+            segments=_SEGMENTS,
+        )
+
+    @classmethod
+    def widest(cls) -> Self:
+        return cls({"low": DEPTHS[0], "high": DEPTHS[-1]})
+
+    def parse(self, text: str) -> Network:
+        network = darts.parse(text)
+        if network.depth not in self._depths:
+            raise InputError(
+                f"the depth {network.depth} is outside the space's "
+                f"{self._depths[0]} to {self._depths[-1]}. Widen depth under [space]."
+            )
+        for role, held in self._held.items():
+            if held not in (None, getattr(network, role)):
+                raise InputError(f"the {role} cell must be {held}, at which [space] holds it.")
+        return network
+
+    def genome(self, arch: Network) -> Genome:
+        genome = [arch.depth]
+        for role, held in self._held.items():
+            if held is None:
+                genome += _alleles(getattr(arch, role))
+        return genome
+
+    def build(self, genome: Genome) -> Network:
+        size = len(_CELL_GENES)
+        searched = (_cell(genome[start : start + size]) for start in range(1, len(genome), size))
+        normal, reduction = (held or next(searched) for held in self._held.values())
+        return Network(genome[0], normal, reduction)
+
+    def chain(self, arch: Network) -> Chain:
+        normal, reduction, places = _graph(arch.normal), _graph(arch.reduction), arch.reductions
+        return tuple(reduction if place in places else normal for place in range(arch.depth))
+
+    def narrowings(self, old: Self) -> list[str]:
+        found = [
+            f"the {role} cell is now held at {held}"
+            for role, held in self._held.items()
+            if held not in (None, old._held[role])
+        ]
+        if lost := [depth for depth in old._depths if depth not in self._depths]:
+            found.append(f"the depth can no longer be {lost[0]}")
+        return found
+
+
+def _alleles(cell: Cell) -> Genome:
+    alleles = []
+    for pairs, ((a, first), (b, second)) in zip(_SOURCES, cell.states, strict=True):
+        alleles += [pairs.index((first, second)), OPERATIONS.index(a), OPERATIONS.index(b)]
+    return alleles
+
+
+def _cell(alleles: Genome) -> Cell:
+    states = zip(_SOURCES, alleles[::3], alleles[1::3], alleles[2::3], strict=True)
+    return Cell(
+        tuple(
+            ((OPERATIONS[a], pairs[pair][0]), (OPERATIONS[b], pairs[pair][1]))
+            for pairs, pair, a, b in states
+        )
+    )
+
+
+def _graph(cell: Cell) -> Graph:
+    """The states keep their numbers, as `add` nodes; the output and the operations follow."""
+    operations = [*_INPUTS, *[_ADD] * len(STATES), OUTPUT]
+    edges = [(state, STATES.stop) for state in STATES]
+    for state, inputs in zip(STATES, cell.states, strict=True):
+        for name, source in inputs:
+            edges += [(source, len(operations)), (len(operations), state)]
+            operations.append(leaf(name))
+    return Graph(tuple(operations), tuple(edges))

@@ -1,0 +1,12 @@
+"""NAS-Bench-201 cells."""
+
+from evaluators.architectures import nb201
+from evo.spaces.builtin.dense import DenseFamily
+
+
+class Nb201(DenseFamily[nb201.Cell]):
+    def __init__(self) -> None:
+        super().__init__(nb201.OPERATIONS, nb201.Cell)
+
+    def parse(self, text: str) -> nb201.Cell:
+        return nb201.parse(text)

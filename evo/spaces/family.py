@@ -1,0 +1,72 @@
+"""What a built-in space must say of its architectures."""
+
+import itertools
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from evaluators.architectures import Architecture
+from evo.spaces.genes import Gene, Genome
+from fidelity.hotnn import Chain, Layout
+
+A = TypeVar("A", bound=Architecture)
+
+
+class Family(ABC, Generic[A]):
+    """A notation, with the genes that evolution works on and the graphs that HOTNN compares."""
+
+    options: ClassVar[tuple[str, ...]] = ()
+    """The keys of [space] that it takes, as arguments of its constructor."""
+    edits: ClassVar[int] = 1
+    """The most genes that one small step changes."""
+    genes: Sequence[Gene]
+    layout: Layout
+
+    @classmethod
+    def widest(cls) -> Self:
+        """The family that holds every architecture of the notation."""
+        return cls()
+
+    @abstractmethod
+    def parse(self, text: str) -> A:
+        """Raises InputError if the text is malformed or outside the space."""
+
+    @abstractmethod
+    def genome(self, arch: A) -> Genome:
+        """None stands for a gene that has no effect on this architecture."""
+
+    @abstractmethod
+    def build(self, genome: Genome) -> A | None:
+        """The architecture of a genome without None, if it is valid."""
+
+    @abstractmethod
+    def chain(self, arch: A) -> Chain: ...
+
+    def complete(self, genome: Genome, rng: random.Random) -> A | None:
+        """`build`, with any missing allele drawn at random."""
+        return self.build(
+            [
+                gene.at(rng.random()) if allele is None else allele
+                for gene, allele in zip(self.genes, genome, strict=True)
+            ]
+        )
+
+    def sample(self, rng: random.Random) -> A:
+        while (arch := self.build([gene.at(rng.random()) for gene in self.genes])) is None:
+            pass
+        return arch
+
+    def architectures(self) -> Iterator[A]:
+        """Each one once, lazily."""
+        genomes = itertools.product(*(gene.alleles() for gene in self.genes))
+        built = (self.build(list(genome)) for genome in genomes)
+        return (arch for arch in built if arch is not None)
+
+    def spellings(self, arch: A) -> Iterable[str]:
+        """The notations under which a table may hold this architecture."""
+        return (str(arch),)
+
+    def narrowings(self, old: Any) -> list[str]:
+        """What the same family under `old` options held, and this one does not."""
+        return []

@@ -1,0 +1,184 @@
+"""The kinds of gene. A genome holds an allele for each: a choice's index, or a number itself."""
+
+import copy
+import itertools
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from evaluators.errors import InputError, did_you_mean
+from evo.spaces.values import as_json, is_number, shown, token
+
+Genome = list[Any]
+"""An allele for each gene, or None where the gene is inactive."""
+
+_STEP = 0.15
+"""The standard deviation of a small step, as a share of the gene's range."""
+_RESET_RATE = 0.2
+"""How often a step along an ordered gene goes anywhere instead."""
+
+
+class Gene(ABC):
+    ordered: bool
+    width: int
+    """Its columns in an encoding."""
+    fixed: bool
+    """Whether it has a single value."""
+
+    @property
+    @abstractmethod
+    def domain(self) -> Hashable:
+        """Equal for genes whose alleles may be swapped."""
+
+    @abstractmethod
+    def at(self, unit: float) -> Any:
+        """The allele this far along [0, 1]. A uniform `unit` gives the gene's own distribution."""
+
+    @abstractmethod
+    def scaled(self, allele: Any) -> float:
+        """Where an allele of an ordered gene lies in [0, 1]."""
+
+    @abstractmethod
+    def step(self, allele: Any, rng: random.Random) -> Any:
+        """Another allele, most often a near one. The gene must not be fixed."""
+
+    @abstractmethod
+    def alleles(self) -> Iterator[Any]:
+        """All of them, lazily."""
+
+    @abstractmethod
+    def allele(self, value: Any) -> Any:
+        """The allele for a config's value, or InputError."""
+
+    def value(self, allele: Any) -> Any:
+        return allele
+
+    def _unit_near(self, allele: Any, rng: random.Random) -> float:
+        if rng.random() < _RESET_RATE:
+            return rng.random()
+        unit = abs(self.scaled(allele) + rng.normalvariate(0, _STEP)) % 2
+        return min(unit, 2 - unit)  # reflected at both ends, so that they gather no mass
+
+    def _whole_step(self, allele: int, low: int, high: int, rng: random.Random) -> int:
+        moved: int = self.at(self._unit_near(allele, rng))
+        if moved != allele:
+            return moved
+        return rng.choice([near for near in (allele - 1, allele + 1) if low <= near <= high])
+
+
+class Choice(Gene):
+    """One of some values. Numbers are ordered, and lie at equal distances by rank."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.ordered = set(map(type, values)) <= {int, float}
+        self.values = sorted(values) if self.ordered else list(values)
+        self.width = 1 if self.ordered else len(values)
+        self.fixed = len(values) == 1
+        tokens = self.values if self.ordered else map(token, self.values)
+        self.indices: dict[Hashable, int] = dict(zip(tokens, itertools.count()))
+
+    @property
+    def domain(self) -> Hashable:
+        return tuple(self.indices)
+
+    def at(self, unit: float) -> int:
+        return min(int(unit * len(self.values)), len(self.values) - 1)
+
+    def scaled(self, allele: int) -> float:
+        return allele / max(len(self.values) - 1, 1)
+
+    def step(self, allele: int, rng: random.Random) -> int:
+        if self.ordered:
+            return self._whole_step(allele, 0, len(self.values) - 1, rng)
+        return (allele + rng.randrange(1, len(self.values))) % len(self.values)
+
+    def alleles(self) -> Iterator[int]:
+        return iter(range(len(self.values)))
+
+    def allele(self, value: Any) -> int:
+        index = self.indices.get(token(value))
+        if index is None:
+            names = [choice for choice in self.values if isinstance(choice, str)]
+            hint = did_you_mean(value, names) if isinstance(value, str) else ""
+            raise InputError(f"{shown(value)} is not among the choices {shown(self.values)}.{hint}")
+        return index
+
+    def value(self, allele: int) -> Any:
+        value = self.values[allele]
+        return copy.deepcopy(value) if isinstance(value, list | dict) else value
+
+
+class Interval(Gene):
+    """A number between inclusive bounds, on a linear or a logarithmic scale."""
+
+    ordered = True
+    width = 1
+
+    def __init__(self, low: float, high: float, log: bool = False) -> None:
+        self.low, self.high, self.log = low, high, log
+        self.fixed = low == high
+
+    @property
+    def domain(self) -> Hashable:
+        return as_json([self.low, self.high, self.log])
+
+    def scaled(self, allele: float) -> float:
+        low, high, here = (math.log(x) if self.log else x for x in (self.low, self.high, allele))
+        return (here - low) / (high - low) if high > low else 0.0
+
+    def _between(self, low: float, high: float, unit: float) -> float:
+        if self.log:
+            return math.exp(math.log(low) + unit * (math.log(high) - math.log(low)))
+        return low + unit * (high - low)
+
+    def _check(self, value: Any) -> None:
+        if not (is_number(value) and self.low <= value <= self.high):
+            raise InputError(f"{shown(value)} is not a number from {self.low} to {self.high}.")
+
+
+class Integer(Interval):
+    low: int
+    high: int
+
+    def at(self, unit: float) -> int:
+        # Half a step beyond each bound gives the bounds their fair share.
+        nearest = round(self._between(self.low - 0.5, self.high + 0.5, unit))
+        return min(max(nearest, self.low), self.high)
+
+    def step(self, allele: int, rng: random.Random) -> int:
+        return self._whole_step(allele, self.low, self.high, rng)
+
+    def alleles(self) -> Iterator[int]:
+        return iter(range(self.low, self.high + 1))
+
+    def allele(self, value: Any) -> int:
+        self._check(value)
+        if value != int(value):
+            raise InputError(f"{value} is not a whole number, as both bounds are.")
+        return int(value)
+
+
+class Real(Interval):
+    def at(self, unit: float) -> float:
+        return min(max(self._between(self.low, self.high, unit), self.low), self.high)
+
+    def step(self, allele: float, rng: random.Random) -> float:
+        return self.at(self._unit_near(allele, rng))
+
+    def alleles(self) -> Iterator[float]:
+        """Ever finer halvings of the range, until floating point has no more to give."""
+        seen: set[float] = set()
+        for halvings in itertools.count():
+            before = len(seen)
+            for index in range(2**halvings + 1):
+                if (value := self.at(index / 2**halvings)) not in seen:
+                    seen.add(value)
+                    yield value
+            if len(seen) == before:
+                return
+
+    def allele(self, value: Any) -> float:
+        self._check(value)
+        return float(value)

@@ -1,0 +1,161 @@
+"""Named genes, some of which are active only `when` others have certain values."""
+
+import graphlib
+import math
+import random
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evaluators.errors import InputError, did_you_mean
+from evo.spaces.genes import Choice, Gene, Genome, Integer, Interval
+from evo.spaces.values import is_number, plain, shown
+
+ARCH = "arch"
+"""Where a config holds the notation of a built-in space's architecture."""
+
+Config = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """On another gene: one of `values` if they are given, otherwise a number within the bounds."""
+
+    values: Sequence[Any] | None
+    low: float = -math.inf
+    high: float = math.inf
+
+    def test_for(self, parent: Gene) -> Callable[[Any], bool]:
+        """A test of the parent's allele. Raises InputError if no allele could pass it."""
+        if self.values is not None:
+            if not isinstance(parent, Choice | Integer):
+                raise InputError("a float is never exactly a listed value. Use min and max.")
+            return frozenset(map(parent.allele, self.values)).__contains__
+        if isinstance(parent, Interval):
+            if self.within(parent):
+                return self.spans
+        elif passing := [allele for allele in parent.alleles() if self.spans(parent.value(allele))]:
+            return frozenset(passing).__contains__
+        raise InputError(f"it never has a number from {self.low} to {self.high}.")
+
+    def within(self, parent: Interval) -> tuple[float, float] | None:
+        """The part of the parent's range that lies within the bounds, if any does."""
+        low, high = max(self.low, parent.low), min(self.high, parent.high)
+        if isinstance(parent, Integer):
+            low, high = math.ceil(low), math.floor(high)
+        return (low, high) if low <= high else None
+
+    def spans(self, value: Any) -> bool:
+        return is_number(value) and self.low <= value <= self.high
+
+
+class GeneSet:
+    """Parents come before the genes that depend on them; the order of the file has no effect.
+
+    A gene is optional if it has conditions, or if it is among those that a table leaves `blank`.
+    """
+
+    def __init__(
+        self,
+        genes: Mapping[str, Gene],
+        conditions: Mapping[str, Mapping[str, Condition]],
+        blank: Collection[str] = (),
+    ) -> None:
+        self.names = _parents_first({name: conditions.get(name, {}) for name in genes})
+        self.genes = [genes[name] for name in self.names]
+        self.optional = [bool(conditions.get(name)) or name in blank for name in self.names]
+        self._places = {name: place for place, name in enumerate(self.names)}
+        self._tests = [self._tests_of(name, conditions.get(name, {})) for name in self.names]
+
+    def _tests_of(
+        self, name: str, conditions: Mapping[str, Condition]
+    ) -> list[tuple[int, Callable[[Any], bool]]]:
+        tests = []
+        for parent, condition in conditions.items():
+            place = self._places[parent]
+            try:
+                tests.append((place, condition.test_for(self.genes[place])))
+            except InputError as problem:
+                raise InputError(f"gene {name!r} depends on {parent!r}, but {problem}") from None
+        return tests
+
+    def _is_active(self, place: int, genome: Genome) -> bool:
+        for parent, passes in self._tests[place]:
+            if genome[parent] is None or not passes(genome[parent]):
+                return False
+        return True
+
+    def genome(self, config: Config) -> Genome:
+        return [
+            gene.allele(config[name]) if name in config else None
+            for name, gene in zip(self.names, self.genes, strict=True)
+        ]
+
+    def config(self, genome: Genome) -> Config:
+        return {
+            name: gene.value(allele)
+            for name, gene, allele in zip(self.names, self.genes, genome, strict=True)
+            if allele is not None
+        }
+
+    def settled(self, genome: Genome, rng: random.Random) -> Genome:
+        """With the genes that became inactive cleared, and those that became active drawn."""
+        settled: Genome = []
+        for place, (gene, allele) in enumerate(zip(self.genes, genome, strict=True)):
+            if not self._is_active(place, settled):
+                settled.append(None)
+            else:
+                settled.append(gene.at(rng.random()) if allele is None else allele)
+        return settled
+
+    def typed_genome(self, config: Mapping[str, Any]) -> Genome:
+        """Of a config that a user wrote. What it says of inactive genes is dropped."""
+        for name in config:
+            if name not in self._places:
+                raise InputError(
+                    f"{shown(name)} is not a gene.{did_you_mean(str(name), self.names)}"
+                )
+        genome: Genome = []
+        for place, (name, gene) in enumerate(zip(self.names, self.genes, strict=True)):
+            left_blank = self.optional[place] and not self._tests[place] and name not in config
+            if left_blank or not self._is_active(place, genome):
+                genome.append(None)
+            elif name not in config:
+                raise InputError(f"the candidate has no value for the gene {name!r}.")
+            else:
+                try:
+                    genome.append(gene.allele(plain(config[name])))
+                except InputError as problem:
+                    raise InputError(f"gene {name!r}: {problem}") from None
+        return genome
+
+    def genomes(self) -> Iterator[Genome]:
+        """Each genome once, lazily: an odometer whose inactive wheels have one position."""
+        genome: Genome = []
+        wheels: list[Iterator[Any]] = []
+        while True:
+            for place in range(len(genome), len(self.genes)):
+                active = self._is_active(place, genome)
+                wheels.append(self.genes[place].alleles() if active else iter(()))
+                genome.append(next(wheels[-1], None))
+            yield list(genome)
+            while wheels and (allele := next(wheels[-1], None)) is None:
+                del wheels[-1], genome[-1]
+            if not wheels:
+                return
+            genome[-1] = allele
+
+
+def _parents_first(parents: Mapping[str, Collection[str]]) -> list[str]:
+    for name, needed in parents.items():
+        for parent in needed:
+            if parent not in parents:
+                hint = did_you_mean(parent, (other for other in parents if other != name))
+                raise InputError(f"gene {name!r} depends on {parent!r}, which is not a gene.{hint}")
+    sorter = graphlib.TopologicalSorter({name: sorted(parents[name]) for name in sorted(parents)})
+    try:
+        return list(sorter.static_order())
+    except graphlib.CycleError as cycle:
+        raise InputError(
+            f"the `when` conditions go round in a circle: {shown(cycle.args[1])}. Remove one."
+        ) from None

@@ -1,0 +1,196 @@
+"""The [space] table of the config file, and the settings of the distance between networks."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from evaluators.errors import InputError, did_you_mean
+from evaluators.settings import Section
+from evo.spaces.builtin import NAMES, family_class
+from evo.spaces.genes import Choice, Gene, Integer, Real
+from evo.spaces.geneset import ARCH, Condition, GeneSet
+from evo.spaces.values import is_number, plain, shown, token
+
+MAX_GENES = 1000
+MAX_CHOICES = 10_000
+MAX_CHOICES_IN_ALL = 100_000
+MAX_INTEGER = 2**53
+_GENE_FORMS = "either choices = [...], or low and high"
+
+
+def _number(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if not is_number(value) or (isinstance(value, float) and not math.isfinite(value)):
+        raise InputError(f"must be a finite number, not {shown(value)}.")
+    if isinstance(value, int) and abs(value) > MAX_INTEGER:
+        raise InputError("an integer may be at most 2**53 in size. Write it as a float.")
+    return value
+
+
+Number = Annotated[int | float, BeforeValidator(_number)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _values(values: Any) -> list[Any]:
+    if not isinstance(values, list | tuple | range | np.ndarray):
+        raise InputError(f"must be a list, not {shown(values)}.")
+    if not 0 < len(values[: MAX_CHOICES + 1]) <= MAX_CHOICES:
+        raise InputError(f"must list 1 to {MAX_CHOICES:,} values. For more, use low and high.")
+    return [plain(value) for value in values]
+
+
+def _condition(wanted: Any) -> list[Any] | dict[str, float]:
+    if not isinstance(wanted, Mapping):
+        return _values([wanted] if wanted is None or np.isscalar(wanted) else wanted)
+    if not wanted or not set(wanted) <= {"min", "max"}:
+        raise InputError(f"must be a list of values, or min and/or max, not {shown(wanted)}.")
+    return {bound: _number(value) for bound, value in wanted.items()}
+
+
+class GeneSettings(Section):
+    """One of your own genes: `choices`, or `low` and `high`."""
+
+    choices: Annotated[list[Any], BeforeValidator(_values)] | None = None
+    """Its values. Numbers are taken as ordered, other choices not."""
+    low: Number | None = None
+    """Its least value. It takes integers if both bounds are integers."""
+    high: Number | None = None
+    """Its greatest value."""
+    log: bool = False
+    """Whether to search between the bounds on a logarithmic scale."""
+    when: dict[str, Annotated[Any, BeforeValidator(_condition)]] = Field(default_factory=dict)
+    """Active only if each gene named here has a listed value, or one within `min` and `max`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_table(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping | cls):
+            raise InputError(f"a gene is a table with {_GENE_FORMS}, not {shown(given)}.")
+        return given
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        if self.choices is not None and self.low is None and self.high is None:
+            _check_choices(self.choices, self.log)
+        elif self.choices is None and self.low is not None and self.high is not None:
+            _check_bounds(self.low, self.high, self.log)
+        else:
+            raise InputError(f"a gene needs {_GENE_FORMS}.")
+        return self
+
+    def gene(self) -> Gene:
+        if self.low is None or self.high is None:
+            return Choice(self.choices or [])
+        if isinstance(self.low, int) and isinstance(self.high, int):
+            return Integer(self.low, self.high, self.log)
+        return Real(float(self.low), float(self.high), self.log)
+
+    def conditions(self) -> dict[str, Condition]:
+        return {
+            parent: Condition(None, wanted.get("min", -math.inf), wanted.get("max", math.inf))
+            if isinstance(wanted, dict)
+            else Condition(wanted)
+            for parent, wanted in self.when.items()
+        }
+
+
+def _check_choices(choices: list[Any], log: bool) -> None:
+    if log:
+        raise InputError("log goes with low and high. Numeric choices are spaced by their rank.")
+    counts = Counter(map(token, choices))
+    for choice in choices:
+        if counts[token(choice)] > 1:
+            raise InputError(f"the choice {shown(choice)} is listed more than once.")
+
+
+def _check_bounds(low: float, high: float, log: bool) -> None:
+    if low > high:
+        raise InputError(f"low ({low}) must not be above high ({high}).")
+    if log and low <= 0:
+        raise InputError(f"a log scale needs a low above 0, not {low}.")
+    if not math.isfinite(high - low):
+        raise InputError("the range from low to high is too wide for floating point.")
+
+
+class SpaceSettings(Section):
+    """What is searched: a built-in space, your own genes, or both together."""
+
+    name: str | None = None
+    """A built-in space: nb201, nb101, darts, transnas-micro or transnas-macro."""
+    genes: dict[str, GeneSettings] = Field(default_factory=dict)
+    """Your own genes, by name."""
+    depth: int | dict[str, int] | None = None
+    """For darts: a fixed number of cells, or bounds; the default is `{ low = 5, high = 20 }`."""
+    normal: str | None = None
+    """For darts: holds the normal cell fixed."""
+    reduction: str | None = None
+    """For darts: holds the reduction cell fixed."""
+
+    @field_validator("name")
+    @classmethod
+    def _is_built_in(cls, name: str | None) -> str | None:
+        if name is not None and name not in NAMES:
+            hint = did_you_mean(name.lower(), NAMES) or f" There are {', '.join(NAMES)}."
+            raise InputError(f"{shown(name)} is not a built-in space.{hint}")
+        return name
+
+    @field_validator("genes", mode="before")
+    @classmethod
+    def _are_not_too_many(cls, genes: Any) -> Any:
+        if isinstance(genes, Mapping) and len(genes) > MAX_GENES:
+            raise InputError(f"a space may have {MAX_GENES:,} genes, not {len(genes):,}.")
+        return genes
+
+    @field_validator("depth", mode="before")
+    @classmethod
+    def _is_a_depth(cls, depth: Any) -> Any:
+        bounded = isinstance(depth, Mapping) and set(depth) == {"low", "high"}
+        numbers = plain(list(depth.values()) if bounded else [depth])
+        if depth is not None and any(type(number) is not int for number in numbers):
+            raise InputError(f"must be a whole number, or low and high, not {shown(depth)}.")
+        return depth
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        if sum(len(gene.choices or ()) for gene in self.genes.values()) > MAX_CHOICES_IN_ALL:
+            raise InputError(f"a space may have {MAX_CHOICES_IN_ALL:,} choices in all.")
+        if self.name is not None and ARCH in self.genes:
+            raise InputError(f"{ARCH!r} holds the {self.name} architecture. Rename that gene.")
+        for option in self.options:
+            if self.name is None or option not in family_class(self.name).options:
+                raise InputError(
+                    f"{option} is not a setting of {self.name or 'a space without a name'}. "
+                    "A gene of your own goes under [space.genes]."
+                )
+        if self.name is not None:
+            family_class(self.name)(**self.options)
+        self.gene_set()
+        return self
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The built-in space's own settings, as far as they are given."""
+        return self.model_dump(exclude={"name", "genes"}, exclude_none=True)
+
+    def gene_set(self) -> GeneSet:
+        return GeneSet(
+            {name: settings.gene() for name, settings in self.genes.items()},
+            {name: settings.conditions() for name, settings in self.genes.items()},
+        )
+
+
+class DistanceSettings(Section):
+    """The HOTNN distance between networks."""
+
+    form: Literal["separable", "full"] = "separable"
+    """`full` solves a transport problem for each pair of networks, and is far slower."""
+    epsilon: Share = 0.5
+    """ε: the weight of a node's operation, against its position in the cell."""
+    lam: Share = 0.5
+    """λ: the weight of matched nodes, against matched pairs of nodes. Only the full form has it."""
+    eta: Share = 0.5
+    """η: the weight of a cell's position in the network, against its content."""

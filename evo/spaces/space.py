@@ -1,0 +1,164 @@
+"""A search space: a built-in family of architectures, users' genes, or both."""
+
+import functools
+import itertools
+import random
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from evaluators.errors import InputError
+from evo.spaces.architectures import Architectures
+from evo.spaces.builtin import family_class
+from evo.spaces.encoding import Encoding
+from evo.spaces.family import Family
+from evo.spaces.genes import Gene, Genome
+from evo.spaces.geneset import ARCH, GeneSet
+from evo.spaces.geneset import Config as Config
+from evo.spaces.settings import DistanceSettings, SpaceSettings
+from evo.spaces.values import as_json, shown
+from fidelity.hotnn import Weights, full_distances
+
+_LISTED = 2**17
+"""A space with at most this many candidates keeps a list of them, once sampling runs dry."""
+
+Placer = Callable[[Genome], Config | None]
+"""Turns a bred genome into a candidate of the space, or gives None to have it drawn again."""
+
+
+class Space:
+    """Immutable but for its caches, which change no result; safe to share between threads."""
+
+    def __init__(self, family: Family[Any] | None, own: GeneSet) -> None:
+        self._archs = None if family is None else Architectures(family)
+        self._own = own
+        self._encoding = Encoding(own.genes, own.optional)
+        self._arch_genes = [] if family is None else list(family.genes)
+        self.has_graph = family is not None
+        self.genes: Sequence[Gene] = [*self._arch_genes, *own.genes]
+        """What a genome has an allele for: the architecture's genes, then the user's."""
+        self.edits = 1 if family is None else family.edits
+
+    def key(self, config: Config) -> str:
+        """The architecture's notation if that is all there is, else the config as sorted JSON."""
+        return as_json(config) if self._own.names else str(config[ARCH])
+
+    def identity(self, config: Config) -> str:
+        """Equal for configs that train the same network with the same genes."""
+        if self._archs is None:
+            return self.key(config)
+        return self.key(config | {ARCH: self._archs.identity(config[ARCH])})
+
+    def validate(self, config: Mapping[str, Any] | str) -> Config:
+        """A candidate as a user typed it, made canonical. A bare notation is its `arch`."""
+        if isinstance(config, str) and self._archs is not None:
+            config = {ARCH: config}
+        if not isinstance(config, Mapping):
+            raise InputError(f"a candidate is a table of its genes' values, not {shown(config)}.")
+        if self._archs is None:
+            return self._own.config(self._own.typed_genome(config))
+        if ARCH not in config:
+            raise InputError(f"the candidate {shown(config)} needs its architecture, as {ARCH!r}.")
+        genes = {name: value for name, value in config.items() if name != ARCH}
+        return self._config(self._archs.family.parse(config[ARCH]), self._own.typed_genome(genes))
+
+    def sample(self, rng: random.Random) -> Config:
+        arch = None if self._archs is None else self._archs.family.sample(rng)
+        return self._config(arch, self._own.settled([None] * len(self._own.genes), rng))
+
+    def _config(self, arch: object, own: Genome) -> Config:
+        genes = self._own.config(own)
+        return genes if arch is None else {ARCH: str(arch), **genes}
+
+    def encode(self, configs: Sequence[Config]) -> np.ndarray:
+        """A row of fixed width for each. L1 between two rows is the genes' distance."""
+        own = self._encoding.rows([self._own.genome(config) for config in configs])
+        if self._archs is None:
+            return own
+        return np.hstack([self._archs.encode([config[ARCH] for config in configs]), own])
+
+    def graph_features(
+        self, configs: Sequence[Config], settings: DistanceSettings | None = None
+    ) -> np.ndarray:
+        """A row for each, empty without a graph. L1 between two rows is the separable HOTNN."""
+        if self._archs is None:
+            return np.zeros((len(configs), 0))
+        return self._archs.features([config[ARCH] for config in configs], _weights(settings))
+
+    def graph_distances(
+        self,
+        first: Sequence[Config],
+        second: Sequence[Config],
+        settings: DistanceSettings | None = None,
+    ) -> np.ndarray:
+        """HOTNN between every pair, in the form that the settings ask for."""
+        if self._archs is None:
+            return np.zeros((len(first), len(second)))
+        if settings is not None and settings.form == "full":
+            a, b = (
+                [self._archs.chain(config[ARCH]) for config in side] for side in (first, second)
+            )
+            return full_distances(a, b, _weights(settings))
+        from scipy.spatial.distance import cdist
+
+        rows, columns = self.graph_features(first, settings), self.graph_features(second, settings)
+        return np.asarray(cdist(rows, columns, "cityblock"))
+
+    def genome(self, config: Config) -> Genome:
+        own = self._own.genome(config)
+        return own if self._archs is None else [*self._archs.genome(config[ARCH]), *own]
+
+    @functools.cached_property
+    def swappable(self) -> list[list[int]]:
+        """Groups of places in a genome whose alleles may be exchanged."""
+        groups: dict[object, list[int]] = {}
+        for place, gene in enumerate(self.genes):
+            if not gene.fixed:
+                groups.setdefault((place < len(self._arch_genes), gene.domain), []).append(place)
+        return [group for group in groups.values() if len(group) > 1]
+
+    def placer(self, taken: Container[str], rng: random.Random) -> Placer:
+        """For one round of breeding."""
+        split = len(self._arch_genes)
+
+        def place(genome: Genome) -> Config | None:
+            arch = None
+            if self._archs and (arch := self._archs.family.complete(genome[:split], rng)) is None:
+                return None
+            return self._config(arch, self._own.settled(genome[split:], rng))
+
+        return place
+
+    def untaken(self, taken: Container[str], rng: random.Random) -> Iterator[Config]:
+        """Every candidate whose identity is not taken when its turn comes."""
+        if self._listing is None:
+            return (config for config in self.configs() if self.identity(config) not in taken)
+        left = [entry for entry in self._listing if entry[0] not in taken]
+        rng.shuffle(left)
+        return (self._config(arch, own) for identity, arch, own in left if identity not in taken)
+
+    def configs(self) -> Iterator[Config]:
+        """Every candidate, lazily, twins included."""
+        return itertools.starmap(self._config, self._parts())
+
+    def _parts(self) -> Iterator[tuple[object, Genome]]:
+        archs = [None] if self._archs is None else self._archs.family.architectures()
+        return ((arch, own) for arch in archs for own in self._own.genomes())
+
+    @functools.cached_property
+    def _listing(self) -> list[tuple[str, object, Genome]] | None:
+        if next(itertools.islice(self._parts(), _LISTED, None), None) is not None:
+            return None
+        return [(self.identity(self._config(arch, own)), arch, own) for arch, own in self._parts()]
+
+
+def _weights(settings: DistanceSettings | None) -> Weights:
+    return Weights() if settings is None else Weights(settings.epsilon, settings.lam, settings.eta)
+
+
+def build_space(settings: SpaceSettings) -> Space:
+    if settings.name is None and not settings.genes:
+        raise InputError("There is nothing to search: give [space] a name, or genes, or both.")
+    family = None if settings.name is None else family_class(settings.name)(**settings.options)
+    return Space(family, settings.gene_set())

@@ -1,0 +1,197 @@
+"""A table as a space: its rows are the candidates, and nothing else is."""
+
+import json
+import random
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from evaluators.errors import InputError
+from evo.spaces.builtin import NAMES, family_class
+from evo.spaces.family import Family
+from evo.spaces.genes import Choice, Genome
+from evo.spaces.geneset import ARCH, Config, GeneSet
+from evo.spaces.nearest import RowMap
+from evo.spaces.settings import MAX_CHOICES, MAX_GENES, SpaceSettings
+from evo.spaces.space import Placer, Space
+from evo.spaces.values import shown, token
+
+_CHECKED_AT_ONCE = 2**15
+"""The most architectures parsed on opening. Any other is checked when it is first used."""
+_REDRAWS = 8
+"""How many architectures in a row may miss the table before one is moved to the nearest row."""
+
+
+class TableSpace(Space):
+    """Every row is its own candidate, since twins were trained apart: identities are keys."""
+
+    def __init__(
+        self,
+        family: Family[Any] | None,
+        archs: Sequence[str] | None,
+        genes: Mapping[str, Sequence[Any]],
+        allowed: np.ndarray | None,
+    ) -> None:
+        coded = {name: _coded(name, column) for name, column in genes.items()}
+        blank = [name for name, (_, alleles) in coded.items() if None in alleles]
+        super().__init__(family, GeneSet({name: coded[name][0] for name in coded}, {}, blank))
+        self._texts = None if archs is None else ["".join(text.split()) for text in archs]
+        self._alleles = [coded[name][1] for name in self._own.names]
+        columns: list[Sequence[Any]] = [self._texts] if self._texts is not None else []
+        self._rows = _indexed([*columns, *self._alleles])
+        self._allowed = np.ones(len(self._rows), bool) if allowed is None else allowed
+        self._choices = np.flatnonzero(self._allowed)
+        if not len(self._choices):
+            raise InputError("No row of the table meets the constraints. Loosen them.")
+        self._keys: dict[int, str] = {}
+        self._map = RowMap(self.genes, self._choices, self._genome_at)
+        for row in range(0, len(self._texts or ()), len(self._rows) // _CHECKED_AT_ONCE + 1):
+            self._parsed(row)
+
+    def _parsed(self, row: int) -> Any:
+        assert self._archs is not None and self._texts is not None
+        try:
+            return self._archs.family.parse(self._texts[row])
+        except InputError as problem:
+            raise InputError(f"Row {row + 1} of the table: {problem}") from None
+
+    def _own_at(self, row: int) -> Genome:
+        return [alleles[row] for alleles in self._alleles]
+
+    def _genome_at(self, row: int) -> Genome:
+        arch = [] if self._archs is None else self._archs.family.genome(self._parsed(row))
+        return arch + self._own_at(row)
+
+    def _key_at(self, row: int) -> str:
+        if row not in self._keys:
+            if self._texts is not None:
+                self._parsed(row)
+            self._keys[row] = self.key(
+                self._config(self._texts and self._texts[row], self._own_at(row))
+            )
+        return self._keys[row]
+
+    def config(self, row: int) -> Config:
+        self._key_at(row)
+        return self._config(self._texts and self._texts[row], self._own_at(row))
+
+    def row(self, key: str) -> int:
+        """Raises KeyError for a key that is not a row's."""
+        if not self._own.names:
+            return self._rows[key,]
+        config = json.loads(key)
+        try:
+            own = self._own.genome(config)
+        except InputError:
+            raise KeyError(key) from None
+        return self._rows[(*own,) if self._archs is None else (config[ARCH], *own)]
+
+    def _find(self, arch: Any, own: Genome) -> int | None:
+        if self._archs is None:
+            return self._rows.get(tuple(own))
+        rows = (self._rows.get((text, *own)) for text in self._archs.family.spellings(arch))
+        return next((row for row in rows if row is not None), None)
+
+    def identity(self, config: Config) -> str:
+        return self.key(config)
+
+    def validate(self, config: Mapping[str, Any] | str) -> Config:
+        typed = super().validate(config)
+        arch = None if self._archs is None else self._archs.family.parse(typed[ARCH])
+        row = self._find(arch, self._own.genome(typed))
+        if row is None:
+            raise InputError(f"the table has no row for the candidate {self.key(typed)}.")
+        if not self._allowed[row]:
+            raise InputError(f"the candidate {self.key(typed)} breaks a constraint.")
+        return self.config(row)
+
+    def sample(self, rng: random.Random) -> Config:
+        return self.config(int(self._choices[rng.randrange(len(self._choices))]))
+
+    def configs(self) -> Iterator[Config]:
+        return map(self.config, self._choices.tolist())
+
+    def untaken(self, taken: Container[str], rng: random.Random) -> Iterator[Config]:
+        order = np.random.default_rng(rng.getrandbits(64)).permutation(self._choices).tolist()
+        return (self.config(row) for row in order if self._key_at(row) not in taken)
+
+    def placer(self, taken: Container[str], rng: random.Random) -> Placer:
+        split = len(self._arch_genes)
+        # Genes alone are never redrawn: their tables are often a sparse sample of real numbers.
+        redraws = _REDRAWS if self._archs else 0
+        search = self._map.search(lambda row: self._key_at(row) not in taken, rng)
+        missed = 0
+
+        def place(genome: Genome) -> Config | None:
+            nonlocal missed
+            arch = None
+            if self._archs and (arch := self._archs.family.complete(genome[:split], rng)) is None:
+                return None
+            row = self._find(arch, genome[split:])
+            if row is None or not self._allowed[row]:
+                missed += 1
+                row = search.nearest(genome) if missed > redraws else None
+            if row is None:
+                return None
+            if self._key_at(row) not in taken:
+                missed = 0
+            return self.config(row)
+
+        return place
+
+
+def _coded(name: str, column: Sequence[Any]) -> tuple[Choice, list[int | None]]:
+    """A column's gene, and each row's allele."""
+    # Numbers and text are their own tokens, which saves seconds on a long table.
+    simple = set(map(type, column)) <= {int, float, str, type(None)}
+    tokens = column if simple else [None if value is None else token(value) for value in column]
+    distinct = dict(zip(tokens, column, strict=True))
+    distinct.pop(None, None)
+    if not distinct:
+        raise InputError(f"The table's column gene:{name} is empty. Fill it or remove it.")
+    gene = Choice(list(distinct.values()))
+    if gene.width > MAX_CHOICES:
+        text = next(value for value in gene.values if type(value) not in (int, float))
+        raise InputError(
+            f"The table's column gene:{name} has {gene.width:,} values, and not all are numbers "
+            f"({shown(text)}). The limit for such a gene is {MAX_CHOICES:,}."
+        )
+    return gene, list(map(gene.indices.get, tokens))
+
+
+def _indexed(columns: Sequence[Sequence[Any]]) -> dict[tuple[Any, ...], int]:
+    rows = dict(zip(zip(*columns, strict=True), range(len(columns[0])), strict=True))
+    if len(rows) < len(columns[0]):
+        for row, cells in enumerate(zip(*columns, strict=True)):
+            if rows[cells] != row:
+                raise InputError(
+                    f"Rows {row + 1} and {rows[cells] + 1} of the table are the same candidate. "
+                    "Keep one, or their mean."
+                )
+    return rows
+
+
+def table_space(
+    settings: SpaceSettings | None,
+    archs: Sequence[str] | None,
+    genes: Mapping[str, Sequence[Any]],
+    allowed: np.ndarray | None = None,
+) -> TableSpace:
+    """`allowed` marks the rows that meet the constraints."""
+    name = None if settings is None else settings.name
+    if settings is not None and (extra := [*settings.options, *settings.genes]):
+        raise InputError(f"A table is its own space: remove {extra[0]!r} from [space].")
+    if archs is not None and name is None:
+        raise InputError(
+            f"The table has an arch column: set [space] name to its notation ({', '.join(NAMES)})."
+        )
+    if archs is None and name is not None:
+        raise InputError(f"The table has no arch column for the space {name}. Remove [space].")
+    if archs is None and not genes:
+        raise InputError("The table needs an arch column or gene: columns.")
+    if archs is not None and ARCH in genes:
+        raise InputError(f"The table has both {ARCH} and gene:{ARCH}. Rename the gene.")
+    if len(genes) > MAX_GENES:
+        raise InputError(f"A table may have {MAX_GENES:,} gene: columns, not {len(genes):,}.")
+    return TableSpace(None if name is None else family_class(name).widest(), archs, genes, allowed)

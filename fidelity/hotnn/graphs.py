@@ -1,0 +1,86 @@
+"""What HOTNN compares: chains of cells, each a set of operations at positions in a graph."""
+
+import graphlib
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+POSITION_DIVISOR = 6
+"""The position cost is a mean over six numbers; a second input adds three more to the sum."""
+_FAMILY_EDGE, _LEAF_EDGE = 0.9, 0.1
+
+Hops = tuple[float, float, float]
+"""The shortest, longest and random-walk number of hops."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    epsilon: float = 0.5
+    """Of a node's operation, against its position in the cell."""
+    lam: float = 0.5
+    """Of the cost between matched nodes, against that between matched pairs of nodes."""
+    eta: float = 0.5
+    """Of a cell's position in the network, against its content."""
+
+
+class Operation(NamedTuple):
+    """A leaf of the operation tree: under a family, or alone under the root."""
+
+    name: str
+    family: str = ""
+
+    def branches(self) -> dict[tuple[str, str], float]:
+        """The tree's edges from the root to this leaf, and their lengths."""
+        if not self.family:
+            return {self: 1.0}
+        return {("", self.family): _FAMILY_EDGE, self: _LEAF_EDGE}
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A cell: a DAG with an operation on each node, in any numbering.
+
+    Its inputs are the nodes without parents, told apart by their operations. It has one output.
+    """
+
+    operations: tuple[Operation, ...]
+    edges: tuple[tuple[int, int], ...]
+
+    @cached_property
+    def positions(self) -> list[tuple[float, ...]]:
+        """For each node, its hops from each input and then to the output."""
+        nodes = range(len(self.operations))
+        parents: list[list[int]] = [[] for _ in nodes]
+        children: list[list[int]] = [[] for _ in nodes]
+        for source, target in self.edges:
+            parents[target].append(source)
+            children[source].append(target)
+        order = list(graphlib.TopologicalSorter(dict(enumerate(parents))).static_order())
+        inputs = sorted((n for n in nodes if not parents[n]), key=self.operations.__getitem__)
+        walks = [_hops(start, order, parents) for start in inputs]
+        walks.append(_hops(order[-1], reversed(order), children))
+        return [sum((walk.get(node, (0.0, 0.0, 0.0)) for walk in walks), ()) for node in nodes]
+
+
+def _hops(start: int, order: Iterable[int], previous: Sequence[list[int]]) -> dict[int, Hops]:
+    """Of the nodes that `start` reaches."""
+    hops = {start: (0.0, 0.0, 0.0)}
+    for node in order:
+        if before := [hops[other] for other in previous[node] if other in hops]:
+            shortest, longest, walk = zip(*before, strict=True)
+            # fsum is exact, so the numbering of the nodes cannot change the last digit.
+            hops[node] = 1 + min(shortest), 1 + max(longest), 1 + math.fsum(walk) / len(walk)
+    return hops
+
+
+@dataclass(frozen=True, order=True)
+class Block:
+    """A module with no graph to search. Two cost the mean absolute difference of their traits."""
+
+    traits: tuple[float, ...]
+
+
+Chain = tuple[Graph, ...] | tuple[Block, ...]
+"""A network, from its first cell to its last. One that repeats a single cell has length one."""
