@@ -107,16 +107,21 @@ class Breeder:
             brood.fill(child)
         return self._topped_up(brood, rng)
 
-    def mutants(self, parents: Sequence[Config], count: int, rng: Random) -> list[Proposal]:
-        """Small steps from parents picked uniformly. They grow as the near ones are used up."""
+    def mutants(
+        self, parents: Sequence[Config], count: int, rng: Random, edits: int = 1
+    ) -> list[Proposal]:
+        """Steps of up to `edits` genes from parents picked uniformly.
+
+        The steps are larger where the space needs that, and as the near ones are used up.
+        """
         genes, brood = self._space.genes, _Brood(self._space, self._taken, count)
         place = self._space.placer(brood, rng)
         parent_at = functools.cache(lambda index: brood.parent(parents[index]))
-        reach = self._space.edits
+        reach = least = max(edits, self._space.edits)
 
         def mutant() -> tuple[Config | None, list[_Parent]]:
             nonlocal reach
-            reach = max(reach, self._space.edits + brood.misses // _MISSES_PER_EDIT)
+            reach = max(reach, least + brood.misses // _MISSES_PER_EDIT)
             parent = parent_at(rng.randrange(len(parents)))
             genome = list(parent.genome)
             free = [

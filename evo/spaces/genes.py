@@ -14,8 +14,9 @@ from evo.spaces.values import as_json, is_number, shown, token
 Genome = list[Any]
 """An allele for each gene, or None where the gene is inactive."""
 
-_STEP = 0.15
-"""The standard deviation of a small step, as a share of the gene's range."""
+_FINEST_STEP, _COARSEST_STEP = 0.005, 0.3
+"""A small step's deviation, as a share of the gene's range, is log-uniform between these: early
+in a search the coarse ones help, and late the fine ones."""
 _RESET_RATE = 0.2
 """How often a step along an ordered gene goes anywhere instead."""
 
@@ -58,7 +59,8 @@ class Gene(ABC):
     def _unit_near(self, allele: Any, rng: random.Random) -> float:
         if rng.random() < _RESET_RATE:
             return rng.random()
-        unit = abs(self.scaled(allele) + rng.normalvariate(0, _STEP)) % 2
+        deviation = _FINEST_STEP * (_COARSEST_STEP / _FINEST_STEP) ** rng.random()
+        unit = abs(self.scaled(allele) + rng.normalvariate(0, deviation)) % 2
         return min(unit, 2 - unit)  # reflected at both ends, so that they gather no mass
 
     def _whole_step(self, allele: int, low: int, high: int, rng: random.Random) -> int:
@@ -90,7 +92,7 @@ class Choice(Gene):
         return allele / max(len(self.values) - 1, 1)
 
     def step(self, allele: int, rng: random.Random) -> int:
-        if self.ordered:
+        if self.ordered and len(self.values) > 2:
             return self._whole_step(allele, 0, len(self.values) - 1, rng)
         return (allele + rng.randrange(1, len(self.values))) % len(self.values)
 

@@ -46,7 +46,8 @@ class TableSpace(Space):
             raise InputError("No row of the table meets the constraints. Loosen them.")
         self._keys: dict[int, str] = {}
         self._map = RowMap(self.genes, self._choices, self._genome_at)
-        for row in range(0, len(self._texts or ()), len(self._rows) // _CHECKED_AT_ONCE + 1):
+        self._stride = len(self._rows) // _CHECKED_AT_ONCE + 1
+        for row in range(0, len(self._texts or ()), self._stride):
             self._parsed(row)
 
     def _parsed(self, row: int) -> Any:
@@ -65,16 +66,15 @@ class TableSpace(Space):
 
     def _key_at(self, row: int) -> str:
         if row not in self._keys:
-            if self._texts is not None:
-                self._parsed(row)
-            self._keys[row] = self.key(
-                self._config(self._texts and self._texts[row], self._own_at(row))
-            )
+            self._keys[row] = self.key(self.config(row))
         return self._keys[row]
 
     def config(self, row: int) -> Config:
-        self._key_at(row)
-        return self._config(self._texts and self._texts[row], self._own_at(row))
+        if self._texts is None:
+            return self._config(None, self._own_at(row))
+        if row not in self._keys and row % self._stride:
+            self._parsed(row)
+        return self._config(self._texts[row], self._own_at(row))
 
     def row(self, key: str) -> int:
         """Raises KeyError for a key that is not a row's."""

@@ -1,6 +1,5 @@
 """What HOTNN compares: chains of cells, each a set of operations at positions in a graph."""
 
-import graphlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -38,7 +37,7 @@ class Operation(NamedTuple):
         return {("", self.family): _FAMILY_EDGE, self: _LEAF_EDGE}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Graph:
     """A cell: a DAG with an operation on each node, in any numbering.
 
@@ -57,8 +56,13 @@ class Graph:
         for source, target in self.edges:
             parents[target].append(source)
             children[source].append(target)
-        order = list(graphlib.TopologicalSorter(dict(enumerate(parents))).static_order())
         inputs = sorted((n for n in nodes if not parents[n]), key=self.operations.__getitem__)
+        order, unplaced = list(inputs), [len(before) for before in parents]
+        for node in order:  # grows into a topological order, several times faster than graphlib
+            for child in children[node]:
+                unplaced[child] -= 1
+                if not unplaced[child]:
+                    order.append(child)
         walks = [_hops(start, order, parents) for start in inputs]
         walks.append(_hops(order[-1], reversed(order), children))
         return [sum((walk.get(node, (0.0, 0.0, 0.0)) for walk in walks), ()) for node in nodes]
@@ -68,7 +72,10 @@ def _hops(start: int, order: Iterable[int], previous: Sequence[list[int]]) -> di
     """Of the nodes that `start` reaches."""
     hops = {start: (0.0, 0.0, 0.0)}
     for node in order:
-        if before := [hops[other] for other in previous[node] if other in hops]:
+        before = [hops[other] for other in previous[node] if other in hops]
+        if len(before) == 1:
+            hops[node] = 1 + before[0][0], 1 + before[0][1], 1 + before[0][2]
+        elif before:
             shortest, longest, walk = zip(*before, strict=True)
             # fsum is exact, so the numbering of the nodes cannot change the last digit.
             hops[node] = 1 + min(shortest), 1 + max(longest), 1 + math.fsum(walk) / len(walk)

@@ -1,5 +1,6 @@
 """DARTS networks: genes for the depth and for the states of both cells, unless held fixed."""
 
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import Self
@@ -110,6 +111,7 @@ def _cell(alleles: Genome) -> Cell:
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def _graph(cell: Cell) -> Graph:
     """The states keep their numbers, as `add` nodes; the output and the operations follow."""
     operations = [*_INPUTS, *[_ADD] * len(STATES), OUTPUT]
