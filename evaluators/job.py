@@ -149,6 +149,11 @@ def conclude(job: Job, returned: object) -> None:
         )
 
 
+def scratch_folder(job: Job) -> Path:
+    """A folder that is swept away even if the worker is killed."""
+    return job._channel.new_folder()
+
+
 def as_number(name: str, value: Any) -> float:
     """Python numbers, numpy scalars and one-element tensors are numbers; text is not."""
     try:

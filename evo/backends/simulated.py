@@ -1,0 +1,113 @@
+"""A table as the evaluator: jobs are looked up, and take their recorded time on a virtual clock."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evaluators.tables import Lookup
+from evo.backends.messages import Cause, Ended, Measured, Progress, Reported, Scored
+from evo.engine.events import Fitted, JobSaid, StartFit, WorkerIdle
+from evo.engine.ledger import OpenJob
+from evo.engine.pricing import SCORING_PER_TRAINING, UNBOUNDED, Usage
+from evo.engine.scheduler import Scheduler
+from evo.spaces import TableSpace
+from evo.store.rows import AttemptRow
+
+# Without a budget, proxies are allowed as if at least this much training were to come.
+ASSUMED_TRAINING = 20
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A table with its space, which also prices work by the recorded seconds."""
+
+    space: TableSpace
+    lookup: Lookup
+    resumes_freely: bool
+
+    def training(self, key: str, from_epoch: int, to_epoch: int) -> float:
+        seconds = self.lookup.seconds(self.space.row(key), from_epoch, to_epoch)
+        return seconds / self.lookup.unit_seconds
+
+    def scoring(self, keys: Sequence[str]) -> float:
+        seconds = sum(self.lookup.scores(self.space.row(key))[1] for key in keys)
+        return seconds / self.lookup.unit_seconds
+
+    def affordable_scores(self, usage: Usage, budget: float) -> int:
+        price = self.lookup.mean_proxy_seconds / self.lookup.unit_seconds
+        training = 0.8 * budget if budget < math.inf else max(usage.training_cost, ASSUMED_TRAINING)
+        allowance = SCORING_PER_TRAINING * training - usage.scoring_cost
+        return min(int(allowance / price), UNBOUNDED) if price else UNBOUNDED
+
+
+class Simulation:
+    """Drives a scheduler, new or restored. Fits take no time, and ties end in the jobs' order."""
+
+    def __init__(self, scheduler: Scheduler, benchmark: Benchmark, now: float = 0.0) -> None:
+        self.scheduler = scheduler
+        self.now = now
+        self._benchmark = benchmark
+        self._due: list[tuple[float, int, AttemptEnd]] = []
+        busy = set()
+        for job in scheduler.ledger.open.values():
+            busy.add(self._look_up(job))
+        for worker in set(range(scheduler.ledger.problem.workers)) - busy:
+            scheduler.handle(WorkerIdle(worker, "table"), now)
+
+    def run(self) -> list[AttemptRow]:
+        """Run to the end with no database, and give the finished attempts in order."""
+        finished: list[AttemptRow] = []
+        while self.step():
+            rows = self.scheduler.take_rows()
+            finished += (row for row in rows if isinstance(row, AttemptRow) and row.step)
+        return finished
+
+    def step(self) -> bool:
+        """Make one decision or finish one job. False where there is neither to do."""
+        scheduler = self.scheduler
+        instruction = scheduler.next_instruction(self.now)
+        if isinstance(instruction, StartFit):
+            scheduler.handle(Fitted(instruction.row, instruction.compute()), self.now)
+        elif instruction is not None:
+            self._look_up(scheduler.ledger.open[instruction.assignment.job])
+        elif self._due:
+            self.now, job, end = heapq.heappop(self._due)
+            for message in end.messages:
+                scheduler.handle(JobSaid(job, end.attempt, message), self.now)
+            if end.worker < scheduler.ledger.problem.workers:
+                scheduler.handle(WorkerIdle(end.worker, "table"), self.now)
+        else:
+            return False
+        return True
+
+    def _look_up(self, job: OpenJob) -> int:
+        """Put the running attempt's end on the clock, and give its worker."""
+        attempt, lookup = job.running, self._benchmark.lookup
+        assert attempt is not None
+        messages: list[Progress | Ended] = []
+        seconds, ended = 0.0, Ended()
+        for candidate in job.candidates:
+            row = self._benchmark.space.row(candidate.key)
+            if job.scoring:
+                proxies, scoring_seconds = lookup.scores(row)
+                messages.append(Scored(candidate.key, proxies))
+                seconds += scoring_seconds
+                continue
+            run = lookup.train(row, attempt.from_epoch, attempt.to_epoch)
+            messages.append(Measured(candidate.key, lookup.attributes(row)))
+            messages.extend(Reported(*report) for report in run.metrics.items())
+            seconds = run.seconds
+            if run.failed:
+                messages.append(Reported(run.reached - 1, {}))
+                ended = Ended(Cause.ERROR, f"the table has no value at epoch {run.reached}")
+        end = AttemptEnd(attempt.attempt, attempt.worker, [*messages, ended])
+        heapq.heappush(self._due, (attempt.started_s + seconds, attempt.job, end))
+        return attempt.worker
+
+
+@dataclass(frozen=True)
+class AttemptEnd:
+    attempt: int
+    worker: int
+    messages: list[Progress | Ended]

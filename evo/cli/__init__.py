@@ -1,0 +1,1 @@
+"""The `evoladder` command. Each subcommand is a module, imported only when it runs."""

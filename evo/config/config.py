@@ -1,0 +1,213 @@
+"""A whole config, checked with every error at once."""
+
+import json
+import pkgutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from evaluators.errors import InputError, did_you_mean
+from evaluators.settings import EvaluatorSettings, Section
+from evo.backends import BACKENDS, backend_class
+from evo.config.sections import Bound, SearchSettings, TableSettings
+from evo.constraints import Limits
+from evo.spaces import SpaceSettings
+from evo.strategies import STRATEGIES, strategy_class
+
+TABLES = ("search", "space", "evaluator", "constraints", "options")
+
+# Each kind of evaluator, by the key that selects it.
+EVALUATORS = {
+    "function": "evaluators.settings:FunctionSettings",
+    "command": "evaluators.command:CommandSettings",
+    "data": "evaluators.training.settings:TrainerSettings",
+    "table": "evo.config.sections:TableSettings",
+}
+
+MOST_ERRORS_SHOWN = 20
+
+S = TypeVar("S", bound=Section)
+Location = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    search: SearchSettings
+    space: SpaceSettings
+    evaluator: EvaluatorSettings | TableSettings
+    constraints: Mapping[str, Bound]
+    options: Mapping[str, Section]
+    folder: Path
+    """What paths are relative to, and the evaluator's working directory."""
+
+    @property
+    def limits(self) -> Limits:
+        return {name: bound.interval for name, bound in self.constraints.items()}
+
+    def options_for(self, name: str) -> Any:
+        return self.options.get(name) or options_class(name)()
+
+    def with_search(self, **changes: Any) -> Self:
+        """Override [search] keys, as flags do. None leaves a key as it is."""
+        given = {key: getattr(self.search, key) for key in self.search.model_fields_set}
+        given |= {key: value for key, value in changes.items() if value is not None}
+        checker = _Checker()
+        search = checker.section(SearchSettings, given, ("search",))
+        checker.conclude("the flags")
+        return replace(self, search=search)
+
+    def as_json(self) -> str:
+        """What the user gave, in a form that `parse_config` takes back."""
+
+        def given(section: Section) -> dict[str, Any]:
+            return section.model_dump(mode="json", exclude_unset=True, fallback=_plain)
+
+        return json.dumps(
+            {
+                "search": given(self.search),
+                "space": given(self.space),
+                "evaluator": given(self.evaluator),
+                "constraints": {name: given(bound) for name, bound in self.constraints.items()},
+                "options": {name: given(options) for name, options in self.options.items()},
+            }
+        )
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def evaluator_class(key: str) -> type[EvaluatorSettings | TableSettings]:
+    found: type[EvaluatorSettings | TableSettings] = pkgutil.resolve_name(EVALUATORS[key])
+    return found
+
+
+def options_class(name: str) -> type[Section]:
+    return (strategy_class(name) if name in STRATEGIES else backend_class(name)).Options
+
+
+def parse_config(data: Mapping[str, Any], folder: Path, source: str) -> SearchConfig:
+    """Raise one InputError that lists all that is wrong in `source`."""
+    checker = _Checker()
+    for name in data:
+        if name not in TABLES:
+            checker.note((name,), "unknown table." + (_hint(name, TABLES) or _known(TABLES)))
+    tables = {name: checker.table(data.get(name, {}), (name,)) for name in TABLES}
+    config = SearchConfig(
+        search=checker.section(SearchSettings, tables["search"], ("search",)),
+        space=checker.section(SpaceSettings, tables["space"], ("space",)),
+        evaluator=checker.evaluator(tables["evaluator"]),
+        constraints=checker.constraints(tables["constraints"]),
+        options=checker.options(tables["options"]),
+        folder=folder,
+    )
+    if "table" not in tables["evaluator"] and not any(map(tables["space"].get, ("name", "genes"))):
+        checker.note(("space",), 'give a name, such as "nb201", or genes of your own.')
+    checker.conclude(source)
+    return config
+
+
+class _Checker:
+    """Collects problems. What it returns may be used only once `conclude` has passed."""
+
+    def __init__(self) -> None:
+        self._problems: list[str] = []
+
+    def note(self, where: Location, message: str) -> None:
+        self._problems.append(f"{'.'.join(map(str, where))}: {message}")
+
+    def conclude(self, source: str) -> None:
+        problems = list(dict.fromkeys(self._problems))
+        if len(problems) > MOST_ERRORS_SHOWN:
+            problems[MOST_ERRORS_SHOWN:] = [f"and {len(problems) - MOST_ERRORS_SHOWN} more"]
+        if problems:
+            raise InputError("\n  ".join([f"in {source}:", *problems]))
+
+    def table(self, value: object, where: Location) -> Mapping[str, Any]:
+        if isinstance(value, Mapping):
+            return value
+        self.note(where, f"must be a table, not {value!r:.60}.")
+        return {}
+
+    def section(self, model: type[S], value: object, where: Location) -> S:
+        try:
+            return model.model_validate(value)
+        except ValidationError as error:
+            for details in error.errors():
+                self.note((*where, *details["loc"]), _explain(model, details))
+            return model.model_construct()
+
+    def evaluator(self, table: Mapping[str, Any]) -> EvaluatorSettings | TableSettings:
+        kinds = [key for key in EVALUATORS if key in table]
+        if len(kinds) == 1:
+            return self.section(evaluator_class(kinds[0]), table, ("evaluator",))  # type: ignore[type-var,return-value]
+        hint = "" if kinds else "".join(_typos(table, EVALUATORS))
+        self.note(("evaluator",), f"give exactly one of {', '.join(EVALUATORS)}.{hint}")
+        return TableSettings(table="")
+
+    def constraints(self, table: Mapping[str, Any]) -> dict[str, Bound]:
+        for name in table:
+            if name.lower().startswith("test_"):
+                self.note(("constraints", name), "a search may not select on a test metric.")
+        return {name: self.section(Bound, table[name], ("constraints", name)) for name in table}
+
+    def options(self, table: Mapping[str, Any]) -> dict[str, Section]:
+        known = [*STRATEGIES, *BACKENDS]
+        for name in table:
+            if name not in known:
+                self.note(("options", name), "no strategy or backend." + did_you_mean(name, known))
+        return {
+            name: self.section(options_class(name), table[name], ("options", name))
+            for name in table
+            if name in known
+        }
+
+
+def _explain(model: type[BaseModel], details: ErrorDetails) -> str:
+    match details["type"]:
+        case "extra_forbidden":
+            keys = _keys_at(model, details["loc"][:-1])
+            return "unknown key." + (_hint(str(details["loc"][-1]), keys) or _known(keys))
+        case "missing":
+            return "required, but not given."
+        case "value_error":
+            return details["msg"].removeprefix("Value error, ")
+        case "literal_error" if isinstance(details["input"], str):
+            expected = [word.strip("',") for word in details["ctx"]["expected"].split()]
+            hint = did_you_mean(details["input"].lower(), expected)
+            return f"must be {details['ctx']['expected']}, not {details['input']!r:.60}.{hint}"
+    return f"{details['msg'].replace('Input should', 'must')}, not {details['input']!r:.60}."
+
+
+def _keys_at(model: type[BaseModel], where: Location) -> list[str]:
+    for part in where:
+        if field := model.model_fields.get(str(part)):
+            model = next(_models_in(field.annotation), model)
+    return list(model.model_fields)
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if not get_args(annotation) and isinstance(annotation, type):
+        yield from [annotation] if issubclass(annotation, BaseModel) else []
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _hint(name: str, known: tuple[str, ...] | list[str]) -> str:
+    if name in SearchSettings.model_fields:
+        return " It belongs under [search]."
+    return did_you_mean(name.lower(), known)
+
+
+def _known(keys: tuple[str, ...] | list[str]) -> str:
+    return f" There are: {', '.join(keys)}." if keys else " This table takes none."
+
+
+def _typos(given: Mapping[str, Any], known: Mapping[str, Any]) -> Iterator[str]:
+    for key in given:
+        if hint := did_you_mean(key.lower(), known):
+            yield f" {key!r} is unknown.{hint}"

@@ -1,0 +1,28 @@
+"""Read a search's TOML file."""
+
+import tomllib
+from pathlib import Path
+
+from evaluators.errors import InputError
+from evo.config.config import SearchConfig, parse_config
+
+DEFAULT_SEARCH = Path(__file__).with_name("default.toml")
+MOST_BYTES = 5_000_000
+
+
+def read_config(path: Path) -> SearchConfig:
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(
+                f"{path} is over {MOST_BYTES:,} bytes, too large for a search's config"
+            )
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply for a search's config") from None
+    return parse_config(data, path.absolute().parent, str(path))

@@ -1,0 +1,154 @@
+"""The tables of the config file that belong to the engine."""
+
+import math
+import re
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
+
+from evaluators.errors import did_you_mean
+from evaluators.settings import Section
+from evo.backends import BACKENDS
+from evo.strategies import STRATEGIES
+
+MOST_EPOCHS = 1_000_000
+MOST_WORKERS = 4096
+
+_UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_DURATION_PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
+
+
+def _seconds(duration: object) -> object:
+    if not isinstance(duration, str):
+        return duration
+    text = re.sub(r"(?<=\d)$", "s", duration.strip().lower())
+    ends_bare = not duration.strip()[-1:].isalpha()
+    parts = re.findall(_DURATION_PART, text)
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", text) or (ends_bare and len(parts) > 1):
+        raise ValueError(f'{duration!r} is no duration: write it as "45s", "1h30m" or "2d"')
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+
+
+def _one_of(name: str, known: list[str]) -> str:
+    if name not in known:
+        raise ValueError(f"{name!r} is not one of {', '.join(known)}.{did_you_mean(name, known)}")
+    return name
+
+
+Duration = Annotated[
+    float,
+    Field(ge=0, allow_inf_nan=False),
+    BeforeValidator(_seconds, json_schema_input_type=float | str),
+]
+Epoch = Annotated[int, Field(ge=1, le=MOST_EPOCHS)]
+
+
+class SearchSettings(Section):
+    """What to optimise, for how long, and with what."""
+
+    metric: str = Field("value", min_length=1)
+    """The reported metric to optimise. Its name may not start with `test_`."""
+    direction: Literal["maximize", "minimize"]
+    """Whether higher or lower is better."""
+    budget: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """The total cost, in full trainings. It may be left out where `time` is given."""
+    time: Duration | None = None
+    """How long each invocation may run, such as "8h". The search then stops, and can be resumed."""
+    epochs: Epoch | None = None
+    """The length of a full training. Leave it out for a table or a single-fidelity black box."""
+    rungs: list[Epoch] | None = Field(None, min_length=1, max_length=64)
+    """The epochs at which a candidate may be stopped. By default, a geometric series."""
+    strategy: str = "ladder"
+    """`ladder`, `mpenas`, `hotnas`, `rea` or `random`."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """The source of all the search's randomness, and of each job's seed."""
+    start: list[dict[str, Any] | str] = Field(default_factory=list)
+    """Your own candidates, trained fully before any other. The summary compares with them."""
+    workers: int | None = Field(None, ge=1, le=MOST_WORKERS)
+    """Jobs at a time. By default one a GPU, or else one a core up to 4; on a table, 4."""
+    backend: str | None = None
+    """`process`, `task` or `ray`. By default `task` for an `async def` evaluator, else `process`."""
+    timeout: Duration | None = Field(None, gt=0)
+    """A job that takes longer is killed, and fails."""
+    grace: Duration = 30
+    """How long jobs have to save after a stop request."""
+    retries: int = Field(2, ge=0)
+    """How often a job is tried again after its worker's death."""
+    max_failures: int = Field(8, ge=1)
+    """The search stops after this many failures in a row; four times as many after a success."""
+    recycle_jobs: int | None = Field(None, ge=1)
+    """Replace a worker after this many jobs."""
+    recycle_memory: ByteSize | None = None
+    """Replace a worker that holds more between jobs. By default 80% of its share of memory."""
+    checkpoint_limit: ByteSize | None = None
+    """Such as "50GB". Past it, the least promising checkpoints are deleted; never the best."""
+    journal: Literal["auto", "wal", "rollback"] = "auto"
+    """SQLite's journal. `auto` takes `rollback` on a network file system, where WAL is unsafe."""
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.direction == "maximize" else -1
+
+    @field_validator("metric")
+    @classmethod
+    def _no_test_metric(cls, metric: str) -> str:
+        if metric.startswith("test_"):
+            raise ValueError("a search may not select on a test metric: use a validation one")
+        return metric
+
+    @field_validator("strategy")
+    @classmethod
+    def _known_strategy(cls, name: str) -> str:
+        return _one_of(name, list(STRATEGIES))
+
+    @field_validator("backend")
+    @classmethod
+    def _known_backend(cls, name: str | None) -> str | None:
+        return name and _one_of(name, list(BACKENDS))
+
+    @field_validator("rungs")
+    @classmethod
+    def _rising(cls, rungs: list[int] | None) -> list[int] | None:
+        if rungs and any(low >= high for low, high in pairwise(rungs)):
+            raise ValueError(f"they must rise, unlike {rungs}")
+        return rungs
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.rungs and self.epochs and self.rungs[-1] > self.epochs:
+            raise ValueError(f"the rung {self.rungs[-1]} is past epochs = {self.epochs}")
+        return self
+
+
+class Bound(Section):
+    """Bounds on one attribute or reported metric, such as `params = { max = 1e6 }`."""
+
+    min: float | None = Field(None, allow_inf_nan=False)
+    """The lowest feasible value."""
+    max: float | None = Field(None, allow_inf_nan=False)
+    """The highest feasible value."""
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return (
+            -math.inf if self.min is None else self.min,
+            math.inf if self.max is None else self.max,
+        )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give a min, a max or both")
+        if self.interval[0] > self.interval[1]:
+            raise ValueError("min is above max")
+        return self
+
+
+class TableSettings(Section):
+    """A table of recorded results, searched on a simulated clock."""
+
+    table: str
+    """A CSV, gzipped CSV or Parquet file."""
+    resumable: bool = True
+    """False where the shorter runs are separate schedules, so that a promotion starts again."""

@@ -1,0 +1,1 @@
+"""The scheduler, which is a state machine with no I/O, and the actors that drive it."""

@@ -1,0 +1,128 @@
+"""Turn a config into a scheduler."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from evaluators.errors import InputError
+from evaluators.tables import Lookup, Table, read_table
+from evo.backends.simulated import Benchmark
+from evo.config.config import SearchConfig
+from evo.config.sections import SearchSettings, TableSettings
+from evo.engine.pricing import EpochPricing, Pricing
+from evo.engine.scheduler import Rules, Scheduler
+from evo.evolution import Proposal
+from evo.spaces import Space, table_space
+from evo.strategies import strategy_class
+from evo.strategies.base import Problem, Strategy
+from fidelity.rungs import geometric_rungs
+
+SIMULATED_WORKERS = 4
+
+
+def open_benchmark(config: SearchConfig, table: Table | None = None) -> Benchmark:
+    """Read the config's table, unless one is given. It can serve any number of searches."""
+    settings = config.evaluator
+    assert isinstance(settings, TableSettings)
+    if table is None:
+        table = read_table(config.folder / settings.table)
+    lookup = Lookup(table, config.search.metric, settings.resumable)
+    space = table_space(config.space, table.archs, table.genes, _feasible_rows(config, table))
+    return Benchmark(space, lookup, settings.resumable)
+
+
+def table_scheduler(
+    config: SearchConfig, benchmark: Benchmark, strategy: type[Strategy] | None = None
+) -> Scheduler:
+    search, lookup = config.search, benchmark.lookup
+    if search.backend:
+        raise InputError("a table is searched on a simulated clock: remove search.backend")
+    if search.epochs not in (None, lookup.epochs[-1]):
+        raise InputError(
+            f"search.epochs is {search.epochs}, but the table's full training is epoch "
+            f"{lookup.epochs[-1]}. Remove the key."
+        )
+    if absent := [rung for rung in search.rungs or () if rung not in lookup.epochs]:
+        raise InputError(f"search.rungs: the table has no column {search.metric}@{absent[0]}")
+    rungs = _rungs(search, lookup.epochs)
+    costs = tuple(lookup.mean_seconds(rung) / lookup.unit_seconds for rung in rungs)
+    workers = search.workers or SIMULATED_WORKERS
+    problem = _problem(search, benchmark.space, rungs, costs, lookup.has_proxies, workers)
+    # A table's failures are results like any other, so no number of them stops the search.
+    scheduler = _scheduler(config, problem, benchmark, strategy, max_failures=None)
+    scheduler.ledger.history.resumes = benchmark.resumes_freely
+    return scheduler
+
+
+def live_scheduler(
+    config: SearchConfig, space: Space, has_proxies: bool, workers: int
+) -> Scheduler:
+    search = config.search
+    epochs = full_epochs(search)
+    rungs = _rungs(search, range(1, epochs + 1))
+    costs = tuple(rung / epochs for rung in rungs)
+    problem = _problem(search, space, rungs, costs, has_proxies, workers)
+    pricing = EpochPricing(epochs, workers * (search.time or math.inf))
+    return _scheduler(config, problem, pricing, None, search.max_failures)
+
+
+def full_epochs(search: SearchSettings) -> int:
+    return search.epochs or (search.rungs or [1])[-1]
+
+
+def starting_proposals(search: SearchSettings, space: Space) -> list[Proposal]:
+    proposals = []
+    for number, given in enumerate(search.start, 1):
+        try:
+            config = space.validate(given)
+        except InputError as error:
+            raise InputError(f"search.start, candidate {number}: {error}") from None
+        proposals.append(Proposal(space.key(config), space.identity(config), config, ()))
+    return proposals
+
+
+def _rungs(search: SearchSettings, epochs: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted({*search.rungs, epochs[-1]})) if search.rungs else geometric_rungs(epochs)
+
+
+def _problem(
+    search: SearchSettings,
+    space: Space,
+    rungs: tuple[int, ...],
+    costs: tuple[float, ...],
+    has_proxies: bool,
+    workers: int,
+) -> Problem:
+    budget = search.budget or math.inf
+    return Problem(
+        space, search.metric, search.sign, rungs, costs, has_proxies, workers, search.seed, budget
+    )
+
+
+def _scheduler(
+    config: SearchConfig,
+    problem: Problem,
+    pricing: Pricing,
+    strategy: type[Strategy] | None,
+    max_failures: int | None,
+) -> Scheduler:
+    search = config.search
+    start = starting_proposals(search, problem.space)
+    rules = Rules(config.limits, start, search.retries, max_failures, search.checkpoint_limit)
+    strategy = strategy or strategy_class(search.strategy)
+    return Scheduler(problem, strategy, config.options_for(search.strategy), pricing, rules)
+
+
+def _feasible_rows(config: SearchConfig, table: Table) -> np.ndarray | None:
+    """Bounds on attributes mask rows at once. Bounds on metrics wait for their reports."""
+    limits = {name: bounds for name, bounds in config.limits.items() if name not in table.curves}
+    if not limits:
+        return None
+    allowed = np.ones(len(table), dtype=bool)
+    for name, (low, high) in limits.items():
+        values = table.numeric_attribute(name)
+        allowed &= (low <= values) & (values <= high)
+    if not allowed.any():
+        raise InputError(f"no row of {table.source} meets the constraints on {', '.join(limits)}")
+    return allowed

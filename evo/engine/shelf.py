@@ -1,0 +1,86 @@
+"""Which checkpoints exist, which may go, and which must go to stay under the cap."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Container, Iterable
+
+from evo.backends.messages import Checkpoint
+from evo.store.rows import CheckpointRemoval, CheckpointRow, Row
+from evo.strategies.history import Candidate
+
+# Evicting below the cap spares a sort of all checkpoints at every save.
+EVICT_TO = 0.9
+
+Owner = tuple[int, int]
+"""A candidate's id and a replicate."""
+
+
+class Shelf:
+    def __init__(self, rows: list[Row]) -> None:
+        self._rows = rows
+        self._kept: dict[Owner, list[CheckpointRow]] = {}
+        self.size = 0
+
+    def latest(self, owner: Owner) -> Checkpoint | None:
+        if owner not in self._kept:
+            return None
+        row = self._kept[owner][-1]
+        return Checkpoint(row.name, row.epoch, row.size, row.digest)
+
+    def restore(self, owner: Owner, row: CheckpointRow) -> None:
+        self._kept.setdefault(owner, []).append(row)
+        self.size += row.size
+
+    def add(self, owner: Owner, row: CheckpointRow, in_use: Checkpoint | None) -> None:
+        """Keep the new checkpoint, and the one that its job started from and may still read."""
+        self._rows.append(row)
+        self.restore(owner, row)
+        self._keep_only(owner, {row.name, in_use.name if in_use else row.name})
+
+    def keep_latest(self, owner: Owner) -> None:
+        self._keep_only(owner, {row.name for row in self._kept.get(owner, [])[-1:]})
+
+    def remove(self, owner: Owner) -> None:
+        self._keep_only(owner, ())
+
+    def set_aside_latest(self, owner: Owner) -> None:
+        """Stop using a damaged checkpoint. Its files stay, for the user to look at."""
+        row = self._kept[owner].pop()
+        self.size -= row.size
+        self._rows.append(row._replace(damaged=True))
+        if not self._kept[owner]:
+            del self._kept[owner]
+
+    def evict(self, limit: int, candidates: list[Candidate], best: int | None, sign: int) -> None:
+        if self.size <= limit:
+            return
+        holders = [candidates[id_] for id_, replicate in self._kept if not replicate]
+        for candidate in _least_promising_first(holders, sign):
+            if self.size <= EVICT_TO * limit:
+                break
+            if candidate.id != best and candidate.target is None:
+                self.remove((candidate.id, 0))
+
+    def _keep_only(self, owner: Owner, names: Container[str]) -> None:
+        for row in self._kept.pop(owner, []):
+            if row.name in names:
+                self._kept.setdefault(owner, []).append(row)
+            else:
+                self.size -= row.size
+                self._rows.append(CheckpointRemoval(row.name))
+
+
+def _least_promising_first(candidates: Iterable[Candidate], sign: int) -> list[Candidate]:
+    """Those with no future first; then by the share of their own rung that they beat."""
+    scores = {c: sign * c.value for c in candidates if c.value is not None}
+    by_rung: dict[int, list[float]] = defaultdict(list)
+    for candidate in sorted(scores, key=scores.__getitem__):
+        by_rung[candidate.epoch].append(scores[candidate])
+
+    def promise(candidate: Candidate) -> tuple[float, int]:
+        if candidate.failed or not candidate.feasible or candidate not in scores:
+            return -1.0, candidate.epoch
+        rung = by_rung[candidate.epoch]
+        return (bisect_left(rung, scores[candidate]) + 1) / len(rung), candidate.epoch
+
+    return sorted(candidates, key=promise)

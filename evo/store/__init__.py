@@ -1,0 +1,1 @@
+"""The run directory: its database, lock and checkpoints."""

@@ -1,0 +1,129 @@
+"""The database's rows. Their fields are the columns of `schema.sql`, in order."""
+
+from typing import NamedTuple
+
+
+class Setting(NamedTuple):
+    name: str
+    value: str
+
+
+class CandidateRow(NamedTuple):
+    id: int
+    key: str
+    config: str
+    parents: str
+    step: int
+
+
+class JobRow(NamedTuple):
+    id: int
+    candidate: int | None
+    batch: str | None
+    replicate: int
+    seed: int | None
+    from_epoch: int
+    to_epoch: int
+    reasons: str | None
+    step: int
+
+
+class AttemptRow(NamedTuple):
+    job: int
+    attempt: int
+    worker: int
+    from_epoch: int
+    to_epoch: int
+    started_s: float
+    status: str = "running"
+    converged: bool = False
+    value: float | None = None
+    cost: float = 0.0
+    finished_s: float | None = None
+    cause: str | None = None
+    error: str | None = None
+    retried: bool = False
+    step: int | None = None
+
+
+class MetricRow(NamedTuple):
+    job: int
+    attempt: int
+    epoch: int
+    name: str
+    value: float
+
+
+class ProxyRow(NamedTuple):
+    candidate: int
+    name: str
+    value: float
+
+
+class AttributeRow(NamedTuple):
+    candidate: int
+    name: str
+    value: float
+
+
+class PredictionRow(NamedTuple):
+    step: int
+    candidate: int
+    rung: int
+    value: float
+
+
+class FitRow(NamedTuple):
+    step: int
+    name: str
+    results: int
+    settings: str
+    summary: str
+
+
+class CheckpointRow(NamedTuple):
+    name: str
+    job: int
+    epoch: int
+    size: int
+    digest: str
+    damaged: bool = False
+
+
+class CheckpointRemoval(NamedTuple):
+    name: str
+
+
+class WorkerRow(NamedTuple):
+    worker: int
+    activity: str
+
+
+Row = (
+    Setting
+    | CandidateRow
+    | JobRow
+    | AttemptRow
+    | MetricRow
+    | ProxyRow
+    | AttributeRow
+    | PredictionRow
+    | FitRow
+    | CheckpointRow
+    | CheckpointRemoval
+    | WorkerRow
+)
+
+TABLES: dict[type, str] = {
+    Setting: "search",
+    CandidateRow: "candidates",
+    JobRow: "jobs",
+    AttemptRow: "attempts",
+    MetricRow: "metrics",
+    ProxyRow: "proxies",
+    AttributeRow: "attributes",
+    PredictionRow: "predictions",
+    FitRow: "fits",
+    CheckpointRow: "checkpoints",
+    WorkerRow: "workers",
+}
