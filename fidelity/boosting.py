@@ -9,9 +9,9 @@ import numpy as np
 
 from fidelity.scores import quantiles
 
-_LEAF_ROWS = 5
-_BATCH_SHARE = 0.7
+_ROWS_FOR_A_TREE = 6
 _FOLDS = 3
+_HUGE = 1e100  # A diverged loss is cut off here, where its square still fits in a float.
 
 
 class Booster:
@@ -26,14 +26,14 @@ class Booster:
         self, features: np.ndarray, targets: np.ndarray, seed: int = 0, trend: int | None = None
     ) -> None:
         self._reference = np.asarray(features, dtype=float)
-        self._line = _Line(self._reference, np.asarray(targets, dtype=float), trend)
+        targets = np.clip(targets, -_HUGE, _HUGE)
+        self._line = _Line(self._reference, targets, trend)
         residuals = targets - self._line(self._reference)
         self._scale = float(residuals.std())
-        splittable = int(_BATCH_SHARE * len(targets)) >= 2 * _LEAF_ROWS
         varied = self._scale > 1e-12 * np.abs(targets).max()
         self._trees = (
             _fit_trees(quantiles(features), residuals / self._scale, seed)
-            if splittable and varied
+            if varied and len(targets) >= _ROWS_FOR_A_TREE
             else None
         )
 
@@ -66,7 +66,7 @@ class _Line:
         self._column = column
         self._mean = float(targets.mean())
         self._centre = self._slope = 0.0
-        if column is not None and (known := np.isfinite(features[:, column])).any():
+        if column is not None and (known := np.abs(features[:, column]) < _HUGE).any():
             self._centre = float(features[known, column].mean())
             offsets = self._offsets(features)
             if spread := offsets @ offsets:
@@ -78,20 +78,21 @@ class _Line:
     def _offsets(self, features: np.ndarray) -> np.ndarray:
         if self._column is None:
             return np.zeros(len(features))
-        values = features[:, self._column]
-        return np.where(np.isfinite(values), values - self._centre, 0.0)
+        offsets: np.ndarray = np.nan_to_num(features[:, self._column] - self._centre)
+        return offsets.clip(-_HUGE, _HUGE)
 
 
 def _fit_trees(features: np.ndarray, targets: np.ndarray, seed: int) -> Any:
     from ngboost import NGBRegressor
     from sklearn.tree import DecisionTreeRegressor
 
+    leaf_rows = min(5, len(targets) // _ROWS_FOR_A_TREE)
     # Thirty large steps rank about as well as the default five hundred small ones.
     return NGBRegressor(
-        Base=DecisionTreeRegressor(max_depth=3, min_samples_leaf=_LEAF_ROWS),
+        Base=DecisionTreeRegressor(max_depth=3, min_samples_leaf=leaf_rows),
         n_estimators=30,
         learning_rate=0.1,
-        minibatch_frac=_BATCH_SHARE,
+        minibatch_frac=0.7,
         random_state=seed,
         verbose=False,
     ).fit(features, targets)

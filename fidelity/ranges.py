@@ -40,7 +40,6 @@ def next_rung(
     """The lowest rung that would cut the survivors, or None when it is time to train fully.
 
     `ranges` gives (rung, effective range) for the rungs still above the survivors, lowest first.
-    It is read no further than needed, so each range may be worked out on demand.
     """
     if survivors <= sizes[0]:
         return None

@@ -39,6 +39,13 @@ def test_constant_targets(features, trend):
     assert model.predict(features[:2]) == pytest.approx([0.1, 0.1])
 
 
+def test_a_diverged_run_overflows_nothing(features):
+    features[0, 0] = 1e300
+    predictions = Booster(features, features[:, 0] + features[:, 1], trend=0).predict(features)
+    assert np.isfinite(predictions).all()
+    assert predictions.argmax() == 0
+
+
 def test_too_few_rows_for_a_tree(features):
     assert list(out_of_fold(features[:2], np.array([1.0, 3.0]))) == [3, 1]
     assert np.isnan(out_of_fold(features[:1], np.array([1.0]))).all()

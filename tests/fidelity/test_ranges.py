@@ -55,9 +55,3 @@ def test_a_generation_by_hand():
 
 def test_no_rung_is_chosen_when_none_would_cut():
     assert next_rung(100, [(0, 90), (12, 51)], SIZES) is None
-
-
-def test_ranges_beyond_the_chosen_rung_are_not_worked_out():
-    ranges = iter([(0, 90), (4, 10), (8, 2)])
-    assert next_rung(100, ranges, SIZES) == 4
-    assert list(ranges) == [(8, 2)]

@@ -1,0 +1,207 @@
+"""Generations that climb the ladder by Algorithm 1."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from random import Random
+
+from pydantic import Field
+
+from evaluators.settings import Section
+from evo.strategies.base import Action, Fit, Json, Problem, Strategy, Train, Turn, Wait
+from evo.strategies.history import Candidate, History
+from evo.strategies.mpenas.supply import Supply, score_some
+from evo.strategies.mpenas.surrogates import Surrogates, labelled, prepare_fit, reported
+from evo.strategies.mpenas.warm_start import WarmStart
+from fidelity.ranges import next_rung, portions, round_up
+
+_MODEL = "surrogates"
+
+
+class MpenasOptions(Section):
+    population: int = Field(100, ge=1, le=200)
+    """The size of the warm start and of each generation. Half the budget, if that is less."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The strategy's whole state. Candidates are given by id."""
+
+    number: int
+    visitors: dict[str, list[int]]
+    """By rung, the last survivors of any generation to be predicted there."""
+    members: list[int]
+    survivors: list[int]
+    """Best first, once they have been predicted."""
+    rung: int = 0
+    """Where the survivors are bound."""
+    judged_at: int = -1
+    """The rung at which they were last predicted and cut."""
+    evidence: Json = field(default_factory=dict)
+    """The figures behind that cut."""
+
+    @property
+    def fit(self) -> Fit:
+        return Fit(_MODEL, self.visitors)
+
+
+class Mpenas(Strategy):
+    Options = MpenasOptions
+    options: MpenasOptions
+
+    def __init__(self, problem: Problem, history: History, options: MpenasOptions) -> None:
+        super().__init__(problem, history, options)
+        self.population = max(1, int(min(options.population, problem.budget / 2)))
+        self.portions = portions(self.population)
+        self.fallback_size = self.portions[:2][-1]
+        """How many are trained fully when no rung can cut the survivors any further."""
+        self._supply = Supply(problem.space, history)
+        self._warm_start = WarmStart(problem, history, self._supply, self.population)
+
+    @property
+    def surrogates(self) -> Surrogates:
+        model: Surrogates = self.models[_MODEL]
+        return model
+
+    def decide(self, turn: Turn) -> Action:
+        if not self.state:
+            return self._warm_start.decide(turn) or self._breed(Generation(0, {}, [], []), turn)
+        generation = Generation(**self.state)
+        survivors = self._candidates(generation.survivors)
+        if action := self._advance(generation, survivors, turn):
+            return action
+        if generation.rung >= self.problem.full_epochs:
+            # Its last trainings need not end first: they teach the generation after the next.
+            return self._breed(generation, turn)
+        if any(survivor.target is not None for survivor in survivors):
+            return Wait(f"generation {generation.number} is reaching epoch {generation.rung}")
+        if _MODEL in turn.fitting:
+            return Wait("the surrogates are being fitted")
+        if _MODEL not in self.models:
+            return generation.fit
+        self.state = asdict(self._judge(generation, turn))
+        return self.decide(turn)
+
+    def fitter(self, fit: Fit, rng: Random) -> Callable[[], Surrogates]:
+        return prepare_fit(self.problem, self.history, fit.settings, rng.getrandbits(32))
+
+    def plan(self, generation: Generation, ranked: list[Candidate]) -> tuple[int, int | None]:
+        """Algorithm 1: how many survivors go on, and to which rung (None: to full training)."""
+        keep = len(ranked)
+        if judge := self.surrogates.rungs.get(generation.rung):
+            effective = judge.range_of([_estimate(survivor) for survivor in ranked])
+            keep = min(keep, round_up(effective, self.portions))
+        above = [rung for rung in self.surrogates.rungs if rung > generation.rung]
+        ranges = [(rung, self._expected_range(generation, rung)) for rung in above]
+        return keep, next_rung(keep, ranges, self.portions)
+
+    def _expected_range(self, generation: Generation, rung: int) -> int:
+        if rung not in self.surrogates.ranges:
+            # Only the fully trained have been there, and they are too alike to judge it by: try it.
+            return 1
+        effective = self.surrogates.ranges[rung]
+        cut_anyone = effective < len(generation.visitors[str(rung)])
+        return effective if cut_anyone else self.population
+
+    def _advance(
+        self, generation: Generation, survivors: list[Candidate], turn: Turn
+    ) -> Action | None:
+        """A job that brings a survivor to its generation's rung, unless all have had theirs."""
+        if generation.rung == 0:
+            return score_some(survivors, turn) if self.problem.has_proxies else None
+        # A resume may have moved the rungs.
+        rung = min(rung for rung in self.problem.rungs if rung >= generation.rung)
+        for place, survivor in enumerate(survivors, start=1):
+            if survivor.trainable and survivor.epoch < rung:
+                reasons = {
+                    "why": f"Predicted {place} of the {len(survivors)} kept "
+                    f"at epoch {generation.judged_at}.",
+                    "generation": generation.number,
+                    "prediction": _estimate(survivor),
+                    **generation.evidence,
+                }
+                return Train(survivor, rung, reasons)
+        return None
+
+    def _judge(self, generation: Generation, turn: Turn) -> Generation:
+        """Predict the survivors where they stand, cut them, and choose their next rung."""
+        survivors = [c for c in self._candidates(generation.survivors) if c.trainable]
+        visitors = dict(generation.visitors)
+        # Rungs that were passed on the way are predicted too, to keep their ranges up to date.
+        for rung in self.surrogates.rungs:
+            if rung > generation.judged_at:
+                predicted = self._predict(survivors, rung, turn)
+                if predicted and rung <= generation.rung:
+                    visitors[str(rung)] = [survivor.id for survivor in predicted]
+        ranked = self._best_first(survivors)
+
+        keep, next_stop = self.plan(generation, ranked)
+        if next_stop is None or not self._affordable(ranked[:keep], next_stop, turn):
+            keep, next_stop = min(keep, self.fallback_size), self.problem.full_epochs
+
+        evidence: Json = {"rivals": len(ranked), "kept": keep}
+        if judge := self.surrogates.rungs.get(generation.rung):
+            evidence |= judge.figures(judge.range_of([_estimate(c) for c in ranked]))
+        return replace(
+            generation,
+            visitors=visitors,
+            survivors=[survivor.id for survivor in ranked[:keep]],
+            rung=next_stop,
+            judged_at=generation.rung,
+            evidence=evidence,
+        )
+
+    def _breed(self, last: Generation, turn: Turn) -> Action:
+        """Begin a generation, from the best of the last one and of all the fully trained."""
+        labels = labelled(self.history)
+        members = self._candidates(last.members)
+        alive = [c for c in members if c.predictions and not (c.full or c.failed)]
+        parents = self._best_first([c for c in labels + alive if c.feasible])[: self.population]
+        size = self.population
+        if self.problem.has_proxies:
+            size = min(size, max(turn.affordable_scores, 2 * self.fallback_size))
+        children = [child.id for child in self._supply.offspring(parents, size, turn)]
+        if not children:
+            return Wait("every candidate has been tried")
+        generation = Generation(last.number + 1, last.visitors, children, children)
+        self.state = asdict(generation)
+        if _MODEL in self.models:
+            if len(labels) == self.surrogates.labels:
+                return self.decide(turn)
+            self._test_on(labels[self.surrogates.labels :], turn)
+        return generation.fit
+
+    def _test_on(self, unseen: list[Candidate], turn: Turn) -> None:
+        """Record all the out-of-sample predictions that the next fit's errors will need."""
+        for rung, surrogate in self.surrogates.rungs.items():
+            for label, value in surrogate.out_of_fold.items():
+                turn.predict(self.history.candidates[label], rung, value)
+            self._predict([c for c in unseen if rung not in c.predictions], rung, turn)
+
+    def _predict(self, candidates: list[Candidate], rung: int, turn: Turn) -> list[Candidate]:
+        """Record the predictions for those that have this rung's features, and return them."""
+        ready = [c for c in candidates if reported(c, rung, self.problem.metric)]
+        if ready:
+            values = self.surrogates.rungs[rung].predict(ready)
+            for candidate, value in zip(ready, values, strict=True):
+                turn.predict(candidate, rung, value)
+        return ready
+
+    def _affordable(self, candidates: list[Candidate], rung: int, turn: Turn) -> bool:
+        """Whether taking them there leaves half of the budget, and enough for a full training."""
+        costs = dict(zip(self.problem.rungs, self.problem.rung_costs, strict=True))
+        paid = costs if self.history.resumes else {}
+        cost = sum(costs[rung] - paid.get(c.epoch, 0) for c in candidates if c.epoch < rung)
+        return turn.remaining - cost >= max(cost, 1)
+
+    def _best_first(self, candidates: list[Candidate]) -> list[Candidate]:
+        return sorted(candidates, key=lambda candidate: -self.problem.sign * _estimate(candidate))
+
+    def _candidates(self, ids: list[int]) -> list[Candidate]:
+        return [self.history.candidates[index] for index in ids]
+
+
+def _estimate(candidate: Candidate) -> float:
+    """Its fitness: the final result, or the prediction of it at the highest rung reached."""
+    if candidate.full and candidate.value is not None:
+        return candidate.value
+    return candidate.predictions[max(candidate.predictions)]

@@ -1,0 +1,62 @@
+"""Where MPENAS gets its candidates, and has them scored."""
+
+from collections.abc import Iterable, Sequence
+
+from evo.evolution import Breeder, Proposal
+from evo.spaces import Space
+from evo.strategies.base import Score, Turn
+from evo.strategies.history import Candidate, History
+
+_SCORES_A_JOB = 25
+
+
+class Supply:
+    """Breeds candidates that can be trained, whether they are new or were passed over before.
+
+    The warm start samples thousands and a generation drops most of its members. If none of those
+    could be bred again, evolution would have to avoid the best part of a small space.
+    """
+
+    def __init__(self, space: Space, history: History) -> None:
+        self._space = space
+        self._history = history
+        self._by_identity: dict[str, Candidate] = {}
+        self._indexed = 0
+        self._breeder = Breeder(space, taken=self)
+
+    def __contains__(self, identity: object) -> bool:
+        """Whether the breeder must avoid this network."""
+        known = self._known(str(identity))
+        return known is not None and not known.trainable
+
+    def random(self, count: int, turn: Turn) -> list[Candidate]:
+        return self._admit(self._breeder.random(count, turn.rng), turn)
+
+    def offspring(self, ranked: Sequence[Candidate], count: int, turn: Turn) -> list[Candidate]:
+        if not ranked:
+            return self.random(count, turn)
+        parents = [parent.config for parent in ranked]
+        return self._admit(self._breeder.offspring(parents, count, turn.rng), turn)
+
+    def _admit(self, proposals: Iterable[Proposal], turn: Turn) -> list[Candidate]:
+        return [self._known(proposal.identity) or turn.enrol(proposal) for proposal in proposals]
+
+    def _known(self, identity: str) -> Candidate | None:
+        if identity not in self._history.identities:
+            return None
+        for candidate in self._history.candidates[self._indexed :]:
+            self._by_identity.setdefault(self._space.identity(candidate.config), candidate)
+        self._indexed = len(self._history.candidates)
+        return self._by_identity[identity]
+
+
+def scoring_batch(turn: Turn) -> int:
+    """How many candidates the next job of scoring may take."""
+    return min(_SCORES_A_JOB, turn.affordable_scores)
+
+
+def score_some(candidates: Iterable[Candidate], turn: Turn) -> Score | None:
+    """A job for as many of the unscored among these as the turn can afford, if any."""
+    unscored = [c for c in candidates if c.proxies is None and c.trainable and not c.epoch]
+    batch = unscored[: scoring_batch(turn)]
+    return Score(batch) if batch else None
