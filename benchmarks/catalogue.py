@@ -33,6 +33,9 @@ class Benchmark:
         """The factor that turns the metric into a loss."""
         return -1 if self.direction == "maximize" else 1
 
+    def path(self, data: Path) -> Path:
+        return data / "tables" / self.file
+
 
 _NB201_PUBLISHED = {"cifar10": 91.23, "cifar100": 72.61, "imagenet16": 46.44}
 _TRANSNAS_METRICS = {
@@ -103,8 +106,8 @@ def epochs_of(frame: pd.DataFrame, metric: str) -> list[int]:
 
 @cache
 def read_frame(benchmark: Benchmark, data: Path) -> pd.DataFrame:
-    """The table as every method may see it. `data` is the folder that holds `tables/`."""
-    frame = pd.read_csv(data / "tables" / benchmark.file, float_precision="round_trip")
+    """The table as every method may see it."""
+    frame = pd.read_csv(benchmark.path(data), float_precision="round_trip")
     if not benchmark.last_epoch_only:
         return frame
     last = f"@{epochs_of(frame, benchmark.metric)[-1]}"

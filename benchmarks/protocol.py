@@ -71,6 +71,10 @@ class Scores:
         self._sign = benchmark.sign
         self._sorted_losses = np.sort(self._sign * finals[np.isfinite(finals)])
 
+    @property
+    def optimum(self) -> float:
+        return float(self._sign * self._sorted_losses[0])
+
     def _losses_at(self, cost: float) -> np.ndarray:
         # A search with no full training yet is given the table's worst result.
         worst = self._sorted_losses[-1]
