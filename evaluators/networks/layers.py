@@ -54,5 +54,5 @@ class FactorisedReduction(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.relu(x)
         shifted = nn.functional.pad(x, (0, 1, 0, 1))[:, :, 1:, 1:]  # padded, to suit odd sizes
-        x = self.norm(torch.cat([self.first(x), self.second(shifted)], dim=1))
-        return x
+        reduced: Tensor = self.norm(torch.cat([self.first(x), self.second(shifted)], dim=1))
+        return reduced

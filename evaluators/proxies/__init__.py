@@ -18,5 +18,5 @@ Proxy = Literal[
     "grasp",
 ]
 ALL_PROXIES: tuple[Proxy, ...] = get_args(Proxy)
-DEFAULT_PROXIES: tuple[Proxy, ...] = ("params", "flops", "synflow", "nwot", "jacov")
+DEFAULT_PROXIES: tuple[Proxy, ...] = ("flops", "nwot", "jacov")
 """Chosen by what each adds to a ranking per second: see docs/training.md."""

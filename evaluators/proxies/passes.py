@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from evaluators.proxies.batch_norm import TwiceDifferentiableNorms
+from evaluators.proxies.second_order import CheapSecondDerivatives
 from evaluators.proxies.watching import ACTIVATIONS, Watch, WeightedLayer, weighted_layers
 
 Loss = Callable[[Any, Any], Tensor]
@@ -29,7 +29,7 @@ class Passes:
         self._inputs = inputs.detach()
         if inputs.is_floating_point() and not {"jacov", "epe_nas"}.isdisjoint(wanted):
             self._inputs.requires_grad_()
-        self._gates: list[tuple[WeightedLayer, Tensor]] = []
+        self._calls: list[tuple[WeightedLayer, Tensor]] = []
         self._agreements: list[Tensor] = []
 
     @property
@@ -66,10 +66,10 @@ class Passes:
         return self._loss_gradients[: len(self.weights)]
 
     @property
-    def channel_saliences(self) -> list[tuple[WeightedLayer, Tensor]]:
-        """For each call of a layer, output × its gradient, summed by sample and channel."""
+    def layer_outputs(self) -> list[tuple[WeightedLayer, Tensor, Tensor]]:
+        """For each call of a layer: the layer, its output, and the loss's gradient to that."""
         gradients = self._loss_gradients[len(self.weights) :]
-        return [(layer, g) for (layer, _), g in zip(self._gates, gradients, strict=True)]
+        return [(*call, g) for call, g in zip(self._calls, gradients, strict=True)]
 
     def hessian_times_gradient(self) -> Sequence[Tensor]:
         square = torch.stack([(g * g.detach()).sum() for g in self.gradients]).sum()
@@ -77,31 +77,26 @@ class Passes:
 
     @cached_property
     def _outputs(self) -> Any:
-        self._gates, self._agreements = [], []  # a failed pass may have left some
+        self._calls, self._agreements = [], []  # a failed pass may have left some
         with ExitStack() as stack:
             if "nwot" in self._wanted:
                 stack.enter_context(Watch(ACTIVATIONS, self._count_agreements))
             if "grasp" in self._wanted:
-                stack.enter_context(TwiceDifferentiableNorms())
+                stack.enter_context(CheapSecondDerivatives())
             if "fisher" in self._wanted:
                 for layer in weighted_layers(self._model):
-                    stack.callback(layer.register_forward_hook(self._gate).remove)
+                    stack.callback(layer.register_forward_hook(self._keep_output).remove)
             return self._model.train()(self._inputs.clone())
 
     @cached_property
     def _loss_gradients(self) -> Sequence[Tensor]:
         loss = self._loss(self._outputs, self.targets)
-        gates = [gate for _, gate in self._gates]
-        return _gradients(loss, self.weights + gates, differentiable="grasp" in self._wanted)
+        outputs = [output for _, output in self._calls]
+        return _gradients(loss, self.weights + outputs, differentiable="grasp" in self._wanted)
 
-    def _gate(self, layer: WeightedLayer, _: object, output: Tensor) -> Tensor:
-        """Multiply by ones, whose gradient is the salience whatever later edits the output."""
-        shape = [1] * output.dim()
-        channel = -1 if isinstance(layer, nn.Linear) else 1
-        shape[0], shape[channel] = output.shape[0], output.shape[channel]
-        gate = output.new_ones(shape, requires_grad=True)
-        self._gates.append((layer, gate))
-        return output * gate
+    def _keep_output(self, layer: WeightedLayer, _: object, output: Tensor) -> Tensor:
+        self._calls.append((layer, output))
+        return output.clone()  # the model may go on to edit it in place
 
     def _count_agreements(self, values: Tensor) -> None:
         if values.dim() > 1 and len(values) == len(self._inputs):

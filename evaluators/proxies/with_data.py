@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from evaluators.proxies.passes import Passes
+from evaluators.proxies.watching import WeightedLayer
 
 _FLOOR = 1e-5
 _MANY_CLASSES = 100
@@ -50,10 +51,15 @@ def snip(passes: Passes) -> float:
 
 
 def fisher(passes: Passes) -> float:
-    return _total(
-        salience.square().mean(0) / 2 * layer.weight[0].numel()
-        for layer, salience in passes.channel_saliences
-    )
+    return _total(_channel_information(*call) for call in passes.layer_outputs)
+
+
+@torch.no_grad()
+def _channel_information(layer: WeightedLayer, output: Tensor, gradient: Tensor) -> Tensor:
+    """For each channel, times the number of weights that it has."""
+    products = (output * gradient).movedim(-1 if isinstance(layer, nn.Linear) else 1, -1)
+    saliences = products.reshape(len(products), -1, products.shape[-1]).sum(1)
+    return saliences.square().mean(0) / 2 * layer.weight[0].numel()
 
 
 def grasp(passes: Passes) -> float:

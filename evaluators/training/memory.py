@@ -1,10 +1,17 @@
 """Keep memory between steps, and give it back after running out."""
 
 import ctypes
+import functools
 import gc
 import platform
+import traceback
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 import torch
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 2**31 - 1
@@ -19,8 +26,20 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
 
 
-def release_gpu_cache() -> None:
-    """So that a worker which shares the GPU can have the memory."""
-    if torch.cuda.is_initialized():
-        gc.collect()
-        torch.cuda.empty_cache()
+def releasing_memory(work: Callable[P, T]) -> Callable[P, T]:
+    """Give back what a job held when it ends, so that a worker on the same GPU can have it."""
+
+    @functools.wraps(work)
+    def released(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return work(*args, **kwargs)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # they hold the network and activations
+            gc.collect()
+            if isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error):
+                raise MemoryError(str(error)) from error  # torch has no class for it on the CPU
+            raise
+        finally:
+            torch.cuda.empty_cache()
+
+    return released

@@ -1,0 +1,1 @@
+"""Labelled images from wherever the user keeps them, split for a search."""

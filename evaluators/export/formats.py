@@ -1,0 +1,49 @@
+"""Write a classifier as a `torch.export` program, and as ONNX."""
+
+import importlib.util
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch.export import Dim, ExportedProgram
+
+from evaluators.errors import InputError
+from evaluators.training.classifier import Classifier
+
+
+def traced(model: Classifier, shape: tuple[int, int, int]) -> ExportedProgram:
+    """For the CPU, and for any batch size. The model is left on the CPU."""
+    model.cpu().eval().lay_out(torch.contiguous_format)
+    try:
+        program = torch.export.export(
+            model, (torch.zeros(2, *shape),), dynamic_shapes=({0: Dim("batch")},)
+        )
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"torch.export cannot trace the model: {type(error).__name__}: {cause}\n"
+            "Its forward pass may not branch on a tensor's values or on the batch size."
+        ) from error
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # paths and source lines of this machine
+    return program
+
+
+def require_onnx() -> None:
+    if importlib.util.find_spec("onnxscript") is None:
+        raise InputError("--onnx needs the onnx extra: pip install onnx onnxscript")
+
+
+def write_onnx(program: ExportedProgram, file: Path) -> None:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators that we never use
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        torch.onnx.export(
+            program,
+            f=file,
+            input_names=["images"],
+            output_names=["logits"],
+            dynamic_shapes=({0: "batch"},),
+            external_data=False,
+            verbose=False,
+        )

@@ -1,0 +1,104 @@
+"""Train one network, an epoch at a time."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from evaluators.networks.seeding import seeded
+from evaluators.proxies.watching import BATCH_NORMS
+from evaluators.training.batches import Feed
+from evaluators.training.metrics import evaluate
+from evaluators.training.settings import Recipe
+from evaluators.training.task import Task
+
+WEIGHTS_FILE, _OPTIMIZER_FILE = "weights.pt", "optimizer.pt"
+_DEFAULT_RATES = {"sgd": 0.1, "adamw": 0.003}
+_WARM_UP = 0.05
+_NORM_TURNOVERS_AN_EPOCH = 3
+
+
+class Training:
+    """An epoch's learning rates and random draws follow from the seed and its number alone.
+
+    So the weights and the optimiser are all that a checkpoint needs to resume exactly.
+    """
+
+    def __init__(
+        self, task: Task, feed: Feed, config: dict[str, Any], seed: int, full_epochs: int
+    ) -> None:
+        self._task, self._feed, self._seed, self._full_epochs = task, feed, seed, full_epochs
+        self._recipe = task.settings.recipe_for(config)
+        self._peak_rate = self._recipe.lr or _DEFAULT_RATES[self._recipe.optimizer]
+        self._steps, self._batch_size = feed.batching(self._recipe.batch_size)
+        self.model = task.build(config, seed).to(task.device)
+        self._optimizer = _optimizer(self.model, self._recipe)
+        for norm in self.model.modules():
+            # On little data, the running statistics would otherwise lag by many epochs.
+            if isinstance(norm, BATCH_NORMS) and norm.momentum:
+                norm.momentum = max(norm.momentum, min(_NORM_TURNOVERS_AN_EPOCH / self._steps, 1))
+
+    def run_epoch(self, epoch: int) -> dict[str, float]:
+        """Nothing is read back from the device until the epoch's end."""
+        device, recipe, autocast = self._task.device, self._recipe, self._task.uses_bfloat16
+        data_seed, model_seed = np.random.SeedSequence([self._seed, epoch]).generate_state(2)
+        batches = self._feed.shuffled(
+            recipe.batch_size, self._task.augmentation(recipe), int(data_seed)
+        )
+        losses, hits = [], []
+        self.model.train()
+        with seeded(int(model_seed), device):
+            for step, (images, labels) in enumerate(batches, start=(epoch - 1) * self._steps):
+                with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
+                    logits = self.model(images)
+                loss = nn.functional.cross_entropy(
+                    logits.float(), labels, label_smoothing=recipe.label_smoothing
+                )
+                loss.backward()  # type: ignore[no-untyped-call]
+                self._optimizer.param_groups[0]["lr"] = self._rate(step)
+                self._optimizer.step()
+                self._optimizer.zero_grad()
+                losses.append(loss.detach())
+                hits.append(logits.argmax(1) == labels)
+        mean_loss = float(torch.stack(losses).mean())
+        if not math.isfinite(mean_loss):
+            raise FloatingPointError(f"training diverged in epoch {epoch}: try a lower lr")
+        return {"train_loss": mean_loss, "train_acc": 100 * float(torch.cat(hits).double().mean())}
+
+    def score(self, feed: Feed) -> dict[str, float]:
+        return evaluate(self.model.eval(), feed, 2 * self._batch_size)
+
+    def save(self, folder: Path, epoch: int) -> None:
+        weights = {name: value.cpu() for name, value in self.model.network.state_dict().items()}
+        torch.save(weights, folder / WEIGHTS_FILE)
+        if epoch < self._full_epochs:
+            torch.save(self._optimizer.state_dict(), folder / _OPTIMIZER_FILE)
+
+    def restore(self, folder: Path) -> None:
+        self.model.network.load_state_dict(read_checkpoint(folder / WEIGHTS_FILE))
+        self._optimizer.load_state_dict(read_checkpoint(folder / _OPTIMIZER_FILE))
+
+    def _rate(self, step: int) -> float:
+        """A short linear warm-up under a cosine that ends at zero."""
+        total = self._full_epochs * self._steps
+        warmth = min((step + 1) / (_WARM_UP * total), 1)
+        return self._peak_rate * warmth * (1 + math.cos(math.pi * step / total)) / 2
+
+
+def read_checkpoint(file: Path) -> Any:
+    return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if recipe.optimizer == "adamw":
+        return torch.optim.AdamW(parameters, weight_decay=recipe.weight_decay, fused=True)
+    sgd = torch.optim.SGD(
+        parameters, momentum=0.9, nesterov=True, weight_decay=recipe.weight_decay, fused=True
+    )
+    for parameter in parameters:  # the fused step fails if a layer gets its first gradient late
+        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return sgd
