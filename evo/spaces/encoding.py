@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from evo.spaces.genes import Gene, Genome
+from evo.spaces.genes import Gene
 
 
 class Encoding:
@@ -21,7 +22,7 @@ class Encoding:
         *starts, self.width = itertools.accumulate(widths, initial=0)
         self._columns = list(zip(genes, starts, flagged, strict=True))
 
-    def rows(self, genomes: Sequence[Genome]) -> np.ndarray:
+    def rows(self, genomes: Sequence[Sequence[Any]]) -> np.ndarray:
         rows = np.zeros((len(genomes), self.width))
         for row, genome in zip(rows, genomes, strict=True):
             for (gene, start, flagged), allele in zip(self._columns, genome, strict=True):

@@ -83,7 +83,7 @@ class Layout:
 
     def _cell_features(self, cell: Graph | Block) -> np.ndarray:
         if isinstance(cell, Block):
-            return np.array(cell.traits) / len(cell.traits)
+            return np.array([trait / len(cell.traits) for trait in cell.traits])
         tree = np.array([self._paths[op] for op in sorted(cell.operations)]).sum(axis=0)
         quantiles = self._quantiles.integrals(np.sort(np.array(cell.positions), axis=0))
         return np.concatenate([tree / len(cell.operations), quantiles / POSITION_DIVISOR])
