@@ -18,7 +18,7 @@ from evo.spaces.space import Placer, Space
 from evo.spaces.values import shown, token
 
 _CHECKED_AT_ONCE = 2**15
-"""The most architectures parsed on opening. Any other is checked when it is first used."""
+"""The most architectures made canonical on opening. Any other is checked when it is first used."""
 _REDRAWS = 8
 """How many architectures in a row may miss the table before one is moved to the nearest row."""
 
@@ -37,18 +37,20 @@ class TableSpace(Space):
         blank = [name for name, (_, alleles) in coded.items() if None in alleles]
         super().__init__(family, GeneSet({name: coded[name][0] for name in coded}, {}, blank))
         self._texts = None if archs is None else ["".join(text.split()) for text in archs]
+        self._stride = len(archs or ()) // _CHECKED_AT_ONCE + 1
         self._alleles = [coded[name][1] for name in self._own.names]
-        columns: list[Sequence[Any]] = [self._texts] if self._texts is not None else []
-        self._rows = _indexed([*columns, *self._alleles])
+        columns: list[Sequence[Any]] = [*self._alleles]
+        if self._texts is not None:
+            for row in range(0, len(self._texts), self._stride):
+                self._texts[row] = str(self._parsed(row))
+            columns.insert(0, self._texts)
+        self._rows = _indexed(columns)
         self._allowed = np.ones(len(self._rows), bool) if allowed is None else allowed
         self._choices = np.flatnonzero(self._allowed)
         if not len(self._choices):
             raise InputError("No row of the table meets the constraints. Loosen them.")
         self._keys: dict[int, str] = {}
         self._map = RowMap(self.genes, self._choices, self._genome_at)
-        self._stride = len(self._rows) // _CHECKED_AT_ONCE + 1
-        for row in range(0, len(self._texts or ()), self._stride):
-            self._parsed(row)
 
     def _parsed(self, row: int) -> Any:
         assert self._archs is not None and self._texts is not None

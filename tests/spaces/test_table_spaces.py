@@ -60,6 +60,12 @@ def test_an_nb101_row_is_found_under_any_numbering():
     assert twins == [{"arch": text}] * 2
 
 
+def test_a_row_written_with_a_dead_node_has_the_key_of_the_pruned_cell():
+    dead_end = "0110000000010000:input+conv3x3-bn-relu+maxpool3x3+output"
+    space = table_space(SpaceSettings(name="nb101"), [dead_end], {})
+    assert space.row("010001000:input+maxpool3x3+output") == 0
+
+
 def test_gene_columns_are_ranked_and_blank_where_inactive():
     space = table_space(None, None, SWEEP)
     configs = list(space.configs())
