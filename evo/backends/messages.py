@@ -1,6 +1,6 @@
 """What a worker is told, and what it says. Workers import this, so it stays light."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from evaluators.job import JobSpec
@@ -19,6 +19,16 @@ class Cause(StrEnum):
     DISK = "disk"
     CHECKPOINT = "checkpoint"
     INFEASIBLE = "infeasible"
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A worker has loaded the evaluator."""
+
+    has_proxies: bool
+    is_async: bool
+    data: str
+    pid: int = field(compare=False)
 
 
 @dataclass(frozen=True)

@@ -89,13 +89,14 @@ class Simulation:
         seconds, ended = 0.0, Ended()
         for candidate in job.candidates:
             row = self._benchmark.space.row(candidate.key)
+            if not candidate.attributes:
+                messages.append(Measured(candidate.key, lookup.attributes(row)))
             if job.scoring:
                 proxies, scoring_seconds = lookup.scores(row)
                 messages.append(Scored(candidate.key, proxies))
                 seconds += scoring_seconds
                 continue
             run = lookup.train(row, attempt.from_epoch, attempt.to_epoch)
-            messages.append(Measured(candidate.key, lookup.attributes(row)))
             messages.extend(Reported(*report) for report in run.metrics.items())
             seconds = run.seconds
             if run.failed:

@@ -40,6 +40,7 @@ class Fitted:
 class Stop:
     reason: str
     failed: bool = False
+    blames_jobs: bool = False
 
 
 Event = WorkerIdle | WorkerAway | JobSaid | Fitted | Stop

@@ -1,6 +1,7 @@
 """Ask the strategy for its next action, and keep the records of each decision."""
 
 import json
+import math
 import random
 from collections import deque
 from collections.abc import Sequence
@@ -11,11 +12,10 @@ from evo.engine.attempts import Attempts, job_seed
 from evo.engine.events import Fitted, StartFit
 from evo.engine.ledger import OpenJob
 from evo.evolution import Proposal
+from evo.store.reading import START_REASONS
 from evo.store.rows import CandidateRow, FitRow, JobRow, PredictionRow, Setting
 from evo.strategies.base import Action, Fit, Score, Strategy, Train, Wait
 from evo.strategies.history import Candidate
-
-START_REASONS = {"why": "a starting candidate"}
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,9 @@ class Planner:
         return self._ledger.add_candidate(row, proposal.identity)
 
     def predict(self, candidate: Candidate, rung: int, value: float) -> None:
-        candidate.predictions[rung] = value = float(value)
-        self._rows.append(PredictionRow(self._ledger.step, candidate.id, rung, value))
+        if math.isfinite(value):
+            candidate.predictions[rung] = value = float(value)
+            self._rows.append(PredictionRow(self._ledger.step, candidate.id, rung, value))
 
     def decide(self) -> OpenJob | StartFit | Wait:
         ledger = self._ledger

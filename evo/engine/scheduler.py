@@ -47,6 +47,8 @@ class Rules:
 class Ending:
     state: str
     message: str
+    blames_jobs: bool = False
+    """Whether it failed because its jobs did, so that a resume should try them again."""
 
 
 class Scheduler:
@@ -124,19 +126,22 @@ class Scheduler:
         if self.stop:
             if any(job.running for job in ledger.open.values()):
                 return None
-            return Ending("failed" if self.stop.failed else "interrupted", self.stop.reason)
+            state = "failed" if self.stop.failed else "interrupted"
+            return Ending(state, self.stop.reason, self.stop.blames_jobs)
         if ledger.open or self._wait is None:
             return None
         spent = ledger.remaining <= 1e-9
         if self.planner.fitting and not spent:
             return None
         if ledger.history.best:
-            return Ending("finished", "The budget is spent." if spent else f"{self._wait.reason}.")
+            exhausted = f"Nothing is left to train: {self._wait.reason}."
+            return Ending("finished", "The budget is spent." if spent else exhausted)
         if any(not candidate.feasible for candidate in ledger.history.candidates):
             return Ending("finished", "No fully trained candidate meets the constraints.")
-        return Ending("failed", f"No full training succeeded.\n{self.last_error or ''}".strip())
+        last = f" The last failure:\n{self.last_error}" if self.last_error else ""
+        return Ending("failed", f"No full training succeeded.{last}", blames_jobs=True)
 
-    def interrupt_running(self, now: float, why: str) -> None:
+    def interrupt_running(self, now: float, why: str | None) -> None:
         """End the attempts whose workers are gone, as after a crash of the whole search."""
         for job in [job for job in self.ledger.open.values() if job.running]:
             self._end(job, Ended(Cause.STOPPED, why), now)
@@ -222,4 +227,6 @@ class Scheduler:
         patience = self.rules.max_failures * (PATIENCE_AFTER_A_SUCCESS if has_succeeded else 1)
         if self._failures_in_a_row >= patience:
             reason = f"{patience} jobs in a row failed. They are tried again when you resume."
-            self.handle(Stop(f"{reason} The last one:\n{row.error}", failed=True), now)
+            self.handle(
+                Stop(f"{reason} The last one:\n{row.error}", failed=True, blames_jobs=True), now
+            )

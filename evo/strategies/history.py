@@ -60,7 +60,7 @@ class History:
     identities: set[str] = field(default_factory=set)
     """Of every candidate, for membership tests: a set's order differs between processes."""
     results: list[Result] = field(default_factory=list)
-    """Append-only. A failed job that is retried after a resume appears a second time."""
+    """Append-only."""
     scored: list[Candidate] = field(default_factory=list)
     """Append-only, in the order in which their proxies arrived."""
     in_flight: dict[int, Candidate] = field(default_factory=dict)

@@ -1,0 +1,5 @@
+import sys
+
+from evo.cli.main import main
+
+sys.exit(main())

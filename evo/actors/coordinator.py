@@ -1,0 +1,174 @@
+"""The scheduler's actor, for real workers: it starts the other actors, and routes between them."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.streams.memory import MemoryObjectSendStream
+
+from evo.actors.control import Control
+from evo.actors.modeller import fit_models
+from evo.actors.recorder import waiting_in
+from evo.actors.worker import Crew
+from evo.backends.base import Backend, Slot
+from evo.backends.messages import Assignment, Cause, Ended, Ready, Saved
+from evo.config.sections import SearchSettings
+from evo.engine.events import Dispatch, Event, Instruction, JobSaid, StartFit, Stop
+from evo.engine.scheduler import Ending, Scheduler
+
+TICK_SECONDS = 0.1
+
+logger = logging.getLogger("evoladder")
+
+Commit = Callable[[float, Callable[[], None]], None]
+"""Commit the scheduler's rows with the clock's reading, and then call back."""
+
+
+@dataclass(frozen=True)
+class Workforce:
+    """An open backend, whose first slot has shown that the evaluator loads."""
+
+    backend: Backend
+    first_slot: Slot
+    ready: Ready
+
+
+@dataclass(frozen=True)
+class Committed:
+    instructions: list[Instruction]
+
+
+class Tick:
+    pass
+
+
+class Coordinator:
+    def __init__(
+        self, workforce: Workforce, settings: SearchSettings, control: Control, logs: Path
+    ) -> None:
+        self._workforce = workforce
+        self._settings = settings
+        self._control = control
+        self._logs = logs
+        self._post, self._mailbox = anyio.create_memory_object_stream[Event | Committed | Tick](
+            math.inf
+        )
+        self._to_modeller, self._fits = anyio.create_memory_object_stream[StartFit](math.inf)
+        self._to_workers: list[MemoryObjectSendStream[Assignment]] = []
+        self._stopping = anyio.Event()
+        self._grace_ends = math.inf
+        self._origin = 0.0
+        self._has_warned_of_proxies = False
+
+    @property
+    def now(self) -> float:
+        return time.monotonic() - self._origin
+
+    async def drive(self, scheduler: Scheduler, clock: float, commit: Commit) -> Ending:
+        self._origin = time.monotonic() - clock
+        try:
+            async with anyio.create_task_group() as actors:
+                actors.start_soon(self._tick)
+                actors.start_soon(fit_models, self._fits, self._tell)
+                actors.start_soon(self._hire, actors)
+                await self._schedule(scheduler, commit)
+                actors.cancel_scope.cancel()
+        finally:
+            self._wind_up(scheduler, commit)
+        ending = scheduler.ending()
+        assert ending is not None
+        return ending
+
+    async def _schedule(self, scheduler: Scheduler, commit: Commit) -> None:
+        async for first in self._mailbox:
+            messages = [first, *waiting_in(self._mailbox)]
+            if reason := self._control.reason_to_stop():
+                scheduler.handle(Stop(reason), self.now)
+            for message in messages:
+                self._receive(message, scheduler)
+            instructions = list(iter(lambda: scheduler.next_instruction(self.now), None))
+            # Reports wait for the next commit, so that they never delay one that a job waits for.
+            if scheduler.rows and (instructions or any(map(_is_pressing, messages))):
+                commit(self.now, partial(self._tell, Committed(instructions)))
+            if scheduler.ending() or self._grace_is_over(scheduler):
+                return
+
+    def _receive(self, message: Event | Committed | Tick, scheduler: Scheduler) -> None:
+        if isinstance(message, Committed):
+            for instruction in message.instructions:
+                self._carry_out(instruction)
+        elif not isinstance(message, Tick):
+            self._warn_of(message, scheduler)
+            scheduler.handle(message, self.now)
+
+    def _carry_out(self, instruction: Instruction) -> None:
+        if isinstance(instruction, Dispatch):
+            self._to_workers[instruction.worker].send_nowait(instruction.assignment)
+        else:
+            self._to_modeller.send_nowait(instruction)
+
+    def _grace_is_over(self, scheduler: Scheduler) -> bool:
+        if scheduler.stop and not self._stopping.is_set():
+            self._stopping.set()
+            self._grace_ends = self.now + self._settings.grace
+            if self._control.signal:
+                grace = self._settings.grace
+                logger.warning(f"Stopping: jobs have {grace:g} s to save. Again to stop at once.")
+        return bool(scheduler.stop and self._control.is_urgent) or self.now >= self._grace_ends
+
+    def _wind_up(self, scheduler: Scheduler, commit: Commit) -> None:
+        """Keep all that the workers said before they ended, however the search did."""
+        last_words = [m for m in waiting_in(self._mailbox) if isinstance(m, JobSaid)]
+        if last_words or not scheduler.ending():
+            scheduler.handle(Stop("Cancelled."), self.now)
+        for message in last_words:
+            scheduler.handle(message, self.now)
+        scheduler.interrupt_running(self.now, None)
+        commit(self.now, lambda: None)
+        for stream in (self._post, self._mailbox, self._to_modeller, self._fits, *self._to_workers):
+            stream.close()
+
+    def _warn_of(self, event: Event, scheduler: Scheduler) -> None:
+        if not (isinstance(event, JobSaid) and isinstance(ended := event.message, Ended)):
+            return
+        job = scheduler.ledger.open.get(event.job)
+        if ended.cause == Cause.CHECKPOINT:
+            logger.warning(f"Job {event.job}: {ended.error}. It falls back to an earlier epoch.")
+        elif job and job.scoring and ended.error and not self._has_warned_of_proxies:
+            self._has_warned_of_proxies = True
+            logger.warning(f"Proxies failed, and count as missing: {ended.error}")
+
+    def _tell(self, message: Event | Committed | Tick) -> None:
+        with suppress(anyio.ClosedResourceError):  # a commit may finish after the end
+            self._post.send_nowait(message)
+
+    async def _tick(self) -> None:
+        while True:
+            await anyio.sleep(TICK_SECONDS)
+            self._tell(Tick())
+
+    async def _hire(self, actors: TaskGroup) -> None:
+        backend, ready = self._workforce.backend, self._workforce.ready
+        checkpoints = backend.site.checkpoints
+        crew = Crew(ready, self._settings.timeout, checkpoints, self._tell, self._stopping)
+        while True:
+            number = len(self._to_workers)
+            if number >= backend.workers:
+                await backend.room_for_another(number)
+            slot = backend.new_slot(number) if number else self._workforce.first_slot
+            slot.log.attach(self._logs / f"worker-{number}.log")
+            to_worker, mailbox = anyio.create_memory_object_stream[Assignment](1)
+            self._to_workers.append(to_worker)
+            actors.start_soon(crew.work, number, slot, mailbox)
+
+
+def _is_pressing(message: Event | Committed | Tick) -> bool:
+    said = message.message if isinstance(message, JobSaid) else None
+    return isinstance(message, Tick) or isinstance(said, Saved | Ended)

@@ -1,0 +1,45 @@
+"""The recorder: it owns the one writing connection, and commits in groups."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream
+
+from evo.store import writer
+from evo.store.checkpoints import CheckpointFolders
+from evo.store.directory import RunDirectory
+from evo.store.rows import CheckpointRemoval, Row
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: list[Row]
+    on_commit: Callable[[], None]
+
+
+def waiting_in(mailbox: MemoryObjectReceiveStream[T]) -> Iterator[T]:
+    with suppress(anyio.WouldBlock, anyio.EndOfStream):
+        while True:
+            yield mailbox.receive_nowait()
+
+
+async def record(
+    directory: RunDirectory, journal: str, mailbox: MemoryObjectReceiveStream[Batch]
+) -> None:
+    """Run until the mailbox is closed and empty. No cancellation can split a transaction."""
+    folders = CheckpointFolders(directory.checkpoints)
+    with anyio.CancelScope(shield=True), mailbox:
+        async with writer.connect(directory, journal) as db:
+            async for first in mailbox:
+                group = [first, *waiting_in(mailbox)]
+                rows = [row for batch in group for row in batch.rows]
+                await writer.commit(db, rows)
+                for batch in group:
+                    batch.on_commit()
+                if removed := [row.name for row in rows if isinstance(row, CheckpointRemoval)]:
+                    await anyio.to_thread.run_sync(folders.remove, removed)

@@ -1,0 +1,63 @@
+"""A worker: it owns one slot of a backend, and outlives any process in it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream
+
+from evaluators.errors import InputError
+from evo.backends.base import Slot
+from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
+from evo.engine.events import Event, JobSaid, Stop, WorkerAway, WorkerIdle
+from evo.store.checkpoints import CheckpointFolders
+
+
+@dataclass(frozen=True)
+class Crew:
+    """What all workers share."""
+
+    ready: Ready
+    timeout: float | None
+    checkpoints: CheckpointFolders
+    tell: Callable[[Event], None]
+    stopping: anyio.Event
+
+    async def work(
+        self, number: int, slot: Slot, mailbox: MemoryObjectReceiveStream[Assignment]
+    ) -> None:
+        try:
+            while not self.stopping.is_set():
+                await self._prepare(number, slot)
+                self.tell(WorkerIdle(number, slot.device))
+                await self._attempt(number, slot, await mailbox.receive())
+        except InputError as error:
+            self.tell(Stop(f"A new worker did not start: {error}", failed=True))
+        finally:
+            mailbox.close()
+            with anyio.CancelScope(shield=True):
+                await slot.aclose()
+
+    async def _prepare(self, number: int, slot: Slot) -> None:
+        ready = await slot.prepare(lambda activity: self.tell(WorkerAway(number, activity)))
+        if ready != self.ready:
+            raise InputError("its evaluator or its data differs from the first worker's")
+
+    async def _attempt(self, number: int, slot: Slot, assignment: Assignment) -> None:
+        def emit(message: Progress | Ended) -> None:
+            self.tell(JobSaid(assignment.job, assignment.attempt, message))
+
+        ended = Ended(Cause.STOPPED)
+        try:
+            await self._prepare(number, slot)  # it may have died while idle, through no job's fault
+            slot.log.begin()
+            if not self.stopping.is_set():
+                with anyio.move_on_after(self.timeout or math.inf) as clock:
+                    ended = await slot.run(assignment, emit, self.stopping)
+                if clock.cancelled_caught:
+                    overdue = f"the job passed its timeout of {self.timeout:g} s"
+                    ended = Ended(Cause.TIMEOUT, slot.log.with_tail(overdue))
+        finally:
+            self.checkpoints.discard_drafts(assignment.job, assignment.attempt)
+            emit(ended)

@@ -1,0 +1,125 @@
+"""Searches from Python, in scripts and notebooks."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from evaluators.errors import InputError
+from evo.config.config import parse_config
+from evo.config.sections import TableSettings
+from evo.config.stored import stored_config
+from evo.engine.scheduler import Ending
+from evo.errors import SearchFailed
+from evo.reports.live import live_view
+from evo.reports.run import Run, load
+from evo.running.blocking import run_blocking
+from evo.running.confirmation import Confirmation, Confirmed
+from evo.running.invocation import Invocation
+from evo.store.directory import RunDirectory
+
+PathLike = str | os.PathLike[str]
+SpaceLike = str | Mapping[str, Any] | None
+EvaluatorLike = Callable[..., Any] | PathLike | Mapping[str, Any]
+
+# Keys of [evaluator] that are common enough to be arguments too.
+_EVALUATOR_ARGUMENTS = ("proxies", "attributes", "resumable")
+
+
+def search(space: SpaceLike, evaluator: EvaluatorLike, **settings: Any) -> Run:
+    """Run a search to its end, or resume the one that `dir` holds.
+
+    Args:
+        space: a built-in space's name, a dict of genes, a whole [space] table, or None for a
+            table with gene columns.
+        evaluator: a function that takes a Job, "file.py:name", a table's path, or a whole
+            [evaluator] table.
+        **settings: any key of [search]; `dir` (by default "runs/search"); `constraints` and
+            `options`, as in the config file; `proxies`, `attributes` and `resumable`, as in
+            [evaluator]; and `progress=False` for silence.
+
+    Raises:
+        InputError: for bad arguments, before anything is written.
+        SearchFailed: if the search could not go on. It can be resumed.
+        KeyboardInterrupt: after Ctrl-C, once the jobs have saved.
+    """
+    invocation = _invocation(space, evaluator, settings)
+    _raise_unless_ended_well(invocation, run_blocking(invocation))
+    return load(invocation.directory.path)
+
+
+async def search_async(space: SpaceLike, evaluator: EvaluatorLike, **settings: Any) -> Run:
+    """`search`, in your event loop. It handles no signals: cancel it to stop it."""
+    invocation = _invocation(space, evaluator, settings)
+    _raise_unless_ended_well(invocation, await invocation.run())
+    return load(invocation.directory.path)
+
+
+def confirm(
+    dir: PathLike, evaluator: EvaluatorLike | None = None, *, top: int = 3, seeds: int = 5
+) -> list[Confirmed]:
+    """Retrain the `top` best candidates with `seeds` fresh seeds each, outside the budget.
+
+    A search that was given a function needs it again as `evaluator`.
+    """
+    invocation = confirming(RunDirectory.at(dir), Confirmation(top, seeds), evaluator)
+    _raise_unless_ended_well(invocation, run_blocking(invocation))
+    assert invocation.confirmation is not None
+    return invocation.confirmation.results(invocation.directory)
+
+
+def confirming(
+    directory: RunDirectory, confirmation: Confirmation, evaluator: EvaluatorLike | None = None
+) -> Invocation:
+    config = stored_config(directory, _evaluator_table(evaluator) if evaluator else {})
+    if isinstance(config.evaluator, TableSettings):
+        raise InputError("a table has one result a candidate, so there is no fresh seed to try")
+    return Invocation(config, directory, confirmation=confirmation)
+
+
+def _invocation(space: SpaceLike, evaluator: EvaluatorLike, given: Mapping[str, Any]) -> Invocation:
+    settings = {key: value for key, value in given.items() if value is not None}
+    directory = RunDirectory.at(settings.pop("dir", "runs/search"))
+    view = live_view if settings.pop("progress", True) else nullcontext
+    extras = {key: settings.pop(key) for key in _EVALUATOR_ARGUMENTS if key in settings}
+    data = {
+        "space": _space_table(space),
+        "evaluator": _evaluator_table(evaluator) | extras,
+        "constraints": settings.pop("constraints", {}),
+        "options": settings.pop("options", {}),
+        "search": settings,
+    }
+    config = parse_config(data, Path.cwd(), "the arguments of evo.search")
+    return Invocation(config, directory, view)
+
+
+def _space_table(space: SpaceLike) -> object:
+    if space is None or isinstance(space, str):
+        return {"name": space} if space else {}
+    if not isinstance(space, Mapping):
+        return space
+    genes = space.get("genes")
+    has_genes = isinstance(genes, Mapping) and all(isinstance(g, Mapping) for g in genes.values())
+    return space if has_genes or isinstance(space.get("name"), str) else {"genes": space}
+
+
+def _evaluator_table(evaluator: EvaluatorLike) -> dict[str, Any]:
+    if isinstance(evaluator, Mapping):
+        return {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in evaluator.items()}
+    if not isinstance(evaluator, str | os.PathLike):
+        return {"function": evaluator}
+    text = os.fspath(evaluator)
+    is_function = ":" in text and text.rpartition(":")[2].isidentifier()
+    return {"function" if is_function else "table": text}
+
+
+def _raise_unless_ended_well(invocation: Invocation, ending: Ending) -> None:
+    stopped_by = invocation.control.signal
+    if stopped_by == signal.SIGINT:
+        raise KeyboardInterrupt
+    if stopped_by is not None:
+        raise SystemExit(128 + stopped_by)
+    if ending.state == "failed":
+        raise SearchFailed(ending.message)

@@ -1,0 +1,78 @@
+"""What the engine needs of a backend: slots, each of which runs one job at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import anyio
+
+from evaluators.settings import Section
+from evo.backends.logs import WorkerLog
+from evo.backends.messages import Assignment, Ended, Progress, Ready
+from evo.backends.runner import Recipe
+from evo.store.checkpoints import CheckpointFolders
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where and how a search's jobs run."""
+
+    recipe: Recipe
+    folder: Path
+    """The evaluator's working directory."""
+    checkpoints: CheckpointFolders
+    workers: int | None
+    """None leaves the number to the backend."""
+    recycle_jobs: int | None
+    recycle_memory: int | None
+    options: Any
+
+
+class Slot(ABC):
+    device: str
+    """Slots with the same one share its memory. It is read after `prepare`."""
+
+    def __init__(self) -> None:
+        self.log = WorkerLog()
+
+    @abstractmethod
+    async def prepare(self, announce: Callable[[str], None]) -> Ready:
+        """Have a worker with the evaluator loaded: keep a sound one, replace a dead or worn one.
+
+        Whatever takes time is announced first. Raises InputError if the evaluator does not load.
+        """
+
+    @abstractmethod
+    async def run(
+        self, assignment: Assignment, emit: Callable[[Progress], None], stopping: anyio.Event
+    ) -> Ended:
+        """Run one attempt, and pass on a stop request. Cancelling it kills the job for real."""
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """End the worker. It is called under a shield; twice is harmless."""
+
+
+class Backend(ABC):
+    Options: ClassVar[type[Section]] = Section
+    """Its [options.<name>] table."""
+    workers: int
+    """How many slots to start with. It is read once `opened` is entered."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Holds whatever the slots share. It must not touch the run directory."""
+        yield
+
+    @abstractmethod
+    def new_slot(self, number: int) -> Slot: ...
+
+    async def room_for_another(self, slots: int) -> None:
+        """Return when there is room for more than this many slots, as on a cluster that grew."""
+        await anyio.sleep_forever()

@@ -1,0 +1,144 @@
+"""The default backend: one lasting child process a slot."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+import cloudpickle
+import psutil
+from anyio.abc import TaskGroup
+
+from evaluators.errors import InputError
+from evo.backends.base import Backend, Site, Slot
+from evo.backends.child import EXIT_SECONDS, Child, WorkerDied
+from evo.backends.devices import usable_cores, visible_gpus
+from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
+from evo.backends.runner import Recipe
+from evo.backends.wear import Wear
+
+MOST_DEFAULT_CPU_WORKERS = 4
+STARTS = 4
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def pack(recipe: Recipe) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(recipe))
+    except Exception as error:
+        raise InputError(
+            f"the evaluator cannot be sent to a worker ({error}). "
+            "Open files, locks and connections inside it, not around it."
+        ) from None
+
+
+class ProcessBackend(Backend):
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        self._recipe = pack(self.site.recipe)
+        self._gpus = visible_gpus()
+        by_default = len(self._gpus) or min(usable_cores(), MOST_DEFAULT_CPU_WORKERS)
+        self.workers = self.site.workers or by_default
+        async with anyio.create_task_group() as self._tasks:
+            yield
+            self._tasks.cancel_scope.cancel()
+
+    def new_slot(self, number: int) -> Slot:
+        gpu = self._gpus[number % len(self._gpus)] if self._gpus else None
+        return ProcessSlot(self.site, self._recipe, gpu, self.workers, self._tasks)
+
+
+class ProcessSlot(Slot):
+    def __init__(
+        self, site: Site, recipe: bytes, gpu: str | None, workers: int, tasks: TaskGroup
+    ) -> None:
+        super().__init__()
+        self.device = "cpu" if gpu is None else f"gpu {gpu}"
+        self._site = site
+        self._recipe = recipe
+        self._gpu = gpu
+        self._workers = workers
+        self._tasks = tasks
+        self._child: Child | None = None
+        self._ready: Ready | None = None
+        self._is_worn = False
+
+    async def prepare(self, announce: Callable[[str], None]) -> Ready:
+        if self._ready and self._child and self._child.is_alive and not self._is_worn:
+            return self._ready
+        announce("starting")
+        for _ in range(STARTS):
+            try:
+                return await self._start()
+            except WorkerDied as death:
+                failure = f"the evaluator does not load: {death}"
+        raise InputError(self.log.with_tail(failure))
+
+    async def run(
+        self, assignment: Assignment, emit: Callable[[Progress], None], stopping: anyio.Event
+    ) -> Ended:
+        child = self._child
+        assert child is not None
+        ended = None
+        try:
+            await child.send(assignment)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_pass_on_stop, child, stopping)
+                ended = await self._listen(child, emit)
+                tasks.cancel_scope.cancel()
+        finally:
+            if ended is None:
+                await child.end(patience=0)
+        # A CUDA error leaves its process unusable for every later job.
+        self._is_worn = "CUDA error" in (ended.error or "")
+        with suppress(psutil.Error):
+            self._is_worn |= self._wear.is_worn_after_job(self._process.memory_info().rss)
+        return ended
+
+    async def aclose(self) -> None:
+        if self._child is not None:
+            await self._child.end(patience=EXIT_SECONDS if self._ready else 0)
+        self._child = self._ready = None
+
+    async def _start(self) -> Ready:
+        await self.aclose()
+        site = self._site
+        child = await Child.start(site.folder, self._environment(), self._tasks, self.log.write)
+        self._child = child
+        path = [os.path.abspath(entry) for entry in sys.path]
+        device = "cpu" if self._gpu is None else "cuda"
+        await child.send((path, self._recipe, site.checkpoints, device))
+        answer: Ready | InputError = await child.receive()
+        if isinstance(answer, InputError):
+            raise answer
+        try:
+            self._process = psutil.Process(answer.pid)
+        except psutil.NoSuchProcess:
+            raise WorkerDied("the worker was killed") from None
+        share = psutil.virtual_memory().total / self._workers
+        self._wear = Wear(site.recycle_jobs, site.recycle_memory, share)
+        self._ready, self._is_worn = answer, False
+        return answer
+
+    def _environment(self) -> dict[str, str]:
+        environment = {"PYTHONFAULTHANDLER": "1", **os.environ}
+        if not any(name in environment for name in THREAD_VARIABLES):
+            threads = max(usable_cores() // self._workers, 1)
+            environment |= dict.fromkeys(THREAD_VARIABLES, str(threads))
+        if self._gpu is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = self._gpu
+        return environment
+
+    async def _listen(self, child: Child, emit: Callable[[Progress], None]) -> Ended:
+        try:
+            while not isinstance(message := await child.receive(), Ended):
+                emit(message)
+        except WorkerDied as death:
+            return Ended(Cause.DIED, self.log.with_tail(str(death)))
+        return message
+
+
+async def _pass_on_stop(child: Child, stopping: anyio.Event) -> None:
+    await stopping.wait()
+    await child.send(None)

@@ -1,0 +1,180 @@
+"""Carry out assignments with a loaded evaluator. Every backend's workers run this."""
+
+import asyncio
+import errno
+import inspect
+import os
+import shutil
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from evaluators.errors import ContractError
+from evaluators.job import Job, JobSpec, StopRequested, conclude, finite_numbers
+from evaluators.settings import Context, EvaluatorSettings
+from evo.backends.messages import (
+    Assignment,
+    Cause,
+    Converged,
+    Ended,
+    Measured,
+    Progress,
+    Ready,
+    Reported,
+    Saved,
+    Scored,
+)
+from evo.constraints import broken_limit
+from evo.store.checkpoints import CheckpointFolders
+
+# Libraries report a full disk in their own ways, so any failure with less room counts as one.
+FULL_DISK_BYTES = 1 << 16
+LONGEST_ERROR = 20_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker needs to load the evaluator."""
+
+    settings: EvaluatorSettings
+    context: Context
+
+
+@dataclass
+class Link:
+    """A job's channel: its checkpoints go to `folders`, and its words to `send`."""
+
+    assignment: Assignment
+    folders: CheckpointFolders
+    send: Callable[[Progress], None]
+    stop_requested: Callable[[], bool]
+    _saves: Counter[int] = field(default_factory=Counter)
+
+    def reported(self, epoch: int, metrics: dict[str, float]) -> None:
+        self.send(Reported(epoch, metrics))
+
+    def converged(self) -> None:
+        self.send(Converged())
+
+    def new_folder(self) -> Path:
+        return self.folders.new_draft(self.assignment.job, self.assignment.attempt)
+
+    def saved(self, epoch: int, folder: Path) -> None:
+        job, attempt = self.assignment.job, self.assignment.attempt
+        self.send(Saved(self.folders.publish(folder, job, attempt, epoch, self._saves[epoch])))
+        self._saves[epoch] += 1
+
+
+class Runner:
+    def __init__(self, recipe: Recipe, device: str) -> None:
+        """Load the evaluator, or raise InputError."""
+        self._device = device
+        self._evaluator = evaluator = recipe.settings.load(replace(recipe.context, device=device))
+        functions = (evaluator.train, evaluator.scores, evaluator.attributes)
+        self.ready = Ready(
+            has_proxies=evaluator.scores is not None,
+            is_async=any(map(is_async, functions)),
+            data=evaluator.data,
+            pid=os.getpid(),
+        )
+        self._loop = asyncio.Runner()
+
+    def run_blocking(self, link: Link) -> Ended:
+        """Plain functions run outside any event loop, since they may start their own."""
+        if self.ready.is_async:
+            return self._loop.run(self.run(link))
+        try:
+            self.run(link).send(None)
+        except StopIteration as finished:
+            ended: Ended = finished.value
+            return ended
+        return Ended(Cause.ERROR, "the evaluator returned an awaitable: declare it `async def`")
+
+    async def run(self, link: Link) -> Ended:
+        try:
+            return await (self._score(link) if link.assignment.scoring else self._train(link))
+        except (StopRequested, Exception, SystemExit, BaseExceptionGroup) as error:
+            return _ending_of(error, link.folders.root)
+        finally:
+            _release_gpu_memory()
+
+    async def _train(self, link: Link) -> Ended:
+        (spec,), checkpoint = link.assignment.specs, link.assignment.checkpoint
+        if checkpoint and not link.folders.is_intact(checkpoint):
+            return Ended(
+                Cause.CHECKPOINT, f"the checkpoint {checkpoint.name} is damaged or missing"
+            )
+        folder = link.folders.root / checkpoint.name if checkpoint else None
+        job = Job(spec, link, folder, self._device)
+        if broken := await self._measure(link, spec):
+            return Ended(Cause.INFEASIBLE, broken)
+        conclude(job, await _call(self._evaluator.train, job))
+        return Ended()
+
+    async def _score(self, link: Link) -> Ended:
+        """A candidate that cannot be scored has missing proxies, and may still be trained."""
+        assert self._evaluator.scores is not None
+        failures = []
+        for spec in link.assignment.specs:
+            if link.stop_requested():
+                return Ended(Cause.STOPPED)
+            try:
+                if not await self._measure(link, spec):
+                    scores = await _call(
+                        self._evaluator.scores, Job(spec, link, None, self._device)
+                    )
+                    link.send(Scored(spec.key, finite_numbers(scores, "the proxies function")))
+            except Exception as error:
+                failures.append(describe(error))
+        return Ended(Cause.ERROR, failures[0]) if failures else Ended()
+
+    async def _measure(self, link: Link, spec: JobSpec) -> str | None:
+        """Find the candidate's attributes, and name any limit that they break."""
+        if self._evaluator.attributes is None or not link.assignment.measure:
+            return None
+        given = await _call(self._evaluator.attributes, dict(spec.config))
+        attributes = finite_numbers(given, "the attributes function")
+        link.send(Measured(spec.key, attributes))
+        return broken_limit(link.assignment.limits, attributes)
+
+
+def is_async(function: object) -> bool:
+    call = type(function).__call__ if callable(function) else None
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(call)
+
+
+def describe(error: BaseException) -> str:
+    """The traceback, from the evaluator's own frames on."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
+    is_plain = isinstance(error, ContractError)
+    text = str(error) if is_plain else "".join(report.format()).strip()
+    return text[-LONGEST_ERROR:].encode(errors="backslashreplace").decode()
+
+
+async def _call(function: Callable[[Any], Any], argument: object) -> Any:
+    result = function(argument)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _ending_of(error: BaseException, checkpoints: Path) -> Ended:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    if isinstance(error, StopRequested):
+        return Ended(Cause.STOPPED)
+    over_quota = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    if over_quota or shutil.disk_usage(checkpoints).free < FULL_DISK_BYTES:
+        return Ended(Cause.DISK, f"The disk is full ({type(error).__name__}: {error}).")
+    out_of_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return Ended(Cause.MEMORY if out_of_memory else Cause.ERROR, describe(error))
+
+
+def _release_gpu_memory() -> None:
+    """An idle worker's cache would starve a neighbour on the same GPU."""
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is not None and cuda.is_initialized():
+        cuda.empty_cache()

@@ -1,0 +1,109 @@
+"""The command line's grammar. It imports nothing heavy, so that `--help` is quick."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from evaluators.errors import InputError
+from evo.errors import SearchFailed
+from evo.strategies import STRATEGIES
+
+_IMPORT_FORMATS = "nats, nb201, nb101, suite-zero, transnas-micro, transnas-macro or syne-tune"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        status: int = importlib.import_module(f"evo.cli.{args.module}").run(args)
+        sys.stdout.flush()
+    except (InputError, SearchFailed) as error:
+        print(f"evoladder: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as in `evoladder export D | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="evoladder",
+        description="Evolutionary neural architecture search on a fidelity ladder.",
+        epilog="Exit status: 0 done or out of time, 1 failed, 2 bad input, 128+N signal N.",
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, module: str | None = None) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.set_defaults(module=module or name)
+        return added
+
+    def command_on_a_run(name: str, summary: str) -> argparse.ArgumentParser:
+        added = command(name, summary)
+        added.add_argument("dir", type=Path, metavar="DIR", help="the run directory")
+        return added
+
+    init = command("init", "write a config and an evaluator to start from")
+    init.add_argument("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER")
+
+    check = command("check", "try your evaluator briefly, and say what breaks the contract")
+    check.add_argument("config", type=Path, metavar="SEARCH.toml")
+
+    run = command("run", "run a search, or resume it if its directory holds it")
+    run.add_argument(
+        "config", type=Path, nargs="?", metavar="SEARCH.toml", help="default: a demo on digits"
+    )
+    run.add_argument("--dir", type=Path, help="the run directory (default: runs/<the file's stem>)")
+    run.add_argument("--strategy", help=", ".join(STRATEGIES))
+    run.add_argument("--seed", type=int, help="the search's seed")
+    _add_limits(run)
+
+    _add_limits(command_on_a_run("resume", "carry on a search from its directory"))
+
+    status = command_on_a_run("status", "say where a search stands")
+    status.add_argument("--json", action="store_true", help="for programs")
+
+    export = command_on_a_run("export", "print one record for each training attempt")
+    export.add_argument("--format", choices=("csv", "json"), default="csv")
+
+    report = command("report", "write an HTML report of one search, or compare several")
+    report.add_argument("dirs", type=Path, nargs="+", metavar="DIR")
+    report.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE.html")
+
+    confirm = command_on_a_run("confirm", "retrain the best candidates with fresh seeds")
+    confirm.add_argument("--top", type=int, default=3, help="how many candidates (default: 3)")
+    confirm.add_argument("--seeds", type=int, default=5, help="how many seeds each (default: 5)")
+
+    model = command_on_a_run("model", "export the best network, for use without evoladder")
+    model.add_argument("--out", type=Path, required=True, metavar="FOLDER")
+    model.add_argument("--epochs", type=int, help="first retrain this long, on all training data")
+    model.add_argument("--onnx", action="store_true", help="also write ONNX")
+
+    _add_import(command("import", "turn an official benchmark file into a table", "import_table"))
+
+    schema = command("schema", "print the config file's JSON Schema, for editors")
+    schema.add_argument("--markdown", action="store_true", help="print it as reference tables")
+    return parser
+
+
+def _add_limits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--budget", type=float, help="the total cost, in full trainings")
+    parser.add_argument("--time", help="how long this invocation may run, such as 8h")
+    parser.add_argument("--workers", type=int, help="jobs at a time")
+
+
+def _add_import(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("format", metavar="FORMAT", help=_IMPORT_FORMATS)
+    parser.add_argument("source", type=Path, metavar="SOURCE")
+    parser.add_argument("--out", type=Path, required=True, metavar="TABLE")
+    parser.add_argument("--dataset", help="the data set or task")
+    parser.add_argument("--schedule", help="the training schedule's epochs, or 'final'")
+    parser.add_argument("--seed", type=int, help="one seed's runs (default: the mean)")
+    parser.add_argument("--join", type=Path, metavar="TABLE", help="add this table's columns")

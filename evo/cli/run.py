@@ -1,0 +1,43 @@
+"""`evoladder run`."""
+
+import argparse
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from evo.config.config import SearchConfig
+from evo.config.files import DEFAULT_SEARCH, read_config
+from evo.engine.scheduler import Ending
+from evo.errors import SearchFailed
+from evo.reports.live import live_view
+from evo.reports.summary import summary
+from evo.running.blocking import run_blocking
+from evo.running.invocation import Invocation
+from evo.store.directory import RunDirectory
+from evo.store.reading import read_status
+
+
+def run(args: argparse.Namespace) -> int:
+    path: Path = args.config or DEFAULT_SEARCH
+    config = read_config(path).with_search(strategy=args.strategy, seed=args.seed)
+    if args.config is None:
+        config = replace(config, folder=Path.cwd())
+    return search_and_summarise(config, args.dir or Path("runs", path.stem), args)
+
+
+def search_and_summarise(config: SearchConfig, path: Path, args: argparse.Namespace) -> int:
+    config = config.with_search(budget=args.budget, time=args.time, workers=args.workers)
+    invocation = Invocation(config, RunDirectory.at(path), live_view)
+    ending = run_blocking(invocation)
+    if invocation.directory.database.exists():
+        print(summary(replace(read_status(invocation.directory), message="")))
+        if ending.state == "interrupted":
+            print(f"To go on: evoladder resume {shlex.quote(str(path))}")
+    return exit_status(invocation, ending)
+
+
+def exit_status(invocation: Invocation, ending: Ending) -> int:
+    if ending.state == "failed":
+        raise SearchFailed(ending.message)
+    print(ending.message)
+    return 128 + invocation.control.signal if invocation.control.signal else 0

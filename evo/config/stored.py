@@ -1,0 +1,98 @@
+"""The config as a run directory keeps it, and what makes a search the same search."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from evaluators.errors import InputError
+from evaluators.references import FROM_PYTHON
+from evo.config.config import SearchConfig, parse_config
+from evo.spaces import SpaceSettings, narrowings
+from evo.store.database import read_settings, snapshot
+from evo.store.directory import RunDirectory
+from evo.store.rows import Setting
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What cannot change on a resume without falsifying the results so far."""
+
+    metric: str
+    direction: str
+    epochs: int
+    rungs: list[int]
+    evaluator: str
+    data: str
+    constraints: dict[str, dict[str, float]]
+    strategy: str
+    seed: int
+
+
+def config_rows(config: SearchConfig, identity: Identity, directory: RunDirectory) -> list[Setting]:
+    folder = config.folder.resolve()
+    places = {"absolute": str(folder), "relative": os.path.relpath(folder, directory.path)}
+    return [
+        Setting("config", config.as_json()),
+        Setting("identity", json.dumps(asdict(identity))),
+        Setting("folder", json.dumps(places)),
+        Setting("budget", json.dumps(config.search.budget)),
+    ]
+
+
+def stored_config(directory: RunDirectory, evaluator: Mapping[str, Any] = {}) -> SearchConfig:
+    """The run's last config. Functions that came from Python must be given again."""
+    with snapshot(directory) as db:
+        stored = read_settings(db)
+    data = stored["config"]
+    data["evaluator"] |= evaluator
+    if any(str(value).startswith(FROM_PYTHON) for value in data["evaluator"].values()):
+        raise InputError(
+            f"the search in {directory.path} was started from Python, with functions that only "
+            "that program has. Repeat its call to evo.search to resume it, or pass the evaluator "
+            "to evo.confirm."
+        )
+    folder = _locate(stored["folder"], directory, data["evaluator"])
+    return with_stored_defaults(parse_config(data, folder, "the stored config"), stored)
+
+
+def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> SearchConfig:
+    """Keep what the search began with, where a later release's default would differ."""
+    unset = {"strategy", "seed", "rungs"} - config.search.model_fields_set
+    if config.search.epochs not in (None, stored["identity"]["epochs"]):
+        unset.discard("rungs")  # the change of epochs is the one to report
+    if config.search.epochs is None and "table" not in stored["config"]["evaluator"]:
+        unset.discard("rungs")
+    return config.with_search(**{key: stored["identity"][key] for key in unset})
+
+
+def refuse_another_search(
+    config: SearchConfig, identity: Identity, stored: Mapping[str, Any], directory: RunDirectory
+) -> None:
+    before, now = stored["identity"], asdict(identity)
+    changed = [name for name in before if before[name] != now[name]]
+    differences = [
+        f"{name} was {json.dumps(before[name])}, and is now {json.dumps(now[name])}"
+        for name in changed
+        if name != "rungs" or "epochs" not in changed
+    ]
+    differences += narrowings(SpaceSettings(**stored["config"]["space"]), config.space)
+    if differences:
+        lines = [f"{directory.path} holds a different search:", *differences]
+        raise InputError("\n  ".join(lines) + "\nChange that back, or choose another directory.")
+
+
+def _locate(
+    places: Mapping[str, str], directory: RunDirectory, evaluator: Mapping[str, Any]
+) -> Path:
+    """The project may have moved together with the run directory, or stayed behind."""
+    options = [(directory.path / places["relative"]).resolve(), Path(places["absolute"])]
+    words = [word for v in evaluator.values() for word in (v if isinstance(v, list) else [v])]
+    paths = [word.rpartition(":")[0] or word for word in words if isinstance(word, str)]
+    relative = [path for path in paths if not os.path.isabs(path)]
+    for folder in options:
+        if any(os.path.exists(folder / path) for path in relative):
+            return folder
+    return next((folder for folder in reversed(options) if folder.is_dir()), Path.cwd())

@@ -1,0 +1,1 @@
+"""What users see of a search: its summary, live view, frames and HTML report."""

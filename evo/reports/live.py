@@ -1,0 +1,5 @@
+"""Show a running search."""
+
+from contextlib import nullcontext
+
+live_view = nullcontext

@@ -1,0 +1,26 @@
+"""Run an invocation from synchronous code, with stop signals handled."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import anyio
+
+from evo.engine.scheduler import Ending
+from evo.running.invocation import Invocation
+
+
+def run_blocking(invocation: Invocation) -> Ending:
+    with invocation.control.catching_signals():
+        if not _is_in_a_loop():
+            return anyio.run(invocation.run)
+        # A notebook's loop is busy with this very call, so the search gets its own.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(anyio.run, invocation.run).result()
+
+
+def _is_in_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,74 @@
+"""Open a backend and prove that the evaluator loads, before any run directory is touched."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+
+from evaluators.settings import Context, EvaluatorSettings
+from evo.actors.coordinator import Workforce
+from evo.backends import backend_class
+from evo.backends.base import Site
+from evo.backends.runner import Recipe, is_async
+from evo.config.config import SearchConfig
+from evo.engine.assembly import full_epochs
+from evo.store.checkpoints import CheckpointFolders
+from evo.store.directory import RunDirectory
+
+logger = logging.getLogger("evoladder")
+
+
+@asynccontextmanager
+async def open_workforce(config: SearchConfig, directory: RunDirectory) -> AsyncIterator[Workforce]:
+    name = config.search.backend
+    if name is None and is_async(getattr(config.evaluator, "function", None)):
+        name = "task"
+    async with _open(name or "process", config, directory) as workforce:
+        # Only a worker may import the user's file, until it is known to be meant for the loop.
+        if name or not workforce.ready.is_async:
+            yield workforce
+            return
+    async with _open("task", config, directory) as workforce:
+        yield workforce
+
+
+@asynccontextmanager
+async def _open(
+    name: str, config: SearchConfig, directory: RunDirectory
+) -> AsyncIterator[Workforce]:
+    search = config.search
+    site = Site(
+        _recipe(config),
+        config.folder,
+        CheckpointFolders(directory.checkpoints),
+        search.workers,
+        search.recycle_jobs,
+        search.recycle_memory,
+        config.options_for(name),
+    )
+    backend = backend_class(name)(site)
+    async with backend.opened():
+        slot = backend.new_slot(0)
+        try:
+            yield Workforce(backend, slot, await slot.prepare(_announce))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await slot.aclose()
+
+
+def _announce(activity: str) -> None:
+    if activity != "starting":
+        logger.warning(f"The first worker is {activity}.")
+
+
+def _recipe(config: SearchConfig) -> Recipe:
+    assert isinstance(config.evaluator, EvaluatorSettings)
+    context = Context(
+        space=config.space.name,
+        genes=frozenset(config.space.genes),
+        metric=config.search.metric,
+        epochs=full_epochs(config.search),
+        wanted=frozenset(config.constraints),
+    )
+    return Recipe(config.evaluator, context)

@@ -1,0 +1,82 @@
+"""Checkpoint folders on disk: publish them whole, verify them, and sweep up."""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from evo.backends.messages import Checkpoint
+
+_OUR_NAMES = re.compile(r"job\d+\.\d+-epoch[\d.]+|partial")
+
+
+@dataclass(frozen=True)
+class CheckpointFolders:
+    root: Path
+
+    def new_draft(self, job: int, attempt: int) -> Path:
+        drafts = self._drafts(job, attempt)
+        drafts.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=drafts), "checkpoint")  # mkdtemp's own is private
+        draft.mkdir()
+        return draft
+
+    def publish(self, draft: Path, job: int, attempt: int, epoch: int, repeat: int) -> Checkpoint:
+        """Flush a draft to the disk and name it. `repeat` counts earlier saves of this epoch."""
+        name = f"job{job}.{attempt}-epoch{epoch}" + (f".{repeat}" if repeat else "")
+        checkpoint = Checkpoint(name, epoch, *_fingerprint(draft))
+        self.adopt(draft, checkpoint)
+        return checkpoint
+
+    def adopt(self, draft: Path, checkpoint: Checkpoint) -> None:
+        for path in (*draft.rglob("*"), draft):
+            if not path.is_symlink():
+                _flush(path)
+        draft.rename(self.root / checkpoint.name)
+        _flush(self.root)
+
+    def is_intact(self, checkpoint: Checkpoint) -> bool:
+        folder = self.root / checkpoint.name
+        try:
+            return folder.is_dir() and _fingerprint(folder) == (checkpoint.size, checkpoint.digest)
+        except OSError:
+            return False
+
+    def discard_drafts(self, job: int, attempt: int) -> None:
+        if (drafts := self._drafts(job, attempt)).exists():
+            shutil.rmtree(drafts, ignore_errors=True)
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            shutil.rmtree(self.root / name, ignore_errors=True)
+
+    def sweep(self, committed: Container[str]) -> None:
+        """Remove what a crash left: drafts, and checkpoints that the database does not hold."""
+        names = [path.name for path in self.root.glob("*")]
+        self.remove(n for n in names if n not in committed and _OUR_NAMES.fullmatch(n))
+
+    def _drafts(self, job: int, attempt: int) -> Path:
+        return self.root / "partial" / f"{job}.{attempt}"
+
+
+def _fingerprint(folder: Path) -> tuple[int, str]:
+    size, digest = 0, hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                content = hashlib.file_digest(file, "sha256").digest()
+            digest.update(os.fsencode(path.relative_to(folder)) + b"\0" + content)
+            size += path.stat().st_size
+    return size, digest.hexdigest()
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,101 @@
+"""Open a run's database to read it, and make a new one."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from evaluators.errors import InputError
+from evo.errors import SearchFailed
+from evo.store.directory import RunDirectory
+from evo.store.migrations import current_format, format_of, migrate
+from evo.store.rows import Setting
+
+APPLICATION_ID = int.from_bytes(b"EvoL")
+
+
+@contextmanager
+def snapshot(directory: RunDirectory) -> Iterator[sqlite3.Connection]:
+    """A consistent view in the current format. It changes nothing, and blocks no WAL writer."""
+    path = directory.database
+    if not path.is_file():
+        raise InputError(f"there is no search in {directory.path}: it has no search.db")
+    # WAL needs to make files beside the database, which an archived directory forbids.
+    archived = not os.access(directory.path, os.W_OK) and not Path(f"{path}-wal").exists()
+    address = path.as_uri() + ("?immutable=1" if archived else "?mode=rw")
+    try:
+        with closing(sqlite3.connect(address, uri=True, timeout=60)) as connection:
+            connection.execute("PRAGMA query_only = ON")
+            if _checked_format(connection, path) == current_format():
+                connection.execute("BEGIN")
+                yield connection
+                return
+            with closing(sqlite3.connect(":memory:")) as copy:
+                connection.backup(copy)
+                migrate(copy)
+                yield copy
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise _damaged(path, str(error)) from None
+        raise storage_failure(directory, error) from None
+
+
+def read_settings(connection: sqlite3.Connection) -> dict[str, Any]:
+    rows = connection.execute("SELECT name, value FROM search")
+    return {name: json.loads(value) for name, value in rows}
+
+
+def check_integrity(connection: sqlite3.Connection, directory: RunDirectory) -> None:
+    (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise _damaged(directory.database, verdict.splitlines()[-1])
+
+
+def create(directory: RunDirectory, settings: list[Setting]) -> None:
+    """The file appears whole or not at all, so an empty one can only be a damaged one."""
+    draft = directory.path / "search.db.new"
+    for leftover in (draft, *(Path(f"{directory.database}-{end}") for end in ("wal", "shm"))):
+        leftover.unlink(missing_ok=True)
+    try:
+        with closing(sqlite3.connect(draft)) as connection:
+            connection.executescript(
+                "PRAGMA journal_mode = OFF; BEGIN;"
+                f"PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {current_format()};"
+                + Path(__file__).with_name("schema.sql").read_text()
+            )
+            connection.executemany("INSERT INTO search VALUES (?, ?)", settings)
+            connection.commit()
+    except sqlite3.OperationalError as error:
+        raise storage_failure(directory, error) from None
+    draft.rename(directory.database)
+
+
+def storage_failure(directory: RunDirectory, error: sqlite3.Error) -> SearchFailed:
+    is_full = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+    remedy = "The disk is full or failing. Make room, then resume. " if is_full else ""
+    return SearchFailed(
+        f"SQLite cannot use {directory.database}: {error}. {remedy}No committed result is lost."
+    )
+
+
+def _checked_format(connection: sqlite3.Connection, path: Path) -> int:
+    found = format_of(connection)
+    if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID or found < 1:
+        raise _damaged(path, "it is empty, or another program's")
+    if found > current_format():
+        raise InputError(
+            f"{path} has format {found}, from a newer release; this one reads up to format "
+            f"{current_format()}. Upgrade evoladder to open it."
+        )
+    return found
+
+
+def _damaged(path: Path, detail: str) -> InputError:
+    return InputError(
+        f"{path} is damaged ({detail}), and was left as it is. Restore a copy, salvage it with "
+        "SQLite's `.recover`, or choose another directory."
+    )

@@ -1,0 +1,37 @@
+"""Bring an earlier release's database to the current format."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+# MIGRATIONS[n - 1] turns format n into format n + 1. A released one is never edited.
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = []
+
+
+def current_format() -> int:
+    return len(MIGRATIONS) + 1
+
+
+def format_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """All the steps, in one transaction."""
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for migration in MIGRATIONS[format_of(connection) - 1 :]:
+            migration(connection)
+        connection.execute(f"PRAGMA user_version = {current_format()}")
+
+
+def upgrade(database: Path) -> None:
+    """Migrate the file if it needs it, after copying it to `search.db.format<N>`."""
+    with closing(sqlite3.connect(database)) as connection:
+        found = format_of(connection)
+        if found == current_format():
+            return
+        with closing(sqlite3.connect(f"{database}.format{found}")) as backup:
+            connection.backup(backup)
+        migrate(connection)

@@ -1,0 +1,153 @@
+"""Where a search stands, read from its directory. It is light, so that `status` is quick."""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evo.store.database import read_settings, snapshot
+from evo.store.directory import RunDirectory
+
+START_REASONS = {"why": "a starting candidate"}
+TRAINING_FIELDS = (
+    *("job", "attempt", "key", "config", "from_epoch", "to_epoch", "status", "value", "cost"),
+    *("started_s", "finished_s", "target_epoch", "converged", "replicate", "seed", "worker"),
+    *("cause", "error", "reasons"),
+)
+
+
+@dataclass(frozen=True)
+class Best:
+    """The best feasible candidate that is fully trained."""
+
+    key: str
+    config: dict[str, Any]
+    value: float
+    checkpoint: Path | None
+    """The folder that it saved last, or None if it saved none."""
+
+
+@dataclass(frozen=True)
+class Status:
+    state: str
+    message: str
+    metric: str
+    direction: str
+    strategy: str
+    spent: float
+    budget: float | None
+    clock_s: float
+    best: Best | None
+    start: dict[str, float | None]
+    """The value of each starting candidate, by key."""
+    trainings: dict[str, int]
+    """The number of attempts, by status."""
+    rungs: dict[int, int]
+    """The number of jobs that ended at each rung; at 0, of candidates with proxies."""
+    workers: dict[int, str]
+
+
+def read_status(directory: RunDirectory) -> Status:
+    is_live = directory.is_in_use()
+    with snapshot(directory) as db:
+        stored = read_settings(db)
+        identity = stored["identity"]
+        state = stored.get("state", "running")
+        spent, trainings, rungs = _tally(db, identity["rungs"], is_live)
+        return Status(
+            state="running" if is_live else state.replace("running", "interrupted"),
+            message="" if is_live else stored.get("message", ""),
+            metric=identity["metric"],
+            direction=identity["direction"],
+            strategy=identity["strategy"],
+            spent=spent,
+            budget=stored["budget"],
+            clock_s=stored.get("clock", 0.0),
+            best=_best(db, stored["best"], directory) if "best" in stored else None,
+            start=_starting_values(db) if stored["config"]["search"].get("start") else {},
+            trainings=trainings,
+            rungs=rungs,
+            workers=_activities(db) if is_live else {},
+        )
+
+
+def read_trainings(directory: RunDirectory) -> Iterator[dict[str, Any]]:
+    """One record for each training attempt, with the last value of each of its metrics."""
+    is_live = directory.is_in_use()
+    with snapshot(directory) as db:
+        columns = ", ".join(TRAINING_FIELDS)
+        for row in db.execute(f"SELECT {columns} FROM trainings ORDER BY job, attempt"):
+            record = dict(zip(TRAINING_FIELDS, row, strict=True))
+            record["config"] = json.loads(record["config"])
+            record["reasons"] = json.loads(record["reasons"] or "null")
+            record["converged"] = bool(record["converged"])
+            latest = db.execute(
+                """SELECT name, value, max(epoch) FROM metrics WHERE job = ? AND attempt = ?
+                GROUP BY name""",
+                row[:2],
+            ).fetchall()
+            if record["status"] == "running" and not is_live:
+                reached = max((epoch for *_, epoch in latest), default=record["from_epoch"])
+                record |= {"status": "interrupted", "to_epoch": reached}
+            for name, value, _ in latest:
+                if name not in TRAINING_FIELDS:
+                    record[name] = value
+                elif value != record[name]:
+                    record[f"metric:{name}"] = value
+            yield record
+
+
+def _tally(
+    db: sqlite3.Connection, epochs: list[int], is_live: bool
+) -> tuple[float, dict[str, int], dict[int, int]]:
+    spent, trainings = 0.0, Counter[str]()
+    rungs = {0: db.execute("SELECT count(DISTINCT candidate) FROM proxies").fetchone()[0]}
+    rungs |= dict.fromkeys(epochs, 0)
+    for status, rung, count, cost in db.execute(
+        """SELECT status, jobs.to_epoch, count(*), total(cost) FROM attempts
+        JOIN jobs ON jobs.id = job WHERE NOT replicate GROUP BY 1, 2"""
+    ):
+        spent += cost
+        if rung:
+            trainings["interrupted" if status == "running" and not is_live else status] += count
+            rungs[rung] = rungs.get(rung, 0) + count * (status == "done")
+    return round(spent, 9), dict(trainings), rungs
+
+
+def _best(db: sqlite3.Connection, candidate: int, directory: RunDirectory) -> Best:
+    jobs = "SELECT id FROM jobs WHERE candidate = ? AND NOT replicate"
+    key, config, value = db.execute(
+        f"""SELECT key, config, value FROM trainings WHERE status = 'done' AND job IN ({jobs})
+        ORDER BY job DESC""",
+        (candidate,),
+    ).fetchone()
+    saved = db.execute(
+        f"SELECT name FROM checkpoints WHERE NOT damaged AND job IN ({jobs}) ORDER BY rowid DESC",
+        (candidate,),
+    ).fetchone()
+    return Best(key, json.loads(config), value, saved and directory.checkpoints / saved[0])
+
+
+def _starting_values(db: sqlite3.Connection) -> dict[str, float | None]:
+    query = "SELECT key, value FROM trainings WHERE reasons = ? ORDER BY job, attempt"
+    return dict(db.execute(query, (json.dumps(START_REASONS),)))
+
+
+def _activities(db: sqlite3.Connection) -> dict[int, str]:
+    activities = dict(db.execute("SELECT * FROM workers WHERE activity != ''"))
+    for worker, job, target, epoch, key, batch in db.execute(
+        """SELECT worker, job, attempts.to_epoch,
+            coalesce((SELECT max(epoch) FROM metrics
+                      WHERE metrics.job = attempts.job AND metrics.attempt = attempts.attempt),
+                     attempts.from_epoch),
+            key, json_array_length(batch)
+        FROM attempts JOIN jobs ON jobs.id = job LEFT JOIN candidates ON candidates.id = candidate
+        WHERE status = 'running'"""
+    ):
+        training = f"epoch {min(epoch + 1, target)} of {target}: {key}"
+        if activities.get(worker) == "working":
+            activities[worker] = f"job {job}, {f'proxies of {batch}' if batch else training}"
+    return activities

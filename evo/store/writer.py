@@ -1,0 +1,59 @@
+"""The one connection that writes to a run's database."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiosqlite
+import psutil
+
+from evo.store.database import storage_failure
+from evo.store.directory import RunDirectory
+from evo.store.rows import TABLES, CheckpointRemoval, Row
+
+NETWORK_FILE_SYSTEMS = (
+    *("nfs", "cifs", "smb", "afs", "afp", "9p", "virtiofs", "lustre", "gpfs", "beegfs"),
+    *("ceph", "glusterfs", "panfs", "wekafs", "fuse."),
+)
+# Under a rollback journal, a commit must wait for readers.
+READER_PATIENCE_SECONDS = 600
+
+# In the order of execution: a checkpoint may be added and removed within one commit.
+_STATEMENTS = {
+    kind: f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(kind.__annotations__))})"
+    for kind, table in TABLES.items()
+} | {CheckpointRemoval: "DELETE FROM checkpoints WHERE name = ?"}
+
+
+def journal_mode(wanted: str, path: Path) -> str:
+    if wanted == "auto":
+        mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
+        nearest = max(reversed(mounts), key=lambda m: len(m.mountpoint), default=None)
+        on_network = nearest is not None and nearest.fstype.startswith(NETWORK_FILE_SYSTEMS)
+        wanted = "rollback" if on_network else "wal"
+    return "WAL" if wanted == "wal" else "DELETE"
+
+
+@asynccontextmanager
+async def connect(directory: RunDirectory, journal: str) -> AsyncIterator[aiosqlite.Connection]:
+    """Use it under a shield: cancelling aiosqlite stops the wait, but not the statement."""
+    try:
+        async with aiosqlite.connect(directory.database, timeout=READER_PATIENCE_SECONDS) as db:
+            mode = journal_mode(journal, directory.path)
+            await db.executescript(f"PRAGMA journal_mode = {mode}; PRAGMA synchronous = FULL;")
+            yield db
+    except sqlite3.DatabaseError as error:
+        raise storage_failure(directory, error) from None
+
+
+async def commit(db: aiosqlite.Connection, rows: Iterable[Row]) -> None:
+    """One transaction. A later row replaces an earlier one with the same key."""
+    by_kind: dict[type, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_kind[type(row)].append(row)
+    for kind, statement in _STATEMENTS.items():
+        if kind in by_kind:
+            await db.executemany(statement, by_kind[kind])
+    await db.commit()
