@@ -1,0 +1,176 @@
+"""Try an evaluator against the Job contract, before a search spends a night on it."""
+
+import json
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from evaluators.command import run_command
+from evaluators.errors import ContractError
+from evaluators.job import Job, JobSpec, finite_numbers
+from evaluators.rehearsal import Rehearsal, call
+from evaluators.settings import Evaluator
+
+_EPOCHS = 3  # one before the break and two after it, for lost optimiser state to show
+_SEED = 1
+_BLOCKING_SECONDS = 1.0
+
+
+def check_evaluator(
+    evaluator: Callable[[Job], Any] | Sequence[str],
+    config: Mapping[str, Any],
+    *,
+    metric: str = "value",
+    epochs: int = 1,
+    device: str = "cpu",
+) -> list[str]:
+    """Train one candidate for up to three epochs: unbroken, in two jobs, and asked to stop.
+
+    Args:
+        evaluator: a function, plain or async, or a command as a list of words.
+        config: the candidate's genes.
+        metric: the name that the search optimises.
+        epochs: the length of a full training.
+        device: what `job.device` is.
+
+    Returns:
+        Remarks on what is allowed but wasteful, such as never saving a checkpoint.
+
+    Raises:
+        ContractError: saying what breaks the contract.
+    """
+    train = evaluator if callable(evaluator) else partial(run_command, evaluator)
+    key = json.dumps(dict(config), sort_keys=True, default=str)
+    return check(Evaluator(train), key, dict(config), metric, epochs, device)
+
+
+def check(
+    evaluator: Evaluator, key: str, config: dict[str, Any], metric: str, epochs: int, device: str
+) -> list[str]:
+    """`check_evaluator`, for an evaluator with its proxies and attributes."""
+    spec = JobSpec(key, config, _SEED, metric, 0, min(epochs, _EPOCHS), epochs)
+    with (
+        tempfile.TemporaryDirectory(prefix="evoladder-check-") as folder,
+        start_blocking_portal() as portal,
+    ):
+        return _Check(evaluator, spec, device, Path(folder), portal).remarks()
+
+
+class _Check:
+    def __init__(
+        self, evaluator: Evaluator, spec: JobSpec, device: str, folder: Path, portal: BlockingPortal
+    ) -> None:
+        self._evaluator = evaluator
+        self._spec = spec
+        self._device = device
+        self._folder = folder
+        self._portal = portal
+
+    def remarks(self) -> list[str]:
+        self._check_cheap_functions()
+        # First, so that a model left in the module's state cannot stand in for the checkpoint.
+        start = self._train("Training epoch 1", replace(self._spec, to_epoch=1))
+        if self._spec.to_epoch == 1 or start.finished_early:
+            return list(_blocking(start))
+        unbroken = self._unbroken()
+        return [*self._resuming(start, unbroken), *self._stopping(unbroken), *_blocking(unbroken)]
+
+    def _check_cheap_functions(self) -> None:
+        job = Job(self._spec, Rehearsal(self._folder), None, self._device)
+        for name, function, argument in (
+            ("attributes", self._evaluator.attributes, job.config),
+            ("proxies", self._evaluator.scores, job),
+        ):
+            if function is not None:
+                with _step(f"Calling the {name} function"):
+                    finite_numbers(call(function, argument, self._wait), "it")
+
+    def _resuming(self, start: Rehearsal, unbroken: Rehearsal) -> Iterator[str]:
+        if 1 not in start.checkpoints:
+            yield "No checkpoint was saved at a job's end: promotions will train from epoch 1."
+            return
+        checkpoint = start.checkpoints[1]
+        before = _fingerprint(checkpoint)
+        resumed = self._train("Resuming", replace(self._spec, from_epoch=1), checkpoint)
+        if _fingerprint(checkpoint) != before:
+            raise ContractError("job.checkpoint was changed. It is read-only: use job.save().")
+        if not (differing := _differing(unbroken, resumed)):
+            return
+        noisy = _differing(unbroken, self._unbroken())
+        if self._spec.metric in noisy:
+            yield (
+                f"Two equal jobs gave different values of {self._spec.metric}, so resuming could "
+                "not be verified. Seed all randomness from job.seed."
+            )
+        elif lost := sorted(differing - noisy):
+            name = self._spec.metric if self._spec.metric in lost else lost[0]
+            raise ContractError(
+                f"Resumed after epoch 1, {name} ends at {resumed.last_report.get(name)}; unbroken, "
+                f"at {unbroken.last_report.get(name)}. Load from job.checkpoint all that training "
+                "changes (weights, optimiser, schedule, random state), and size schedules by "
+                "job.full_epochs, not job.epochs."
+            )
+
+    def _stopping(self, unbroken: Rehearsal) -> Iterator[str]:
+        if not any(epoch < max(unbroken.reports) for epoch in unbroken.checkpoints):
+            if unbroken.checkpoints:
+                yield "Checkpoints are saved only at a job's end: a stop loses the whole job."
+            return
+        if not self._train("Asking it to stop", self._spec, stopping=True).stopped:
+            raise ContractError(
+                "The job did not stop when asked. job.save() then raises a BaseException, which "
+                "must be left to pass: replace a bare `except:` with `except Exception:`."
+            )
+
+    def _unbroken(self) -> Rehearsal:
+        return self._train(f"Training epochs 1 to {self._spec.to_epoch}", self._spec)
+
+    def _train(
+        self, step: str, spec: JobSpec, checkpoint: Path | None = None, stopping: bool = False
+    ) -> Rehearsal:
+        rehearsal = Rehearsal(self._folder, stopping)
+        job = Job(spec, rehearsal, checkpoint, self._device)
+        with _step(step):
+            rehearsal.run(self._evaluator.train, job, self._portal)
+        return rehearsal
+
+    def _wait(self, result: Any) -> Any:
+        return self._portal.call(lambda: result)
+
+
+@contextmanager
+def _step(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ContractError as error:
+        raise ContractError(f"{name} failed: {error}") from error.__cause__
+
+
+def _differing(one: Rehearsal, other: Rehearsal) -> set[str]:
+    """The metrics that two jobs end on differently, beyond single precision's rounding."""
+    ours, theirs = one.last_report, other.last_report
+    return {
+        name
+        for name in ours.keys() | theirs.keys()
+        if not math.isclose(ours.get(name, math.nan), theirs.get(name, math.nan), rel_tol=1e-6)
+    }
+
+
+def _fingerprint(folder: Path) -> dict[Path, tuple[int, int]]:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
+
+
+def _blocking(rehearsal: Rehearsal) -> Iterator[str]:
+    if rehearsal.longest_block > _BLOCKING_SECONDS:
+        yield (
+            f"The async evaluator held the event loop for {rehearsal.longest_block:.1f} s, which "
+            "stalls the whole search. Await slow work, or make it a plain function."
+        )
