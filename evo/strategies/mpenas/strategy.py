@@ -50,12 +50,12 @@ class Mpenas(Strategy):
 
     def __init__(self, problem: Problem, history: History, options: MpenasOptions) -> None:
         super().__init__(problem, history, options)
-        self.population = max(1, int(min(options.population, problem.budget / 2)))
-        self.portions = portions(self.population)
-        self.fallback_size = self.portions[:2][-1]
+        self._population = max(1, int(min(options.population, problem.budget / 2)))
+        self._portions = portions(self._population)
+        self._fallback_size = self._portions[:2][-1]
         """How many are trained fully when no rung can cut the survivors any further."""
         self._supply = Supply(problem.space, history)
-        self._warm_start = WarmStart(problem, history, self._supply, self.population)
+        self._warm_start = WarmStart(problem, history, self._supply, self._population)
 
     @property
     def surrogates(self) -> Surrogates:
@@ -78,21 +78,33 @@ class Mpenas(Strategy):
             return Wait("the surrogates are being fitted")
         if _MODEL not in self.models:
             return generation.fit
-        self.state = asdict(self._judge(generation, turn))
+        self.state = asdict(self.judge(generation, turn))
         return self.decide(turn)
 
     def fitter(self, fit: Fit, rng: Random) -> Callable[[], Surrogates]:
         return prepare_fit(self.problem, self.history, fit.settings, rng.getrandbits(32))
 
-    def plan(self, generation: Generation, ranked: list[Candidate]) -> tuple[int, int | None]:
-        """Algorithm 1: how many survivors go on, and to which rung (None: to full training)."""
-        keep = len(ranked)
-        if judge := self.surrogates.rungs.get(generation.rung):
-            effective = judge.range_of([_estimate(survivor) for survivor in ranked])
-            keep = min(keep, round_up(effective, self.portions))
-        above = [rung for rung in self.surrogates.rungs if rung > generation.rung]
-        ranges = [(rung, self._expected_range(generation, rung)) for rung in above]
-        return keep, next_rung(keep, ranges, self.portions)
+    def plan(self, generation: Generation, ranked: list[Candidate], turn: Turn) -> tuple[int, int]:
+        """Algorithm 1: how many of the survivors go on, and to which rung."""
+        kept = ranked[: round_up(self._range_among(ranked, generation.rung), self._portions)]
+        # A step must leave half of the remaining budget, and enough for a full training.
+        allowance = min(turn.remaining / 2, turn.remaining - 1)
+        costs = {r: self._cost(kept, r) for r in self.surrogates.rungs if r > generation.rung}
+        rungs = [rung for rung, cost in costs.items() if cost <= allowance]
+        ranges = [(rung, self._expected_range(generation, rung)) for rung in rungs]
+        if rung := next_rung(len(kept), ranges, self._portions):
+            return len(kept), rung
+        # No rung would cut, so only the best few will be trained. Rather than choose them
+        # untrained, first spend as much again on everybody's curves.
+        cheap = [rung for rung in rungs if costs[rung] <= self._fallback_size]
+        if cheap and generation.rung == 0 and len(kept) > self._fallback_size:
+            return len(kept), cheap[-1]
+        return min(len(kept), self._fallback_size), self.problem.full_epochs
+
+    def _range_among(self, survivors: list[Candidate], rung: int) -> int:
+        surrogate = self.surrogates.rungs.get(rung)
+        estimates = [_estimate(survivor) for survivor in survivors]
+        return surrogate.range_of(estimates) if surrogate else len(survivors)
 
     def _expected_range(self, generation: Generation, rung: int) -> int:
         if rung not in self.surrogates.ranges:
@@ -100,7 +112,7 @@ class Mpenas(Strategy):
             return 1
         effective = self.surrogates.ranges[rung]
         cut_anyone = effective < len(generation.visitors[str(rung)])
-        return effective if cut_anyone else self.population
+        return effective if cut_anyone else self._population
 
     def _advance(
         self, generation: Generation, survivors: list[Candidate], turn: Turn
@@ -113,8 +125,8 @@ class Mpenas(Strategy):
         for place, survivor in enumerate(survivors, start=1):
             if survivor.trainable and survivor.epoch < rung:
                 reasons = {
-                    "why": f"Predicted {place} of the {len(survivors)} kept "
-                    f"at epoch {generation.judged_at}.",
+                    "why": f"Number {place} by predicted result of the {len(survivors)} "
+                    f"kept at epoch {generation.judged_at}.",
                     "generation": generation.number,
                     "prediction": _estimate(survivor),
                     **generation.evidence,
@@ -122,7 +134,7 @@ class Mpenas(Strategy):
                 return Train(survivor, rung, reasons)
         return None
 
-    def _judge(self, generation: Generation, turn: Turn) -> Generation:
+    def judge(self, generation: Generation, turn: Turn) -> Generation:
         """Predict the survivors where they stand, cut them, and choose their next rung."""
         survivors = [c for c in self._candidates(generation.survivors) if c.trainable]
         visitors = dict(generation.visitors)
@@ -134,13 +146,10 @@ class Mpenas(Strategy):
                     visitors[str(rung)] = [survivor.id for survivor in predicted]
         ranked = self._best_first(survivors)
 
-        keep, next_stop = self.plan(generation, ranked)
-        if next_stop is None or not self._affordable(ranked[:keep], next_stop, turn):
-            keep, next_stop = min(keep, self.fallback_size), self.problem.full_epochs
-
+        keep, next_stop = self.plan(generation, ranked, turn)
         evidence: Json = {"rivals": len(ranked), "kept": keep}
-        if judge := self.surrogates.rungs.get(generation.rung):
-            evidence |= judge.figures(judge.range_of([_estimate(c) for c in ranked]))
+        if surrogate := self.surrogates.rungs.get(generation.rung):
+            evidence |= surrogate.figures(self._range_among(ranked, generation.rung))
         return replace(
             generation,
             visitors=visitors,
@@ -155,10 +164,10 @@ class Mpenas(Strategy):
         labels = labelled(self.history)
         members = self._candidates(last.members)
         alive = [c for c in members if c.predictions and not (c.full or c.failed)]
-        parents = self._best_first([c for c in labels + alive if c.feasible])[: self.population]
-        size = self.population
+        parents = self._best_first([c for c in labels + alive if c.feasible])[: self._population]
+        size = self._population
         if self.problem.has_proxies:
-            size = min(size, max(turn.affordable_scores, 2 * self.fallback_size))
+            size = min(size, max(turn.affordable_scores, 2 * self._fallback_size))
         children = [child.id for child in self._supply.offspring(parents, size, turn)]
         if not children:
             return Wait("every candidate has been tried")
@@ -186,12 +195,10 @@ class Mpenas(Strategy):
                 turn.predict(candidate, rung, value)
         return ready
 
-    def _affordable(self, candidates: list[Candidate], rung: int, turn: Turn) -> bool:
-        """Whether taking them there leaves half of the budget, and enough for a full training."""
+    def _cost(self, candidates: list[Candidate], rung: int) -> float:
         costs = dict(zip(self.problem.rungs, self.problem.rung_costs, strict=True))
         paid = costs if self.history.resumes else {}
-        cost = sum(costs[rung] - paid.get(c.epoch, 0) for c in candidates if c.epoch < rung)
-        return turn.remaining - cost >= max(cost, 1)
+        return sum(costs[rung] - paid.get(c.epoch, 0) for c in candidates if c.epoch < rung)
 
     def _best_first(self, candidates: list[Candidate]) -> list[Candidate]:
         return sorted(candidates, key=lambda candidate: -self.problem.sign * _estimate(candidate))

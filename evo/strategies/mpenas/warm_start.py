@@ -69,11 +69,12 @@ class WarmStart:
         return Train(candidate, self._next_stop(candidate, labels), {"why": why})
 
     def _vote(self, labels: list[Candidate]) -> list[Candidate]:
-        pool = self._history.scored
+        scored = self._history.scored
+        pool = scored[-_SAMPLES_A_MEMBER * self._size :]  # Another strategy may have left more.
         names = proxy_names(pool)
         signs = [self._sign(name, labels) for name in names]
-        if self._ballot != (len(pool), signs):
-            self._ballot = (len(pool), signs)
+        if self._ballot != (len(scored), signs):
+            self._ballot = (len(scored), signs)
             scores = (proxy_matrix(pool, names) * signs)[:, np.flatnonzero(signs)]
             self._elected = [pool[row] for row in vote(scores)]
         return self._elected
