@@ -1,5 +1,0 @@
-"""Show a running search."""
-
-from contextlib import nullcontext
-
-live_view = nullcontext

@@ -1,0 +1,96 @@
+"""What the live view knows of a search, and how it keeps that up to date."""
+
+import time
+from dataclasses import dataclass
+
+from evo.reports.wording import duration, headline, number, one_line
+from evo.store.database import read_settings, snapshot
+from evo.store.directory import RunDirectory
+from evo.store.reading import Status, read_status
+
+FAILURES_KEPT = 3
+
+
+@dataclass(frozen=True)
+class Failure:
+    job: int
+    headline: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One reading. Its texts are safe to print."""
+
+    status: Status
+    failures: list[Failure]
+    """The latest few, oldest first."""
+    elapsed: float
+    seconds_left: float | None
+
+    @property
+    def failed(self) -> int:
+        return self.status.trainings.get("failed", 0)
+
+    @property
+    def share_done(self) -> float:
+        """Of the budget, or else of the time."""
+        if self.status.budget:
+            return min(self.status.spent / self.status.budget, 1.0)
+        return self.elapsed / (self.elapsed + self.seconds_left) if self.seconds_left else 1.0
+
+    @property
+    def spending(self) -> str:
+        budget = f" of {self.status.budget:g}" if self.status.budget else ""
+        return f"{self.status.spent:.2f}{budget} full trainings"
+
+    @property
+    def timing(self) -> str:
+        left = f", about {duration(self.seconds_left)} left" if self.seconds_left else ""
+        return f"{duration(self.elapsed)} gone{left}"
+
+    @property
+    def jobs(self) -> str:
+        return ", ".join(f"{n:,} {name}" for name, n in self.status.trainings.items()) or "none yet"
+
+    @property
+    def best(self) -> str:
+        best = self.status.best
+        return f"{one_line(self.status.metric)} {number(best.value)}" if best else "none yet"
+
+
+class Tracker:
+    """Reads one invocation's progress, in short snapshots."""
+
+    def __init__(self, directory: RunDirectory) -> None:
+        self._directory = directory
+        self._began = time.monotonic()
+        self._first: Progress | None = None
+        self._last: Progress | None = None
+        with snapshot(directory) as db:
+            self._time_limit: float | None = read_settings(db)["config"]["search"].get("time")
+
+    def read(self) -> Progress:
+        status = read_status(self._directory)
+        elapsed = time.monotonic() - self._began
+        self._last = Progress(status, self._failures(status), elapsed, self._left(status, elapsed))
+        self._first = self._first or self._last
+        return self._last
+
+    def _left(self, status: Status, elapsed: float) -> float | None:
+        """Until the time is up or, at this invocation's pace, the budget is spent."""
+        limits = [] if self._time_limit is None else [self._time_limit - elapsed]
+        if status.budget and self._first and status.spent > self._first.status.spent:
+            pace = (elapsed - self._first.elapsed) / (status.spent - self._first.status.spent)
+            limits.append((status.budget - status.spent) * pace)
+        return max(min(limits), 0.0) if limits else None
+
+    def _failures(self, status: Status) -> list[Failure]:
+        if self._last and self._last.failed == status.trainings.get("failed", 0):
+            return self._last.failures
+        with snapshot(self._directory) as db:
+            rows = db.execute(
+                """SELECT job, error FROM trainings WHERE status = 'failed' AND NOT replicate
+                ORDER BY step DESC LIMIT ?""",
+                (FAILURES_KEPT,),
+            ).fetchall()
+        return [Failure(job, headline(error)) for job, error in reversed(rows)]
