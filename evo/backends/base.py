@@ -51,6 +51,15 @@ class Slot(ABC):
     ) -> Ended:
         """Run one attempt, and pass on a stop request. Cancelling it kills the job for real."""
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether it has no machine, so that `prepare` may wait for one without end."""
+        return False
+
+    async def until_lost(self) -> None:
+        """Return once the slot has no machine."""
+        await anyio.sleep_forever()
+
     @abstractmethod
     async def aclose(self) -> None:
         """End the worker. It is called under a shield; twice is harmless."""

@@ -4,6 +4,9 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 import anyio
 import cloudpickle
@@ -17,10 +20,38 @@ from evo.backends.devices import usable_cores, visible_gpus
 from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
 from evo.backends.runner import Recipe
 from evo.backends.wear import Wear
+from evo.store.checkpoints import CheckpointFolders
 
 MOST_DEFAULT_CPU_WORKERS = 4
 STARTS = 4
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Kit:
+    """A site as a worker process is given it. It unpickles without any code of the user's."""
+
+    recipe: bytes
+    folder: Path
+    import_path: list[Path]
+    checkpoints: CheckpointFolders
+    recycle_jobs: int | None
+    recycle_memory: int | None
+
+    @classmethod
+    def of(cls, site: Site) -> Self:
+        return cls(
+            pack(site.recipe),
+            site.folder,
+            import_path(),
+            site.checkpoints,
+            site.recycle_jobs,
+            site.recycle_memory,
+        )
+
+
+def import_path() -> list[Path]:
+    return [Path(os.path.abspath(entry)) for entry in sys.path]
 
 
 def pack(recipe: Recipe) -> bytes:
@@ -36,7 +67,7 @@ def pack(recipe: Recipe) -> bytes:
 class ProcessBackend(Backend):
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        self._recipe = pack(self.site.recipe)
+        self._kit = Kit.of(self.site)
         self._gpus = visible_gpus()
         by_default = len(self._gpus) or min(usable_cores(), MOST_DEFAULT_CPU_WORKERS)
         self.workers = self.site.workers or by_default
@@ -46,17 +77,14 @@ class ProcessBackend(Backend):
 
     def new_slot(self, number: int) -> Slot:
         gpu = self._gpus[number % len(self._gpus)] if self._gpus else None
-        return ProcessSlot(self.site, self._recipe, gpu, self.workers, self._tasks)
+        return ProcessSlot(self._kit, gpu, self.workers, self._tasks)
 
 
 class ProcessSlot(Slot):
-    def __init__(
-        self, site: Site, recipe: bytes, gpu: str | None, workers: int, tasks: TaskGroup
-    ) -> None:
+    def __init__(self, kit: Kit, gpu: str | None, workers: int, tasks: TaskGroup) -> None:
         super().__init__()
         self.device = "cpu" if gpu is None else f"gpu {gpu}"
-        self._site = site
-        self._recipe = recipe
+        self._kit = kit
         self._gpu = gpu
         self._workers = workers
         self._tasks = tasks
@@ -103,12 +131,12 @@ class ProcessSlot(Slot):
 
     async def _start(self) -> Ready:
         await self.aclose()
-        site = self._site
-        child = await Child.start(site.folder, self._environment(), self._tasks, self.log.write)
+        kit = self._kit
+        child = await Child.start(kit.folder, self._environment(), self._tasks, self.log.write)
         self._child = child
-        path = [os.path.abspath(entry) for entry in sys.path]
+        path = [str(entry) for entry in kit.import_path]
         device = "cpu" if self._gpu is None else "cuda"
-        await child.send((path, self._recipe, site.checkpoints, device))
+        await child.send((path, kit.recipe, kit.checkpoints, device))
         answer: Ready | InputError = await child.receive()
         if isinstance(answer, InputError):
             raise answer
@@ -117,7 +145,7 @@ class ProcessSlot(Slot):
         except psutil.NoSuchProcess:
             raise WorkerDied("the worker was killed") from None
         share = psutil.virtual_memory().total / self._workers
-        self._wear = Wear(site.recycle_jobs, site.recycle_memory, share)
+        self._wear = Wear(kit.recycle_jobs, kit.recycle_memory, share)
         self._ready, self._is_worn = answer, False
         return answer
 
