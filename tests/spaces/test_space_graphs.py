@@ -71,3 +71,8 @@ def test_genes_alone_have_no_graph():
     space = build_space(SpaceSettings(genes={"x": {"choices": [1, 2]}}))
     assert not space.has_graph
     assert space.graph_distances([{"x": 1}], [{"x": 2}]).tolist() == [[0]]
+
+
+def test_only_the_full_form_sees_which_operation_sits_where():
+    a, b = "64-41414-3_00_010", "64-41414-1_00_030"
+    assert distance("transnas-micro", a, b) == 0 < distance("transnas-micro", a, b, form="full")
