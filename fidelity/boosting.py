@@ -73,7 +73,7 @@ class _Line:
                 self._slope = float(offsets @ (targets - self._mean) / spread)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        return self._mean + self._slope * self._offsets(features)
+        return np.asarray(self._mean + self._slope * self._offsets(features))
 
     def _offsets(self, features: np.ndarray) -> np.ndarray:
         if self._column is None:

@@ -54,11 +54,11 @@ class GaussianProcess:
     def leave_one_out_errors(self) -> np.ndarray:
         """Each target minus its prediction from all the others, under the same prior."""
         whitener = self._factor.whitener
-        errors: np.ndarray = (self._whitened @ whitener) / np.einsum("ij,ij->j", whitener, whitener)
-        return self._scale * errors
+        precisions = np.einsum("ij,ij->j", whitener, whitener)
+        return np.asarray(self._scale * (self._whitened @ whitener) / precisions)
 
     def _kernel(self, distances: np.ndarray) -> np.ndarray:
-        return np.exp(np.asarray(distances, dtype=float) / -self.hyperparameters.length)
+        return np.asarray(np.exp(distances / -self.hyperparameters.length))
 
 
 def choose_hyperparameters(

@@ -1,6 +1,7 @@
 """Made-up tables, searched by the real scheduler. They test logic, and say nothing of quality."""
 
 import json
+import random
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from evo.backends.simulated import Simulation
 from evo.config.config import parse_config
 from evo.engine.assembly import open_benchmark, table_scheduler
 from evo.engine.scheduler import Scheduler
+from evo.spaces import SpaceSettings, build_space
 from evo.store.rows import JobRow
 
 FULL = 9
@@ -23,6 +25,13 @@ def hill(side=20, epochs=(1, 3, FULL)):
     final = 1 - np.hypot(x - 0.7, y - 0.3) + luck
     curves = {f"score@{epoch}": final * (epoch / FULL) ** 0.2 for epoch in epochs}
     return {"gene:x": x.astype(object), "gene:y": y.astype(object), **curves}
+
+
+def cells(space_name, count=40):
+    """Columns of random architectures, each scored by the length of its notation."""
+    space, rng = build_space(SpaceSettings(name=space_name)), random.Random(0)
+    archs = list(dict.fromkeys(space.sample(rng)["arch"] for _ in range(count)))
+    return {"arch": np.array(archs, object), "score@1": np.array([float(len(a)) for a in archs])}
 
 
 @dataclass

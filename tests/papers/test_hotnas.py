@@ -1,21 +1,12 @@
 import json
-import random
 
 import numpy as np
 import pytest
-from papers_support import FULL, forgetful, hill, search
+from papers_support import FULL, cells, forgetful, hill, search
 
-from evo.spaces import SpaceSettings, build_space
 from evo.store.rows import AttemptRow, FitRow
 from evo.strategies import hotnas
 from evo.strategies.hotnas import Hotnas
-
-
-def cells(space_name, count=40):
-    """Columns of a table of random architectures whose score is their length, in effect a label."""
-    space, rng = build_space(SpaceSettings(name=space_name)), random.Random(0)
-    archs = list(dict.fromkeys(space.sample(rng)["arch"] for _ in range(count)))
-    return {"arch": np.array(archs, object), "score@1": np.array([float(len(a)) for a in archs])}
 
 
 def bred(searched):

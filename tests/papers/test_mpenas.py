@@ -3,7 +3,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from papers_support import FULL, forgetful, hill, search
+from papers_support import FULL, cells, forgetful, hill, search
 
 from evo.store.rows import AttemptRow, FitRow, PredictionRow
 from evo.strategies.mpenas import Mpenas
@@ -92,9 +92,9 @@ def test_separate_schedules_are_run_in_the_warm_start_if_they_are_cheap():
 
 
 def test_a_space_smaller_than_the_budget_is_trained_once_and_whole():
-    searched = search("mpenas", hill(side=2), options={"population": 2})
-    assert Counter(c.full for c in searched.history.candidates) == {True: 4}
-    assert searched.scheduler.ledger.usage.spent == pytest.approx(4)
+    searched = search("mpenas", hill(side=3, epochs=[FULL]), workers=1, options={"population": 5})
+    assert Counter(c.full for c in searched.history.candidates) == {True: 9}
+    assert searched.scheduler.ledger.usage.spent == pytest.approx(9)
     assert searched.scheduler.ending().state == "finished"
 
 
@@ -122,3 +122,9 @@ def test_failures_constraints_and_a_starting_candidate():
     assert not all(candidate.feasible for candidate in searched.history.candidates)
     assert searched.story[-1][2]["generation"] > 1
     assert searched.history.best.config["x"] <= 0.6
+
+
+@pytest.mark.parametrize("name", ["nb201", "nb101", "darts", "transnas-micro", "transnas-macro"])
+def test_it_breeds_on_every_space(name):
+    searched = search("mpenas", cells(name), budget=5, workers=1, tables={"space": {"name": name}})
+    assert searched.story[-1][2]["generation"] == 2

@@ -33,10 +33,10 @@ class Supply:
         return self._admit(self._breeder.random(count, turn.rng), turn)
 
     def offspring(self, ranked: Sequence[Candidate], count: int, turn: Turn) -> list[Candidate]:
-        if not ranked:
-            return self.random(count, turn)
         parents = [parent.config for parent in ranked]
-        return self._admit(self._breeder.offspring(parents, count, turn.rng), turn)
+        children = self._admit(self._breeder.offspring(parents, count, turn.rng), turn)
+        # No child is its own parent, so the last untrained candidates must be drawn.
+        return children or self.random(count, turn)
 
     def _admit(self, proposals: Iterable[Proposal], turn: Turn) -> list[Candidate]:
         return [self._known(proposal.identity) or turn.enrol(proposal) for proposal in proposals]
