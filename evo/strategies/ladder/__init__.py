@@ -1,0 +1,5 @@
+"""The default strategy: breed, screen with proxies, train briefly, and promote what might win."""
+
+from evo.strategies.ladder.strategy import Ladder
+
+__all__ = ["Ladder"]

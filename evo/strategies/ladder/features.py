@@ -1,0 +1,85 @@
+"""Candidates as the arrays that the chain takes."""
+
+import random
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial.distance import pdist
+
+from evo.evolution import Proposal
+from evo.spaces import Space
+from evo.strategies.history import Candidate
+from evo.strategies.ladder.evidence import Evidence
+from fidelity.chain.kernel import Points
+from fidelity.chain.links import Rows
+from fidelity.scores import normal_scores
+
+REFERENCE = 64
+MOST_CACHED = 4000
+PROXY_SHARE = 1.0
+RIDGE = 0.01
+
+
+class Encoder:
+    """Genes and graphs, each scaled so that random pairs of candidates are 1 apart on average."""
+
+    def __init__(self, space: Space, seed: int, graphs: bool) -> None:
+        self._space = space
+        self._graphs = graphs and space.has_graph
+        self._cache: dict[str, np.ndarray] = {}
+        rng = random.Random(seed)
+        genes, graph = self._raw([space.sample(rng) for _ in range(REFERENCE)])
+        self._genes = genes.shape[1]
+        self._gene_unit = np.sqrt(pdist(genes, "sqeuclidean").mean()) or 1.0
+        self._graph_unit = pdist(graph, "cityblock").mean() or 1.0
+        self._width = self._genes + graph.shape[1]
+
+    def __call__(self, candidates: Sequence[Candidate | Proposal]) -> Points:
+        if len(self._cache) > MOST_CACHED:
+            self._cache = {c.key: self._cache[c.key] for c in candidates if c.key in self._cache}
+        if new := [c for c in candidates if c.key not in self._cache]:
+            genes, graph = self._raw([c.config for c in new])
+            rows = np.hstack([genes / self._gene_unit, graph / self._graph_unit])
+            self._cache.update((c.key, row.copy()) for c, row in zip(new, rows, strict=True))
+        rows = np.array([self._cache[c.key] for c in candidates]).reshape(-1, self._width)
+        return Points(rows[:, : self._genes], rows[:, self._genes :])
+
+    def _raw(self, configs: Sequence[dict[str, object]]) -> tuple[np.ndarray, np.ndarray]:
+        genes = self._space.encode(configs)
+        return genes, self._space.graph_features(configs) if self._graphs else genes[:, :0]
+
+
+class Features:
+    """The rows of one fit. Whoever has no proxies yet is given those that its genes suggest."""
+
+    def __init__(self, encoder: Encoder, evidence: Evidence) -> None:
+        self.encoder = encoder
+        points = encoder(evidence.candidates)
+        scores = normal_scores(evidence.proxies, missing=np.nan)
+        scored = np.isfinite(scores).any(axis=1)
+        design = _design(points)[scored]
+        self._guess = np.linalg.solve(
+            design.T @ design + RIDGE * np.eye(design.shape[1]),
+            design.T @ np.nan_to_num(scores[scored]),
+        )
+        self.known = self._rows(points, scores, evidence.values, evidence.curves)
+
+    def of(self, proposals: Sequence[Proposal]) -> Rows:
+        def unknown(like: np.ndarray) -> np.ndarray:
+            return np.full((len(proposals), *like.shape[1:]), np.nan)
+
+        known = self.known
+        blanks = map(unknown, (known.proxies, known.values, known.curves))
+        return self._rows(self.encoder(proposals), *blanks)
+
+    def _rows(
+        self, points: Points, scores: np.ndarray, values: np.ndarray, curves: np.ndarray
+    ) -> Rows:
+        scores = np.where(np.isnan(scores), np.clip(_design(points) @ self._guess, -3, 3), scores)
+        unit = np.sqrt(2 * max(scores.shape[1], 1) / PROXY_SHARE)
+        columns = np.hstack([points.columns, scores / unit])
+        return Rows(Points(columns, points.graph), scores, values, curves)
+
+
+def _design(points: Points) -> np.ndarray:
+    return np.column_stack([np.ones(len(points)), points.columns])

@@ -1,0 +1,92 @@
+"""What a fit is asked for, and what it publishes. A decision is only a look-up in the latter."""
+
+from dataclasses import dataclass, field
+from typing import Self, TypedDict
+
+from evo.evolution import Proposal
+from evo.strategies.base import Json, Problem
+from evo.strategies.history import Candidate
+
+
+class Tuned(TypedDict):
+    results: int
+    """How many its model had seen when it was tuned."""
+    logs: list[float]
+
+
+class Trial(TypedDict):
+    results: int
+    """How many the first rung had when NGBoost was last tried."""
+    weight: float
+    """The share of that rung's prediction that it earned."""
+
+
+class Memory(TypedDict, total=False):
+    """What one fit hands to the next. It is stored, so that a resume can repeat the last fit."""
+
+    kernels: dict[str, Tuned]
+    trees: Trial
+    shortlist: list[int]
+    """The ids of the best untrained candidates among the first `scored` that were scored."""
+    scored: int
+
+
+class Request(TypedDict):
+    starts: int
+    explorers: int
+    to_score: int
+    scored_only: bool
+    """Whether to start only candidates that have proxies, while there are enough."""
+    memory: Memory
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a search has got."""
+
+    results: int = 0
+    tried: int = 0
+    scored: int = 0
+    reached: tuple[int, ...] = ()
+    """How many have reached each rung."""
+
+
+@dataclass(frozen=True)
+class Prospect:
+    subject: Candidate | Proposal
+    bound: float
+    """The optimistic score by which it is ranked."""
+    chance: float
+    """Of neither failing nor breaking a constraint."""
+    expected: float | None
+    """Its final value in the metric's units; unknown until something is fully trained."""
+    deviation: float | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The candidates paused at one rung, most promising first."""
+
+    prospects: list[tuple[Candidate, Prospect]] = field(default_factory=list)
+    in_range: list[tuple[Candidate, Prospect]] = field(default_factory=list)
+    """Those that might yet be the best, given the error of this rung's predictions."""
+    mae: float | None = None
+    skipped: bool = False
+    """Whether the rung predicts no better than the one below, so that nobody should stop here."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    standings: list[Standing]
+    """One for each rung but the last."""
+    starts: list[Prospect] = field(default_factory=list)
+    explorers: list[Prospect] = field(default_factory=list)
+    to_score: list[Proposal] = field(default_factory=list)
+    progress: Progress = field(default_factory=Progress)
+    memory: Memory = field(default_factory=lambda: Memory())
+    summary: Json = field(default_factory=dict)
+
+    @classmethod
+    def blank(cls, problem: Problem) -> Self:
+        """What decisions go by while the first fit is running."""
+        return cls([Standing() for _ in problem.rungs[:-1]])

@@ -1,0 +1,178 @@
+"""The slow part of a fit: learn from the evidence, breed, and rank all that could be done next."""
+
+import random
+from collections.abc import Sequence
+
+import numpy as np
+
+from evo.evolution import Breeder, Proposal
+from evo.strategies.base import Json, Problem
+from evo.strategies.history import Candidate
+from evo.strategies.ladder.evidence import Evidence
+from evo.strategies.ladder.features import Encoder, Features
+from evo.strategies.ladder.forecast import Forecast, Memory, Prospect, Request, Standing
+from evo.strategies.ladder.surrogate import Appraisal, Surrogate
+from fidelity.chain.batch import spread_out
+from fidelity.ranges import effective_range
+
+START_OPTIMISM = 1.0
+CLIMB_OPTIMISM = 1.0
+PARENTS = 30
+MUTATED = 5
+OFFSPRING = 40
+MUTANTS = 30
+STRANGERS = 20
+MOST_EDITS = 2
+STARTS_PER_BROOD = 60
+HEAT = 2
+"""An explorer is the best of this many random candidates."""
+SHORTLIST = 100
+
+
+class Forecaster:
+    def __init__(
+        self,
+        problem: Problem,
+        breeder: Breeder,
+        encoder: Encoder,
+        evidence: Evidence,
+        request: Request,
+        rng: random.Random,
+    ) -> None:
+        self._problem, self._breeder, self._rng = problem, breeder, rng
+        self._evidence, self._request = evidence, request
+        self._features = Features(encoder, evidence)
+        self._surrogate = Surrogate(self._features, evidence, request["memory"])
+        self._known = self._surrogate.appraise(self._features.known)
+
+    def forecast(self) -> Forecast:
+        request = self._request
+        pool = self._paused_at(-1, START_OPTIMISM)[:SHORTLIST]
+        pool_suffices = request["scored_only"] and len(pool) >= request["starts"]
+        bred = self._breed() if request["to_score"] or not pool_suffices else []
+        standings = [self._standing(level) for level in range(len(self._problem.rungs) - 1)]
+        return Forecast(
+            standings=standings,
+            starts=self._starts(pool, [] if pool_suffices else bred),
+            explorers=self._explorers(),
+            to_score=bred[: request["to_score"]],
+            progress=self._evidence.progress,
+            memory=self._memory(pool),
+            summary=self._summary(standings),
+        )
+
+    def _paused_at(self, level: int, optimism: float) -> np.ndarray:
+        """Rows, most promising first. Level -1 has the untrained."""
+        rows = np.flatnonzero(self._evidence.trainable & (self._evidence.levels == level))
+        return rows[_best_first(self._known[rows].bounds(optimism))]
+
+    def _breed(self) -> list[Proposal]:
+        """New candidates, most promising first."""
+        evidence, breeder, rng = self._evidence, self._breeder, self._rng
+        order = _best_first(self._known.promise)
+        informed = self._surrogate.chain.links or evidence.proxy_names
+        parents = order[evidence.viable[order]][: PARENTS if informed else 0]
+        ranked = [evidence.candidates[row].config for row in parents]
+        broods = 1 + self._request["starts"] // STARTS_PER_BROOD
+        young = [
+            *breeder.offspring(ranked, broods * OFFSPRING, rng),
+            *breeder.mutants(ranked[:MUTATED], broods * MUTANTS, rng, MOST_EDITS),
+            *breeder.random(broods * STRANGERS, rng),
+        ]
+        young = list({proposal.identity: proposal for proposal in young}.values())
+        bounds = self._surrogate.appraise(self._features.of(young)).bounds(START_OPTIMISM)
+        return [young[row] for row in _best_first(bounds)]
+
+    def _starts(self, pool: np.ndarray, bred: Sequence[Proposal]) -> list[Prospect]:
+        evidence, count = self._evidence, self._request["starts"]
+        contenders = 2 * count + 20
+        known, bred = np.concatenate([evidence.starting, pool[:contenders]]), bred[:contenders]
+        rows = self._features.known[known] + self._features.of(bred)
+        appraisal = self._surrogate.appraise(rows)
+        covariance, noise = self._surrogate.chain.first_covariance(rows)
+        picks = spread_out(
+            appraisal.promise,
+            appraisal.variances,
+            covariance,
+            noise=noise,
+            pending=len(evidence.starting),
+            count=count,
+            optimism=START_OPTIMISM,
+        )
+        subjects = [*(evidence.candidates[row] for row in known), *bred]
+        return self._prospects([subjects[row] for row in picks], appraisal[picks])
+
+    def _explorers(self) -> list[Prospect]:
+        drawn = self._breeder.random(HEAT * self._request["explorers"], self._rng)
+        if not drawn:
+            return []
+        prospects = self._prospects(drawn, self._surrogate.appraise(self._features.of(drawn)))
+        heats = (prospects[first : first + HEAT] for first in range(0, len(drawn), HEAT))
+        return [max(heat, key=lambda prospect: prospect.bound) for heat in heats]
+
+    def _standing(self, level: int) -> Standing:
+        evidence, rungs = self._evidence, self._problem.rungs
+        rows = self._paused_at(level, CLIMB_OPTIMISM)
+        paused = [evidence.candidates[row] for row in rows]
+        prospects = self._prospects(paused, self._known[rows])
+        entries = list(zip(paused, prospects, strict=True))
+        mae = evidence.accuracy.mae(rungs[level])
+        in_range = self._in_range(prospects, mae)
+        return Standing(
+            prospects=entries,
+            in_range=[entry for entry, inside in zip(entries, in_range, strict=True) if inside],
+            mae=mae,
+            skipped=level > 0 and evidence.accuracy.adds_nothing(rungs[level], rungs[level - 1]),
+        )
+
+    def _in_range(self, prospects: Sequence[Prospect], mae: float | None) -> np.ndarray:
+        """Whose predictions are within the effective range, which the best so far takes part in."""
+        if mae is None or not prospects:
+            return np.ones(len(prospects), dtype=bool)
+        finals = self._evidence.values[self._evidence.viable, -1]
+        best = np.sort(finals[np.isfinite(finals)])[-1:]
+        predicted = self._problem.sign * np.array([p.expected for p in prospects], dtype=float)
+        rivals = np.sort(np.concatenate([predicted, best]))[::-1]
+        inside: np.ndarray = predicted >= rivals[effective_range(rivals, mae) - 1]
+        return inside
+
+    def _prospects(
+        self, subjects: Sequence[Candidate | Proposal], appraisal: Appraisal
+    ) -> list[Prospect]:
+        expected = deviations = [None] * len(subjects)
+        if self._evidence.training[-1].size:
+            values = self._surrogate.chain.links[-1].scale.values
+            means, spread = appraisal.means, np.sqrt(appraisal.variances)
+            expected = (self._problem.sign * values(means)).tolist()
+            deviations = (values(means + spread) / 2 - values(means - spread) / 2).tolist()
+        bounds, chances = appraisal.bounds(CLIMB_OPTIMISM).tolist(), appraisal.chances.tolist()
+        return list(map(Prospect, subjects, bounds, chances, expected, deviations))
+
+    def _memory(self, pool: np.ndarray) -> Memory:
+        memory = Memory(
+            kernels=self._surrogate.kernels,
+            shortlist=[self._evidence.candidates[row].id for row in pool],
+            scored=self._evidence.progress.scored,
+        )
+        if self._surrogate.trial:
+            memory["trees"] = self._surrogate.trial
+        return memory
+
+    def _summary(self, standings: Sequence[Standing]) -> Json:
+        surrogate, evidence = self._surrogate, self._evidence
+        untrained = {"epoch": 0, "mae": evidence.accuracy.mae(0), "range": None}
+        trained = [
+            {"epoch": epoch, "mae": s.mae, "range": len(s.in_range), "skipped": s.skipped}
+            for epoch, s in zip(self._problem.rungs, standings, strict=False)
+        ]
+        trust = surrogate.chain.trust().round(3).tolist()
+        return {
+            "rungs": [untrained, *trained],
+            "trust": dict(zip(evidence.proxy_names, trust, strict=False)),
+            "ngboost": surrogate.trial["weight"] if surrogate.trial else None,
+            "kernels": surrogate.kernels,
+        }
+
+
+def _best_first(scores: np.ndarray) -> np.ndarray:
+    return np.argsort(-scores, kind="stable")

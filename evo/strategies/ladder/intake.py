@@ -1,0 +1,92 @@
+"""New candidates: which are scored by the proxies, and which get their first training."""
+
+import math
+from collections.abc import Sequence
+
+from evo.evolution import Breeder, Proposal
+from evo.strategies.base import Score, Train, Turn
+from evo.strategies.ladder.forecast import Forecast, Prospect
+from evo.strategies.ladder.ledger import Ledger
+
+SURVEY = 300
+"""How many random candidates are scored before any is trained."""
+EARLY_EXPLORERS = 6
+"""Explorers are all of the first starts, and about half by the time there are this many."""
+LASTING_EXPLORERS = 0.05
+
+
+class Intake:
+    def __init__(self, ledger: Ledger, breeder: Breeder, has_proxies: bool) -> None:
+        self._ledger = ledger
+        self._history = ledger.history
+        self._breeder = breeder
+        self._has_proxies = has_proxies
+
+    def can_score(self, turn: Turn) -> bool:
+        return self._has_proxies and turn.affordable_scores > 0
+
+    def is_untried(self, prospect: Prospect) -> bool:
+        subject = prospect.subject
+        if isinstance(subject, Proposal):
+            return subject.identity not in self._history.identities
+        return subject.trainable and not subject.epoch
+
+    def explorers_among(self, starts: int) -> int:
+        """How many of the next `starts` should be drawn from the whole space.
+
+        A model fed only on its own choices never learns that a proxy, or a plateau, misled it.
+        """
+        started = len(self._ledger.tried) + len(self._ledger.starting())
+        return _explorers(started + starts) - _explorers(started)
+
+    def survey(self, turn: Turn) -> Score | None:
+        """This worker's share of the first random sample."""
+        history = self._history
+        if len(history.scored) >= SURVEY or not self.can_score(turn):
+            return None
+        scoring = sum(candidate.target == 0 for candidate in history.in_flight.values())
+        share = math.ceil(SURVEY / self._ledger.problem.workers)
+        count = min(SURVEY - len(history.scored) - scoring, share, turn.affordable_scores)
+        return _score(turn, self._breeder.random(max(count, 0), turn.rng))
+
+    def score(self, turn: Turn, forecast: Forecast) -> Score | None:
+        fresh = [p for p in forecast.to_score if p.identity not in self._history.identities]
+        return _score(turn, fresh and fresh[: turn.affordable_scores])
+
+    def explore(self, turn: Turn, forecast: Forecast) -> Train | None:
+        if not self.explorers_among(1):
+            return None
+        first_rung = self._ledger.problem.rungs[0]
+        return self._first_untried(turn, forecast.explorers, first_rung, "a look elsewhere")
+
+    def start(self, turn: Turn, forecast: Forecast, epoch: int) -> Train | None:
+        """The most promising new candidate. None if there are no more."""
+        why = "the most promising untrained candidate"
+        return self._first_untried(turn, forecast.starts, epoch, why) or self._guess(turn, epoch)
+
+    def _first_untried(
+        self, turn: Turn, prospects: Sequence[Prospect], epoch: int, why: str
+    ) -> Train | None:
+        for prospect in filter(self.is_untried, prospects):
+            subject = prospect.subject
+            candidate = turn.enrol(subject) if isinstance(subject, Proposal) else subject
+            if prospect.expected is not None:
+                turn.predict(candidate, 0, prospect.expected)
+            return Train(candidate, epoch, {"why": why})
+        return None
+
+    def _guess(self, turn: Turn, epoch: int) -> Train | None:
+        """Rather than wait for a fit, try a neighbour of the best so far."""
+        parents = [self._history.best.config] if self._history.best else []
+        for proposal in self._breeder.mutants(parents, 1, turn.rng):
+            return Train(turn.enrol(proposal), epoch, {"why": "the models were being fitted"})
+        return None
+
+
+def _explorers(starts: int) -> int:
+    early = EARLY_EXPLORERS * math.log1p(starts / EARLY_EXPLORERS)
+    return int(early + LASTING_EXPLORERS * starts)
+
+
+def _score(turn: Turn, proposals: Sequence[Proposal]) -> Score | None:
+    return Score([turn.enrol(proposal) for proposal in proposals]) if proposals else None

@@ -1,0 +1,109 @@
+"""Which paused candidate is trained further, and how far."""
+
+from collections.abc import Iterable, Iterator
+
+from evo.strategies.base import Json, Train, Turn, Wait
+from evo.strategies.history import Candidate
+from evo.strategies.ladder.forecast import Forecast, Prospect
+from evo.strategies.ladder.ledger import Ledger
+
+ETA_POWER = 0.75
+"""Where the next rung costs r times as much, at most one in r to this power may climb."""
+FEWEST_RESULTS = 8
+END_GAME_SHARE = 1 / 6
+END_GAME_TRAININGS = 3
+
+
+class Promoter:
+    def __init__(self, ledger: Ledger, uses_ranges: bool) -> None:
+        self._ledger = ledger
+        self._problem = ledger.problem
+        self._uses_ranges = uses_ranges
+
+    def promote(self, turn: Turn, forecast: Forecast) -> Train | None:
+        """From the top down, the best within its rung's effective range, if the cap allows."""
+        rungs, standings = self._ledger.rungs, forecast.standings
+        if len(rungs[0].reached) < FEWEST_RESULTS:
+            return None
+        promoted, costs = self._ledger.promoted(), self._problem.rung_costs
+        for level, standing in reversed(list(enumerate(standings))):
+            target = level + 1
+            while target < len(standings) and standings[target].skipped:
+                target += 1
+            cap = rungs[level].stopped * (costs[level] / costs[target]) ** ETA_POWER
+            if promoted[level] + 1 > cap:
+                continue
+            allowed = standing.in_range if self._uses_ranges else standing.prospects
+            for candidate, _ in self._still_paused(allowed, level):
+                why = "the most promising within its rung's effective range"
+                return self._climb(turn, forecast, candidate, target, why)
+        return None
+
+    def is_end_game(self, turn: Turn) -> bool:
+        """Whether too little of the budget is left for a new candidate to climb all the rungs."""
+        problem = self._problem
+        reserve = min(END_GAME_SHARE * problem.budget, max(END_GAME_TRAININGS, problem.workers / 2))
+        return turn.remaining <= max(reserve, 1)
+
+    def finish(self, turn: Turn, forecast: Forecast) -> Train | Wait | None:
+        """Train the best paused candidate fully."""
+        ledger = self._ledger
+        starting = ledger.starting()
+        short = sum(candidate.target != self._problem.full_epochs for candidate in starting)
+        if short > len(ledger.tried):
+            return Wait("the last of the budget is kept for the best of the short runs")
+        if candidate := self._most_promising(forecast):
+            why = "the most promising as the budget ends"
+            return self._climb(turn, forecast, candidate, len(ledger.rungs) - 1, why)
+        return None
+
+    def leftover(self, turn: Turn, forecast: Forecast) -> Train | None:
+        """Once nothing new can be bred, whoever can still be trained."""
+        ledger = self._ledger
+        anyone = (candidate for candidate in ledger.history.candidates if candidate.trainable)
+        if candidate := self._most_promising(forecast) or next(anyone, None):
+            why = "no new candidate is left"
+            return self._climb(turn, forecast, candidate, ledger.level(candidate) + 1, why)
+        return None
+
+    def _most_promising(self, forecast: Forecast) -> Candidate | None:
+        """By the forecast, or by the results themselves while it lags behind them."""
+        firsts = [
+            entry
+            for level, standing in enumerate(forecast.standings)
+            if (entry := next(self._still_paused(standing.prospects, level), None))
+        ]
+        if firsts:
+            return max(firsts, key=lambda entry: entry[1].bound)[0]
+        ledger = self._ledger
+        leaders = (c for rung in reversed(ledger.rungs) for c in ledger.leaders(rung))
+        return next((candidate for candidate in leaders if candidate.trainable), None)
+
+    def _still_paused(
+        self, entries: Iterable[tuple[Candidate, Prospect]], level: int
+    ) -> Iterator[tuple[Candidate, Prospect]]:
+        return ((c, p) for c, p in entries if c.trainable and self._ledger.level(c) == level)
+
+    def _climb(
+        self, turn: Turn, forecast: Forecast, candidate: Candidate, target: int, why: str
+    ) -> Train:
+        rungs, level = self._problem.rungs, self._ledger.level(candidate)
+        reasons: Json = {"why": why}
+        if level >= 0:
+            standing = forecast.standings[level]
+            reasons |= {
+                "rung": rungs[level],
+                "value": candidate.value,
+                "mae": standing.mae,
+                "range": len(standing.in_range),
+                "paused": len(standing.prospects),
+            }
+            if prospect := next((p for c, p in standing.prospects if c is candidate), None):
+                reasons |= {
+                    "predicted": prospect.expected,
+                    "deviation": prospect.deviation,
+                    "viable": round(prospect.chance, 3),
+                }
+                if prospect.expected is not None:
+                    turn.predict(candidate, rungs[level], prospect.expected)
+        return Train(candidate, rungs[target], reasons)

@@ -1,0 +1,82 @@
+"""The order in which an idle worker's options are weighed."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from evo.strategies.base import Action, Fit, Problem, Strategy, Turn, Wait
+from evo.strategies.history import History
+from evo.strategies.ladder.evidence import Clerk
+from evo.strategies.ladder.features import Encoder
+from evo.strategies.ladder.forecast import Forecast, Request
+from evo.strategies.ladder.forecaster import Forecaster
+from evo.strategies.ladder.intake import Intake
+from evo.strategies.ladder.ledger import Ledger
+from evo.strategies.ladder.pace import Pace
+from evo.strategies.ladder.promotion import Promoter
+
+FORECAST = "forecast"
+
+
+@dataclass(frozen=True)
+class Mechanisms:
+    """What the ablation benchmark switches off, in a subclass."""
+
+    proxies: bool = True
+    graphs: bool = True
+    curves: bool = True
+    ranges: bool = True
+
+
+class Ladder(Strategy):
+    """It keeps no `state`: all that lasts is in the history and the latest forecast."""
+
+    mechanisms: ClassVar[Mechanisms] = Mechanisms()
+
+    def __init__(self, problem: Problem, history: History, options: Any) -> None:
+        super().__init__(problem, history, options)
+        uses = self.mechanisms
+        self._ledger = ledger = Ledger(problem, history)
+        self._clerk = Clerk(ledger, uses.curves)
+        self._encoder = Encoder(problem.space, problem.seed, uses.graphs)
+        self._intake = Intake(ledger, self.breeder, problem.has_proxies and uses.proxies)
+        self._promoter = Promoter(ledger, uses.ranges)
+        self._pace = Pace(ledger, self._intake)
+
+    def decide(self, turn: Turn) -> Action:
+        self._ledger.update()
+        forecast: Forecast | None = self.models.get(FORECAST)
+        ending = self._promoter.is_end_game(turn)
+        if not ending and (survey := self._intake.survey(turn)):
+            return survey
+        if FORECAST not in turn.fitting and self._pace.is_stale(forecast, ending):
+            return Fit(FORECAST, dict(self._pace.request(turn, forecast)))
+        forecast = forecast or Forecast.blank(self.problem)
+        action = self._finish(turn, forecast) if ending else self._advance(turn, forecast)
+        return (
+            action
+            or self._promoter.leftover(turn, forecast)
+            or Wait("every candidate has been tried")
+        )
+
+    def fitter(self, fit: Fit, rng: random.Random) -> Callable[[], Forecast]:
+        self._ledger.update()
+        request: Request = fit.settings  # type: ignore[assignment]
+        evidence = self._clerk.gather(request["memory"], rng)
+        return lambda: Forecaster(
+            self.problem, self.breeder, self._encoder, evidence, request, rng
+        ).forecast()
+
+    def _advance(self, turn: Turn, forecast: Forecast) -> Action | None:
+        return (
+            self._promoter.promote(turn, forecast)
+            or self._intake.score(turn, forecast)
+            or self._intake.explore(turn, forecast)
+            or self._intake.start(turn, forecast, self.problem.rungs[0])
+        )
+
+    def _finish(self, turn: Turn, forecast: Forecast) -> Action | None:
+        return self._promoter.finish(turn, forecast) or self._intake.start(
+            turn, forecast, self.problem.full_epochs
+        )

@@ -1,0 +1,107 @@
+"""The models of one fit, and what they make of a candidate."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from evo.strategies.ladder.challenger import Contest
+from evo.strategies.ladder.evidence import Evidence
+from evo.strategies.ladder.features import Features
+from evo.strategies.ladder.forecast import Memory, Trial, Tuned
+from fidelity.chain.kernel import Kernel
+from fidelity.chain.links import Chain, Rows
+from fidelity.chain.trees import earned_weight
+from fidelity.chain.viability import Viability
+
+RETUNE_GROWTH = 1.3
+LONGEST_UNTUNED = 300
+CAUTION = 1.0
+"""A score's loss for each e-fold fall in the chance of being viable."""
+
+
+@dataclass(frozen=True)
+class Appraisal:
+    """Scores are on the scale of the highest rung with results: about 0 ± 1, higher is better."""
+
+    means: np.ndarray
+    variances: np.ndarray
+    chances: np.ndarray
+    """Of neither failing nor breaking a constraint."""
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(self.means[rows], self.variances[rows], self.chances[rows])
+
+    @property
+    def promise(self) -> np.ndarray:
+        promise: np.ndarray = self.means + CAUTION * np.log(self.chances + 1e-12)
+        return promise
+
+    def bounds(self, optimism: float) -> np.ndarray:
+        bounds: np.ndarray = self.promise + optimism * np.sqrt(self.variances)
+        return bounds
+
+
+class Surrogate:
+    """The chain, NGBoost where it has earned a place, and viability once something has gone wrong.
+
+    Tuning a kernel is the slow part, so each is kept until its model's data has grown.
+    """
+
+    def __init__(self, features: Features, evidence: Evidence, memory: Memory) -> None:
+        self._features, self._evidence = features, evidence
+        self._earlier = memory.get("kernels", {})
+        self.kernels: dict[str, Tuned] = {}
+        self.chain = self._fit_chain()
+        self._viability = self._fit_viability()
+        self.trial = memory.get("trees")
+        if evidence.contest and evidence.training[0].size:
+            self.trial = self._admit_trees(evidence.contest)
+
+    def appraise(self, rows: Rows) -> Appraisal:
+        outlook = self.chain.predict(rows)
+        viability = self._viability
+        chances = viability.chances(rows.points) if viability else np.ones(len(rows.points))
+        return Appraisal(outlook.means, outlook.variances, chances)
+
+    def _fit_chain(self) -> Chain:
+        reached = self._evidence.progress.reached
+        kept = [self._kept(str(level), results) for level, results in enumerate(reached)]
+        chain = Chain(self._features.known, self._evidence.training, kept)
+        for link in chain.links:
+            self._keep(str(link.rung), link.regression.kernel, reached[link.rung])
+        return chain
+
+    def _fit_viability(self) -> Viability | None:
+        rows, results = self._evidence.tried, self._evidence.progress.tried
+        viable = self._evidence.viable[rows]
+        if viable.all():
+            return None
+        points = self._features.known.points[rows]
+        viability = Viability(points, viable, self._kept("viability", results))
+        self._keep("viability", viability.regression.kernel, results)
+        return viability
+
+    def _admit_trees(self, contest: Contest) -> Trial:
+        link, evidence, weight = self.chain.links[0], self._evidence, contest.weight
+        encode = self._features.encoder
+        if weight is None:
+            held_out = set(contest.held_out)
+            unseen = np.array([evidence.candidates[r] in held_out for r in evidence.training[0]])
+            weight = earned_weight(link, unseen, lambda: contest.lessons.trees(encode))
+        if weight:
+            link.consult(contest.lessons.trees(encode), weight)
+        return Trial(results=contest.lessons.results, weight=weight)
+
+    def _kept(self, name: str, results: int) -> Kernel | None:
+        if (tuned := self._earlier.get(name)) is None:
+            return None
+        kernel = Kernel(np.array(tuned["logs"]))
+        due = min(RETUNE_GROWTH * tuned["results"] + 1, tuned["results"] + LONGEST_UNTUNED)
+        if results >= due or not kernel.suits(self._features.known.points):
+            return None
+        self.kernels[name] = tuned
+        return kernel
+
+    def _keep(self, name: str, kernel: Kernel, results: int) -> None:
+        self.kernels.setdefault(name, Tuned(results=results, logs=kernel.logs.tolist()))
