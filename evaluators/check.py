@@ -16,7 +16,7 @@ from evaluators.command import run_command
 from evaluators.errors import ContractError
 from evaluators.job import Job, JobSpec, finite_numbers
 from evaluators.rehearsal import Rehearsal, call
-from evaluators.settings import Evaluator
+from evaluators.settings import Context, Evaluator
 
 _EPOCHS = 3  # one before the break and two after it, for lost optimiser state to show
 _SEED = 1
@@ -48,19 +48,20 @@ def check_evaluator(
     """
     train = evaluator if callable(evaluator) else partial(run_command, evaluator)
     key = json.dumps(dict(config), sort_keys=True, default=str)
-    return check(Evaluator(train), key, dict(config), metric, epochs, device)
+    context = Context(None, frozenset(config), metric, epochs, frozenset(), device)
+    return check(Evaluator(train), key, dict(config), context)
 
 
-def check(
-    evaluator: Evaluator, key: str, config: dict[str, Any], metric: str, epochs: int, device: str
-) -> list[str]:
+def check(evaluator: Evaluator, key: str, config: dict[str, Any], context: Context) -> list[str]:
     """`check_evaluator`, for an evaluator with its proxies and attributes."""
-    spec = JobSpec(key, config, _SEED, metric, 0, min(epochs, _EPOCHS), epochs)
+    spec = JobSpec(
+        key, config, _SEED, context.metric, 0, min(context.epochs, _EPOCHS), context.epochs
+    )
     with (
         tempfile.TemporaryDirectory(prefix="evoladder-check-") as folder,
         start_blocking_portal() as portal,
     ):
-        return _Check(evaluator, spec, device, Path(folder), portal).remarks()
+        return _Check(evaluator, spec, context.device, Path(folder), portal).remarks()
 
 
 class _Check:

@@ -10,12 +10,13 @@ import select
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE, Popen
+from typing import IO
 
 import psutil
 from pydantic import Field, field_validator
@@ -27,6 +28,7 @@ from evaluators.settings import Context, Evaluator, UserCodeSettings
 MARKER = "@evoladder "
 _USAGE = f"write '{MARKER}report EPOCH name=value ...', '{MARKER}save' or '{MARKER}finish'"
 _POLL_SECONDS = 0.2
+_TAIL_CHARACTERS = 2000
 
 
 class CommandSettings(UserCodeSettings):
@@ -61,11 +63,12 @@ def run_command(command: Sequence[str], job: Job) -> None:
     try:
         transcript = _Transcript(job, scratch)
         with _started(command, _job_file(job, scratch)) as process:
-            for line in _lines(process):
-                transcript.follow(line)
-            _check_exit(command, process.wait())
-        if transcript.epoch is None:
-            raise ContractError(f"{shlex.join(command)} printed no report: {_USAGE}")
+            for pipe, chunk in _chunks(process):
+                (transcript.read if pipe is process.stdout else transcript.log)(chunk)
+            transcript.end()
+            status = process.wait()
+        if problem := _problem(status, reported=transcript.epoch is not None):
+            raise ContractError(f"{shlex.join(command)} {problem}\n{transcript.tail}".rstrip())
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -76,15 +79,33 @@ class _Transcript:
     def __init__(self, job: Job, scratch: Path) -> None:
         self._job = job
         self._scratch = scratch
+        self._unfinished = bytearray()
         self.epoch: int | None = None
+        self.tail = ""
 
-    def follow(self, line: str) -> None:
-        # A progress bar may have left the line unfinished, so the marker counts anywhere in it.
-        output, marked, instruction = line.partition(MARKER)
-        if output or not marked:
-            print(output, file=sys.stderr, flush=True)
-        if not marked:
+    def read(self, chunk: bytes) -> None:
+        self._unfinished += chunk
+        if b"\n" not in chunk:
             return
+        *lines, self._unfinished = self._unfinished.split(b"\n")
+        for line in lines:
+            # A progress bar may have left the line unfinished, so the marker counts anywhere.
+            output, marked, instruction = line.partition(MARKER.encode())
+            if output or not marked:
+                self.log(bytes(output) + b"\n")
+            if marked:
+                self._follow(instruction.decode(errors="replace"))
+
+    def end(self) -> None:
+        if self._unfinished:
+            self.read(b"\n")
+
+    def log(self, output: bytes) -> None:
+        text = output.decode(errors="replace")
+        print(text, end="", file=sys.stderr, flush=True)
+        self.tail = (self.tail + text)[-_TAIL_CHARACTERS:]
+
+    def _follow(self, instruction: str) -> None:
         match instruction.split():
             case ["report", epoch, *pairs] if epoch.isdecimal() and pairs:
                 self._job.report(int(epoch), **dict(map(_metric, pairs)))
@@ -136,12 +157,12 @@ def _job_file(job: Job, scratch: Path) -> Path:
 
 
 @contextmanager
-def _started(command: Sequence[str], job_file: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def _started(command: Sequence[str], job_file: Path) -> Iterator[Popen[bytes]]:
     """The script stays in the worker's process group, so whatever ends the worker ends it too."""
     environment = os.environ | {"PYTHONUNBUFFERED": "1"}
     with (
         job_file.open("rb") as stdin,
-        subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, env=environment) as process,
+        Popen(command, stdin=stdin, stdout=PIPE, stderr=PIPE, env=environment) as process,
     ):
         try:
             yield process
@@ -157,27 +178,24 @@ def _kill_with_descendants(pid: int) -> None:
             process.kill()
 
 
-def _lines(process: "subprocess.Popen[bytes]") -> Iterator[str]:
-    """The script's output until it exits, even if a process that it started keeps the pipe open."""
-    assert process.stdout is not None
-    pipe, unfinished = process.stdout.fileno(), bytearray()
-    while True:
+def _chunks(process: Popen[bytes]) -> Iterator[tuple[IO[bytes], bytes]]:
+    """The script's output until it exits, even if a process that it started keeps a pipe open."""
+    pipes = [pipe for pipe in (process.stdout, process.stderr) if pipe is not None]
+    while pipes:
         exited = process.poll() is not None
-        if select.select([pipe], [], [], 0 if exited else _POLL_SECONDS)[0]:
-            if not (chunk := os.read(pipe, 1 << 16)):
-                break
-            unfinished += chunk
-            if b"\n" in chunk:
-                *lines, unfinished = unfinished.split(b"\n")
-                yield from (line.decode(errors="replace") for line in lines)
-        elif exited:
-            break
-    if unfinished:
-        yield unfinished.decode(errors="replace")
+        ready = select.select(pipes, [], [], 0 if exited else _POLL_SECONDS)[0]
+        if exited and not ready:
+            return
+        for pipe in ready:
+            if chunk := os.read(pipe.fileno(), 1 << 16):
+                yield pipe, chunk
+            else:
+                pipes.remove(pipe)
 
 
-def _check_exit(command: Sequence[str], status: int) -> None:
+def _problem(status: int, reported: bool) -> str | None:
     if status < 0:
-        raise ContractError(f"{shlex.join(command)} was ended: {signal.strsignal(-status)}")
+        return f"was ended: {signal.strsignal(-status)}"
     if status > 0:
-        raise ContractError(f"{shlex.join(command)} exited with status {status}")
+        return f"exited with status {status}"
+    return None if reported else f"printed no report: {_USAGE}"

@@ -6,7 +6,7 @@ import pytest
 
 from evaluators.check import check, check_evaluator
 from evaluators.errors import ContractError
-from evaluators.settings import Evaluator
+from evaluators.settings import Context, Evaluator
 
 
 def run_check(evaluator, epochs=9):
@@ -97,7 +97,7 @@ BROKEN = {
     "Did you mean 'val_los'": lambda job: job.report(1, val_los=1.0),
     "val_loss is nan": lambda job: float("nan"),
     "returned None and reported nothing": lambda job: None,
-    r"(?s)Training epoch 1 failed: it raised\n  File [^\n]*test_eval.*KeyError: 'no such": fail_async,
+    r"(?s)epoch 1 failed: it raised\n  File [^\n]*test_eval.*KeyError: 'no such": fail_async,
     r"(?s)job\.config\[.rate.\].*KeyError": lambda job: job.config["rate"],
 }
 
@@ -121,8 +121,7 @@ def save_at_the_end(job):
 
 async def block_the_loop(job):
     if len(job.epochs) == 3:
-        time.sleep(0.55)
-        time.sleep(0.55)
+        time.sleep(1.1)
     job.report(job.epochs[-1], val_loss=1.0)
 
 
@@ -142,4 +141,4 @@ def test_what_is_wasteful_gets_a_remark(evaluator, remark):
 def test_proxies_are_checked_too():
     evaluator = Evaluator(descend, scores=lambda job: {"size": "large"})
     with pytest.raises(ContractError, match="proxies function failed: size must be one number"):
-        check(evaluator, "key", {"lr": 0.1}, "val_loss", 9, "cpu")
+        check(evaluator, "key", {"lr": 0.1}, Context(None, {"lr"}, "val_loss", 9, set()))

@@ -74,11 +74,11 @@ def transnas_content():
     }
 
 
-def blackbox(folder, settings, tasks, objectives):
-    """Three rows, seeds and epochs; `objectives` maps a name to f(task, row, seed, epoch)."""
+def blackbox(folder, settings, tasks, objectives, epochs=3):
+    """Three rows and seeds; `objectives` maps a name to f(task, row, seed, epoch)."""
     folder.mkdir()
     pd.DataFrame(settings).to_parquet(folder / "hyperparameters.parquet")
-    axes = np.indices((len(tasks), 3, 3, 3))
+    axes = np.indices((len(tasks), 3, 3, epochs))
     results = np.stack([value(*axes) for value in objectives.values()], axis=-1)
     np.save(folder / "objectives_evaluations.npy", results.astype(np.float32))
     metadata = {"task_names": tasks, "objectives_names": list(objectives)}
@@ -95,7 +95,7 @@ def nb201_blackbox(folder):
         "metric_params": lambda task, row, seed, epoch: row,
     }
     settings = pd.DataFrame(edges, columns=[f"hp_x{edge}" for edge in range(6)])
-    return blackbox(folder, settings, ["cifar10", "cifar100"], objectives)
+    return blackbox(folder, settings, ["cifar10", "cifar100"], objectives, epochs=200)
 
 
 def framed(payload):

@@ -1,0 +1,41 @@
+"""`evoladder check`: try a config's evaluator on one candidate."""
+
+import argparse
+import random
+import sys
+from contextlib import chdir
+from dataclasses import replace
+
+from evaluators.check import check
+from evaluators.errors import ContractError
+from evaluators.settings import EvaluatorSettings
+from evo.backends.devices import visible_gpus
+from evo.config.config import SearchConfig
+from evo.config.files import read_config
+from evo.engine.assembly import open_benchmark, starting_proposals, table_scheduler
+from evo.spaces import build_space
+
+
+def run(args: argparse.Namespace) -> int:
+    config = read_config(args.config)
+    if not isinstance(config.evaluator, EvaluatorSettings):
+        table_scheduler(config, open_benchmark(config))
+        print("The table opens, and fits the config.")
+        return 0
+    try:
+        remarks = _check_one_candidate(config, config.evaluator)
+    except ContractError as error:
+        print(f"evoladder: {error}", file=sys.stderr)
+        return 1
+    print(*remarks, "The evaluator keeps the contract.", sep="\n")
+    return 0
+
+
+def _check_one_candidate(config: SearchConfig, settings: EvaluatorSettings) -> list[str]:
+    space = build_space(config.space)
+    start = starting_proposals(config.search, space)
+    candidate = start[0].config if start else space.sample(random.Random(config.search.seed))
+    context = replace(config.context, device="cuda" if visible_gpus() else "cpu")
+    print(f"Trying {space.key(candidate)} on {context.device}.", flush=True)
+    with chdir(config.folder):
+        return check(settings.load(context), space.key(candidate), candidate, context)
