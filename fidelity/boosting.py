@@ -84,15 +84,21 @@ class _Line:
 
 def _fit_trees(features: np.ndarray, targets: np.ndarray, seed: int) -> Any:
     from ngboost import NGBRegressor
+    from sklearn import config_context
     from sklearn.tree import DecisionTreeRegressor
+
+    from fidelity.normal import Normal
 
     leaf_rows = min(5, len(targets) // _ROWS_FOR_A_TREE)
     # Thirty large steps rank about as well as the default five hundred small ones.
-    return NGBRegressor(
+    model = NGBRegressor(
+        Dist=Normal,
         Base=DecisionTreeRegressor(max_depth=3, min_samples_leaf=leaf_rows),
         n_estimators=30,
         learning_rate=0.1,
         minibatch_frac=0.7,
         random_state=seed,
         verbose=False,
-    ).fit(features, targets)
+    )
+    with config_context(skip_parameter_validation=True):
+        return model.fit(features, targets)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from ngboost import NGBRegressor
 
 from fidelity.boosting import Booster, out_of_fold
+from fidelity.normal import Normal
 from fidelity.scores import rank_correlation
 
 
@@ -49,3 +51,11 @@ def test_a_diverged_run_overflows_nothing(features):
 def test_too_few_rows_for_a_tree(features):
     assert list(out_of_fold(features[:2], np.array([1.0, 3.0]))) == [3, 1]
     assert np.isnan(out_of_fold(features[:1], np.array([1.0]))).all()
+
+
+def test_our_normal_distribution_boosts_as_ngboosts_own(features):
+    targets = features[:, 0] + features[:, 1] * features[:, 2]
+    settings = {"n_estimators": 10, "learning_rate": 0.1, "random_state": 0, "verbose": False}
+    ours, stock = NGBRegressor(Dist=Normal, **settings), NGBRegressor(**settings)
+    expected = stock.fit(features, targets).predict(features)
+    assert ours.fit(features, targets).predict(features) == pytest.approx(expected)

@@ -91,8 +91,10 @@ def test_separate_schedules_are_run_in_the_warm_start_if_they_are_cheap():
     assert list(searched.scheduler.planner.strategy.surrogates.rungs) == [0, 1]
 
 
-def test_a_space_smaller_than_the_budget_is_trained_once_and_whole():
-    searched = search("mpenas", hill(side=3, epochs=[FULL]), workers=1, options={"population": 5})
+@pytest.mark.parametrize("seed", range(4))
+def test_a_space_smaller_than_the_budget_is_trained_once_and_whole(seed):
+    columns = hill(side=3, epochs=[FULL])
+    searched = search("mpenas", columns, workers=1, seed=seed, options={"population": 5})
     assert Counter(c.full for c in searched.history.candidates) == {True: 9}
     assert searched.scheduler.ledger.usage.spent == pytest.approx(9)
     assert searched.scheduler.ending().state == "finished"
