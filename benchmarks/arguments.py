@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.catalogue import Benchmark
-from benchmarks.methods import METHODS
+from benchmarks.methods import check_method
 
 
 def seed_range(text: str) -> range:
@@ -18,15 +18,22 @@ def seed_range(text: str) -> range:
 
 
 def method_argument(text: str) -> str:
-    if text.partition(":")[0] not in METHODS:
-        raise argparse.ArgumentTypeError(f"{text} is not one of {', '.join(METHODS)}")
+    try:
+        check_method(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text}: {error}") from None
     return text
 
 
-def search_parser(description: str | None) -> argparse.ArgumentParser:
+def data_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, default="../shared", help="the folder with tables/")
+    return parser
+
+
+def search_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = data_parser(description)
     add = parser.add_argument
-    add("--data", type=Path, default=Path("../shared"), help="the folder that holds tables/")
     add("--seeds", type=seed_range, help="such as 0-9; by default the reporting seeds")
     add("--cached", action="store_true", help="run nothing; report the runs that are on disk")
     return parser

@@ -4,19 +4,34 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks import ours
 from benchmarks.cache import ROOT, Cache
 from benchmarks.catalogue import Benchmark, read_finals
-from benchmarks.peers.settings import PEERS, peer_cache
-from benchmarks.protocol import REPORTING_SEEDS, Run, Scores
+from benchmarks.peers.settings import PEERS, Halving, peer_cache
+from benchmarks.protocol import REPORTING_SEEDS, Run, Scores, split_method
+from evo.config.config import options_class
 from evo.strategies import STRATEGIES
 
 METHODS = (*STRATEGIES, *PEERS)
 PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
+NO_PEERS = "the peers' environment is missing; `make bench` creates it"
+
+
+def check_method(method: str) -> None:
+    """Raise ValueError for an unknown method or option, before hours are spent on the others."""
+    name, options = split_method(method)
+    if name not in METHODS:
+        raise ValueError(f"the methods are {', '.join(METHODS)}")
+    if name in STRATEGIES:
+        options_class(name).model_validate(options)
+    elif options and not any(PEERS[name].halving.values()):
+        raise ValueError("it takes no options")
+    elif not options.keys() <= {field.name for field in fields(Halving)}:
+        raise ValueError("its options are eta and first")
 
 
 def plan(method: str, benchmark: Benchmark, seeds: Sequence[int] | None = None) -> list[Run]:
@@ -40,7 +55,7 @@ def _run_missing(runs: Sequence[Run], data: Path) -> None:
     first = missing[0]
     what = f"{first.method} on {first.benchmark.name}"
     if first.method_name in PEERS and not PEERS_PYTHON.exists():
-        print(f"Skipped {what}: `make bench` creates the peers' environment.", file=sys.stderr)
+        print(f"Skipped {what}: {NO_PEERS}.", file=sys.stderr)
         return
     print(f"Running {what}: {len(missing)} to go", file=sys.stderr)
     if first.method_name in PEERS:

@@ -58,7 +58,7 @@ def open_table(benchmark: Benchmark, data: Path) -> simulated.Benchmark:
     return open_benchmark(_config(benchmark, data, {}), table)
 
 
-def search(run: Run, data: Path) -> Trace:
+def start(run: Run, data: Path) -> simulated.Simulation:
     table = open_table(run.benchmark, data)
     config = _config(run.benchmark, data, {run.method_name: run.options}).with_search(
         strategy=run.method_name,
@@ -66,9 +66,13 @@ def search(run: Run, data: Path) -> Trace:
         workers=run.workers,
         budget=BUDGET_PER_HORIZON * run.horizon,
     )
-    scheduler = table_scheduler(config, table)
+    return simulated.Simulation(table_scheduler(config, table), table)
+
+
+def search(run: Run, data: Path) -> Trace:
+    simulation = start(run, data)
     with threadpool_limits(1):
-        return _follow(simulated.Simulation(scheduler, table), table, run)
+        return _follow(simulation, open_table(run.benchmark, data), run)
 
 
 def _follow(simulation: simulated.Simulation, table: simulated.Benchmark, run: Run) -> Trace:

@@ -112,4 +112,4 @@ def draw(standings: Standings, path: Path) -> None:
     canvas.draw()
     # A palette makes the file several times smaller, and it is kept in the repository.
     image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    image.quantize(method=Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
+    image.quantize(method=Image.Quantize.MEDIANCUT).save(path, optimize=True)

@@ -21,12 +21,18 @@ REPORTING_SEEDS = range(1000, 1020)
 """Settings are tuned on seeds below these, and never on these."""
 
 
+def split_method(method: str) -> tuple[str, dict[str, Any]]:
+    """A method's name, and the options after its colon, which are TOML: `asha:eta=4,first=1`."""
+    name, _, options = method.partition(":")
+    return name, tomllib.loads(f"options = {{{options}}}")["options"]
+
+
 @dataclass(frozen=True)
 class Run:
     """One search: everything that determines its trace, apart from the method's code."""
 
     method: str
-    """A name, with any changed options after a colon: `asha:eta=4,first=1`."""
+    """A name, with any changed options; see `split_method`."""
     benchmark: Benchmark
     seed: int
     horizon: float
@@ -37,12 +43,11 @@ class Run:
 
     @property
     def method_name(self) -> str:
-        return self.method.partition(":")[0]
+        return split_method(self.method)[0]
 
     @property
     def options(self) -> dict[str, Any]:
-        inline_table = self.method.partition(":")[2]
-        return dict(tomllib.loads(f"options = {{{inline_table}}}")["options"])
+        return split_method(self.method)[1]
 
     def reaches_target(self, value: float) -> bool:
         sign = self.benchmark.sign

@@ -8,14 +8,12 @@ from pathlib import Path
 
 from benchmarks import markdown
 from benchmarks.arguments import available, method_argument, search_parser
-from benchmarks.catalogue import CATALOGUE
+from benchmarks.catalogue import CATALOGUE, read_finals
 from benchmarks.methods import plan, score
 from benchmarks.peers.problem import read_problem
 from benchmarks.protocol import REPORTING_SEEDS, Scores
 
 TABLE = CATALOGUE["nb201-cifar100"]
-TARGETS = (72.61, 73.20)
-"""What MPENAS published, and what only the table's few best cells reach."""
 
 
 def horizon(workers: int) -> float:
@@ -79,21 +77,23 @@ def main() -> None:
         "--methods", nargs="+", type=method_argument, default=["ladder", "mpenas", "asha"]
     )
     parser.add_argument("--workers", nargs="+", type=int, default=[1, 4, 16, 64, 256])
+    parser.add_argument("--target", type=float, default=TABLE.published, help="an accuracy, in %%")
     parser.set_defaults(seeds=REPORTING_SEEDS[:5])
     args = parser.parse_args()
     if not available([TABLE], args.data):
         return
+    if args.target > (optimum := read_finals(TABLE, args.data).max()):
+        parser.error(f"--target: no cell of {TABLE.name} is better than {optimum}")
     results: dict[str, dict[int, Scores]] = {name: {} for name in args.methods}
     for name, by_workers in results.items():
         for workers in args.workers:
             runs = [
-                replace(run, workers=workers, horizon=horizon(workers), target=max(TARGETS))
+                replace(run, workers=workers, horizon=horizon(workers), target=args.target)
                 for run in plan(name, TABLE, args.seeds)
             ]
             if scores := score(runs, args.data, args.cached):
                 by_workers[workers] = scores
-    sections = [_target_section(results, target, args.data) for target in TARGETS]
-    print(*sections, _decision_section(results), sep="\n\n")
+    print(_target_section(results, args.target, args.data), _decision_section(results), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ PEERS = {
     "asha": Peer("syne_tune_peer:asha", {"nb201": Halving(64, 12), "taskset": Halving(4, 1)}),
     "bohb": Peer("syne_tune_peer:bohb", {"nb201": Halving(8, 12)}, REPORTING_SEEDS[:10]),
     "dehb": Peer("dehb_peer:dehb", {"nb201": Halving(3, 22)}),
-    "smac": Peer("smac_peer:smac", {"nb201": Halving(8, 24)}, REPORTING_SEEDS[:5]),
+    "smac": Peer("smac_peer:smac", {"nb201": Halving(8, 24)}, REPORTING_SEEDS[:3]),
 }
 
 
@@ -53,4 +53,5 @@ def halving_of(run: Run) -> Halving | None:
 
 def peer_cache(run: Run) -> Cache:
     """A peer's traces are kept for as long as its setting and the pinned versions stay."""
-    return Cache(digest(halving_of(run), REQUIREMENTS.read_text(encoding="utf-8").split()))
+    pins = [word for word in REQUIREMENTS.read_text(encoding="utf-8").split() if "==" in word]
+    return Cache(digest(halving_of(run), pins))

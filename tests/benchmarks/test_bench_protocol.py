@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.cache import Cache, source_digest
 from benchmarks.catalogue import CATALOGUE, read_frame, select
+from benchmarks.overhead import busy_share
 from benchmarks.protocol import Run, Scores, Trace
 from benchmarks.standings import Standings
 from benchmarks.targets import check_targets
@@ -72,3 +73,8 @@ def test_targets_are_checked_only_on_a_whole_family(own_rank, verdicts):
     assert [check.holds for check in check_targets(Standings(scores), "ladder")] == verdicts
     partial = {key: value for key, value in scores.items() if key[1] != LOSS}
     assert check_targets(Standings(partial), "ladder") == []
+
+
+def test_the_busy_share_covers_only_the_time_when_every_worker_is_up():
+    early, late = [(0, 3), (4, 9)], [(2, 4), (4, 6)]
+    assert busy_share([early, late]) == (7 / 8, 4)
