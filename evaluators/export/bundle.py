@@ -1,6 +1,7 @@
 """Restore or retrain the winner, score it, and write its files."""
 
 import json
+import pickle
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ def export(
     held_out = {"test": task.data.load_test()}
     model = task.build(winner.config, winner.seed)
     if winner.checkpoint:
-        model.network.load_state_dict(read_checkpoint(winner.checkpoint / WEIGHTS_FILE))
+        _restore(model, winner.checkpoint / WEIGHTS_FILE)
         images, held_out = task.data.train, {"validation": task.data.validation, **held_out}
     else:
         traced(model, task.data.shape)  # a model that cannot be exported is not worth training
@@ -87,6 +88,16 @@ def export(
     )
     _write(model, list(task.data.source.classes), card, out, onnx)
     return card
+
+
+def _restore(model: Classifier, file: Path) -> None:
+    try:
+        model.network.load_state_dict(read_checkpoint(file))
+    except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+        raise InputError(
+            f"{file} is damaged, or the model's code has changed since the search. "
+            f"Give --epochs to train the network anew.\n{error!s:.300}"
+        ) from error
 
 
 def _write(model: Classifier, classes: list[str], card: Card, out: Path, onnx: bool) -> None:

@@ -1,5 +1,6 @@
 """The trainer, behind the Job contract."""
 
+import importlib
 import time
 from typing import Any
 
@@ -13,7 +14,7 @@ from evaluators.training.batches import Feed
 from evaluators.training.classifier import Classifier
 from evaluators.training.loop import Training
 from evaluators.training.memory import keep_freed_memory, releasing_memory
-from evaluators.training.settings import Recipe, TrainerSettings
+from evaluators.training.settings import TrainerSettings
 from evaluators.training.task import Task
 
 SECONDS_BETWEEN_SAVES = 2.0
@@ -26,15 +27,10 @@ def load_evaluator(settings: TrainerSettings, context: Context) -> Evaluator:
     keep_freed_memory()
     task = Task(settings, context.space, context.device)
     trainer = _Trainer(task, times_latency="latency_ms" in context.wanted)
+    # The first optimiser or FLOP count would import this, and that job's time mislead the search.
+    importlib.import_module("torch._dynamo")
     scores = trainer.scores if settings.proxies else None
-    return Evaluator(trainer.train, scores, trainer.attributes, fingerprint(task))
-
-
-def fingerprint(task: Task) -> str:
-    """Readable, as a refused resume shows it. Defaults are left out, so that keys can be added."""
-    recipe = task.settings.model_dump(include=set(Recipe.model_fields), exclude_defaults=True)
-    parts = {"images": task.data.digest(), **dict(sorted(recipe.items()))}
-    return ", ".join(f"{key} {value}" for key, value in parts.items())
+    return Evaluator(trainer.train, scores, trainer.attributes, task.fingerprint())
 
 
 class _Trainer:

@@ -18,13 +18,21 @@ _LEAST_PIXELS_FOR_CPU_BFLOAT16 = 24 * 24  # below it, the casts cost more than t
 
 
 class Task:
-    def __init__(self, settings: TrainerSettings, space: str | None, device: str) -> None:
+    def __init__(
+        self, settings: TrainerSettings, space: str | None, device: str | None = None
+    ) -> None:
         self.settings = settings
-        self.device = torch.device(device)
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._space = space
         self._users_builder = None if settings.model is None else resolve(settings.model)
         self.data = load_splits(settings)
         self._statistics = channel_statistics(self.data.train)
+
+    def fingerprint(self) -> str:
+        """Readable, as a refused resume shows it. Without defaults, so that keys can be added."""
+        recipe = self.settings.model_dump(include=set(Recipe.model_fields), exclude_defaults=True)
+        parts = {"images": self.data.digest(), **dict(sorted(recipe.items()))}
+        return ", ".join(f"{key} {value}" for key, value in parts.items())
 
     def build(self, config: dict[str, Any], seed: int) -> Classifier:
         """The untrained candidate, on the CPU, so that a seed gives the same weights anywhere."""

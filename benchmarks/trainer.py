@@ -1,0 +1,167 @@
+"""The trainer beside a plain DataLoader and torchvision loop.
+
+Both train the same NAS-Bench-201 network on the same CIFAR-10 images with the same augmentation,
+optimiser and schedule, and validate after each epoch. Each run is a process of its own, as the
+trainer changes how memory is allocated. On the CPU the clock is one thread's CPU time.
+"""
+
+import argparse
+import json
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import pandas as pd
+import torch
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+from benchmarks.cache import RESULTS, ROOT, digest, source_digest
+from evaluators.data.images import Images
+from evaluators.networks import BUILDERS
+from evaluators.training.batches import Feed
+from evaluators.training.classifier import channel_statistics
+from evaluators.training.loop import Training
+from evaluators.training.memory import keep_freed_memory
+from evaluators.training.settings import TrainerSettings
+from evaluators.training.task import Task
+
+ARCH = "|nor_conv_3x3~0|+|nor_conv_3x3~0|avg_pool_3x3~1|+|skip_connect~0|nor_conv_1x1~1|nor_conv_3x3~2|"  # noqa: E501
+WIDTH, DEPTH, BATCH = 16, 1, 64
+GPU_LOADER_WORKERS = 4
+PRECISIONS = {"plain": "float32", "trainer, float32": "float32", "trainer": "auto"}
+
+Epoch = Callable[[int], float]
+"""Trains that epoch, and returns the validation accuracy."""
+
+
+class Pictures(Dataset):
+    """As torchvision's CIFAR10 serves its array."""
+
+    def __init__(self, images: Images, transform: Callable) -> None:
+        self.images, self.transform = images, transform
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, row: int) -> tuple[torch.Tensor, int]:
+        return self.transform(Image.fromarray(self.images.pixels[row])), self.images.labels[row]
+
+
+def plain_loop(task: Task, seed: int, epochs: int) -> Epoch:
+    torch.manual_seed(seed)
+    device = task.device
+    model = BUILDERS["nb201"](ARCH, 3, 10, WIDTH, DEPTH).to(device)
+    finish = [transforms.ToTensor(), transforms.Normalize(*channel_statistics(task.data.train))]
+    augment = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
+    options = (
+        {"num_workers": GPU_LOADER_WORKERS, "pin_memory": True, "persistent_workers": True}
+        if device.type == "cuda"
+        else {}
+    )
+    train = Pictures(task.data.train, transforms.Compose(augment + finish))
+    validation = Pictures(task.data.validation, transforms.Compose(finish))
+    loader = DataLoader(train, BATCH, shuffle=True, **options)
+    validation_loader = DataLoader(validation, 2 * BATCH, **options)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)
+    total = epochs * len(loader)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer,
+        lambda step: min(20 * (step + 1) / total, 1) * (1 + math.cos(math.pi * step / total)) / 2,
+    )
+
+    def epoch(_: int) -> float:
+        model.train()
+        for images, labels in loader:
+            loss = nn.functional.cross_entropy(model(images.to(device)), labels.to(device))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            loss.item()  # as for a running mean
+        model.eval()
+        with torch.no_grad():
+            right = sum(
+                (model(images.to(device)).argmax(1).cpu() == labels).sum().item()
+                for images, labels in validation_loader
+            )
+        return 100 * right / len(validation)
+
+    return epoch
+
+
+def our_loop(task: Task, seed: int, epochs: int) -> Epoch:
+    keep_freed_memory()
+    training = Training(task, Feed(task.data.train, task.device), {"arch": ARCH}, seed, epochs)
+    validation = Feed(task.data.validation, task.device)
+
+    def epoch(number: int) -> float:
+        training.run_epoch(number)
+        return training.score(validation)["acc"]
+
+    return epoch
+
+
+def measure(loop: str, seed: int, images: Path, device: str, epochs: int) -> dict[str, float]:
+    """The first epoch warms up, and is not timed."""
+    torch.set_num_threads(1)
+    settings = TrainerSettings(
+        data=images,
+        width=WIDTH,
+        depth=DEPTH,
+        batch_size=BATCH,
+        flip=True,
+        precision=PRECISIONS[loop],
+    )
+    task = Task(settings, "nb201", device)
+    epoch = (plain_loop if loop == "plain" else our_loop)(task, seed, epochs)
+    clock = time.perf_counter if device == "cuda" else time.process_time
+    epoch(1)
+    started = clock()
+    accuracies = [epoch(number) for number in range(2, epochs + 1)]
+    return {"seconds an epoch": (clock() - started) / (epochs - 1), "accuracy": accuracies[-1]}
+
+
+def cached_measure(*run: object) -> dict[str, float]:
+    version = source_digest([Path(__file__), *(ROOT / "evaluators" / "training").glob("*.py")])
+    path = RESULTS / "trainer" / f"{digest(version, *run)}.json"
+    if not path.exists():
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            result = process.submit(measure, *run).result()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(result))
+    return json.loads(path.read_text())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("../shared"))
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=5)
+    args = parser.parse_args()
+    images = args.data / "images" / "cifar10-4000.npz"
+    if args.device == "cuda" and not torch.cuda.is_available():
+        print("Skipped: there is no GPU.")
+        return
+    if not images.is_file():
+        print(f"Skipped: the CIFAR-10 sample {images} is absent.")
+        return
+    runs = pd.DataFrame(
+        {"loop": loop, **cached_measure(loop, seed, images, args.device, args.epochs)}
+        for seed in range(args.seeds)
+        for loop in PRECISIONS
+    )
+    table = runs.groupby("loop").agg(["mean", "std"])
+    seconds = table["seconds an epoch", "mean"]
+    table["times faster"] = seconds["plain"] / seconds
+    print(table.round(2).to_string())
+
+
+if __name__ == "__main__":
+    main()

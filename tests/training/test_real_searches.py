@@ -1,0 +1,145 @@
+"""Short searches with real workers and real training, and `evoladder model` after them."""
+
+import json
+import runpy
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+from training_support import DARTS_NORMAL, DARTS_REDUCTION, write_stripes
+
+import evo
+from evaluators.architectures import NOTATIONS
+from evaluators.data.named import DEBIAN_FASHION_MNIST
+from evo.cli.main import main
+from evo.config.files import DEFAULT_SEARCH
+from evo.store.directory import RunDirectory
+from evo.store.reading import read_status, read_trainings
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def search(space, evaluator, folder, **settings):
+    settings = {"metric": "val_loss", "direction": "minimize", "epochs": 2, "budget": 2} | settings
+    run = evo.search(space, evaluator, dir=folder / "run", workers=1, progress=False, **settings)
+    return run.best, finished_trainings(run.dir)
+
+
+def finished_trainings(folder):
+    directory = RunDirectory.at(folder)
+    trainings = list(read_trainings(directory))
+    assert read_status(directory).state == "finished"
+    assert {training["status"] for training in trainings} == {"done"}
+    return trainings
+
+
+@pytest.mark.parametrize("space", ["nb101", "transnas-micro", "transnas-macro"])
+def test_a_space_is_searched(space, tmp_path):
+    evaluator = {"data": write_stripes(tmp_path / "stripes.npz"), "width": 6, "depth": 1}
+    best, trainings = search(space, evaluator, tmp_path)
+    assert len({training["key"] for training in trainings}) > 1
+    assert str(NOTATIONS[space](best.key)) == best.config["arch"]
+    assert (best.checkpoint / "weights.pt").is_file()
+
+
+@pytest.mark.parametrize(
+    ("held", "varying"),
+    [
+        ({}, {"depth", "normal", "reduction"}),
+        ({"depth": 3}, {"normal", "reduction"}),
+        ({"normal": DARTS_NORMAL, "reduction": DARTS_REDUCTION}, {"depth"}),
+    ],
+    ids=["all", "depth held", "cells held"],
+)
+def test_darts_is_searched(held, varying, tmp_path):
+    space = {"name": "darts", "depth": {"low": 3, "high": 6}} | held
+    evaluator = {"data": write_stripes(tmp_path / "stripes.npz"), "width": 2}
+    _, trainings = search(space, evaluator, tmp_path, epochs=1, budget=4, strategy="random")
+    networks = [NOTATIONS["darts"](training["key"]) for training in trainings]
+    parts = ("depth", "normal", "reduction")
+    assert {part for part in parts if len({getattr(n, part) for n in networks}) > 1} == varying
+
+
+def test_the_default_search_climbs_the_ladder_on_a_small_budget(tmp_path):
+    config = tomllib.loads(DEFAULT_SEARCH.read_text("utf-8"))
+    shorter = config["search"] | {"epochs": 9, "budget": 3}
+    best, trainings = search(config["space"], config["evaluator"], tmp_path, **shorter)
+    assert read_status(RunDirectory.at(tmp_path / "run")).rungs[0] > 0
+    assert {t["key"] for t in trainings} > {t["key"] for t in trainings if t["to_epoch"] == 9}
+    assert any(training["from_epoch"] > 0 for training in trainings)
+    assert best.value > 90
+
+
+def test_the_fashion_mnist_example_on_a_small_budget(tmp_path):
+    if not DEBIAN_FASHION_MNIST.is_dir():
+        pytest.skip("Debian's dataset-fashion-mnist is not installed")
+    config = tomllib.loads((EXAMPLES / "fashion_mnist" / "search.toml").read_text("utf-8"))
+    evaluator = config["evaluator"] | {"subset": 600, "data_dir": tmp_path / "data"}
+    best, _ = search(config["space"], evaluator, tmp_path, **config["search"] | {"budget": 2})
+    assert best.value > 50
+
+
+def run_image_example(folder, name):
+    shutil.copytree(
+        EXAMPLES / "images", folder, ignore=shutil.ignore_patterns("runs", "shapes", "model")
+    )
+    runpy.run_path(str(folder / "draw.py"))
+    assert main(["run", str(folder / name), "--dir", str(folder / "run"), "--workers", "1"]) == 0
+    finished_trainings(folder / "run")
+    return folder
+
+
+def test_the_image_example_gives_a_model(tmp_path):
+    folder = run_image_example(tmp_path / "project", "search.toml")
+    assert read_status(RunDirectory.at(folder / "run")).best.value > 70
+    assert main(["model", str(folder / "run"), "--out", str(tmp_path / "out")]) == 0
+    assert json.loads((tmp_path / "out/classes.json").read_bytes()) == ["circle", "cross", "square"]
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    return run_image_example(tmp_path_factory.mktemp("own") / "project", "own_model.toml")
+
+
+class TestModelCommand:
+    @pytest.fixture
+    def project(self, searched, tmp_path):
+        return shutil.copytree(searched, tmp_path / "moved")
+
+    @pytest.fixture
+    def model(self, project, capsys):
+        def run(*flags, status=0):
+            command = ["model", str(project / "run"), "--out", str(project / "out"), *flags]
+            assert main(command) == status
+            assert (project / "out" / "model.pt2").exists() == (status == 0)
+            return "".join(capsys.readouterr())
+
+        return run
+
+    def test_a_users_model_has_the_score_that_the_search_recorded(self, project, model):
+        best = read_status(RunDirectory.at(project / "run")).best
+        assert f"Validation accuracy: {best.value:.2f}%" in model()
+
+    def test_changed_data_is_refused_unless_it_is_trained_on(self, project, model):
+        next((project / "shapes" / "cross").iterdir()).unlink()
+        assert "the data has changed" in model(status=2)
+        model("--epochs", "2")
+        card = (project / "out" / "model-card.md").read_text("utf-8")
+        assert "retrained from scratch for 2 epochs on 239 images" in card
+
+    def test_a_damaged_checkpoint_is_named(self, project, model):
+        weights = read_status(RunDirectory.at(project / "run")).best.checkpoint / "weights.pt"
+        weights.write_bytes(weights.read_bytes()[:500])
+        assert "weights.pt is damaged" in model(status=2)
+
+    def test_no_epochs_are_refused(self, model):
+        assert "--epochs must be" in model("--epochs", "0", status=2)
+
+
+def test_only_the_trainers_searches_have_a_model(tmp_path, capsys):
+    table = tmp_path / "table.csv"
+    table.write_text("gene:x,value@1\n1,1\n2,2\n")
+    run = evo.search(None, table, direction="maximize", budget=2, dir=tmp_path / "run")
+    assert main(["model", str(run.dir), "--out", str(tmp_path / "out")]) == 2
+    assert "only the built-in trainer" in capsys.readouterr().err
