@@ -92,8 +92,12 @@ class ProcessSlot(Slot):
         self._ready: Ready | None = None
         self._is_worn = False
 
+    @property
+    def is_sound(self) -> bool:
+        return self._child is not None and self._child.is_alive and not self._is_worn
+
     async def prepare(self, announce: Callable[[str], None]) -> Ready:
-        if self._ready and self._child and self._child.is_alive and not self._is_worn:
+        if self._ready and self.is_sound:
             return self._ready
         announce("starting")
         for _ in range(STARTS):

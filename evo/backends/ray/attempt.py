@@ -1,0 +1,77 @@
+"""One attempt on a node, seen from the coordinator: a checkpoint goes out, and others come back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+from anyio.to_thread import run_sync
+from ray.exceptions import RayError
+
+from evo.backends.messages import Assignment, Cause, Checkpoint, Ended, Progress, Saved
+from evo.backends.ray.transfer import parcels_of, unpack
+from evo.store.checkpoints import CheckpointFolders
+
+
+class Abandoned(Exception):
+    """The attempt cannot go on, though its node may think otherwise."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        self.ended = Ended(cause, message)
+
+
+@dataclass(frozen=True)
+class RemoteAttempt:
+    actor: Any
+    assignment: Assignment
+    checkpoints: CheckpointFolders
+
+    async def run(self, emit: Callable[[Progress], None], stopping: anyio.Event) -> Ended:
+        """Raises Abandoned or RayError, perhaps in a group."""
+        if self.assignment.checkpoint:
+            await self._send(self.assignment.checkpoint)
+        await self.actor.start.remote(self.assignment)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._pass_on_stop, stopping)
+            ended = await self._listen(emit)
+            tasks.cancel_scope.cancel()
+        return ended
+
+    async def _listen(self, emit: Callable[[Progress], None]) -> Ended:
+        while True:
+            for message in await self.actor.news.remote():
+                if isinstance(message, Ended):
+                    return message
+                if isinstance(message, Saved):
+                    await self._fetch(message.checkpoint)
+                emit(message)
+
+    async def _pass_on_stop(self, stopping: anyio.Event) -> None:
+        await stopping.wait()
+        await self.actor.stop.remote()
+
+    async def _send(self, checkpoint: Checkpoint) -> None:
+        """The worker verifies what arrives, and so finds a damaged or missing one."""
+        parcels = parcels_of(self.checkpoints.root / checkpoint.name)
+        while True:
+            try:
+                parcel = await run_sync(next, parcels, None)
+            except OSError as error:
+                message = f"the checkpoint {checkpoint.name} cannot be read ({error.strerror})"
+                raise Abandoned(Cause.CHECKPOINT, message) from None
+            if parcel is None:
+                return
+            if refusal := await self.actor.receive.remote(checkpoint.name, parcel):
+                raise Abandoned(Cause.DISK, refusal)
+
+    async def _fetch(self, checkpoint: Checkpoint) -> None:
+        job, attempt = self.assignment.job, self.assignment.attempt
+        try:
+            draft = await run_sync(self.checkpoints.new_draft, job, attempt)
+            while parcel := await self.actor.next_parcel.remote():
+                await run_sync(unpack, parcel, draft)
+            await run_sync(self.checkpoints.adopt, draft, checkpoint)
+        except RayError:
+            raise  # an actor's OSError is both
+        except OSError as error:
+            raise Abandoned(Cause.DISK, f"The disk is full or failing ({error}).") from None

@@ -1,0 +1,63 @@
+"""The ray backend: one lasting actor a slot, on as many nodes as the cluster has."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.util import find_spec
+
+import anyio
+
+from evaluators.errors import InputError
+from evo.backends.base import Backend, Slot
+from evo.backends.process import Kit
+from evo.backends.ray.options import RayOptions, checked_address
+from evo.backends.ray.project import pack_project
+from evo.config.sections import MOST_WORKERS
+
+GROWTH_POLL_SECONDS = 1
+
+
+class RayBackend(Backend):
+    Options = RayOptions
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        if find_spec("ray") is None:
+            raise InputError(
+                "the ray backend needs Ray. On every node, in evoladder's source folder, run "
+                "`pip install '.[ray]'`, or from anywhere `pip install 'evoladder[ray] @ git+URL'`."
+            )
+        site = self.site
+        options: RayOptions = site.options
+        kit, address = Kit.of(site), options.address or _address_in_environment()
+        files = None
+        if address and not options.shared_folder:
+            files = await anyio.to_thread.run_sync(pack_project, site.folder, options.exclude)
+
+        from evo.backends.ray.cluster import open_cluster
+
+        async with open_cluster(address, options, site.workers, kit, files) as self._cluster:
+            self.workers = site.workers or max(await self._capacity(), 1)
+            yield
+
+    def new_slot(self, number: int) -> Slot:
+        from evo.backends.ray.slot import RaySlot
+
+        return RaySlot(self._cluster, self.site.checkpoints, may_scout=number == 0)
+
+    async def room_for_another(self, slots: int) -> None:
+        if self.site.workers:
+            await anyio.sleep_forever()
+        while await self._capacity() <= slots:
+            await anyio.sleep(GROWTH_POLL_SECONDS)
+
+    async def _capacity(self) -> int:
+        return min(await self._cluster.capacity(), MOST_WORKERS)
+
+
+def _address_in_environment() -> str | None:
+    address = os.environ.get("RAY_ADDRESS", "local")
+    try:
+        return None if address in ("", "local") else checked_address(address)
+    except ValueError as error:
+        raise InputError(f"RAY_ADDRESS: {error}.") from None

@@ -1,0 +1,148 @@
+"""The actor: on a node, it holds a process slot, and that slot's files."""
+
+import asyncio
+import subprocess
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import anyio
+import ray
+
+from evaluators.errors import InputError
+from evo.backends.logs import WorkerLog
+from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
+from evo.backends.process import Kit, ProcessSlot, import_path
+from evo.backends.ray.cluster import live_nodes
+from evo.backends.ray.demand import Demand
+from evo.backends.ray.outbox import Outbox
+from evo.backends.ray.transfer import Parcel, unpack
+from evo.store.checkpoints import CheckpointFolders
+
+UNSENT_OUTPUT_BYTES = 1_000_000
+# It waits for its standard input to close, and then a moment for the worker to be killed.
+_JANITOR = 'trap "" HUP INT TERM USR1; read _; sleep 1; rm -rf "$0"'
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    node: str
+    address: str
+    device: str
+
+
+class Host:
+    """Its methods are called from the coordinator, and run side by side in one event loop."""
+
+    async def open(self, kit: Kit, files: list[Parcel] | None, demand: Demand) -> Whereabouts:
+        home = self._make_home()
+        self._checkpoints = CheckpointFolders(home / "checkpoints")
+        self._checkpoints.root.mkdir()
+        folder = kit.folder if files is None else _unpacked(files, home / "project")
+        path = [*(folder / entry for entry in kit.import_path), *import_path()]
+        kit = replace(kit, folder=folder, import_path=path, checkpoints=self._checkpoints)
+        node = ray.get_runtime_context().get_node_id()
+        neighbours = max(demand.slots_on(live_nodes()[node]), 1)
+        gpus = ",".join(map(str, ray.get_gpu_ids())) or None
+        self._outbox = Outbox(self._checkpoints)
+        self._log = _ForwardedLog()
+        opened = asyncio.Event()
+        self._life = asyncio.create_task(self._live(opened))
+        await opened.wait()
+        self._slot = ProcessSlot(kit, gpus, neighbours, self._tasks)
+        self._slot.log = self._log
+        return Whereabouts(node, ray.util.get_node_ip_address(), f"{self._slot.device} of {node}")
+
+    async def is_sound(self) -> bool:
+        return self._slot.is_sound
+
+    async def prepare(self) -> Ready | InputError:
+        try:
+            return await self._slot.prepare(lambda activity: None)
+        except InputError as error:
+            return error
+        except OSError as error:  # such as a shared folder that this node lacks
+            return InputError(f"the worker does not start: {error}")
+
+    async def receive(self, checkpoint: str, parcel: Parcel) -> str | None:
+        """Take a part of the next job's checkpoint, or say why not."""
+        try:
+            unpack(parcel, self._checkpoints.root / checkpoint)
+        except OSError as error:
+            return f"The disk of the node {ray.util.get_node_ip_address()} is full ({error})."
+        return None
+
+    async def start(self, assignment: Assignment) -> None:
+        self._stopping = anyio.Event()
+        self._tasks.start_soon(self._attempt, assignment)
+
+    async def stop(self) -> None:
+        self._stopping.set()
+
+    async def news(self) -> list[Progress | Ended]:
+        return await self._outbox.take()
+
+    async def next_parcel(self) -> Parcel | None:
+        """Of the checkpoint with which the news ended."""
+        return next(self._outbox.parcels, None)
+
+    async def output(self) -> bytes:
+        await self._log.has_unsent.wait()
+        return self._log.take()
+
+    async def close(self) -> bytes:
+        """Kill any job, end the worker, and give the last of its output."""
+        self._closing.set()
+        await self._life
+        return self._log.take()
+
+    async def _live(self, opened: asyncio.Event) -> None:
+        """A task group must be left by the task that entered it, and every call is a new task."""
+        self._closing, self._job = anyio.Event(), anyio.CancelScope()
+        async with anyio.create_task_group() as self._tasks:
+            opened.set()
+            await self._closing.wait()
+            self._job.cancel()
+            await self._slot.aclose()
+            self._tasks.cancel_scope.cancel()
+
+    async def _attempt(self, assignment: Assignment) -> None:
+        with anyio.CancelScope() as self._job:
+            ready = await self.prepare()  # the worker may have died while idle
+            self._log.begin()
+            if isinstance(ready, InputError):
+                self._outbox.put(Ended(Cause.DIED, str(ready)))
+            else:
+                self._outbox.put(await self._slot.run(assignment, self._outbox.put, self._stopping))
+
+    def _make_home(self) -> Path:
+        """A folder that is removed once this process ends, however it does."""
+        home = tempfile.mkdtemp(prefix="evoladder-")
+        self._janitor = subprocess.Popen(
+            ["sh", "-c", _JANITOR, home], stdin=subprocess.PIPE, start_new_session=True
+        )
+        return Path(home)
+
+
+def _unpacked(files: list[Parcel], folder: Path) -> Path:
+    folder.mkdir()
+    for parcel in files:
+        unpack(parcel, folder)
+    return folder
+
+
+class _ForwardedLog(WorkerLog):
+    def __init__(self) -> None:
+        super().__init__()
+        self.has_unsent = asyncio.Event()
+        self._unsent = b""
+
+    def write(self, output: bytes) -> None:
+        super().write(output)
+        self._unsent = (self._unsent + output)[-UNSENT_OUTPUT_BYTES:]
+        self.has_unsent.set()
+
+    def take(self) -> bytes:
+        unsent, self._unsent = self._unsent, b""
+        self.has_unsent.clear()
+        return unsent
