@@ -80,6 +80,7 @@ class _Transcript:
         self._job = job
         self._scratch = scratch
         self._unfinished = bytearray()
+        self._saved_epoch: int | None = None
         self.epoch: int | None = None
         self.tail = ""
 
@@ -120,6 +121,9 @@ class _Transcript:
     def _save(self) -> None:
         if self.epoch is None:
             raise ContractError("save marks the epoch last reported: print a report first")
+        if self.epoch == self._saved_epoch:
+            raise ContractError(f"epoch {self.epoch} was saved twice: save each epoch at most once")
+        self._saved_epoch = self.epoch
         written = self._scratch / str(self.epoch)
         if not written.is_dir():
             raise ContractError(

@@ -95,6 +95,12 @@ class Lookup:
             raise InputError(f"{source}: column '{metric}@{last}' has no value. Remove or fill it.")
         if self.unit_seconds <= 0:
             raise InputError(f"{source}: every training time is 0. Remove the 'seconds@' columns.")
+        first = self.epochs[0]
+        if self._resumable and first < last and self.unit_seconds <= self._mean_seconds[first]:
+            raise InputError(
+                f"{source}: epoch {last} is reached no later than epoch {first}. A 'seconds@' "
+                "column is the time from scratch, not that of one epoch: add them up."
+            )
 
 
 def _finite(arrays: Mapping[str, np.ndarray], row: int) -> dict[str, float]:

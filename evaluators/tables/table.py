@@ -53,8 +53,8 @@ class Table:
 
     @property
     def has_only_test_scores(self) -> bool:
-        """Whether nothing but training and test curves tells the candidates apart."""
-        tested = any(name.startswith(columns.TEST) for name in self.curves)
+        """Whether nothing but training and test figures were recorded."""
+        tested = any(name.startswith(columns.TEST) for name in self.columns)
         return tested and all(name.startswith("train_") for name in self.metrics)
 
     @cached_property

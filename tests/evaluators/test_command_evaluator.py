@@ -71,6 +71,7 @@ def test_a_child_that_keeps_the_pipe_open_does_not_hold_up_the_job(tmp_path):
         ("echo @evoladder report 0 value=1", "epoch 0 was reported"),
         ("echo @evoladder save", "print a report first"),
         ("echo @evoladder report 1 value=1; echo @evoladder save", "no folder for epoch 1"),
+        pytest.param(COUNTER + "echo @evoladder save", "epoch 1 was saved twice", id="twice"),
     ],
 )
 def test_a_broken_script_is_told_why(script, message):

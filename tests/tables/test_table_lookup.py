@@ -61,6 +61,7 @@ def test_the_metric_is_found_in_any_case_and_reported_as_spelt(lookup):
         ("arch,train_acc@1,test_acc@1\na,1,2\n", "val_acc", "only test scores.*--join"),
         ("arch,val_acc@1,val_acc@2\na,1,\n", "val_acc", "'val_acc@2' has no value"),
         ("arch,val_acc@1,seconds@1\na,1,0\n", "val_acc", "every training time is 0"),
+        ("arch,val_acc@1,val_acc@2,seconds@1,seconds@2\na,1,2,9,8\n", "val_acc", "add them up"),
     ],
 )
 def test_a_metric_that_cannot_be_searched_is_refused(lookup, text, metric, message):
