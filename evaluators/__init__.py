@@ -1,0 +1,21 @@
+"""What evaluators are given, and the tools to write and test them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from evaluators.job import Job
+
+if TYPE_CHECKING:
+    from evaluators.check import check_evaluator
+    from evaluators.proxies.scores import zero_cost_scores
+
+__all__ = ["Job", "check_evaluator", "zero_cost_scores"]
+
+# Loaded on first use: the proxies import torch.
+_HOMES = {"check_evaluator": "evaluators.check", "zero_cost_scores": "evaluators.proxies.scores"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

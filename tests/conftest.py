@@ -19,3 +19,12 @@ def shared():
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def project(tmp_path):
+    from harness import Project
+
+    made = Project(tmp_path)
+    yield made
+    made.close()

@@ -29,15 +29,23 @@ class Crew:
     ) -> None:
         try:
             while not self.stopping.is_set():
-                await self._prepare(number, slot)
-                self.tell(WorkerIdle(number, slot.device))
-                await self._attempt(number, slot, await mailbox.receive())
-        except InputError as error:
-            self.tell(Stop(f"A new worker did not start: {error}", failed=True))
+                async with anyio.create_task_group() as idle:
+                    idle.start_soon(self._stay_ready, number, slot)
+                    assignment = await mailbox.receive()
+                    idle.cancel_scope.cancel()
+                await self._attempt(number, slot, assignment)
+        except* InputError as errors:
+            self.tell(Stop(f"A new worker did not start: {errors.exceptions[0]}", failed=True))
         finally:
             mailbox.close()
             with anyio.CancelScope(shield=True):
                 await slot.aclose()
+
+    async def _stay_ready(self, number: int, slot: Slot) -> None:
+        while True:
+            await self._prepare(number, slot)
+            self.tell(WorkerIdle(number, slot.device))
+            await slot.until_lost()
 
     async def _prepare(self, number: int, slot: Slot) -> None:
         ready = await slot.prepare(lambda activity: self.tell(WorkerAway(number, activity)))
@@ -50,6 +58,9 @@ class Crew:
 
         ended = Ended(Cause.STOPPED)
         try:
+            if slot.is_lost:  # the job must not wait with it for another machine
+                ended = Ended(Cause.LOST, "the worker's node was lost")
+                return
             await self._prepare(number, slot)  # it may have died while idle, through no job's fault
             slot.log.begin()
             if not self.stopping.is_set():

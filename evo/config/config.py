@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.settings import EvaluatorSettings, Section
+from evaluators.settings import Context, EvaluatorSettings, Section
 from evo.backends import BACKENDS, backend_class
 from evo.config.sections import Bound, SearchSettings, TableSettings
 from evo.constraints import Limits
@@ -47,6 +47,16 @@ class SearchConfig:
     @property
     def limits(self) -> Limits:
         return {name: bound.interval for name, bound in self.constraints.items()}
+
+    @property
+    def context(self) -> Context:
+        return Context(
+            space=self.space.name,
+            genes=frozenset(self.space.genes),
+            metric=self.search.metric,
+            epochs=self.search.epochs or (self.search.rungs or [1])[-1],
+            wanted=frozenset(self.constraints),
+        )
 
     def options_for(self, name: str) -> Any:
         return self.options.get(name) or options_class(name)()

@@ -1,5 +1,6 @@
 """Read a search's TOML file."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -16,13 +17,21 @@ def read_config(path: Path) -> SearchConfig:
             raise InputError(
                 f"{path} is over {MOST_BYTES:,} bytes, too large for a search's config"
             )
-        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        data = tomllib.loads(text)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error}{_line_of(error, text)}") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply for a search's config") from None
     return parse_config(data, path.absolute().parent, str(path))
+
+
+def _line_of(error: tomllib.TOMLDecodeError, text: str) -> str:
+    """The offending line, in a form that shows invisible characters."""
+    number = re.search(r"at line (\d+)", str(error))
+    lines = text.split("\n")
+    return f"\n  {lines[int(number[1]) - 1][:120]!a}" if number else ""

@@ -68,7 +68,7 @@ class SearchSettings(Section):
     workers: int | None = Field(None, ge=1, le=MOST_WORKERS)
     """Jobs at a time. By default one a GPU, or else one a core up to 4; on a table, 4."""
     backend: str | None = None
-    """`process`, `task` or `ray`. By default `task` for an `async def` evaluator, else `process`."""
+    """`process`, `task` or `ray`. By default `task` for an `async def`, or else `process`."""
     timeout: Duration | None = Field(None, gt=0)
     """A job that takes longer is killed, and fails."""
     grace: Duration = 30

@@ -47,13 +47,14 @@ def stored_config(directory: RunDirectory, evaluator: Mapping[str, Any] = {}) ->
     with snapshot(directory) as db:
         stored = read_settings(db)
     data = stored["config"]
-    data["evaluator"] |= evaluator
-    if any(str(value).startswith(FROM_PYTHON) for value in data["evaluator"].values()):
+    loadable = {k: v for k, v in data["evaluator"].items() if not str(v).startswith(FROM_PYTHON)}
+    if loadable != data["evaluator"] and not evaluator:
         raise InputError(
             f"the search in {directory.path} was started from Python, with functions that only "
             "that program has. Repeat its call to evo.search to resume it, or pass the evaluator "
             "to evo.confirm."
         )
+    data["evaluator"] = loadable | dict(evaluator)
     folder = _locate(stored["folder"], directory, data["evaluator"])
     return with_stored_defaults(parse_config(data, folder, "the stored config"), stored)
 

@@ -59,16 +59,12 @@ def live_scheduler(
     config: SearchConfig, space: Space, has_proxies: bool, workers: int
 ) -> Scheduler:
     search = config.search
-    epochs = full_epochs(search)
+    epochs = config.context.epochs
     rungs = _rungs(search, range(1, epochs + 1))
     costs = tuple(rung / epochs for rung in rungs)
     problem = _problem(search, space, rungs, costs, has_proxies, workers)
     pricing = EpochPricing(epochs, workers * (search.time or math.inf))
     return _scheduler(config, problem, pricing, None, search.max_failures)
-
-
-def full_epochs(search: SearchSettings) -> int:
-    return search.epochs or (search.rungs or [1])[-1]
 
 
 def starting_proposals(search: SearchSettings, space: Space) -> list[Proposal]:

@@ -71,6 +71,7 @@ class Scheduler:
         self.last_error: str | None = None
         self._devices: dict[int, str] = {}
         self._idle: set[int] = set()
+        self._busy: set[int] = set()
         self._activities: dict[int, str] = {}
         self._wait: Wait | None = None
         self._failures_in_a_row = 0
@@ -87,8 +88,9 @@ class Scheduler:
             case JobSaid():
                 self._hear(event, now)
             case WorkerIdle(worker, device):
-                self._idle.add(worker)
                 self._devices[worker] = device
+                if worker not in self._busy:  # a slot may heal while its next job is on the way
+                    self._idle.add(worker)
             case WorkerAway(worker, activity):
                 self._idle.discard(worker)
                 self._devices.pop(worker, None)
@@ -147,13 +149,16 @@ class Scheduler:
             self._end(job, Ended(Cause.STOPPED, why), now)
 
     def _worker_for(self, job: OpenJob, free: list[int]) -> int | None:
-        neighbours = [w for w, device in self._devices.items() if device == job.alone_on]
-        if neighbours:
+        if neighbours := self._workers_on(job.alone_on):
             return min(neighbours) if self._idle.issuperset(neighbours) else None
         return min(free, default=None)
 
+    def _workers_on(self, device: str | None) -> list[int]:
+        return [worker for worker, its_device in self._devices.items() if its_device == device]
+
     def _dispatch(self, job: OpenJob, worker: int, now: float) -> Dispatch:
         self._idle.remove(worker)
+        self._busy.add(worker)
         self._show(worker, "working")
         self.attempts.start(job, worker, now)
         is_start = job.candidates[0].key in self.planner.start_keys
@@ -177,6 +182,7 @@ class Scheduler:
 
     def _end(self, job: OpenJob, ended: Ended, now: float) -> None:
         row = self.attempts.end(job, ended, now, forgiven=self._forgive(job, ended))
+        self._busy.discard(row.worker)
         self._wait = None
         best = self.ledger.history.best
         if best is not None and best is not self._stored_best:
@@ -195,8 +201,7 @@ class Scheduler:
         if ended.cause == Cause.DIED:
             return job.deaths < self.rules.retries
         device = self._devices.get(job.running.worker)
-        shared = ended.cause == Cause.MEMORY and list(self._devices.values()).count(device) > 1  # type: ignore[arg-type]
-        if shared and not job.alone_on:
+        if ended.cause == Cause.MEMORY and not job.alone_on and len(self._workers_on(device)) > 1:
             job.alone_on = device
             return True
         return False
@@ -226,7 +231,7 @@ class Scheduler:
         has_succeeded = any(r.outcome == "done" for r in self.ledger.history.results)
         patience = self.rules.max_failures * (PATIENCE_AFTER_A_SUCCESS if has_succeeded else 1)
         if self._failures_in_a_row >= patience:
-            reason = f"{patience} jobs in a row failed. They are tried again when you resume."
+            reason = f"Jobs keep failing ({patience} in a row). A resume tries them again."
             self.handle(
                 Stop(f"{reason} The last one:\n{row.error}", failed=True, blames_jobs=True), now
             )

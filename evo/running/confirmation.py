@@ -46,9 +46,7 @@ class Confirmation:
         ledger = scheduler.ledger
         full = [c for c in ledger.history.candidates if c.full and c.feasible]
         if not full:
-            raise InputError(
-                f"{directory.path} has no feasible, fully trained candidate to confirm"
-            )
+            raise InputError(f"{directory.path} has no feasible, fully trained candidate")
         full.sort(key=lambda c: -ledger.problem.sign * (c.value or 0.0))
         self._chosen = full[: self.top]
         ledger.open = {id_: job for id_, job in ledger.open.items() if job.row.replicate}

@@ -27,7 +27,7 @@ def open_run(
         database.check_integrity(db, directory)
         stored = database.read_settings(db)
         refuse_another_search(config, identity, stored, directory)
-        _take_up(scheduler, db, stored)
+        take_up(scheduler, db, stored)
         gone = db.execute("SELECT worker FROM workers")
         scheduler.rows += [version, *(WorkerRow(worker, "") for (worker,) in gone)]
     migrations.upgrade(directory.database)
@@ -41,7 +41,7 @@ def sweep_checkpoints(directory: RunDirectory) -> None:
     CheckpointFolders(directory.checkpoints).sweep(committed)
 
 
-def _take_up(scheduler: Scheduler, db: sqlite3.Connection, stored: dict[str, Any]) -> None:
+def take_up(scheduler: Scheduler, db: sqlite3.Connection, stored: dict[str, Any]) -> None:
     planner, patience = scheduler.planner, scheduler.rules.max_failures
     retried = []
     if patience and stored.get("retry_failures") and planner.replicates is None:

@@ -6,13 +6,12 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from evaluators.settings import Context, EvaluatorSettings
+from evaluators.settings import EvaluatorSettings
 from evo.actors.coordinator import Workforce
 from evo.backends import backend_class
 from evo.backends.base import Site
 from evo.backends.runner import Recipe, is_async
 from evo.config.config import SearchConfig
-from evo.engine.assembly import full_epochs
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 
@@ -38,8 +37,9 @@ async def _open(
     name: str, config: SearchConfig, directory: RunDirectory
 ) -> AsyncIterator[Workforce]:
     search = config.search
+    assert isinstance(config.evaluator, EvaluatorSettings)
     site = Site(
-        _recipe(config),
+        Recipe(config.evaluator, config.context),
         config.folder,
         CheckpointFolders(directory.checkpoints),
         search.workers,
@@ -60,15 +60,3 @@ async def _open(
 def _announce(activity: str) -> None:
     if activity != "starting":
         logger.warning(f"The first worker is {activity}.")
-
-
-def _recipe(config: SearchConfig) -> Recipe:
-    assert isinstance(config.evaluator, EvaluatorSettings)
-    context = Context(
-        space=config.space.name,
-        genes=frozenset(config.space.genes),
-        metric=config.search.metric,
-        epochs=full_epochs(config.search),
-        wanted=frozenset(config.constraints),
-    )
-    return Recipe(config.evaluator, context)

@@ -48,12 +48,15 @@ async def connect(directory: RunDirectory, journal: str) -> AsyncIterator[aiosql
         raise storage_failure(directory, error) from None
 
 
-async def commit(db: aiosqlite.Connection, rows: Iterable[Row]) -> None:
-    """One transaction. A later row replaces an earlier one with the same key."""
+def statements(rows: Iterable[Row]) -> list[tuple[str, list[Row]]]:
+    """Each statement with its rows. A later row replaces an earlier one with the same key."""
     by_kind: dict[type, list[Row]] = defaultdict(list)
     for row in rows:
         by_kind[type(row)].append(row)
-    for kind, statement in _STATEMENTS.items():
-        if kind in by_kind:
-            await db.executemany(statement, by_kind[kind])
+    return [(sql, by_kind[kind]) for kind, sql in _STATEMENTS.items() if kind in by_kind]
+
+
+async def commit(db: aiosqlite.Connection, rows: Iterable[Row]) -> None:
+    for sql, batch in statements(rows):
+        await db.executemany(sql, batch)
     await db.commit()

@@ -1,0 +1,43 @@
+PYTHON ?= python3
+DATA ?= ../shared
+BIN := .venv/bin
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+
+.PHONY: run test lint wheel soak gpu bench
+
+run: .venv/installed
+	$(BIN)/evoladder run
+
+test: .venv/installed
+	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel: .venv/installed
+	.ci/check-wheel
+
+soak: .venv/installed
+	$(BIN)/python -m benchmarks.soak --kills 200
+
+gpu: .venv/installed
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.trainer --device cuda
+
+bench: .venv/installed .venv-peers/installed
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.compare --data $(DATA) --plot docs/anytime.png
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.scaling --data $(DATA)
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.overhead
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,onnx,ray]'
+	touch $@
+
+.venv-peers/installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --no-deps --requirement $<
+	touch $@
