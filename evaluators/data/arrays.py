@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evaluators.data.images import VALIDATION_NAMES, Examples, Source
+from evaluators.data.images import PARTS, Examples, Source
 from evaluators.data.labels import Classes
 from evaluators.errors import InputError
 
@@ -37,7 +37,7 @@ def as_pixels(images: np.ndarray, where: str) -> np.ndarray:
 def npz_source(path: Path) -> Source:
     """`x_train` and `y_train`, with `x_val`, `y_val`, `x_test`, `y_test` and `classes` optional."""
     archive = _Archive(path)
-    names = archive.read("classes").tolist() if "classes" in archive.keys else None
+    names = archive.read("classes").ravel().tolist() if "classes" in archive.keys else None
     classes = Classes(archive.read("y_train"), f"{path}: y_train", names)
 
     def part(name: str) -> Examples:
@@ -49,8 +49,9 @@ def npz_source(path: Path) -> Source:
             )
         return array_examples(pixels, labels)
 
-    validation = next((part(name) for name in VALIDATION_NAMES if archive.has(name)), None)
-    test = (lambda: part("test")) if archive.has("test") else None
+    held = {role: name for name, role in PARTS.items() if archive.has(name)}
+    validation = part(held["val"]) if "val" in held else None
+    test = (lambda: part(held["test"])) if "test" in held else None
     return Source(classes.names, part("train"), validation, test)
 
 
@@ -69,7 +70,8 @@ class _Archive:
 
     def read(self, key: str) -> np.ndarray:
         if key not in self.keys:
-            raise InputError(f"{self._path} has no array {key!r}, only {list(self.keys.values())}")
+            held = ", ".join(self.keys.values())
+            raise InputError(f"{self._path} has no array {key!r}, only {held:.200}")
         try:
             with np.load(self._path) as arrays:
                 return np.asarray(arrays[self.keys[key]])

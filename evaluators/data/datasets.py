@@ -10,22 +10,21 @@ import torch
 from PIL import Image
 
 from evaluators.data.arrays import array_examples, as_pixels
-from evaluators.data.images import VALIDATION_NAMES, Examples, Size, Source, as_rgb, stacked
+from evaluators.data.images import PARTS, Examples, Size, Source, as_rgb, stacked
 from evaluators.data.labels import Classes
 from evaluators.errors import InputError
 from evaluators.networks.seeding import seeded
 from evaluators.references import Function
-
-_PARTS = ("train", *VALIDATION_NAMES, "test")
 
 
 def dataset_source(function: Function, name: str, size: Size | None) -> Source:
     """Each item is an (image, label) pair, and is read once."""
     with _users_code(name):
         returned = function()
-    parts = returned if isinstance(returned, Mapping) else {"train": returned}
-    if "train" not in parts or not set(parts) <= set(_PARTS):
-        raise InputError(f"{name} returned the keys {list(parts)}: use train, and val or test")
+    given = returned if isinstance(returned, Mapping) else {"train": returned}
+    parts = {PARTS.get(key): dataset for key, dataset in given.items()}
+    if "train" not in parts or None in parts:
+        raise InputError(f"{name} returned the keys {list(given)}: use train, and val or test")
 
     def read(key: str) -> tuple[np.ndarray, np.ndarray]:
         with _users_code(f"{name} ({key})"):
@@ -36,7 +35,7 @@ def dataset_source(function: Function, name: str, size: Size | None) -> Source:
 
     pixels, labels = read("train")
     classes = Classes(labels, f"{name} (train)", _class_names(parts["train"]))
-    validation = next((examples(key, *read(key)) for key in VALIDATION_NAMES if key in parts), None)
+    validation = examples("val", *read("val")) if "val" in parts else None
     test = (lambda: examples("test", *read("test"))) if "test" in parts else None
     return Source(classes.names, examples("train", pixels, labels), validation, test)
 

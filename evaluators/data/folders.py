@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from evaluators.data.images import VALIDATION_NAMES, Examples, Size, Source, as_rgb, resized
+from evaluators.data.images import PARTS, Examples, Size, Source, as_rgb, resized
 from evaluators.data.labels import Classes
 from evaluators.errors import InputError
 
@@ -25,9 +25,7 @@ _DECODED_AT_ONCE = 256
 
 def folder_source(root: Path, size: Size | None, threads: int) -> Source:
     """The class folders stand in `root`, or in its `train`, and optional `val` and `test`."""
-    parts = {folder.name.lower(): folder for folder in _subfolders(root)}
-    if "train" not in parts or not _files_by_class(parts["train"]):  # a class may be called train
-        parts = {"train": root}
+    parts = _parts(root)
     classes = Classes(_listing(parts["train"])[1], str(parts["train"]))
 
     def part(folder: Path) -> Examples:
@@ -37,11 +35,27 @@ def folder_source(root: Path, size: Size | None, threads: int) -> Source:
             lambda rows: _decode_all([files[row] for row in rows], size or DEFAULT_SIZE, threads),
         )
 
-    validation = next((part(parts[name]) for name in VALIDATION_NAMES if name in parts), None)
+    validation = part(parts["val"]) if "val" in parts else None
     # Competitions ship a test folder of loose images, which have no labels to score.
     labelled = "test" in parts and _subfolders(parts["test"])
     test = (lambda: part(parts["test"])) if labelled else None
     return Source(classes.names, part(parts["train"]), validation, test)
+
+
+def _parts(root: Path) -> dict[str, Path]:
+    folders = _subfolders(root)
+    parts = {
+        PARTS[folder.name.lower()]: folder for folder in folders if folder.name.lower() in PARTS
+    }
+    if "train" not in parts or not _files_by_class(parts["train"]):  # a class may be called train
+        return {"train": root}
+    for folder in folders:
+        if folder not in parts.values() and _image_files(folder):
+            raise InputError(
+                f"{folder} stands beside {parts['train'].name}/, so it could be a class or a part "
+                "of the data: call it val or test, or move it away"
+            )
+    return parts
 
 
 def _listing(folder: Path) -> tuple[list[Path], np.ndarray]:
@@ -62,11 +76,15 @@ def _files_by_class(folder: Path) -> dict[str, list[Path]]:
 
 def _image_files(folder: Path) -> list[Path]:
     files: list[Path] = []
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, onerror=_raise):
         folders[:] = filter(_visible, folders)
         files += (Path(parent, name) for name in names if _visible(name))
     images = [file for file in files if _IMAGE_NAME.search(file.name)]
     return sorted(images, key=lambda file: _composed(file.as_posix()))
+
+
+def _raise(error: OSError) -> None:
+    raise error  # os.walk would pass over a folder that it may not read
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -107,7 +125,7 @@ def _decode(file: Path, size: Size) -> np.ndarray | str:
     try:
         with Image.open(file) as image:
             return resized(as_rgb(ImageOps.exif_transpose(image)), size)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return f"{file} (not a format that Pillow reads)"
     except _DECODING_ERRORS as error:
         return f"{file} ({error})"

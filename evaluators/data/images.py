@@ -1,6 +1,7 @@
 """Images in the one form that the trainer reads, and the sources that they are read from."""
 
 import math
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,12 @@ from evaluators.errors import InputError
 
 Size = tuple[int, int]
 """Height and width."""
-VALIDATION_NAMES = ("val", "valid", "validation")
+PARTS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+"""What users call the parts of their data, and what we do."""
 MEMORY_SHARE = 0.25
 """Pixels that would take more of the free memory are kept in a temporary file."""
 
@@ -58,7 +64,7 @@ class Source:
 
 def stacked(images: Iterable[np.ndarray], count: int, size: Size | None) -> np.ndarray:
     """One array of all the images. Without a `size`, they take that of the first."""
-    pixels = np.empty(0)
+    pixels: np.ndarray = np.empty(0)
     for row, image in enumerate(images):
         if row == 0:
             size = size or (image.shape[0], image.shape[1])
@@ -84,6 +90,8 @@ def resized(image: np.ndarray, size: Size | None) -> np.ndarray:
 
 def as_rgb(image: Image.Image) -> np.ndarray:
     """Any mode as 8-bit RGB, with what is transparent laid on white."""
+    if image.mode in ("I", "F"):
+        raise ValueError("32-bit pixels have no known range")
     if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
@@ -92,7 +100,13 @@ def as_rgb(image: Image.Image) -> np.ndarray:
 
 
 def _allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    if math.prod(shape) * dtype.itemsize <= MEMORY_SHARE * psutil.virtual_memory().available:
+    needed = math.prod(shape) * dtype.itemsize
+    if needed <= MEMORY_SHARE * psutil.virtual_memory().available:
         return np.empty(shape, dtype)
+    if needed > shutil.disk_usage(tempfile.gettempdir()).free:
+        raise InputError(
+            f"the images take {needed / 1e9:,.1f} GB, more than {tempfile.gettempdir()} has free: "
+            "lower image_size, set subset, or point TMPDIR at a larger disk"
+        )
     with tempfile.TemporaryFile() as file:  # has no name, so even a killed worker leaves nothing
         return np.memmap(file, dtype, "w+", shape=shape)

@@ -59,7 +59,7 @@ def load_splits(settings: DataSettings) -> Splits:
     rng = np.random.default_rng(settings.split_seed)
     rows = np.arange(len(labels))
     if settings.subset is not None and settings.subset < len(rows):
-        rows = rows[stratified(labels, settings.subset / len(rows), rng)]
+        rows = rows[~stratified(labels, 1 - settings.subset / len(rows), rng)]
     if source.validation is not None:
         train = source.train.load(size, rows)
         return Splits(source, train, _load_like(train, source.validation, "validation"))
@@ -90,8 +90,13 @@ def _open(settings: DataSettings, size: Size | None) -> Source:
     try:
         if path.is_dir():
             return folder_source(path, size, torch.get_num_threads())
-        if path.exists():
+        if path.is_file() and path.suffix.lower() == ".npz":
             return npz_source(path)
+        if path.exists():
+            raise InputError(
+                f"data: {data} is neither a folder nor an .npz file. Unpack it, or read it in a "
+                'function that returns a Dataset, and give that as "data.py:function".'
+            )
     except OSError as error:
         raise InputError(f"{data} cannot be read: {error}") from None
     if data.rpartition(":")[2].isidentifier() and ":" in data:

@@ -29,7 +29,7 @@ def epe_nas(passes: Passes) -> float:
     if labels.dim() != 1 or labels.is_floating_point():
         raise ValueError("it needs class indices as targets")
     logs = (passes.jacobian_correlations.abs() + _FLOOR).log()
-    members = [labels == label for label in labels.unique()]
+    members = [labels == label for label in torch.unique(labels)]
     if passes.output_width <= _MANY_CLASSES:
         return _total(logs[rows][:, rows].sum().abs() for rows in members)
     scores = torch.tensor(

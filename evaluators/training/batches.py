@@ -40,7 +40,7 @@ class Feed:
         return _as_inputs(self._fetch(rows.to(self.pixels.device))), self.labels[rows]
 
     def in_order(self, batch_size: int) -> Iterator[Tensor]:
-        for rows in torch.arange(len(self), device=self.pixels.device).split(batch_size):
+        for rows in torch.split(torch.arange(len(self), device=self.pixels.device), batch_size):
             yield _as_inputs(self._fetch(rows))
 
     def batching(self, batch_size: int) -> tuple[int, int]:
@@ -62,11 +62,11 @@ class Feed:
             offsets.to(self.device),
             mirrored.to(self.device),
         )
-        for rows, labels, *moves in zip(*(draw.split(chunk) for draw in draws), strict=True):
+        for rows, labels, *moves in zip(*(torch.split(draw, chunk) for draw in draws), strict=True):
             pixels = self._fetch(rows)
             if augmentation.flip or augmentation.shift:
                 pixels = _augmented(pixels, augmentation.shift, *moves)
-            yield from zip(_as_inputs(pixels).split(size), labels.split(size), strict=True)
+            yield from zip(torch.split(_as_inputs(pixels), size), labels.split(size), strict=True)
 
     def _fetch(self, rows: Tensor) -> Tensor:
         pixels = self.pixels.index_select(0, rows)

@@ -66,6 +66,10 @@ class TestSplit:
         assert isinstance(on_disk.train.pixels, np.memmap)
         assert on_disk.digest() == in_memory.digest()
 
+    def test_data_too_large_for_the_disk_is_refused_at_the_first_image(self):
+        with pytest.raises(InputError, match="lower image_size"):
+            images.stacked(PIXELS, 10**9, (2048, 2048))
+
 
 class TestArrays:
     @pytest.mark.parametrize(
@@ -157,10 +161,26 @@ class TestFolders:
         assert all(f"{row}.png" in str(refusal.value) for row in (2, 5, 8, 11))
 
     def test_train_val_and_test_folders_are_the_users_split(self, tmp_path):
-        for part, count in (("Train", 12), ("valid", 6), ("test", 3)):
+        for part, count in (("Training", 12), ("valid", 6), ("test", 3)):
             write_folder(tmp_path / part, count)
         data = load(tmp_path)
         assert [len(part) for part in (data.train, data.validation, data.load_test())] == [12, 6, 3]
+
+    def test_a_folder_that_could_be_a_class_or_a_part_is_refused(self, tmp_path):
+        for part in ("train", "dev"):
+            write_folder(tmp_path / part)
+        with pytest.raises(InputError, match="dev stands beside train/"):
+            load(tmp_path)
+
+    def test_pixels_of_unknown_range_are_refused(self, tmp_path):
+        Image.new("F", (4, 4), 0.5).save(write_folder(tmp_path) / "red" / "depth.tif")
+        with pytest.raises(InputError, match=r"depth.tif \(32-bit"):
+            load(tmp_path)
+
+    def test_an_archive_must_be_unpacked(self, tmp_path):
+        archive = shutil.make_archive(tmp_path / "photos", "zip", write_folder(tmp_path / "photos"))
+        with pytest.raises(InputError, match="Unpack it"):
+            load(archive)
 
     def test_a_class_may_be_called_train(self, tmp_path):
         names = ["bus", "car", "train"]
@@ -194,7 +214,7 @@ class TestDatasets:
             (lambda: None, "must be a Dataset"),
             (list, "is empty"),
             (lambda: [PIXELS[0]], r"\(image, label\) pairs"),
-            (lambda: {"training": []}, "use train"),
+            (lambda: {"all": []}, "use train"),
             (lambda: [(PIXELS[0], 0), (PIXELS[0, ..., 0], 1)], "1 channels"),
             (lambda: 1 / 0, "ZeroDivisionError"),
         ],
