@@ -104,7 +104,7 @@ class Soak:
         assert all(value == _witness(key, epoch) for key, epoch, value in reports), "miscredited"
         statuses = Counter(status for (status,) in self._query("SELECT status FROM attempts"))
         assert set(statuses) <= {"done", "interrupted"}, statuses
-        return f"{statuses['done']} jobs, {statuses['interrupted']} interruptions, {len(reports)} epochs"
+        return f"attempts {dict(statuses)}, {len(reports)} epochs"
 
     def _check(self) -> None:
         _wait_until(lambda: not self._orphans())

@@ -132,8 +132,10 @@ class Coordinator:
             scheduler.handle(message, self.now)
         scheduler.interrupt_running(self.now, None)
         commit(self.now, lambda: None)
-        for stream in (self._post, self._mailbox, self._to_modeller, self._fits, *self._to_workers):
-            stream.close()
+        for sender in (self._post, self._to_modeller, *self._to_workers):
+            sender.close()
+        self._mailbox.close()
+        self._fits.close()
 
     def _warn_of(self, event: Event, scheduler: Scheduler) -> None:
         if not (isinstance(event, JobSaid) and isinstance(ended := event.message, Ended)):

@@ -112,16 +112,15 @@ class ProcessSlot(Slot):
     ) -> Ended:
         child = self._child
         assert child is not None
-        ended = None
         try:
             await child.send(assignment)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_pass_on_stop, child, stopping)
                 ended = await self._listen(child, emit)
                 tasks.cancel_scope.cancel()
-        finally:
-            if ended is None:
-                await child.end(patience=0)
+        except BaseException:
+            await child.end(patience=0)
+            raise
         # A CUDA error leaves its process unusable for every later job.
         self._is_worn = "CUDA error" in (ended.error or "")
         with suppress(psutil.Error):

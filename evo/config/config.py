@@ -91,8 +91,8 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def evaluator_class(key: str) -> type[EvaluatorSettings | TableSettings]:
-    found: type[EvaluatorSettings | TableSettings] = pkgutil.resolve_name(EVALUATORS[key])
+def evaluator_class(key: str) -> type[Section]:
+    found: type[Section] = pkgutil.resolve_name(EVALUATORS[key])
     return found
 
 
@@ -154,7 +154,9 @@ class _Checker:
     def evaluator(self, table: Mapping[str, Any]) -> EvaluatorSettings | TableSettings:
         kinds = [key for key in EVALUATORS if key in table]
         if len(kinds) == 1:
-            return self.section(evaluator_class(kinds[0]), table, ("evaluator",))  # type: ignore[type-var,return-value]
+            settings = self.section(evaluator_class(kinds[0]), table, ("evaluator",))
+            assert isinstance(settings, EvaluatorSettings | TableSettings)
+            return settings
         hint = "" if kinds else "".join(_typos(table, EVALUATORS))
         self.note(("evaluator",), f"give exactly one of {', '.join(EVALUATORS)}.{hint}")
         return TableSettings(table="")

@@ -75,7 +75,7 @@ class Ledger:
         return candidate
 
     def add_job(self, row: JobRow) -> OpenJob:
-        ids = [row.candidate] if row.batch is None else json.loads(row.batch)
+        ids = json.loads(row.batch or "[]") if row.candidate is None else [row.candidate]
         candidates = [self.history.candidates[id_] for id_ in ids]
         if row.batch is None:
             price = self.pricing.training(candidates[0].key, row.from_epoch, row.to_epoch)

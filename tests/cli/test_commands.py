@@ -59,7 +59,8 @@ def test_a_search_stops_some_resumes_others_and_names_its_best(project, strategy
 def test_a_benchmark_table_config(project, shared):
     (project.folder / "nb201-cifar10.csv.gz").symlink_to(shared / "tables/nb201-cifar10.csv.gz")
     (project.folder / "search.toml").write_text(
-        '[search]\nmetric = "val_acc"\ndirection = "maximize"\nbudget = 50\n[space]\nname = "nb201"\n'
+        '[search]\nmetric = "val_acc"\ndirection = "maximize"\nbudget = 50\n'
+        '[space]\nname = "nb201"\n'
         '[evaluator]\ntable = "nb201-cifar10.csv.gz"\nresumable = false'
     )
     project.run()
@@ -75,7 +76,8 @@ def test_constraints_reject_before_training_and_the_summary_compares_with_the_st
         TRAINS,
         genes=GENES,
         evaluator='function = "train.py:train"\nattributes = "train.py:size"',
-        extra='[constraints]\nparams = { max = 4096 }\n[[search.start]]\nblock = "conv"\nwidth = 512\nlr = 0.01',
+        extra="[constraints]\nparams = { max = 4096 }\n"
+        '[[search.start]]\nblock = "conv"\nwidth = 512\nlr = 0.01',
         epochs=3,
         budget=6,
     )

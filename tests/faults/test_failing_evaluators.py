@@ -29,8 +29,8 @@ def test_each_bad_result_fails_its_own_job_with_a_message_that_names_the_cause(p
                     return
             if case == "silent":
                 return None
-            values = {"nan": np.nan, "inf": np.inf, "none": None, "text": "0.5", "array": np.ones(2)}
-            job.report(2, loss=values.get(case, np.float32(0.5)), grad_norm=np.inf)
+            odd = {"nan": np.nan, "inf": np.inf, "none": None, "text": "0.5", "array": np.ones(2)}
+            job.report(2, loss=odd.get(case, np.float32(0.5)), grad_norm=np.inf)
     """
     causes = {
         "raises": 'train.py", line 8, in train\n    return 1 / 0',
