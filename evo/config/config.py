@@ -43,6 +43,8 @@ class SearchConfig:
     options: Mapping[str, Section]
     folder: Path
     """What paths are relative to, and the evaluator's working directory."""
+    own_time: float | None
+    """The time limit as the file gives it, whatever a flag has since made of it."""
 
     @property
     def limits(self) -> Limits:
@@ -107,13 +109,15 @@ def parse_config(data: Mapping[str, Any], folder: Path, source: str) -> SearchCo
         if name not in TABLES:
             checker.note((name,), "unknown table." + (_hint(name, TABLES) or _known(TABLES)))
     tables = {name: checker.table(data.get(name, {}), (name,)) for name in TABLES}
+    search = checker.section(SearchSettings, tables["search"], ("search",))
     config = SearchConfig(
-        search=checker.section(SearchSettings, tables["search"], ("search",)),
+        search=search,
         space=checker.section(SpaceSettings, tables["space"], ("space",)),
         evaluator=checker.evaluator(tables["evaluator"]),
         constraints=checker.constraints(tables["constraints"]),
         options=checker.options(tables["options"]),
         folder=folder,
+        own_time=search.time,
     )
     if "table" not in tables["evaluator"] and not any(map(tables["space"].get, ("name", "genes"))):
         checker.note(("space",), 'give a name, such as "nb201", or genes of your own.')

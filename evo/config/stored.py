@@ -26,7 +26,6 @@ class Identity:
     rungs: list[int]
     evaluator: str
     data: str
-    constraints: dict[str, dict[str, float]]
     strategy: str
     seed: int
 
@@ -38,6 +37,7 @@ def config_rows(config: SearchConfig, identity: Identity, directory: RunDirector
         Setting("config", config.as_json()),
         Setting("identity", json.dumps(asdict(identity))),
         Setting("folder", json.dumps(places)),
+        Setting("own_time", json.dumps(config.own_time)),
         Setting("budget", json.dumps(config.search.budget)),
     ]
 
@@ -55,6 +55,8 @@ def stored_config(directory: RunDirectory, evaluator: Mapping[str, Any] = {}) ->
             "to evo.confirm."
         )
     data["evaluator"] = loadable | dict(evaluator)
+    if stored["budget"] is not None:
+        data["search"]["time"] = stored["own_time"]  # --time was for that invocation alone
     folder = _locate(stored["folder"], directory, data["evaluator"])
     return with_stored_defaults(parse_config(data, folder, "the stored config"), stored)
 

@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import dataclass
 
-from evaluators.errors import did_you_mean
 from evaluators.job import JobSpec
 from evo.backends.messages import (
     Assignment,
@@ -34,6 +33,7 @@ STATUS = {
     Cause.DISK: "interrupted",
     Cause.CHECKPOINT: "interrupted",
 }
+CUT_SHORT = (Cause.DIED, Cause.STOPPED, Cause.LOST)
 
 
 def job_seed(search_seed: int, key: str, replicate: int) -> int:
@@ -88,7 +88,7 @@ class Attempts:
             specs,
             job.scoring,
             job.checkpoint,
-            measure=job.scoring or not (first.attributes or first.epoch),
+            measure=job.scoring or not first.attributes or bool(self.ledger.unmeasured(first)),
             limits=self.ledger.limits if enforce_limits else {},
         )
 
@@ -122,7 +122,8 @@ class Attempts:
         """Close the running attempt. A forgiven failure is an interruption."""
         attempt = job.running
         assert attempt is not None
-        ended = self._reconsider(job, attempt, ended)
+        if ended.cause in CUT_SHORT and not job.scoring and self._saved_its_end(job):
+            ended = Ended()
         status = STATUS[ended.cause]
         if status == "failed" and forgiven:
             status = "interrupted"
@@ -144,24 +145,6 @@ class Attempts:
         if not job.scoring:
             self._tidy_checkpoints(job, row)
         return row
-
-    def _reconsider(self, job: OpenJob, attempt: AttemptRow, ended: Ended) -> Ended:
-        if job.scoring:
-            return ended
-        if ended.cause in (Cause.DIED, Cause.STOPPED, Cause.LOST) and self._saved_its_end(job):
-            ended = Ended()
-        is_full = attempt.converged or attempt.to_epoch == self.ledger.problem.full_epochs
-        if ended.cause is None and is_full and self.ledger.limits and not job.row.replicate:
-            known = self.ledger.latest_values(job)
-            for name in self.ledger.limits:
-                if name not in known:
-                    known_names = {*known, *job.metrics[job.reached]}
-                    return Ended(
-                        Cause.ERROR,
-                        f"a constraint bounds {name!r}, which is neither an attribute nor a "
-                        f"reported metric.{did_you_mean(name, known_names)}",
-                    )
-        return ended
 
     def _saved_its_end(self, job: OpenJob) -> bool:
         assert job.running is not None

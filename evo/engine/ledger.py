@@ -106,17 +106,18 @@ class Ledger:
             if not job.row.replicate:
                 self._close(job, row)
 
-    def latest_values(self, job: OpenJob) -> dict[str, float]:
-        """The last word on each bounded name: from this job, an earlier one, or an attribute."""
-        candidate = job.candidates[0]
-        known = candidate.attributes | job.attributes.get(candidate.id, {})
-        for name in self.limits:
-            curve = candidate.curves.get(name, {}) | {
-                epoch: metrics[name] for epoch, metrics in job.metrics.items() if name in metrics
-            }
-            if curve:
-                known[name] = curve[max(curve)]
-        return known
+    def unmeasured(self, candidate: Candidate) -> list[str]:
+        """The bounded names that are neither its attributes nor its metrics."""
+        return [
+            n for n in self.limits if n not in candidate.attributes and n not in candidate.curves
+        ]
+
+    def _is_feasible(self, candidate: Candidate) -> bool:
+        if not self.limits:
+            return True
+        latest = {name: curve[max(curve)] for name, curve in candidate.curves.items()}
+        is_unproven = candidate.full and self.unmeasured(candidate)
+        return not (is_unproven or broken_limit(self.limits, candidate.attributes | latest))
 
     def _count_usage(self, job: OpenJob, row: AttemptRow) -> None:
         usage = self.usage
@@ -139,7 +140,7 @@ class Ledger:
                 candidate.attributes = _without_test_values(job.attributes[candidate.id])
             if job.scoring:
                 candidate.proxies = _without_test_values(job.proxies.get(candidate.id, {}))
-                candidate.feasible = not broken_limit(self.limits, candidate.attributes)
+                candidate.feasible = self._is_feasible(candidate)
                 self.history.scored.append(candidate)
         if not job.scoring:
             self._add_result(job, row)
@@ -147,12 +148,11 @@ class Ledger:
     def _add_result(self, job: OpenJob, row: AttemptRow) -> None:
         history, candidate = self.history, job.candidates[0]
         done = row.status == "done"
-        if self.limits:
-            candidate.feasible = not broken_limit(self.limits, self.latest_values(job))
         if done:
             self._extend_curves(candidate, job.metrics, row.to_epoch)
             candidate.epoch, candidate.value = row.to_epoch, row.value
             candidate.full = bool(row.converged) or row.to_epoch == self.problem.full_epochs
+        candidate.feasible = self._is_feasible(candidate)
         candidate.failed = row.status == "failed"
         history.results.append(
             Result(candidate, OUTCOMES[row.status], job.row.to_epoch, row.value, candidate.full)

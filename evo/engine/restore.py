@@ -38,6 +38,7 @@ def restore(
     _restore_running(scheduler, db)
     _restore_checkpoints(scheduler, db)
     scheduler.rows.extend(retried)
+    scheduler.store_best()  # the constraints may have changed
 
 
 def failures_to_retry(db: sqlite3.Connection, most: int) -> list[AttemptRow]:
@@ -45,7 +46,7 @@ def failures_to_retry(db: sqlite3.Connection, most: int) -> list[AttemptRow]:
     clause = """
         WHERE status = 'failed' AND NOT retried
         AND job IN (SELECT id FROM jobs WHERE candidate IS NOT NULL AND NOT replicate)
-        AND (NOT EXISTS (SELECT * FROM search WHERE name = 'best')
+        AND (NOT EXISTS (SELECT * FROM search WHERE name = 'best' AND value != 'null')
              OR step > (SELECT max(step) FROM trainings WHERE status = 'done'))
         ORDER BY step DESC LIMIT ?"""
     return [row._replace(retried=True) for row in _select(db, AttemptRow, clause, most)]
@@ -91,7 +92,7 @@ def _replay(
         elif isinstance(row, AttemptRow):
             ledger.end_attempt(retried.get((row.job, row.attempt), row))
             if row.status == "failed":
-                scheduler.last_error = row.error
+                scheduler.watchdog.last_error = row.error
         else:
             planner.publish(Fitted(row, planner.prepare_fit(row).compute()))
 

@@ -25,13 +25,10 @@ from evo.engine.ledger import Ledger, OpenJob
 from evo.engine.planner import Planner
 from evo.engine.pricing import Pricing
 from evo.engine.shelf import Shelf
+from evo.engine.watchdog import Watchdog
 from evo.evolution import Proposal
-from evo.store.rows import AttemptRow, Row, Setting, WorkerRow
+from evo.store.rows import Row, Setting, WorkerRow
 from evo.strategies.base import Problem, Strategy, Wait
-from evo.strategies.history import Candidate
-
-MOST_REJECTIONS_IN_A_ROW = 2000
-PATIENCE_AFTER_A_SUCCESS = 4
 
 
 @dataclass(frozen=True)
@@ -68,15 +65,12 @@ class Scheduler:
         strategy = strategy_class(problem, self.ledger.history, options)
         self.planner = Planner(strategy, self.attempts, rules.start)
         self.stop: Stop | None = None
-        self.last_error: str | None = None
+        self.watchdog = Watchdog(self.ledger, rules.max_failures)
         self._devices: dict[int, str] = {}
         self._idle: set[int] = set()
         self._busy: set[int] = set()
         self._activities: dict[int, str] = {}
         self._wait: Wait | None = None
-        self._failures_in_a_row = 0
-        self._rejections_in_a_row = 0
-        self._stored_best: Candidate | None = None
 
     def take_rows(self) -> list[Row]:
         rows = self.rows.copy()
@@ -140,13 +134,18 @@ class Scheduler:
             return Ending("finished", "The budget is spent." if spent else exhausted)
         if any(not candidate.feasible for candidate in ledger.history.candidates):
             return Ending("finished", "No fully trained candidate meets the constraints.")
-        last = f" The last failure:\n{self.last_error}" if self.last_error else ""
+        error = self.watchdog.last_error
+        last = f" The last failure:\n{error}" if error else ""
         return Ending("failed", f"No full training succeeded.{last}", blames_jobs=True)
 
     def interrupt_running(self, now: float, why: str | None) -> None:
         """End the attempts whose workers are gone, as after a crash of the whole search."""
         for job in [job for job in self.ledger.open.values() if job.running]:
             self._end(job, Ended(Cause.STOPPED, why), now)
+
+    def store_best(self) -> None:
+        best = self.ledger.history.best
+        self.rows.append(Setting("best", json.dumps(best and best.id)))
 
     def _worker_for(self, job: OpenJob, free: list[int]) -> int | None:
         if neighbours := self._workers_on(job.alone_on):
@@ -181,18 +180,14 @@ class Scheduler:
             self._evict()
 
     def _end(self, job: OpenJob, ended: Ended, now: float) -> None:
+        best_before = self.ledger.history.best
         row = self.attempts.end(job, ended, now, forgiven=self._forgive(job, ended))
         self._busy.discard(row.worker)
         self._wait = None
-        best = self.ledger.history.best
-        if best is not None and best is not self._stored_best:
-            self._stored_best = best
-            self.rows.append(Setting("best", json.dumps(best.id)))
+        if self.ledger.history.best is not best_before:
+            self.store_best()
         self._evict()
-        if ended.cause == Cause.DISK:
-            self.handle(Stop(f"{ended.error} Make room, then resume.", failed=True), now)
-        if not job.scoring:
-            self._watch_streaks(row, now)
+        self.stop = self.stop or self.watchdog.verdict(job, row)
 
     def _forgive(self, job: OpenJob, ended: Ended) -> bool:
         assert job.running is not None
@@ -212,26 +207,3 @@ class Scheduler:
             best = history.best.id if history.best else None
             sign = self.ledger.problem.sign
             self.shelf.evict(self.rules.checkpoint_limit, history.candidates, best, sign)
-
-    def _watch_streaks(self, row: AttemptRow, now: float) -> None:
-        if row.status == "interrupted":
-            return
-        self._rejections_in_a_row = (self._rejections_in_a_row + 1) * (row.status == "rejected")
-        if self._rejections_in_a_row >= MOST_REJECTIONS_IN_A_ROW:
-            reason = f"{MOST_REJECTIONS_IN_A_ROW} candidates in a row broke a constraint. The last:"
-            self.handle(Stop(f"{reason} {row.error}.", failed=True), now)
-        if row.status == "done":
-            self._failures_in_a_row = 0
-        if row.status != "failed":
-            return
-        self.last_error = row.error
-        self._failures_in_a_row += 1
-        if self.rules.max_failures is None:
-            return
-        has_succeeded = any(r.outcome == "done" for r in self.ledger.history.results)
-        patience = self.rules.max_failures * (PATIENCE_AFTER_A_SUCCESS if has_succeeded else 1)
-        if self._failures_in_a_row >= patience:
-            reason = f"Jobs keep failing ({patience} in a row). A resume tries them again."
-            self.handle(
-                Stop(f"{reason} The last one:\n{row.error}", failed=True, blames_jobs=True), now
-            )

@@ -70,7 +70,7 @@ class Invocation:
             async with self._set_up() as setup:
                 is_set_up.set()
                 # The surrogates' matrices are small, and the cores are the workers'.
-                with self.directory.locked(), threadpool_limits(1):
+                with self.directory.locked(), threadpool_limits(1, "blas"):
                     return await self._search(setup)
         return Ending("interrupted", "Stopped before the search began.")
 
@@ -100,7 +100,6 @@ class Invocation:
 
     def _identity(self, scheduler: Scheduler, evaluator: str, data: str) -> Identity:
         search, rungs = self.config.search, scheduler.ledger.problem.rungs
-        bounds = {n: b.model_dump(exclude_none=True) for n, b in self.config.constraints.items()}
         return Identity(
             metric=search.metric,
             direction=search.direction,
@@ -108,7 +107,6 @@ class Invocation:
             rungs=list(rungs),
             evaluator=evaluator,
             data=data,
-            constraints=bounds,
             strategy=search.strategy,
             seed=search.seed,
         )

@@ -66,7 +66,7 @@ def read_status(directory: RunDirectory) -> Status:
             spent=spent,
             budget=stored["budget"],
             clock_s=stored.get("clock", 0.0),
-            best=_best(db, stored["best"], directory) if "best" in stored else None,
+            best=None if stored.get("best") is None else _best(db, stored["best"], directory),
             start=_starting_values(db) if stored["config"]["search"].get("start") else {},
             trainings=trainings,
             rungs=rungs,

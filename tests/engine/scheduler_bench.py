@@ -37,8 +37,10 @@ class MemoryStore:
         return scheduler
 
     def dump(self):
-        """Every row, but for what workers happened to show."""
-        return [line for line in self.db.iterdump() if '"workers"' not in line]
+        """Every row, but for what workers showed, and a note that there is no best yet."""
+        return [
+            line for line in self.db.iterdump() if not ('"workers"' in line or "'null'" in line)
+        ]
 
 
 class Bench:

@@ -165,9 +165,13 @@ def test_the_best_is_the_best_feasible_one_or_none():
     assert "meets the constraints" in hopeless.run_to_the_end(latency=9).message
 
 
-def test_a_constraint_on_an_unknown_name_fails_the_job_with_a_hint():
-    bench = Bench(budget=1, constraints={"latncy": {"max": 5}})
+def test_a_misspelt_constraint_stops_the_search_and_loses_nothing():
+    bench = Bench(budget=9, constraints={"latncy": {"max": 5}})
     assert "Did you mean 'latency'?" in bench.run_to_the_end(latency=1).message
+    assert (bench.attempts("status"), bench.ledger.history.best) == ([("done",)], None)
+    bench.config = Bench(budget=9, constraints={"latency": {"max": 5}}).config
+    bench.restart()
+    assert bench.ledger.history.best.id == 0
 
 
 def test_test_metrics_are_stored_but_never_reach_a_strategy():

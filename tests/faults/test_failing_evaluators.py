@@ -3,7 +3,9 @@
 import sys
 
 import pytest
+from harness import write_curves_table
 
+from evaluators.job import as_number
 from evo.backends import logs
 
 
@@ -54,6 +56,12 @@ def test_each_bad_result_fails_its_own_job_with_a_message_that_names_the_cause(p
     for case, cause in causes.items():
         assert cause in errors[case]
     assert project.status().best.value == 0.5
+
+
+def test_a_tensor_is_a_number():
+    import torch
+
+    assert as_number("loss", torch.tensor([0.5], requires_grad=True) * 2) == 1.0
 
 
 def test_when_every_job_fails_it_stops_and_retries_those_candidates_once_mended(project):
@@ -183,8 +191,6 @@ def test_proxies_that_fail_or_mislead_do_not_stop_the_search(project):
 
 @pytest.mark.parametrize("kind", ["table", "trainer"])
 def test_the_schedulers_process_never_imports_torch(project, kind):
-    from harness import write_curves_table
-
     write_curves_table(project.folder / "table.csv")
     project.write(genes="", evaluator='table = "table.csv"', strategy="ladder", budget=40)
     arguments = ["search.toml"] if kind == "table" else ["--budget", "0.5", "--workers", "1"]

@@ -112,6 +112,13 @@ def test_the_time_limit_ends_as_interrupted_with_status_0_and_needs_no_budget(pr
     assert not project.survivors()
 
 
+def test_the_time_flag_is_for_one_invocation(project):
+    project.write("def train(job): return time.sleep(0.3) or 1", budget=4).run("--time", "0.2s")
+    assert project.status().state == "interrupted"
+    project.command("resume", "run")
+    assert project.status().state == "finished"
+
+
 def test_ctrl_c_while_the_evaluator_imports_leaves_nothing(project):
     search = project.write("Path('importing').touch(); time.sleep(600)", budget=1).start()
     project.wait_for_file("importing")

@@ -59,6 +59,17 @@ def test_results_carry_over_to_more_choices_a_larger_budget_and_other_workers(pr
     assert [r["config"] for r in project.trainings()[2:]] == [{"k": "new"}]
 
 
+def test_a_constraint_added_on_a_resume_chooses_the_best_anew(project):
+    code = "def train(job): job.report(1, loss=job.config['x'], size=-job.config['x'])"
+    project.write(code, budget=6).run()
+    values = sorted(r["value"] for r in project.trainings())
+    project.write(budget=6, extra=f"[constraints]\nsize = {{ max = {-values[2]} }}").run()
+    assert project.status().best.value == values[2]
+    summary = project.write(budget=6, extra="[constraints]\nsize = { min = 1 }").run().stdout
+    assert "No fully trained candidate meets the constraints" in summary
+    assert project.status().best is None
+
+
 def test_a_change_that_would_falsify_results_is_refused_with_the_difference(project):
     code = BLACK_BOX + "    other = train"
     project.write(code, genes=CHOICES, budget=1).run()
