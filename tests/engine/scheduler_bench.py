@@ -37,7 +37,7 @@ class MemoryStore:
         return scheduler
 
     def dump(self):
-        """Every row, but for what workers showed, and a note that there is no best yet."""
+        """Every row but what workers showed, and any note that there is no best yet."""
         return [
             line for line in self.db.iterdump() if not ('"workers"' in line or "'null'" in line)
         ]

@@ -1,0 +1,77 @@
+"""Whatever is offered must be offered for ever: lines are added to the list, never removed."""
+
+import argparse
+import dataclasses
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+from evaluators import Job
+from evaluators.job import JobSpec
+from evo.backends import BACKENDS
+from evo.cli.main import build_parser
+from evo.config.reference import json_schema, markdown, sections
+from evo.running.confirmation import Confirmed
+from evo.spaces.builtin import NAMES
+from evo.store.reading import TRAINING_FIELDS, Best, Status
+from evo.strategies import STRATEGIES
+
+ROOT = Path(__file__).parents[1]
+
+
+def python_names():
+    for package in map(importlib.import_module, ("evo", "evaluators", "fidelity")):
+        for name in package.__all__:
+            value, qualified = getattr(package, name), f"{package.__name__}.{name}"
+            yield qualified
+            if inspect.isfunction(value):
+                yield from (f"{qualified}({p})" for p in inspect.signature(value).parameters)
+    job = Job(JobSpec("", {}, 0, "", 0, 1, 1), None, None, "cpu")
+    yield from (f"Job.{name}" for name in dir(job) if not name.startswith("_"))
+    for kind in (importlib.import_module("evo").Run, Best, Confirmed):
+        names = {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
+        yield from (f"{kind.__name__}.{name}" for name in names if not name.startswith("_"))
+
+
+def commands():
+    (choice,) = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    for name, parser in choice.choices.items():
+        yield f"evoladder {name}"
+        flags = {flag for action in parser._actions for flag in action.option_strings}
+        yield from (f"evoladder {name} {flag}" for flag in flags - {"-h", "--help"})
+    yield from (f"status --json: {field.name}" for field in dataclasses.fields(Status))
+    yield from (f"export: {name}" for name in TRAINING_FIELDS)
+
+
+def config_keys():
+    for heading, model in sections().items():
+        yield from (f"{heading.replace('`', '')} {key}" for key in model.model_fields)
+    for kind, names in (("strategy", STRATEGIES), ("backend", BACKENDS), ("space", NAMES)):
+        yield from (f"{kind} {name}" for name in names)
+
+
+def offered():
+    return sorted([*python_names(), *commands(), *config_keys()])
+
+
+def test_what_is_offered_is_what_is_pinned():
+    assert offered() == (ROOT / "tests/public_surface.txt").read_text().splitlines()
+
+
+def test_the_manuals_reference_is_the_models_own():
+    """After a change, paste the output of `evoladder schema --markdown` into the page."""
+    assert markdown() in (ROOT / "docs/config.md").read_text()
+
+
+def test_the_json_schema_forbids_unknown_keys_and_requires_a_direction():
+    search = json_schema()["$defs"]["SearchSettings"]
+    assert (search["additionalProperties"], search["required"]) == (False, ["direction"])
+
+
+def test_the_manual_describes_every_column_of_the_database():
+    page = (ROOT / "docs/run-directory.md").read_text()
+    schema = (ROOT / "evo/store/schema.sql").read_text()
+    names = re.findall(r"^(?:CREATE \w+|   ) ([a-z_]+) ", schema, re.MULTILINE)
+    assert len(names) > 50
+    assert [name for name in names if f"`{name}`" not in page] == []
