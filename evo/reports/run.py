@@ -2,21 +2,47 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evo.store.directory import RunDirectory
 from evo.store.reading import Best, read_status
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 @dataclass(frozen=True)
 class Run:
-    """A search as it stood when it was loaded."""
+    """A search as it stood when it was loaded. Each frame is read when it is first used."""
 
     dir: Path
     state: str
     spent: float
     budget: float | None
     best: Best | None
+
+    @cached_property
+    def candidates(self) -> "pd.DataFrame":
+        """A row for each candidate: how far it got, with its genes, attributes and proxies."""
+        from evo.reports.frames import candidates_frame
+
+        return candidates_frame(RunDirectory(self.dir))
+
+    @cached_property
+    def jobs(self) -> "pd.DataFrame":
+        """A row for each training attempt, as `evoladder export` gives it."""
+        from evo.reports.frames import jobs_frame
+
+        return jobs_frame(RunDirectory(self.dir))
+
+    @cached_property
+    def curves(self) -> "pd.DataFrame":
+        """A row for each candidate, replicate and epoch, with a column for each metric."""
+        from evo.reports.frames import curves_frame
+
+        return curves_frame(RunDirectory(self.dir))
 
 
 def load(dir: str | os.PathLike[str]) -> Run:

@@ -21,7 +21,7 @@ def counted(count: int, noun: str) -> str:
 
 def duration(seconds: float) -> str:
     """The two largest units, as in "3 h 20 min"."""
-    left, parts = round(seconds), []
+    left, parts = round(seconds), list[str]()
     for name, size in _UNITS:
         count, left = divmod(left, size)
         if count or parts:
@@ -37,7 +37,6 @@ def one_line(text: str, limit: int = 300) -> str:
 
 def headline(error: str | None) -> str:
     """The line of an error that says what went wrong."""
-    text = (error or "").strip()
-    raised = _RAISED.findall(text) if text.startswith("Traceback") else []
-    line = raised[-1] if raised else text.partition("\n")[0]
-    return one_line(line.removesuffix(". Its last output:")) or "no message"
+    text = (error or "").strip().partition(". Its last output:\n")[0]
+    raised = _RAISED.findall(text)
+    return one_line(raised[-1] if raised else text.partition("\n")[0]) or "no message"

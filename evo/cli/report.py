@@ -1,0 +1,32 @@
+"""`evoladder report`."""
+
+import argparse
+import os
+from pathlib import Path
+
+from evaluators.errors import InputError
+from evo.reports.page import render_page
+from evo.store.directory import RunDirectory
+
+
+def run(args: argparse.Namespace) -> int:
+    out: Path = args.out.expanduser()
+    if out.suffix.lower() not in (".html", ".htm"):  # so a slip cannot overwrite a search's files
+        raise InputError(f"--out must name a file that ends in .html, not {out}")
+    directories = list(dict.fromkeys(map(RunDirectory.at, args.dirs)))
+    _write_whole(out, render_page(directories))
+    print(f"Wrote {out}")
+    return 0
+
+
+def _write_whole(path: Path, page: str) -> None:
+    draft = path.with_name(f".report.{os.getpid()}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}, which is unchanged: {error.strerror}") from None

@@ -1,0 +1,123 @@
+"""Gather each search's sections, and fill the templates with them."""
+
+import json
+import os
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from evo.reports import wording
+from evo.reports.page import charts, findings, layout
+from evo.reports.page.curves import sample_curves
+from evo.reports.page.diagrams import ancestry, architecture_diagrams
+from evo.reports.page.importance import gene_effects, proxy_standings
+from evo.reports.page.verdicts import packed_verdicts
+from evo.reports.record import Record, read_record
+from evo.reports.summary import printable
+from evo.store.directory import RunDirectory
+from evo.store.reading import Status, read_status
+
+
+@dataclass(frozen=True)
+class Search:
+    name: str
+    directory: RunDirectory
+    status: Status
+    record: Record
+
+
+def render_page(directories: Sequence[RunDirectory]) -> str:
+    searches = [
+        Search(name, directory, read_status(directory), read_record(directory))
+        for name, directory in zip(_names(directories), directories, strict=True)
+    ]
+    return _template().render(
+        runs=[_sections(search) for search in searches],
+        comparisons=_comparisons(searches) if len(searches) > 1 else [],
+        written=time.strftime("%Y-%m-%d %H:%M %Z"),
+    )
+
+
+def _names(directories: Sequence[RunDirectory]) -> list[str]:
+    """As much of each path as tells it from the others."""
+    common = Path(os.path.commonpath([directory.path.parent for directory in directories]))
+    return [str(directory.path.relative_to(common)) for directory in directories]
+
+
+def _sections(search: Search) -> dict[str, Any]:
+    record, best = search.record, search.record.best
+    ascent, curves = findings.ascent(record), sample_curves(search.directory, record)
+    return {
+        "name": search.name,
+        "status": search.status,
+        "ending": _in_short(search.status.message),
+        "record": record,
+        "ascent": ascent,
+        "ascent_chart": charts.best_against_cost(record, ascent),
+        "curves": curves,
+        "curves_chart": charts.learning_curves(record, curves),
+        "predictions_chart": charts.predicted_against_actual(record),
+        "timeline_chart": charts.timeline(record),
+        "funnel": findings.funnel(record),
+        "proxies": proxy_standings(record),
+        "genes": gene_effects(record),
+        "failures": findings.failure_groups(record),
+        "cells": [layout.arrange(d) for d in architecture_diagrams(record, best)] if best else [],
+        "ancestry": layout.arrange(ancestry(record, best)) if best and best.parents else None,
+        "verdicts": packed_verdicts(record, search.status.state),
+    }
+
+
+def _in_short(message: str) -> str:
+    """A message that goes on to a traceback keeps only its headline."""
+    sentence, _, error = message.partition("\n")
+    return f"{wording.one_line(sentence)} {wording.headline(error) if error else ''}"
+
+
+def _comparisons(searches: list[Search]) -> list[dict[str, Any]]:
+    """Only searches with one metric and direction can share an axis."""
+    groups: dict[tuple[str, int], list[Search]] = defaultdict(list)
+    for search in searches:
+        groups[search.record.metric, search.record.sign].append(search)
+    comparisons = []
+    for (metric, sign), group in groups.items():
+        ascents = [findings.ascent(search.record) for search in group]
+        identities = [search.record.settings["identity"] for search in group]
+        problems = {(i["evaluator"], i["data"], i["epochs"]) for i in identities}
+        comparisons.append(
+            {
+                "metric": metric,
+                "rows": list(zip(group, ascents, charts.line_colours(len(group)), strict=True)),
+                "chart": charts.compared(metric, sign, ascents),
+                "problems_differ": len(problems) > 1,
+            }
+        )
+    return comparisons
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        counted=wording.counted,
+        duration=wording.duration,
+        line=wording.one_line,
+        number=wording.number,
+        printable=printable,
+        readable=partial(json.dumps, indent=2, ensure_ascii=False),
+        mean=statistics.fmean,
+        stdev=statistics.stdev,
+    )
+    return environment.get_template("page.html")

@@ -1,0 +1,148 @@
+"""Architectures and ancestries as graphs to draw, and architectures as traits to compare."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from evaluators.architectures import (
+    NOTATIONS,
+    Architecture,
+    darts,
+    dense,
+    nb101,
+    nb201,
+    transnas_macro,
+    transnas_micro,
+)
+from evo.reports.page.layout import Diagram, Node
+from evo.reports.record import Entry, Record
+from evo.reports.wording import one_line
+from evo.spaces.geneset import ARCH
+
+MOST_ANCESTORS = 12
+
+_SHORTER = {"nor_": "", "_connect": "", "-bn-relu": "", "_": " "}
+_MODULES = {1: "plain", 2: "channels ×2", 3: "stride 2", 4: "stride 2, channels ×2"}
+
+Wire = tuple[int, int, str]
+"""From one state to another, through an operation."""
+
+
+def architecture_diagrams(record: Record, entry: Entry) -> list[Diagram]:
+    match _architecture(record, entry):
+        case nb201.Cell(operations) | transnas_micro.Cell(operations):
+            return [_dense_cell(operations)]
+        case nb101.Cell() as cell:
+            return [_nb101_cell(cell)]
+        case darts.Network(depth, normal, reduction):
+            return [
+                _darts_cell(f"Normal cell, {depth - 2} of {depth}", normal),
+                _darts_cell(f"Reduction cell, 2 of {depth}", reduction),
+            ]
+        case transnas_macro.Network(modules):
+            return [_macro_network(modules)]
+    return []
+
+
+def traits(record: Record, entry: Entry) -> dict[str, Any]:
+    """The candidate's genes, with its architecture taken apart."""
+    own = {name: v for name, v in entry.config.items() if name != ARCH or not record.space}
+    match _architecture(record, entry):
+        case nb201.Cell(operations) | transnas_micro.Cell(operations):
+            edges = zip(dense.EDGES, operations, strict=True)
+            return {f"edge {u}→{v}": operation for (u, v), operation in edges} | own
+        case nb101.Cell(operations, links):
+            return {"edges": len(links)} | _counts("", operations, nb101.OPERATIONS) | own
+        case darts.Network(depth, normal, reduction):
+            for role, cell in (("normal ", normal), ("reduction ", reduction)):
+                used = [operation for *_, operation in _darts_wires(cell)]
+                own |= _counts(role, used, darts.OPERATIONS)
+            return {"cells": depth} | own
+        case transnas_macro.Network(modules):
+            return {f"module {n}": _MODULES[kind] for n, kind in enumerate(modules, 1)} | own
+    return own
+
+
+def ancestry(record: Record, entry: Entry) -> Diagram:
+    """The nearest ancestors, each above its children."""
+    family = [entry]
+    for member in family:
+        parents = [record.entries[parent] for parent in dict.fromkeys(member.parents)]
+        family += [p for p in parents if p not in family][: MOST_ANCESTORS + 1 - len(family)]
+    edges = [(p.id, child.id) for child in family for p in family if p.id in child.parents]
+    rows = dict.fromkeys((member.id for member in family), 0)
+    for parent, child in sorted(edges, reverse=True):  # a child is younger than its parents
+        rows[parent] = min(rows[parent], rows[child] - 1)
+    nodes = {
+        member.id: Node(
+            f"#{member.id}" + ("" if member.value is None else f" · {member.value:.4g}"),
+            "best" if member is entry else member.state,
+            rows[member.id],
+            tip=f"At epoch {member.epoch}: {one_line(member.key)}",
+            candidate=member.id,
+        )
+        for member in family
+    }
+    return Diagram("Ancestry", nodes, edges)
+
+
+def _architecture(record: Record, entry: Entry) -> Architecture | None:
+    return NOTATIONS[record.space](entry.config[ARCH]) if record.space else None
+
+
+def _counts(prefix: str, used: Iterable[str], known: Sequence[str]) -> dict[str, int]:
+    counts = Counter(used)
+    return {f"{prefix}{operation} count": counts[operation] for operation in known}
+
+
+def _operation(name: str, row: int) -> Node:
+    label = name
+    for long, short in _SHORTER.items():
+        label = label.replace(long, short)
+    kind = next((kind for kind in ("conv", "pool", "skip") if kind in name), "end")
+    return Node(label, kind, row, tip=name)
+
+
+def _wired(title: str, states: dict[int, Node], wires: Sequence[Wire]) -> Diagram:
+    """Each operation becomes a node, just above the state that it feeds."""
+    nodes, edges = dict(states), []
+    for id_, (source, target, operation) in enumerate(wires, start=max(states) + 1):
+        nodes[id_] = _operation(operation, states[target].row - 1)
+        edges += [(source, id_), (id_, target)]
+    return Diagram(title, nodes, edges)
+
+
+def _dense_cell(operations: Sequence[str]) -> Diagram:
+    edges = zip(dense.EDGES, operations, strict=True)
+    wires = [(u, v, operation) for (u, v), operation in edges if operation != dense.NONE]
+    used = sorted({0, dense.OUTPUT, *(state for u, v, _ in wires for state in (u, v))})
+    names = {0: "input", dense.OUTPUT: "output"}
+    states = {s: Node(names.get(s, f"sum {s}"), "end", 2 * row) for row, s in enumerate(used)}
+    return _wired("Cell", states, wires)
+
+
+def _darts_wires(cell: darts.Cell) -> list[Wire]:
+    inputs = zip(darts.STATES, cell.states, strict=True)
+    return [(source, state, operation) for state, pair in inputs for operation, source in pair]
+
+
+def _darts_cell(title: str, cell: darts.Cell) -> Diagram:
+    states = {0: Node("cell k−2", "end", 0), 1: Node("cell k−1", "end", 0)}
+    states |= {state: Node(f"sum {state}", "end", 2 * state - 2) for state in darts.STATES}
+    return _wired(f"{title}. Its output joins the four sums.", states, _darts_wires(cell))
+
+
+def _nb101_cell(cell: nb101.Cell) -> Diagram:
+    nodes: dict[int, Node] = {}
+    for node, operation in enumerate(cell.operations):
+        row = max((nodes[parent].row + 1 for parent in cell.parents(node)), default=0)
+        nodes[node] = _operation(operation, row)
+    return Diagram("Cell", nodes, list(cell.edges))
+
+
+def _macro_network(modules: Sequence[int]) -> Diagram:
+    steps = [("stem", "end")]
+    steps += [(_MODULES[m], "pool" if transnas_macro.downsamples(m) else "conv") for m in modules]
+    steps += [("head", "end")]
+    nodes = {row: Node(label, kind, row) for row, (label, kind) in enumerate(steps)}
+    return Diagram("Network", nodes, [(row - 1, row) for row in nodes if row])

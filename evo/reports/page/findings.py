@@ -1,0 +1,78 @@
+"""A search's ascent, its funnel and its failures."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from evo.reports.record import Attempt, Record
+from evo.reports.wording import headline
+
+
+class Point(NamedTuple):
+    cost: float
+    value: float
+
+
+@dataclass(frozen=True)
+class Ascent:
+    trainings: list[Point]
+    """Each feasible full training, with all that had been spent when it ended."""
+    bests: list[Point]
+    spent: float
+
+
+@dataclass(frozen=True)
+class Rung:
+    epoch: int
+    """0 is the untrained rung."""
+    count: int
+    mae: float | None
+    range: int | None
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    cause: str
+    headline: str
+    attempts: list[Attempt]
+
+
+def ascent(record: Record) -> Ascent:
+    spent, trainings, bests = 0.0, list[Point](), list[Point]()
+    for attempt in sorted(record.attempts, key=lambda attempt: attempt.row.step or 0):
+        spent += attempt.row.cost
+        if attempt.job.candidate is None or attempt.row.value is None:
+            continue
+        entry = record.entries[attempt.job.candidate]
+        if entry.state == "full" and attempt is entry.attempts[-1]:
+            trainings.append(point := Point(spent, attempt.row.value))
+            if not bests or record.sign * (point.value - bests[-1].value) > 0:
+                bests.append(point)
+    return Ascent(trainings, bests, spent)
+
+
+def latest_figure(record: Record, name: str) -> Any:
+    """That part of the last fit's summary that has it, or None."""
+    return next((fit[name] for fit in reversed(record.fits.values()) if name in fit), None)
+
+
+def funnel(record: Record) -> list[Rung]:
+    figures = {rung["epoch"]: rung for rung in latest_figure(record, "rungs") or []}
+    counts = {0: len(record.entries)} | {e: len(there) for e, there in record.by_rung.items()}
+    return [
+        Rung(epoch, count, figures.get(epoch, {}).get("mae"), figures.get(epoch, {}).get("range"))
+        for epoch, count in counts.items()
+    ]
+
+
+def failure_groups(record: Record) -> list[FailureGroup]:
+    """Commonest first. Errors that differ only in their numbers are one, named by the latest."""
+    groups: dict[tuple[str, str], list[Attempt]] = defaultdict(list)
+    for attempt in record.attempts:
+        row = attempt.row
+        if row.cause not in (None, "stopped"):
+            pattern = re.sub(r"0x[0-9a-f]+|-?\d+(\.\d+)?(e[-+]?\d+)?", "#", headline(row.error))
+            groups[str(row.cause), pattern].append(attempt)
+    ranked = sorted(groups.items(), key=lambda item: -len(item[1]))
+    return [FailureGroup(cause, headline(of[-1].row.error), of) for (cause, _), of in ranked]

@@ -1,0 +1,106 @@
+"""Which genes and which proxies go with good results.
+
+Results at different rungs cannot be compared, so each measure takes them from one rung.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evo.reports.page.diagrams import traits
+from evo.reports.page.findings import latest_figure
+from evo.reports.record import Entry, Record
+from evo.reports.wording import number
+from fidelity.scores import quantiles, rank_correlation
+
+ENOUGH_RESULTS = 40
+FEWEST_RESULTS = 8
+BINS = 5
+"""A number with more values than this is cut into ranges that hold equally many results."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    gene: str
+    share: float
+    """Of the variance in rank that it explains alone, beyond what chance would."""
+    best: str
+    """Its value, or range of values, with the best mean rank."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    proxy: str
+    trust: float | None
+    correlation: float | None
+
+
+@dataclass(frozen=True)
+class Measured:
+    rung: int
+    results: int
+    rows: list[Effect] | list[Standing]
+
+
+def gene_effects(record: Record) -> Measured:
+    rung, entries = _evidence(record, record.entries)
+    ranks = quantiles(_goodness(record, entries, rung))
+    genes = [traits(record, entry) for entry in entries]
+    names = dict.fromkeys(name for own in genes for name in own)
+    effects = [_effect(name, [own.get(name) for own in genes], ranks) for name in names]
+    rows = sorted(filter(None, effects), key=lambda effect: -effect.share)
+    return Measured(rung, len(entries), rows)
+
+
+def proxy_standings(record: Record) -> Measured:
+    scored = [entry for entry in record.entries if entry.proxies]
+    trust = latest_figure(record, "trust") or {}
+    rung, entries = _evidence(record, scored)
+    goodness = _goodness(record, entries, rung)
+    rows = []
+    for name in sorted({name for entry in scored for name in entry.proxies} | set(trust)):
+        scores = np.array([entry.proxies.get(name, np.nan) for entry in entries])
+        is_known = np.isfinite(scores).sum() >= FEWEST_RESULTS
+        correlation = rank_correlation(scores, goodness) if is_known else None
+        rows.append(Standing(name, trust.get(name), correlation))
+    rows.sort(key=lambda row: (-abs(row.trust or 0), -abs(row.correlation or 0)))
+    return Measured(rung, len(entries), rows)
+
+
+def _evidence(record: Record, among: Sequence[Entry]) -> tuple[int, list[Entry]]:
+    """The highest rung with enough results, or else the one with most."""
+    rungs = {rung: [entry for entry in among if rung in entry.results] for rung in record.by_rung}
+    rung = max(rungs, key=lambda rung: (min(len(rungs[rung]), ENOUGH_RESULTS), rung))
+    return rung, rungs[rung] if len(rungs[rung]) >= FEWEST_RESULTS else []
+
+
+def _goodness(record: Record, entries: list[Entry], rung: int) -> np.ndarray:
+    return np.array([record.sign * entry.results[rung] for entry in entries])
+
+
+def _effect(gene: str, values: list[Any], ranks: np.ndarray) -> Effect | None:
+    groups: dict[str, list[float]] = defaultdict(list)
+    for label, rank in zip(_labels(values), ranks - ranks.mean(), strict=True):
+        groups[label].append(rank)
+    if not 1 < len(groups) < len(ranks) or not ranks.var():
+        return None
+    within = sum(len(group) * np.var(group) for group in groups.values())
+    share = 1 - within / (len(ranks) - len(groups)) / ranks.var(ddof=1)  # Kelley's epsilon squared
+    # A value that was tried once or twice is drawn towards the mean, so that luck does not lead.
+    best = max(groups, key=lambda label: sum(groups[label]) / (len(groups[label]) + 2))
+    return Effect(gene, max(float(share), 0.0), best)
+
+
+def _labels(values: list[Any]) -> list[str]:
+    labels = ["absent" if value is None else number(value) for value in values]
+    places = [place for place, value in enumerate(values) if type(value) in (int, float)]
+    numbers = np.array([values[place] for place in places], dtype=float)
+    if len(set(numbers)) > BINS:
+        bins = (quantiles(numbers) * BINS).astype(int)
+        spans = {b: (numbers[bins == b].min(), numbers[bins == b].max()) for b in set(bins)}
+        for place, bin_ in zip(places, bins, strict=True):
+            labels[place] = " to ".join(dict.fromkeys(f"{end:.4g}" for end in spans[bin_]))
+    return labels
