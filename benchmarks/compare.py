@@ -50,7 +50,7 @@ def main() -> None:
     for method in args.methods:
         if method.startswith("ladder"):
             _print_targets(standings, method)
-    if sections and args.plot:
+    if args.plot:
         draw(standings, args.plot)
 
 

@@ -1,5 +1,6 @@
 """Anytime curves: the best result so far against cost, with 95% confidence bands over seeds."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -94,7 +95,9 @@ def draw(standings: Standings, path: Path) -> None:
     """A panel for each NAS-Bench-201 table, and one for each other family. Higher is better."""
     families = [family for family in FAMILIES if standings.methods(family)]
     panels = [p for f in families for p in (standings.tables(f) if f == "nb201" else [f])]
-    rows = -(-len(panels) // COLUMNS)
+    if not panels:
+        return
+    rows = math.ceil(len(panels) / COLUMNS)
     figure = Figure(figsize=(13, 3.6 * rows + 0.6), dpi=110, layout="constrained")
     legend = {}
     for number, panel in enumerate(panels, 1):

@@ -44,10 +44,13 @@ class Standings:
 
     def sections(self) -> Iterator[str]:
         for family in FAMILIES:
-            if not self.methods(family):
-                continue
-            yield f"## {TITLES[family]}"
-            yield from self._accuracies(family) if family == "nb201" else self._ranks(family)
+            present = {method for method, table in self.scores if table.family == family}
+            if present:
+                yield f"## {TITLES[family]}"
+            if self.methods(family):
+                yield from self._accuracies(family) if family == "nb201" else self._ranks(family)
+            if partial := sorted(present.difference(self.methods(family))):
+                yield f"Left out, as not run on every table: {', '.join(partial)}."
 
     def _accuracies(self, family: str) -> Iterator[str]:
         tables = self.tables(family)
