@@ -2,11 +2,11 @@
 
 import copy
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from evaluators.proxies.passes import Passes
 from evaluators.proxies.size import count_flops, count_parameters
 from evaluators.proxies.watching import BATCH_NORMS, Watch, weighted_layers
 
@@ -15,27 +15,28 @@ _GLOBAL_POOLS = ("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_poo
 _ZEN_STEP = 0.01
 
 
-def params(model: nn.Module, inputs: Tensor) -> float:
-    return count_parameters(model) / 1e6
+def params(passes: Passes) -> float:
+    return count_parameters(passes.model) / 1e6
 
 
-def flops(model: nn.Module, inputs: Tensor) -> float:
-    return count_flops(model, inputs) / 1e6
+def flops(passes: Passes) -> float:
+    return count_flops(passes.model, passes.inputs.clone()) / 1e6
 
 
 @torch.no_grad()
-def l2_norm(model: nn.Module, inputs: Tensor) -> float:
-    return float(torch.stack([layer.weight.norm() for layer in weighted_layers(model)]).sum())
+def l2_norm(passes: Passes) -> float:
+    return float(torch.stack([weight.norm() for weight in passes.weights]).sum())
 
 
-def synflow(model: nn.Module, inputs: Tensor) -> float:
-    model = copy.deepcopy(model).double().eval()  # the sum overflows float32
+def synflow(passes: Passes) -> float:
+    model = copy.deepcopy(passes.model).double().eval()  # the sum overflows float32
     for layer in model.modules():
         if isinstance(layer, _NORMS):
             layer.forward = nn.Identity().forward  # type: ignore[method-assign]
     for parameter in model.parameters():
         parameter.detach().abs_()
-    ones = torch.ones_like(inputs[:1], dtype=torch.float64 if inputs.is_floating_point() else None)
+    first = passes.inputs[:1]
+    ones = torch.ones_like(first, dtype=torch.float64 if first.is_floating_point() else None)
     weights = [layer.weight for layer in weighted_layers(model)]
     gradients = torch.autograd.grad(model(ones).sum(), weights, materialize_grads=True)
     flows = [(w.detach() * g).abs().sum() for w, g in zip(weights, gradients, strict=True)]
@@ -44,8 +45,8 @@ def synflow(model: nn.Module, inputs: Tensor) -> float:
 
 
 @torch.no_grad()
-def zen(model: nn.Module, inputs: Tensor) -> float:
-    model = copy.deepcopy(model).train()
+def zen(passes: Passes) -> float:
+    model = copy.deepcopy(passes.model).train()
     norms = [layer for layer in model.modules() if isinstance(layer, BATCH_NORMS)]
     for norm in norms:
         norm.reset_parameters()
@@ -54,7 +55,7 @@ def zen(model: nn.Module, inputs: Tensor) -> float:
         layer.weight.normal_()
         if layer.bias is not None:
             layer.bias.zero_()
-    x, noise = torch.randn_like(inputs), torch.randn_like(inputs)
+    x, noise = torch.randn_like(passes.inputs), torch.randn_like(passes.inputs)
     # Two passes, not one of both batches: batch norm must see each on its own.
     nudged = _features(model, x + _ZEN_STEP * noise)
     sensitivity = (_features(model, x) - nudged).abs().sum() / len(x)
@@ -68,12 +69,3 @@ def _features(model: nn.Module, inputs: Tensor) -> Tensor:
     with Watch(_GLOBAL_POOLS, maps.append):
         outputs: Tensor = model(inputs)
     return maps[-1] if maps else outputs
-
-
-DATA_FREE: dict[str, Callable[[nn.Module, Tensor], float]] = {
-    "params": params,
-    "flops": flops,
-    "l2_norm": l2_norm,
-    "synflow": synflow,
-    "zen": zen,
-}

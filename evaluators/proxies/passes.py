@@ -1,4 +1,4 @@
-"""The one forward and three backward passes that the eight proxies which need data share."""
+"""What every proxy is given: a model, a batch, and the passes over them that all share."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from evaluators.proxies import Extra
 from evaluators.proxies.second_order import CheapSecondDerivatives
 from evaluators.proxies.watching import ACTIVATIONS, Watch, WeightedLayer, weighted_layers
 
@@ -15,7 +16,10 @@ Loss = Callable[[Any, Any], Tensor]
 
 
 class Passes:
-    """Each pass runs when first asked for, and records only what the `wanted` proxies need."""
+    """Each pass runs when first asked for, and records only the `extras` given.
+
+    `model` is a private copy, but all proxies share it: copy it again before changing it.
+    """
 
     def __init__(
         self,
@@ -23,12 +27,13 @@ class Passes:
         inputs: Tensor,
         targets: Tensor | None,
         loss: Loss,
-        wanted: Collection[str],
+        extras: Collection[Extra],
     ) -> None:
-        self._model, self._targets, self._loss, self._wanted = model, targets, loss, wanted
-        self._inputs = inputs.detach()
-        if inputs.is_floating_point() and not {"jacov", "epe_nas"}.isdisjoint(wanted):
-            self._inputs.requires_grad_()
+        self.model, self.inputs = model, inputs.detach()
+        self._targets, self._loss, self._extras = targets, loss, extras
+        self._tracked_inputs = inputs.detach()
+        if "jacobian" in extras and inputs.is_floating_point():
+            self._tracked_inputs.requires_grad_()
         self._calls: list[tuple[WeightedLayer, Tensor]] = []
         self._agreements: list[Tensor] = []
 
@@ -44,7 +49,7 @@ class Passes:
 
     @cached_property
     def weights(self) -> list[Tensor]:
-        return [layer.weight for layer in weighted_layers(self._model)]
+        return [layer.weight for layer in weighted_layers(self.model)]
 
     @cached_property
     def activation_kernel(self) -> Tensor:
@@ -57,7 +62,7 @@ class Passes:
     @cached_property
     def jacobian_correlations(self) -> Tensor:
         """Between samples, of the gradient of the summed outputs to the input."""
-        (jacobian,) = _gradients(self._outputs.sum(), [self._inputs])
+        (jacobian,) = _gradients(self._outputs.sum(), [self._tracked_inputs])
         return torch.corrcoef(jacobian.flatten(1).double()).cpu()
 
     @property
@@ -79,27 +84,27 @@ class Passes:
     def _outputs(self) -> Any:
         self._calls, self._agreements = [], []  # a failed pass may have left some
         with ExitStack() as stack:
-            if "nwot" in self._wanted:
+            if "activation_kernel" in self._extras:
                 stack.enter_context(Watch(ACTIVATIONS, self._count_agreements))
-            if "grasp" in self._wanted:
+            if "hessian" in self._extras:
                 stack.enter_context(CheapSecondDerivatives())
-            if "fisher" in self._wanted:
-                for layer in weighted_layers(self._model):
+            if "layer_outputs" in self._extras:
+                for layer in weighted_layers(self.model):
                     stack.callback(layer.register_forward_hook(self._keep_output).remove)
-            return self._model.train()(self._inputs.clone())
+            return self.model.train()(self._tracked_inputs.clone())
 
     @cached_property
     def _loss_gradients(self) -> Sequence[Tensor]:
         loss = self._loss(self._outputs, self.targets)
         outputs = [output for _, output in self._calls]
-        return _gradients(loss, self.weights + outputs, differentiable="grasp" in self._wanted)
+        return _gradients(loss, self.weights + outputs, differentiable="hessian" in self._extras)
 
     def _keep_output(self, layer: WeightedLayer, _: object, output: Tensor) -> Tensor:
         self._calls.append((layer, output))
         return output.clone()  # the model may go on to edit it in place
 
     def _count_agreements(self, values: Tensor) -> None:
-        if values.dim() > 1 and len(values) == len(self._inputs):
+        if values.dim() > 1 and len(values) == len(self.inputs):
             on = (values > 0).movedim(1, -1).flatten(1).float()  # no copy, if channels-last
             both = on @ on.T
             count = both.diagonal()

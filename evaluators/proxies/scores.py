@@ -10,10 +10,8 @@ from torch import Tensor, nn
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.networks.seeding import seeded
-from evaluators.proxies import ALL_PROXIES, DEFAULT_PROXIES
-from evaluators.proxies.data_free import DATA_FREE
+from evaluators.proxies import DEFAULT_PROXIES, PROXIES
 from evaluators.proxies.passes import Loss, Passes
-from evaluators.proxies.with_data import WITH_DATA
 
 log = logging.getLogger(__name__)
 
@@ -39,21 +37,17 @@ def zero_cost_scores(
     """
     wanted = [names] if isinstance(names, str) else list(names)
     for name in wanted:
-        if name not in ALL_PROXIES:
-            hint = did_you_mean(name, ALL_PROXIES) or f" They are {', '.join(ALL_PROXIES)}."
+        if name not in PROXIES:
+            hint = did_you_mean(name, PROXIES) or f" They are {', '.join(PROXIES)}."
             raise InputError(f"{name!r} is not a proxy.{hint}")
-    model = copy.deepcopy(model).requires_grad_()
-    passes = Passes(model, inputs, targets, loss, wanted)
+    extras = {extra for name in wanted for extra in PROXIES[name].needs}
+    passes = Passes(copy.deepcopy(model).requires_grad_(), inputs, targets, loss, extras)
     scores = {}
     for name in wanted:
         try:
             # Seeded afresh, so that no score depends on which others were asked for.
             with seeded(seed, inputs.device), torch.enable_grad():
-                scores[name] = (
-                    WITH_DATA[name](passes)
-                    if name in WITH_DATA
-                    else DATA_FREE[name](model, inputs.clone())
-                )
+                scores[name] = PROXIES[name].load()(passes)
         except Exception as error:
             log.warning("The proxy %s is missing: %s: %s", name, type(error).__name__, error)
     return {name: score for name, score in scores.items() if math.isfinite(score)}

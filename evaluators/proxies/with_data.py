@@ -1,6 +1,6 @@
 """The eight proxies that need a batch of data, each a formula over the shared passes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -72,8 +72,3 @@ def _times_weights(passes: Passes, factors: Iterable[Tensor]) -> Iterable[Tensor
 
 def _total(tensors: Iterable[Tensor]) -> float:
     return float(torch.stack([t.detach().sum(dtype=torch.float64) for t in tensors]).sum())
-
-
-WITH_DATA: dict[str, Callable[[Passes], float]] = {
-    proxy.__name__: proxy for proxy in (nwot, jacov, epe_nas, grad_norm, plain, snip, fisher, grasp)
-}

@@ -6,7 +6,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from evaluators.data.settings import DataSettings
 from evaluators.errors import ContractError, InputError, did_you_mean
-from evaluators.proxies import DEFAULT_PROXIES, Proxy
+from evaluators.proxies import ALL_PROXIES, DEFAULT_PROXIES
 from evaluators.references import Reference, name_of
 from evaluators.settings import Context, Evaluator, EvaluatorSettings, Section
 
@@ -51,7 +51,7 @@ class TrainerSettings(Recipe, DataSettings, EvaluatorSettings):
 
     model: Reference | None = None
     """`build(config) -> nn.Module`, as "model.py:build". By default the space's own network."""
-    proxies: tuple[Proxy, ...] = DEFAULT_PROXIES
+    proxies: tuple[Literal[ALL_PROXIES], ...] = DEFAULT_PROXIES  # type: ignore[valid-type]
     """The zero-cost proxies to score; `[]` for none."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of training. `auto` takes bfloat16 where the hardware gains by it. Validation is float32."""
