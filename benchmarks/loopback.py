@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
+import cloudpickle
 import psutil
 
 from evo.backends.ray.local import LOOPBACK, QUIET_SETTINGS, furnish_home
@@ -38,7 +39,7 @@ class FailedInside(Exception):
 
 @contextmanager
 def isolated() -> Iterator[Callable[..., Any]]:
-    """Give `call(function, *args, **kwargs)`, which runs a module's function in isolation."""
+    """Give `call(function, *args, **kwargs)`, which runs the function in isolation."""
     command = [*_entrance(), sys.executable, "-u", "-m", __name__]
     ours, theirs = socket.socketpair()
     with TemporaryDirectory(prefix="ray") as home, Connection(ours.detach()) as channel:
@@ -52,7 +53,7 @@ def isolated() -> Iterator[Callable[..., Any]]:
 
         def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             try:
-                channel.send((function, args, kwargs))
+                channel.send_bytes(cloudpickle.dumps((function, args, kwargs)))
                 failure, result = channel.recv()
             except BaseException:
                 process.kill()  # or its late answer would be taken for the next call's
@@ -117,10 +118,15 @@ class LoopbackCluster:
         self._cluster = Cluster(shutdown_at_exit=False)
         self._nodes: dict[Path, Any] = {}
         self._count = 0
-        self.add_node(cpus=0)
+        self.add_node(cpus=0, _system_config={"health_check_period_ms": 500})
         self.address: str = self._cluster.address
 
-    def add_node(self, cpus: int, gpus: int = 0) -> Path:
+    @property
+    def nodes(self) -> list[Path]:
+        """The folders of the live ones, without the head."""
+        return list(self._nodes)[1:]
+
+    def add_node(self, cpus: int, gpus: int = 0, **settings: Any) -> Path:
         """Give the node's folder. Its GPUs are only declared."""
         folder = Path.home() / f"node{self._count}"
         folder.mkdir()
@@ -128,13 +134,17 @@ class LoopbackCluster:
         variables = {"TMPDIR": str(folder), "RAY_TMPDIR": str(Path.home()), "NODE": folder.name}
         with chdir(folder), patch.dict(os.environ, variables):
             self._nodes[folder] = self._cluster.add_node(
-                num_cpus=cpus, num_gpus=gpus, include_dashboard=False, node_ip_address=LOOPBACK
+                num_cpus=cpus,
+                num_gpus=gpus,
+                include_dashboard=False,
+                node_ip_address=LOOPBACK,
+                **settings,
             )
         return folder
 
     def kill_node(self, folder: Path) -> None:
         """As if its machine were gone: every process at once, and then its disk."""
-        processes = self.processes_of(folder)
+        processes = self._processes_of(folder)
         for end in (psutil.Process.suspend, psutil.Process.kill):
             for process in processes:
                 with suppress(psutil.NoSuchProcess):
@@ -142,7 +152,11 @@ class LoopbackCluster:
         self._cluster.remove_node(self._nodes.pop(folder), allow_graceful=False)
         shutil.rmtree(folder, ignore_errors=True)
 
-    def processes_of(self, folder: Path) -> list[psutil.Process]:
+    def settle(self) -> None:
+        """Wait until Ray has noticed each death. Until then it counts the node's resources."""
+        self._cluster.wait_for_nodes()
+
+    def _processes_of(self, folder: Path) -> list[psutil.Process]:
         started = self._nodes[folder].all_processes.values()
         roots = [psutil.Process(info.process.pid) for infos in started for info in infos]
         return [process for root in roots for process in (root, *root.children(recursive=True))]

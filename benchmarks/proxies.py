@@ -4,7 +4,6 @@ Prints each proxy's rank correlation with the published scores and with itself o
 the time of shared and separate passes, and what each proxy adds to the default set.
 """
 
-import argparse
 import ast
 import json
 import time
@@ -17,7 +16,7 @@ import torch
 from scipy.stats import spearmanr
 from sklearn.ensemble import ExtraTreesRegressor
 
-from benchmarks.cache import RESULTS
+from benchmarks.arguments import data_parser
 from evaluators.architectures import transnas_macro, transnas_micro
 from evaluators.networks import BUILDERS
 from evaluators.proxies import ALL_PROXIES, DEFAULT_PROXIES
@@ -32,8 +31,6 @@ KNOWN_CELLS, SPLITS = 50, 8
 
 
 class Scorer:
-    """Scores are cached under benchmarks/results/proxies; delete it after changing a proxy."""
-
     def __init__(self, images: Path) -> None:
         arrays = np.load(images)
         pixels = torch.from_numpy(arrays["x_train"]).permute(0, 3, 1, 2) / 255
@@ -43,17 +40,13 @@ class Scorer:
 
     def score(self, row: int, arch: str, draw: int, names: Sequence[str]) -> dict[str, float]:
         """The scores and their CPU `seconds`. Each draw has its own batch and initial weights."""
-        path = RESULTS / "proxies" / f"{row}-{draw}-{'+'.join(names)}.json"
-        if not path.exists():
-            torch.manual_seed(2 * row + draw)
-            model = BUILDERS["nb201"](arch, 3, 10).to(memory_format=torch.channels_last)
-            started = time.process_time()
-            scores = zero_cost_scores(
-                model, self.inputs[draw], self.targets[draw], names=names, seed=2 * row + draw
-            )
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(scores | {"seconds": time.process_time() - started}))
-        return json.loads(path.read_text())
+        torch.manual_seed(2 * row + draw)
+        model = BUILDERS["nb201"](arch, 3, 10).to(memory_format=torch.channels_last)
+        started = time.process_time()
+        scores = zero_cost_scores(
+            model, self.inputs[draw], self.targets[draw], names=names, seed=2 * row + draw
+        )
+        return scores | {"seconds": time.process_time() - started}
 
     def frame(self, cells: pd.DataFrame, draw: int, names: Sequence[str]) -> pd.DataFrame:
         rows = [self.score(row, arch, draw, names) for row, arch in cells["arch"].items()]
@@ -84,14 +77,14 @@ def sharing(scorer: Scorer, cells: pd.DataFrame) -> pd.Series:
     """Prints the comparison, and returns each proxy's seconds alone."""
     shared, alone = [], []
     for row, arch in cells["arch"].items():  # side by side, so that both see the same load
-        shared.append(scorer.score(row, arch, 2, ALL_PROXIES))
-        alone.append({name: scorer.score(row, arch, 2, [name]) for name in ALL_PROXIES})
+        shared.append(scorer.score(row, arch, 0, ALL_PROXIES))
+        alone.append({name: scorer.score(row, arch, 0, [name]) for name in ALL_PROXIES})
     seconds = pd.DataFrame([{name: s["seconds"] for name, s in cell.items()} for cell in alone])
     together, apart = np.mean([cell["seconds"] for cell in shared]), seconds.mean().sum()
     difference = max(
-        abs(one[name] / other[name][name] - 1)
+        abs(one[name] - other[name][name]) / (abs(one[name]) or 1)
         for one, other in zip(shared, alone, strict=True)
-        for name in ALL_PROXIES
+        for name in one.keys() & ALL_PROXIES
     )
     print(
         f"All 13 take {together:.2f} s a cell shared and {apart:.2f} s separately: "
@@ -138,7 +131,7 @@ def worth_of_sets(scorer: Scorer, cells: pd.DataFrame, data: Path) -> pd.DataFra
         for task in ("class_object", "class_scene")
     ]
     seconds = pd.DataFrame(
-        {label: scorer.score(row, arch, 3, names)["seconds"] for label, names in sets.items()}
+        {label: scorer.score(row, arch, 0, names)["seconds"] for label, names in sets.items()}
         for row, arch in cells["arch"].items()
     )
     worths = {
@@ -149,8 +142,7 @@ def worth_of_sets(scorer: Scorer, cells: pd.DataFrame, data: Path) -> pd.DataFra
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared"))
+    parser = data_parser(__doc__)
     parser.add_argument("--cells", type=int, default=50)
     args = parser.parse_args()
     images = args.data / "images" / "cifar10-4000.npz"
@@ -161,10 +153,10 @@ def main() -> None:
     keep_freed_memory()
     scorer = Scorer(images)
     cells = read_nb201(args.data, "cifar10").sample(args.cells, random_state=0)
-    table = agreement(scorer, cells)
+    table = agreement(scorer, cells)  # first, so that the timings find the heap grown
     table["seconds alone"] = sharing(scorer, cells[:TIMED_CELLS])
     print(table.round(2).to_string(), end="\n\n")
-    print(worth_of_sets(scorer, cells[: TIMED_CELLS // 3], args.data).round(3).to_string())
+    print(worth_of_sets(scorer, cells[:TIMED_CELLS], args.data).round(3).to_string())
 
 
 if __name__ == "__main__":

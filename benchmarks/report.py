@@ -27,7 +27,7 @@ MOST_SECONDS, MOST_MEGABYTES = 10, 10
 
 
 def large_search(folder: Path, jobs: int = JOBS) -> Path:
-    """A run directory in which every job is a new candidate's full curve: the most to report."""
+    """A run directory in which every job is a new candidate, with a full curve."""
     table = folder / "table.csv"
     write_table(table, jobs)
     settings = {"metric": "val_loss", "direction": "minimize", "strategy": "random", "workers": 32}

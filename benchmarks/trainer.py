@@ -5,8 +5,6 @@ optimiser and schedule, and validate after each epoch. Each run is a process of 
 trainer changes how memory is allocated. On the CPU the clock is one thread's CPU time.
 """
 
-import argparse
-import json
 import math
 import time
 from collections.abc import Callable
@@ -21,7 +19,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from benchmarks.cache import RESULTS, ROOT, digest, source_digest
+from benchmarks.arguments import data_parser
 from evaluators.data.images import Images
 from evaluators.networks import BUILDERS
 from evaluators.training.batches import Feed
@@ -127,20 +125,13 @@ def measure(loop: str, seed: int, images: Path, device: str, epochs: int) -> dic
     return {"seconds an epoch": (clock() - started) / (epochs - 1), "accuracy": accuracies[-1]}
 
 
-def cached_measure(*run: object) -> dict[str, float]:
-    version = source_digest([Path(__file__), *(ROOT / "evaluators" / "training").glob("*.py")])
-    path = RESULTS / "trainer" / f"{digest(version, *run)}.json"
-    if not path.exists():
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            result = process.submit(measure, *run).result()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(result))
-    return json.loads(path.read_text())
+def measure_apart(*run: object) -> dict[str, float]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(measure, *run).result()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared"))
+    parser = data_parser(__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=5)
@@ -153,7 +144,7 @@ def main() -> None:
         print(f"Skipped: the CIFAR-10 sample {images} is absent.")
         return
     runs = pd.DataFrame(
-        {"loop": loop, **cached_measure(loop, seed, images, args.device, args.epochs)}
+        {"loop": loop, **measure_apart(loop, seed, images, args.device, args.epochs)}
         for seed in range(args.seeds)
         for loop in PRECISIONS
     )

@@ -52,15 +52,20 @@ def zen(passes: Passes) -> float:
         norm.reset_parameters()
         norm.momentum = 0.1
     for layer in weighted_layers(model):
-        layer.weight.normal_()
+        _fill_with_noise(layer.weight)
         if layer.bias is not None:
             layer.bias.zero_()
-    x, noise = torch.randn_like(passes.inputs), torch.randn_like(passes.inputs)
+    x, noise = (_fill_with_noise(passes.inputs.clone()) for _ in range(2))
     # Two passes, not one of both batches: batch norm must see each on its own.
     nudged = _features(model, x + _ZEN_STEP * noise)
     sensitivity = (_features(model, x) - nudged).abs().sum() / len(x)
     scales = [n.running_var.mean().log() / 2 for n in norms if n.running_var is not None]
     return float(torch.stack([sensitivity.log(), *scales]).sum())
+
+
+def _fill_with_noise(tensor: Tensor) -> Tensor:
+    """On a channels-last tensor, `normal_` is several times slower and draws other values."""
+    return tensor.copy_(torch.randn_like(tensor, memory_format=torch.contiguous_format))
 
 
 def _features(model: nn.Module, inputs: Tensor) -> Tensor:

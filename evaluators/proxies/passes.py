@@ -105,7 +105,8 @@ class Passes:
 
     def _count_agreements(self, values: Tensor) -> None:
         if values.dim() > 1 and len(values) == len(self.inputs):
-            on = (values > 0).movedim(1, -1).flatten(1).float()  # no copy, if channels-last
+            rows = values.detach().movedim(1, -1).flatten(1)  # no copy, if channels-last
+            on = rows.float().sign().relu_()  # a comparison and a cast take twice as long
             both = on @ on.T
             count = both.diagonal()
             self._agreements.append(on.shape[1] - count - count[:, None] + 2 * both)

@@ -8,8 +8,6 @@ import traceback
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-import torch
-
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -27,7 +25,7 @@ def keep_freed_memory() -> None:
 
 
 def releasing_memory(work: Callable[P, T]) -> Callable[P, T]:
-    """Give back what a job held when it ends, so that a worker on the same GPU can have it."""
+    """Let go of what a failed job held, so that a worker on the same GPU can have it."""
 
     @functools.wraps(work)
     def released(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -39,7 +37,5 @@ def releasing_memory(work: Callable[P, T]) -> Callable[P, T]:
             if isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error):
                 raise MemoryError(str(error)) from error  # torch has no class for it on the CPU
             raise
-        finally:
-            torch.cuda.empty_cache()
 
     return released

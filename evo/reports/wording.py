@@ -31,7 +31,9 @@ def duration(seconds: float) -> str:
 
 def one_line(text: str, limit: int = 300) -> str:
     """Text that can neither steer a terminal nor pass for a line of ours."""
-    line = printable(text[: limit + 1]).replace("\n", r"\n")
+    line = text[: limit + 1]
+    if not line.isprintable():  # seldom so, and a report may hold 100,000 keys
+        line = printable(line).replace("\n", r"\n")
     return line if len(line) <= limit else f"{line[: limit - 1]}…"
 
 

@@ -6,8 +6,6 @@ from typing import Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
-SHAPE = "rq"
-
 
 @dataclass(frozen=True)
 class Points:
@@ -53,22 +51,14 @@ class Kernel:
         return bool(len(self.logs) == points.columns.shape[1] + 3)
 
     def __call__(self, first: Points, second: Points) -> np.ndarray:
-        return self.signal * self.likeness(first, second, first.graph_distances(second))[0]
+        return self.signal * self.likeness(first, second, first.graph_distances(second))
 
-    def likeness(self, first: Points, second: Points, graph_distances: np.ndarray):
+    def likeness(self, first: Points, second: Points, graph_distances: np.ndarray) -> np.ndarray:
         scales = np.exp(self.logs[:-3] / 2)
         a, b = first.columns * scales, second.columns * scales
         total = a @ (-2 * b.T)
         total += np.einsum("ij,ij->i", a, a)[:, None]
         total += np.einsum("ij,ij->i", b, b)
         total += np.exp(self.logs[-3]) * graph_distances
-        if SHAPE == "rq":
-            k = 1 / (1 + total)
-            return k, lambda: -k * k
-        if SHAPE == "exp":
-            k = np.exp(-total)
-            return k, lambda: -k
-        if SHAPE == "m32":
-            r = np.sqrt(2 * np.maximum(total, 0))
-            e = np.exp(-r)
-            return (1 + r) * e, lambda: -e
+        likeness: np.ndarray = 1 / (1 + total)
+        return likeness

@@ -15,17 +15,18 @@ from fidelity.chain.regression import Belief, Regression, Sample, plain_kernel, 
 from fidelity.chain.scale import Scale
 from fidelity.scores import normal_scores
 
-PROXY_MEAN = 0.3
-PROXY_DOUBT = 0.3
-UPPER_PROXY_MEAN = 0.0
-UPPER_PROXY_DOUBT = 0.15
-SLOPE = 0.7
-SLOPE_DOUBT = 0.2
-CURVE_DOUBT = 0.2
+# What each term of a trend is expected to add to a score, and the doubt in that.
+LEVEL = 0.0, 1.0
+SLOPE = 0.7, 0.2
+FIRST_PROXIES = 0.5, 0.3
+UPPER_PROXIES = 0.3, 0.2
+CURVES = 0.0, 0.2
+CENTRALITY = 0.3, 0.2
+"""People choose a range around the value that they expect to be best."""
+
+UNEXPLAINED = 0.3
 UPPER_SIGNAL = 0.4
 UPPER_NOISE = 0.1
-LEVEL_DOUBT = 1.0
-LEVEL = 0.0
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,12 @@ class Rows:
     """A row a candidate, a column a rung."""
     curves: np.ndarray
     """Features of the curves up to each rung, by candidate, rung and feature."""
+    centrality: np.ndarray
+    """How near its ordered genes lie to the middle of their ranges, as a standard score."""
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(
-            self.points[rows], self.proxies[rows], self.values[rows], self.curves[rows]
-        )
+        arrays = self.proxies, self.values, self.curves, self.centrality
+        return type(self)(self.points[rows], *(array[rows] for array in arrays))
 
     def __add__(self, others: "Rows") -> "Rows":
         return Rows(
@@ -51,6 +53,7 @@ class Rows:
             np.concatenate([self.proxies, others.proxies]),
             np.concatenate([self.values, others.values]),
             np.concatenate([self.curves, others.curves]),
+            np.concatenate([self.centrality, others.centrality]),
         )
 
 
@@ -74,7 +77,7 @@ class Link:
         self._proxies = rows.proxies.shape[1]
         self._centre = below.mean()
         # Imagined rows keep the spread sane while those who came this far are few and alike.
-        self._spread = np.sqrt((np.sum((below - self._centre) ** 2) + 0.5) / (len(below) + 2))
+        self._spread = np.sqrt(below.var() + UNEXPLAINED)
         self._curves = self._curves_below(rows)
         shapes = normal_scores(self._curves)
         standard = self._standard(below)
@@ -98,7 +101,7 @@ class Link:
         return self.regression.coefficients[2 : 2 + self._proxies]
 
     def trend(self, rows: Rows, below: np.ndarray) -> np.ndarray:
-        """A constant, the score below, the proxies, and what the curves add to that score."""
+        """A constant, the score below, the proxies, what the curves add to it, and centrality."""
         standard = self._standard(below)
         curves = self._curves_below(rows)
         shapes = np.zeros(curves.shape)
@@ -106,7 +109,7 @@ class Link:
             scores = normal_scores(curves, self._curves, missing=np.nan)
             usual = np.outer(np.clip(standard, -2, 2), self._overlap)
             shapes = np.nan_to_num(scores - usual)
-        return np.column_stack([np.ones(len(below)), standard, rows.proxies, shapes])
+        return np.column_stack([np.ones(len(below)), standard, rows.proxies, shapes, rows.centrality])
 
     def consult(self, adviser: Callable[[Points], np.ndarray], weight: float) -> None:
         """From now on, blend in another model's predictions of this rung's values."""
@@ -136,14 +139,19 @@ class Link:
         return rows.curves[:, self.rung - 1] if self.rung else rows.curves[:, 0, :0]
 
     def _belief(self, rows: Rows) -> Belief:
-        proxies, shapes = rows.proxies.shape[1], self._curves.shape[1]
-        mean, doubt = (
-            (UPPER_PROXY_MEAN, UPPER_PROXY_DOUBT) if self.rung else (PROXY_MEAN, PROXY_DOUBT)
-        )
-        terms = [(0 if self.rung else LEVEL, LEVEL_DOUBT), (SLOPE, SLOPE_DOUBT)]
-        terms += [(mean / proxies, doubt / proxies**0.5) for _ in range(proxies)]
-        terms += [(0, CURVE_DOUBT / shapes**0.5) for _ in range(shapes)]
+        terms = [
+            LEVEL,
+            SLOPE,
+            *_shared(UPPER_PROXIES if self.rung else FIRST_PROXIES, rows.proxies.shape[1]),
+            *_shared(CURVES, self._curves.shape[1]),
+            (0.0, 0.0) if self.rung else CENTRALITY,
+        ]
         return Belief(*np.transpose(terms))
+
+
+def _shared(term: tuple[float, float], columns: int) -> list[tuple[float, float]]:
+    mean, doubt = term
+    return [(mean / columns, doubt / columns**0.5) for _ in range(columns)]
 
 
 class Chain:

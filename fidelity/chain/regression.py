@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.optimize import minimize
 
 from fidelity.chain.kernel import Kernel, Points
 
+# The kernel to expect, and how far its logarithms may stray, as standard deviations.
 WEIGHT = 1.5
 SIGNAL = 1.0
 NOISE = 0.05
@@ -85,8 +87,6 @@ def plain_kernel(points: Points) -> Kernel:
 
 def tune(sample: Sample, expected: Kernel) -> Kernel:
     """The most probable kernel, given a log-normal prior around the `expected` one."""
-    from scipy.optimize import minimize
-
     weights = len(expected.logs) - 2
     # Standard normal variables map to the logarithms: one each, and one that moves all weights.
     own = np.diag([*[OWN_DOUBT] * (weights - 1), GRAPH_DOUBT, SIGNAL_DOUBT, NOISE_DOUBT])
@@ -95,8 +95,8 @@ def tune(sample: Sample, expected: Kernel) -> Kernel:
 
     def objective(normal: np.ndarray) -> tuple[float, np.ndarray]:
         kernel = Kernel(expected.logs + spread @ normal)
-        misfit, gradient = _misfit(sample, kernel, graph_distances)
-        return misfit + normal @ normal / 2, gradient @ spread + normal
+        value, gradient = misfit(sample, kernel, graph_distances)
+        return value + normal @ normal / 2, gradient @ spread + normal
 
     start = np.zeros(spread.shape[1])
     found = minimize(
@@ -111,17 +111,17 @@ def tune(sample: Sample, expected: Kernel) -> Kernel:
     return Kernel(np.round(expected.logs + spread @ found.x, 2))
 
 
-def _misfit(
+def misfit(
     sample: Sample, kernel: Kernel, graph_distances: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The negative log marginal likelihood, and its gradient in the kernel's logarithms."""
-    likeness, slope = kernel.likeness(sample.points, sample.points, graph_distances)
+    likeness = kernel.likeness(sample.points, sample.points, graph_distances)
     covariance = kernel.signal * likeness + sample.trend_covariance(sample.trend)
     whitener = _whitener(covariance, kernel.noise)
     whitened = whitener @ sample.surprises
     pull = whitened @ whitener
     by_covariance = (whitener.T @ whitener - np.outer(pull, pull)) / 2
-    by_distance = by_covariance * slope() * kernel.signal
+    by_distance = -by_covariance * likeness**2 * kernel.signal
     columns = sample.points.columns
     by_column = by_distance.sum(axis=0) @ columns**2 - ((by_distance @ columns) * columns).sum(0)
     gradient = np.exp(kernel.logs) * [

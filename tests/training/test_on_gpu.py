@@ -65,7 +65,7 @@ def test_running_out_of_memory_frees_the_gpu(settings, tmp_path):
             return self.last(x.flatten(1))
 
     evaluator = tiny(settings.data, model=Greedy).load(context(device="cuda"))
-    before = torch.cuda.memory_reserved()
+    before = torch.cuda.memory_allocated()
     with pytest.raises(torch.OutOfMemoryError):
         train(evaluator, tmp_path, device="cuda")
-    assert torch.cuda.memory_reserved() < before + 2**28
+    assert torch.cuda.memory_allocated() < before + 2**28

@@ -1,6 +1,7 @@
 """Short searches with real workers and real training, and `evoladder model` after them."""
 
 import json
+import re
 import runpy
 import shutil
 import tomllib
@@ -28,7 +29,8 @@ def search(space, evaluator, folder, **settings):
 
 def finished_trainings(folder):
     directory = RunDirectory.at(folder)
-    trainings = list(read_trainings(directory))
+    # A candidate that breaks a constraint is rejected untrained.
+    trainings = [t for t in read_trainings(directory) if t["status"] != "rejected"]
     assert read_status(directory).state == "finished"
     assert {training["status"] for training in trainings} == {"done"}
     return trainings
@@ -94,6 +96,8 @@ def test_the_image_example_gives_a_model(tmp_path):
     folder = run_image_example(tmp_path / "project", "search.toml")
     assert read_status(RunDirectory.at(folder / "run")).best.value > 70
     assert main(["model", str(folder / "run"), "--out", str(tmp_path / "out")]) == 0
+    card = (tmp_path / "out/model-card.md").read_text("utf-8")
+    assert int(re.search(r"([\d,]+) parameters", card)[1].replace(",", "")) <= 20_000
     assert json.loads((tmp_path / "out/classes.json").read_bytes()) == ["circle", "cross", "square"]
 
 

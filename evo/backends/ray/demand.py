@@ -12,7 +12,7 @@ class Demand:
 
     def __str__(self) -> str:
         return " and ".join(
-            f"{amount:g} {name}{'s' if amount > 1 else ''}" for name, amount in self.bundle.items()
+            f"{amount:g} {name}{'' if amount == 1 else 's'}" for name, amount in self.bundle.items()
         )
 
     @property

@@ -74,7 +74,7 @@ class Host:
 
     async def start(self, assignment: Assignment) -> None:
         self._stopping = anyio.Event()
-        self._tasks.start_soon(self._attempt, assignment)
+        self._jobs.start_soon(self._attempt, assignment)
 
     async def stop(self) -> None:
         self._stopping.set()
@@ -98,22 +98,23 @@ class Host:
 
     async def _live(self, opened: asyncio.Event) -> None:
         """A task group must be left by the task that entered it, and every call is a new task."""
-        self._closing, self._job = anyio.Event(), anyio.CancelScope()
+        self._closing = anyio.Event()
         async with anyio.create_task_group() as self._tasks:
-            opened.set()
-            await self._closing.wait()
-            self._job.cancel()
+            # A job must be killed first, or `aclose` would wait for it to leave by itself.
+            async with anyio.create_task_group() as self._jobs:
+                opened.set()
+                await self._closing.wait()
+                self._jobs.cancel_scope.cancel()
             await self._slot.aclose()
             self._tasks.cancel_scope.cancel()
 
     async def _attempt(self, assignment: Assignment) -> None:
-        with anyio.CancelScope() as self._job:
-            ready = await self.prepare()  # the worker may have died while idle
-            self._log.begin()
-            if isinstance(ready, InputError):
-                self._outbox.put(Ended(Cause.DIED, str(ready)))
-            else:
-                self._outbox.put(await self._slot.run(assignment, self._outbox.put, self._stopping))
+        ready = await self.prepare()  # the worker may have died while idle
+        self._log.begin()
+        if isinstance(ready, InputError):
+            self._outbox.put(Ended(Cause.DIED, str(ready)))
+        else:
+            self._outbox.put(await self._slot.run(assignment, self._outbox.put, self._stopping))
 
     def _make_home(self) -> Path:
         """A folder that is removed once this process ends, however it does."""

@@ -84,7 +84,7 @@ class Terminal:
 
 
 class Notebook(PlainLines):
-    """One output, updated in place. Unlike rich's `Live`, it needs no widgets."""
+    """One output, updated in place, and warnings as lines. Rich's `Live` would need widgets."""
 
     def __init__(self) -> None:
         from IPython.display import display

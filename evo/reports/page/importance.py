@@ -61,7 +61,7 @@ def proxy_standings(record: Record) -> Measured:
     rung, entries = _evidence(record, scored)
     goodness = _goodness(record, entries, rung)
     rows = []
-    for name in sorted({name for entry in scored for name in entry.proxies} | set(trust)):
+    for name in sorted(set(trust).union(*(entry.proxies for entry in scored))):
         scores = np.array([entry.proxies.get(name, np.nan) for entry in entries])
         is_known = np.isfinite(scores).sum() >= FEWEST_RESULTS
         correlation = rank_correlation(scores, goodness) if is_known else None

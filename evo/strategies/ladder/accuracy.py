@@ -8,26 +8,34 @@ from evo.strategies.history import Candidate
 WINDOW = 50
 FEWEST_FOR_ERROR = 5
 FEWEST_TO_SKIP = 20
+LEAST_GAIN = 0.05
+"""The share of the error that a rung must remove. Later predictions gain a little in any case."""
 
 
 class Accuracy:
     """The errors on the latest of the `finished`, by the epoch at which they were predicted."""
 
-    def __init__(self, finished: Sequence[Candidate]) -> None:
+    def __init__(self, finished: Sequence[Candidate], rungs: Sequence[int]) -> None:
         self._errors = [
             {epoch: abs(expected - c.value) for epoch, expected in c.predictions.items()}
             for c in finished[-WINDOW:]
             if c.value is not None
         ]
+        self.skipped = frozenset(
+            level
+            for level in range(1, len(rungs) - 1)
+            if self._adds_nothing(rungs[level], rungs[level - 1])
+        )
+        """The levels that predict no better than the one below.
+
+        A skipped rung makes no more predictions, so in time it is given another chance.
+        """
 
     def mae(self, epoch: int) -> float | None:
         errors = [errors[epoch] for errors in self._errors if epoch in errors]
         return statistics.fmean(errors) if len(errors) >= FEWEST_FOR_ERROR else None
 
-    def adds_nothing(self, epoch: int, below: int) -> bool:
-        """Whether the same candidates were predicted as well at the lower epoch.
-
-        A skipped rung makes no more predictions, so in time it is given another chance.
-        """
-        gains = [e[below] - e[epoch] for e in self._errors if epoch in e and below in e]
-        return len(gains) >= FEWEST_TO_SKIP and sum(gains) <= 0
+    def _adds_nothing(self, epoch: int, below: int) -> bool:
+        both = [errors for errors in self._errors if epoch in errors and below in errors]
+        here, there = (sum(errors[at] for errors in both) for at in (epoch, below))
+        return len(both) >= FEWEST_TO_SKIP and here >= (1 - LEAST_GAIN) * there

@@ -88,7 +88,7 @@ class Clerk:
             ],
             tried=rows(tried),
             starting=rows(starting),
-            accuracy=Accuracy(ledger.rungs[-1].reached),
+            accuracy=Accuracy(ledger.rungs[-1].reached, ledger.problem.rungs),
             contest=self._challenger.contest(memory.get("trees")),
             progress=ledger.progress(),
         )

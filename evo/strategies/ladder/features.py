@@ -16,7 +16,6 @@ from fidelity.scores import normal_scores
 
 REFERENCE = 64
 MOST_CACHED = 4000
-PROXY_SHARE = 1.0
 RIDGE = 0.01
 
 
@@ -32,6 +31,9 @@ class Encoder:
         self._genes = genes.shape[1]
         self._gene_unit = np.sqrt(pdist(genes, "sqeuclidean").mean()) or 1.0
         self._graph_unit = pdist(graph, "cityblock").mean() or 1.0
+        self._ordered = np.array([len(set(column)) > 2 for column in genes.T], dtype=bool)
+        offsets = self._offsets(genes)
+        self._usual_offset, self._offset_unit = offsets.mean(), offsets.std() or 1.0
         self._width = self._genes + graph.shape[1]
 
     def __call__(self, candidates: Sequence[Candidate | Proposal]) -> Points:
@@ -43,6 +45,14 @@ class Encoder:
             self._cache.update((c.key, row.copy()) for c, row in zip(new, rows, strict=True))
         rows = np.array([self._cache[c.key] for c in candidates]).reshape(-1, self._width)
         return Points(rows[:, : self._genes], rows[:, self._genes :])
+
+    def centrality(self, points: Points) -> np.ndarray:
+        """How near the ordered genes lie to the middle of their ranges, as a standard score."""
+        offsets = self._offsets(points.columns * self._gene_unit)
+        return np.asarray((self._usual_offset - offsets) / self._offset_unit)
+
+    def _offsets(self, genes: np.ndarray) -> np.ndarray:
+        return np.asarray(((genes[:, self._ordered] - 0.5) ** 2).sum(axis=1))
 
     def _raw(self, configs: Sequence[dict[str, object]]) -> tuple[np.ndarray, np.ndarray]:
         genes = self._space.encode(configs)
@@ -76,9 +86,10 @@ class Features:
         self, points: Points, scores: np.ndarray, values: np.ndarray, curves: np.ndarray
     ) -> Rows:
         scores = np.where(np.isnan(scores), np.clip(_design(points) @ self._guess, -3, 3), scores)
-        unit = np.sqrt(2 * max(scores.shape[1], 1) / PROXY_SHARE)
+        unit = np.sqrt(2 * max(scores.shape[1], 1))
         columns = np.hstack([points.columns, scores / unit])
-        return Rows(Points(columns, points.graph), scores, values, curves)
+        centrality = self.encoder.centrality(points)
+        return Rows(Points(columns, points.graph), scores, values, curves, centrality)
 
 
 def _design(points: Points) -> np.ndarray:

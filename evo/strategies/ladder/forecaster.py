@@ -122,7 +122,7 @@ class Forecaster:
             prospects=entries,
             in_range=[entry for entry, inside in zip(entries, in_range, strict=True) if inside],
             mae=mae,
-            skipped=level > 0 and evidence.accuracy.adds_nothing(rungs[level], rungs[level - 1]),
+            skipped=level in evidence.accuracy.skipped,
         )
 
     def _in_range(self, prospects: Sequence[Prospect], mae: float | None) -> np.ndarray:

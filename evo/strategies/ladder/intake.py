@@ -10,9 +10,10 @@ from evo.strategies.ladder.ledger import Ledger
 
 SURVEY = 300
 """How many random candidates are scored before any is trained."""
-EARLY_EXPLORERS = 6
+EARLY_EXPLORERS = 3
 """Explorers are all of the first starts, and about half by the time there are this many."""
 LASTING_EXPLORERS = 0.05
+"""The share of starts that explore however long the search runs."""
 
 
 class Intake:
@@ -51,7 +52,7 @@ class Intake:
 
     def score(self, turn: Turn, forecast: Forecast) -> Score | None:
         fresh = [p for p in forecast.to_score if p.identity not in self._history.identities]
-        return _score(turn, fresh and fresh[: turn.affordable_scores])
+        return _score(turn, fresh[: turn.affordable_scores])
 
     def explore(self, turn: Turn, forecast: Forecast) -> Train | None:
         if not self.explorers_among(1):

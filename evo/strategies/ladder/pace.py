@@ -11,9 +11,11 @@ LONGEST_INTERVAL = 24
 WORKERS_PER_RESULT = 8
 """Many workers report in bursts, which need not be fitted result by result."""
 MOST_IDLE = 64
+SPARE = 4
 SCORES_PER_RESULT = 4
 FEWEST_SCORES = 12
-MININT = 1
+EARLY_RESULTS = 40
+"""Up to here, new proxy scores are reason enough for a fit."""
 
 
 class Pace:
@@ -27,20 +29,21 @@ class Pace:
         now, then = self._ledger.progress(), forecast.progress
         if forecast.starts and not any(map(self._intake.is_untried, forecast.starts)):
             return True
-        if now.scored > then.scored and now.results < 2 * GROWTH_DIVISOR * (MININT == 1) + 1:
+        if now.scored > then.scored and now.results <= EARLY_RESULTS:
             return True
         # Full trainings are few, and each says much, so they are counted apart.
         finals = now.reached[-1] - then.reached[-1]
         if len(now.reached) > 1 and finals >= _interval(then.reached[-1]):
             return True
-        return now.results - then.results >= (1 if ending else self._results_between_fits())
+        return now.results - then.results >= self._results_between_fits(ending)
 
     def request(self, turn: Turn, last: Forecast | None) -> Request:
         ledger = self._ledger
         news = len(ledger.history.results) - (last.progress.results if last else 0)
         training = sum(bool(candidate.target) for candidate in ledger.history.in_flight.values())
         idle = min(max(ledger.problem.workers - training, 1), MOST_IDLE)
-        starts = 2 * self._results_between_fits() + idle
+        # Quick jobs outrun the fits, so allow for as many again as came in during the last one.
+        starts = 2 * max(self._results_between_fits(), min(news, MOST_IDLE)) + idle + SPARE
         scoring = self._intake.can_score(turn)
         return Request(
             starts=starts,
@@ -51,9 +54,9 @@ class Pace:
             memory=last.memory if last else Memory(),
         )
 
-    def _results_between_fits(self) -> int:
-        burst = self._ledger.problem.workers // WORKERS_PER_RESULT
-        return max(_interval(len(self._ledger.history.results)), burst, MININT)
+    def _results_between_fits(self, ending: bool = False) -> int:
+        usual = 1 if ending else _interval(len(self._ledger.history.results))
+        return max(usual, self._ledger.problem.workers // WORKERS_PER_RESULT)
 
 
 def _interval(results: int) -> int:

@@ -7,9 +7,10 @@ from evo.strategies.history import Candidate
 from evo.strategies.ladder.forecast import Forecast, Prospect
 from evo.strategies.ladder.ledger import Ledger
 
-ETA_POWER = 0.75
+ETA_POWER = 0.7
 """Where the next rung costs r times as much, at most one in r to this power may climb."""
-FEWEST_RESULTS = 8
+FEWEST_RESULTS = 16
+"""Nobody climbs before the first rung has this many."""
 END_GAME_SHARE = 1 / 6
 END_GAME_TRAININGS = 3
 

@@ -67,7 +67,12 @@ class Surrogate:
     def _fit_chain(self) -> Chain:
         reached = self._evidence.progress.reached
         kept = [self._kept(str(level), results) for level, results in enumerate(reached)]
-        chain = Chain(self._features.known, self._evidence.training, kept)
+        skipped = self._evidence.accuracy.skipped
+        training = [
+            rows[:0] if level in skipped else rows
+            for level, rows in enumerate(self._evidence.training)
+        ]
+        chain = Chain(self._features.known, training, kept)
         for link in chain.links:
             self._keep(str(link.rung), link.regression.kernel, reached[link.rung])
         return chain

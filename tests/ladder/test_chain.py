@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+from scipy.optimize import approx_fprime
+
+from fidelity.chain.batch import spread_out
+from fidelity.chain.kernel import Kernel, Points
+from fidelity.chain.links import Chain, Rows
+from fidelity.chain.regression import Belief, Regression, Sample, misfit, plain_kernel, tune
+from fidelity.chain.scale import Scale
+from fidelity.chain.trees import Trees, earned_weight
+from fidelity.chain.viability import Viability
+from fidelity.scores import normal_scores, rank_correlation
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def plain(columns):
+    return Points(columns, columns[:, :0])
+
+
+def sample_of(points, targets):
+    return Sample(points, np.ones((len(points), 1)), targets, Belief(np.zeros(1), np.ones(1)))
+
+
+def rows_of(genes, values, proxies=None, curves=None, centrality=None):
+    count, rungs = values.shape
+    proxies = np.zeros((count, 0)) if proxies is None else proxies
+    curves = np.zeros((count, rungs, 0)) if curves is None else curves
+    centrality = np.zeros(count) if centrality is None else centrality
+    return Rows(plain(genes), proxies, values, curves, centrality)
+
+
+def chain_of(rows):
+    training = [np.flatnonzero(np.isfinite(rung)) for rung in rows.values.T]
+    return Chain(rows, training, [None] * len(training))
+
+
+def test_the_likelihoods_gradient_matches_finite_differences(rng):
+    points = Points(rng.random((20, 3)), rng.random((20, 4)))
+    sample, logs = sample_of(points, rng.normal(size=20)), rng.normal(size=6) - 1
+    distances = points.graph_distances(points)
+    numeric = approx_fprime(logs, lambda logs: misfit(sample, Kernel(logs), distances)[0])
+    assert misfit(sample, Kernel(logs), distances)[1] == pytest.approx(numeric, abs=1e-4)
+
+
+def test_leave_one_out_errors_are_those_of_refitting(rng):
+    points, targets = plain(rng.random((12, 2))), rng.normal(size=12)
+    kernel = plain_kernel(points)
+    rest = Regression(sample_of(points[np.arange(1, 12)], targets[1:]), kernel)
+    (mean,), _ = rest.predict(points[np.arange(1)], np.ones((1, 1)))
+    errors = Regression(sample_of(points, targets), kernel).leave_one_out_errors()
+    assert errors[0] == pytest.approx(targets[0] - mean)
+
+
+def test_tuning_finds_the_one_gene_that_matters(rng):
+    points = plain(rng.random((60, 5)))
+    kernel = tune(sample_of(points, np.sin(6 * points.columns[:, 2])), plain_kernel(points))
+    assert kernel.logs[2] > np.delete(kernel.logs[:5], 2).max() + 2
+
+
+def test_full_runs_teach_where_short_runs_mislead(rng):
+    genes = rng.random((200, 2))
+    short, final = genes.sum(axis=1), genes[:, 0] - genes[:, 1]
+    values = np.column_stack([short, np.where(np.arange(200) < 20, final, np.nan)])
+    rows = rows_of(genes, values)
+    assert rank_correlation(chain_of(rows).predict(rows).means[20:], final[20:]) > 0.85
+
+
+def test_doubt_shrinks_with_each_rung_climbed(rng):
+    genes = rng.random((40, 2))
+    values = genes[:, :1] + rng.normal(0, 0.05, (40, 3))
+    genes[:4] = genes[0]
+    for climbed in range(3):
+        values[climbed, climbed:] = np.nan
+    rows = rows_of(genes, values)
+    variances = chain_of(rows).predict(rows).variances[:4]
+    assert (np.diff(variances) < 0).all() and variances[3] == 0
+
+
+def test_a_curves_shape_is_learnt_where_it_tells_the_final_result(rng):
+    level, slope = rng.normal(size=(2, 120))
+    final = level + 2 * slope
+    values = np.column_stack([level, np.where(np.arange(120) < 60, final, np.nan)])
+    curves = np.stack([slope, np.full(120, np.nan)], axis=1)[..., None]
+
+    def skill(rows):
+        return rank_correlation(chain_of(rows).predict(rows).means[60:], final[60:])
+
+    genes = rng.random((120, 2))
+    assert skill(rows_of(genes, values, curves=curves)) > 0.9 > 0.6 > skill(rows_of(genes, values))
+
+
+def test_trust_follows_each_proxys_worth_and_sign(rng):
+    truth = rng.normal(size=80)
+    noisy = np.outer(truth, [1, -1, 0]) + rng.normal(0, 0.5, (80, 3))
+    rows = rows_of(rng.random((80, 2)), truth[:, None], proxies=normal_scores(noisy))
+    honest, contrary, junk = chain_of(rows).trust()
+    assert honest > 0.25 and contrary < -0.25 and abs(junk) < 0.12
+
+
+def test_the_middle_of_a_range_is_favoured_until_results_say_otherwise(rng):
+    genes = np.concatenate([[[0.5], [0.0]], rng.random((40, 1))])
+    centrality = -normal_scores(abs(genes[:, 0] - 0.5))
+
+    def lead_of_the_middle(values):
+        rows = rows_of(genes, values[:, None], centrality=centrality)
+        middle, edge = chain_of(rows).predict(rows).means[:2]
+        return middle - edge
+
+    order = np.arange(42)
+    assert lead_of_the_middle(np.where(order == 2, 1.0, np.nan)) > 0
+    assert lead_of_the_middle(np.where(order >= 2, -genes[:, 0], np.nan)) < 0
+
+
+@pytest.mark.parametrize(
+    "values", [[3.0], [2.0, 2.0, 2.0], [1.0, 2.0], [-1e300, 0.0, 1e-300, 1.0, 1e300], [0, 0, 0, 1.0]]
+)
+def test_scales_keep_the_order_of_awkward_values_and_invert(values):
+    values = np.array(values)
+    scale = Scale(values)
+    scores = scale.scores(values)
+    assert (np.sign(np.diff(scores)) == np.sign(np.diff(values))).all()
+    assert np.abs(scores).max() < 3
+    assert scale.values(scores) == pytest.approx(values)
+
+
+def test_a_batch_avoids_twins_of_pending_and_picked_rows():
+    twins = np.kron(np.eye(3), np.ones((2, 2)))
+    promise = np.array([0.3, 0.3, 0.2, 0.2, 0.1, 0.1])
+    picks = spread_out(promise, np.ones(6), twins, noise=0.01, pending=1, count=3, optimism=1.0)
+    assert picks.tolist() == [2, 4, 1]
+
+
+def test_viability_finds_a_failing_region_but_none_in_random_failures(rng):
+    points, probes = plain(2 * rng.random((120, 2))), plain(np.array([[0.6, 1.0], [1.8, 1.0]]))
+    safe, doomed = Viability(points, points.columns[:, 0] < 1.4, None).chances(probes)
+    assert safe > 0.95 and doomed < 0.05
+    assert Viability(points, rng.random(120) < 0.8, None).chances(probes).min() > 0.55
+
+
+def test_trees_earn_a_weight_only_where_they_add_out_of_sample(rng):
+    genes = rng.random((440, 12))
+    values = (genes[:, :3] > 0.5) @ np.array([3.0, 2.0, 1.0])
+    (link,) = chain_of(rows_of(genes[:40], values[:40, None])).links
+    unseen = np.ones(40, dtype=bool)
+    assert earned_weight(link, unseen, lambda: Trees(genes[40:], values[40:])) >= 0.5
+    assert earned_weight(link, unseen, lambda: Trees(genes[40:], values[:39:-1])) == 0

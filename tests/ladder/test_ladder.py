@@ -1,0 +1,198 @@
+"""The strategy on made-up tables, which test its logic and say nothing of its quality."""
+
+import json
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from papers.papers_support import FULL, forgetful, hill, search
+
+from evo.store.rows import FitRow
+from evo.strategies.base import Fit
+from evo.strategies.ladder import Ladder, challenger
+from evo.strategies.ladder.strategy import FORECAST, Mechanisms
+from fidelity.chain import trees
+
+
+def ladder(columns, **keys):
+    return search("ladder", columns, **keys)
+
+
+def summary(searched):
+    return json.loads(searched.rows(FitRow)[-1].summary)
+
+
+def with_proxies(columns, **signs):
+    final, rng = columns[f"score@{FULL}"], np.random.default_rng(1)
+    noisy = {name: sign * final + rng.normal(0, 0.1, len(final)) for name, sign in signs.items()}
+    return columns | {f"proxy:{name}": scores for name, scores in noisy.items()}
+
+
+def place(searched, columns):
+    return 1 + np.sum(columns[f"score@{FULL}"] > searched.history.best.value)
+
+
+@pytest.fixture(scope="module")
+def climbed():
+    return ladder(hill(), budget=30)
+
+
+def test_it_finds_the_top_and_few_candidates_climb(climbed):
+    assert place(climbed, hill()) == 1
+    jobs = Counter(epoch for _, epoch, _ in climbed.trainings)
+    assert jobs[1] > 2 * jobs[3] > 2 * jobs[FULL] > 0
+
+
+def test_promotions_carry_their_reasons_and_predictions(climbed):
+    promotions = [entry for entry in climbed.trainings if entry[1] > 1]
+    assert all(reasons["why"] and reasons["rung"] < epoch for _, epoch, reasons in promotions)
+    predicted = [entry for entry in promotions if entry[2].get("predicted") is not None]
+    assert len(predicted) > len(promotions) / 2
+    for candidate, _, reasons in predicted:
+        assert candidate.predictions[reasons["rung"]] == reasons["predicted"]
+        assert reasons["value"] == candidate.curves["score"][reasons["rung"]]
+
+
+def test_the_summary_has_each_rungs_error_on_earlier_predictions(climbed):
+    rungs = {rung["epoch"]: rung for rung in summary(climbed)["rungs"]}
+    seen = climbed.history.results[: climbed.rows(FitRow)[-1].results]
+    finished = [result.candidate for result in seen if result.full]
+    errors = [abs(c.predictions[3] - c.value) for c in finished if 3 in c.predictions]
+    assert list(rungs) == [0, 1, 3]
+    assert rungs[3]["mae"] == pytest.approx(np.mean(errors))
+
+
+def test_the_effective_range_holds_back_those_who_cannot_win():
+    class Rangeless(Ladder):
+        mechanisms = Mechanisms(ranges=False)
+
+    def hopeless_promotions(subclass):
+        trainings = ladder(hill(), budget=50, subclass=subclass).trainings
+        return sum("effective range" in r["why"] and not r["range"] for _, _, r in trainings)
+
+    assert hopeless_promotions(Ladder) == 0 < hopeless_promotions(Rangeless)
+
+
+def test_a_rung_that_adds_nothing_is_skipped():
+    columns = hill(40)
+    columns["score@3"] = np.random.default_rng(2).random(1600)
+    luck = np.random.default_rng(3).normal(0, 0.3, 1600)
+    columns[f"score@{FULL}"] += luck
+    jumps = [
+        (reasons["rung"], epoch)
+        for _, epoch, reasons in ladder(columns, budget=90).trainings
+        if "effective range" in reasons["why"]
+    ]
+    assert (1, FULL) in jumps and (1, FULL) not in jumps[:40]
+
+
+def test_it_learns_which_proxies_to_trust_and_shrugs_off_junk():
+    order = np.random.default_rng(4).permutation(900)  # so that the genes say nothing
+    shuffled = {name: c[order] if "@" in name else c for name, c in hill(30).items()}
+    columns = with_proxies(shuffled, honest=1, contrary=-1, noise=0)
+    columns["proxy:huge"] = 1e61 * columns["proxy:noise"]
+    columns["proxy:constant"] = np.ones(900)
+    columns["proxy:patchy"] = np.where(np.arange(900) % 3, np.nan, columns["proxy:noise"])
+    searched = ladder(columns, budget=20)
+    trust = summary(searched)["trust"]
+    assert trust["honest"] > abs(trust["noise"]) and trust["contrary"] < 0
+    assert place(searched, columns) <= 3
+
+
+def test_one_rung_with_a_misleading_proxy_still_finds_the_top():
+    columns = with_proxies(hill(30, epochs=[FULL]), contrary=-1)
+    assert place(ladder(columns, budget=40), columns) <= 5
+
+
+def test_it_minimises_too():
+    columns = {name: -column if "@" in name else column for name, column in hill().items()}
+    best = ladder(columns, budget=30, direction="minimize").history.best
+    assert best.value == columns[f"score@{FULL}"].min()
+
+
+@pytest.mark.parametrize("barred_by", ["failure", "constraint"])
+def test_it_learns_to_stay_out_of_a_barred_region_beside_the_top(barred_by):
+    columns = hill(60, epochs=[FULL])
+    x, limits = columns["gene:x"].astype(float), {}
+    columns[f"score@{FULL}"] = x - abs(columns["gene:y"].astype(float) - 0.3)
+    if barred_by == "failure":
+        columns[f"score@{FULL}"][x > 0.7] = np.nan
+    else:
+        columns[f"memory@{FULL}"], limits = x, {"constraints": {"memory": {"max": 0.7}}}
+    searched = ladder(columns, budget=80, tables=limits)
+    late = [candidate.config["x"] > 0.7 for candidate, _, _ in searched.trainings[40:80]]
+    assert np.mean(late) < 0.25
+    assert 0.67 < searched.history.best.value <= 0.7
+
+
+@pytest.mark.parametrize(("budget", "workers"), [(2, 1), (2, 256), (5, 4), (30, 256)])
+def test_the_last_of_the_budget_finishes_paused_candidates(budget, workers):
+    searched = ladder(hill(), budget=budget, workers=workers)
+    candidate, epoch, reasons = searched.trainings[-1]
+    assert epoch == FULL and reasons["rung"] < FULL and candidate.full
+
+
+@pytest.mark.parametrize("proxies", [{}, {"honest": 1}])
+@pytest.mark.parametrize("constant", [False, True])
+def test_a_small_space_is_trained_to_its_end(proxies, constant):
+    columns = with_proxies(hill(4), **proxies)
+    if constant:
+        columns = {name: 0 * c if "@" in name else c for name, c in columns.items()}
+    searched = ladder(columns, budget=100)
+    assert sum(candidate.full for candidate in searched.history.candidates) == 16
+    assert searched.scheduler.ending().state == "finished"
+
+
+def test_it_learns_from_a_starting_candidate_that_skipped_the_rungs():
+    start = [{"x": 0.7, "y": 0.3}]
+    searched = ladder(hill(), budget=8, start=start, resumable=False)
+    assert searched.trainings[0][1] == FULL
+    assert any(candidate.predictions for candidate, _, _ in searched.trainings[1:])
+
+
+class Amnesic(forgetful(Ladder)):
+    def fitter(self, fit, rng):
+        return Ladder(self.problem, self.history, self.options).fitter(fit, rng)
+
+
+def test_no_cache_changes_a_decision():
+    columns = with_proxies(hill(), honest=1)
+    columns["score@3"][::7] = np.nan
+    columns["loss@1"] = -columns["score@1"]
+    assert ladder(columns, budget=10, subclass=Amnesic).story == ladder(columns, budget=10).story
+
+
+def test_ngboost_joins_in_once_it_has_earned_a_place_and_survives_a_resume(monkeypatch):
+    monkeypatch.setattr(challenger, "FIRST_TRIAL", 90)
+    monkeypatch.setattr(trees, "LEAST_ERROR", 0)
+    monkeypatch.setattr(trees, "WEIGHTS", np.array([0.5]))
+    monkeypatch.setattr(trees, "LEAST_GAIN", -1)
+    columns = hill(epochs=[FULL])
+    searched = ladder(columns, budget=100)
+    weights = [json.loads(fit.summary)["ngboost"] for fit in searched.rows(FitRow)]
+    assert weights[0] is None and weights[-1] == 0.5
+    assert ladder(columns, budget=100, subclass=Amnesic).story == searched.story
+
+
+def test_a_fit_sees_a_bounded_part_of_a_long_history():
+    searched = search("random", hill(50, epochs=[FULL]), budget=2500)
+    strategy = Ladder(searched.scheduler.ledger.problem, searched.history, None)
+    strategy._ledger.update()
+    evidence = strategy._clerk.gather({}, random.Random(0))
+    assert len(evidence.candidates) < 300
+    assert searched.history.best in evidence.candidates
+
+
+def test_it_never_waits_for_a_fit():
+    class Unlucky(Ladder):
+        def decide(self, turn):
+            turn.fitting = frozenset({FORECAST})  # as if the first fit never came back
+            action = super().decide(turn)
+            turn.fitting = frozenset()
+            assert not isinstance(action, Fit)
+            return action
+
+    searched = ladder(hill(), budget=6, subclass=Unlucky)
+    assert searched.scheduler.ledger.usage.spent >= 6
+    assert searched.history.best.curves["score"].keys() >= {1, FULL}
