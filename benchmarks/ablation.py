@@ -39,7 +39,9 @@ def _log_ranks(
     if without:
         cache = Cache(digest(cache.version, without))
     mechanisms = Mechanisms(**{without: False} if without else {})
-    get = cache.load if cached_only else partial(cache.fetch, search=partial(ours.search, data=data))
+    get = (
+        cache.load if cached_only else partial(cache.fetch, search=partial(ours.search, data=data))
+    )
     ranks = np.full((len(tables), len(plan("ladder", tables[0], seeds)), len(COSTS)), np.nan)
     with mock.patch.object(Ladder, "mechanisms", mechanisms):
         for by_seed, table in zip(ranks, tables, strict=True):
@@ -78,7 +80,9 @@ def main() -> None:
                 )
                 cells = [_comparison(whole[..., i], ablated[..., i]) for i in range(len(COSTS))]
                 rows.append([mechanism, TITLES[family], *cells])
-    print("Rank with the mechanism → without it (1 is the optimum), and the ratio's 95% interval.\n")
+    print(
+        "Rank with the mechanism → without it (1 is the optimum), and the ratio's 95% interval.\n"
+    )
     print(markdown.table(["without", "tables", *(f"at cost {cost}" for cost in COSTS)], rows))
 
 

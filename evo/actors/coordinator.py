@@ -132,8 +132,10 @@ class Coordinator:
             scheduler.handle(message, self.now)
         scheduler.interrupt_running(self.now, None)
         commit(self.now, lambda: None)
-        for sender in (self._post, self._to_modeller, *self._to_workers):
-            sender.close()
+        for to_worker in self._to_workers:
+            to_worker.close()
+        self._post.close()
+        self._to_modeller.close()
         self._mailbox.close()
         self._fits.close()
 

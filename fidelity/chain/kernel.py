@@ -1,4 +1,4 @@
-"""How alike two candidates are, by a weighted sum of their genes', proxies' and graphs' distances."""
+"""How alike two candidates are, by the weighted distances of their genes, proxies and graphs."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -51,7 +51,7 @@ class Kernel:
         return bool(len(self.logs) == points.columns.shape[1] + 3)
 
     def __call__(self, first: Points, second: Points) -> np.ndarray:
-        return self.signal * self.likeness(first, second, first.graph_distances(second))
+        return np.asarray(self.signal * self.likeness(first, second, first.graph_distances(second)))
 
     def likeness(self, first: Points, second: Points, graph_distances: np.ndarray) -> np.ndarray:
         scales = np.exp(self.logs[:-3] / 2)

@@ -98,7 +98,7 @@ class Link:
     @property
     def trust(self) -> np.ndarray:
         """How far this rung's score moves with each proxy's, other things being equal."""
-        return self.regression.coefficients[2 : 2 + self._proxies]
+        return np.asarray(self.regression.coefficients[2 : 2 + self._proxies])
 
     def trend(self, rows: Rows, below: np.ndarray) -> np.ndarray:
         """A constant, the score below, the proxies, what the curves add to it, and centrality."""
@@ -109,7 +109,9 @@ class Link:
             scores = normal_scores(curves, self._curves, missing=np.nan)
             usual = np.outer(np.clip(standard, -2, 2), self._overlap)
             shapes = np.nan_to_num(scores - usual)
-        return np.column_stack([np.ones(len(below)), standard, rows.proxies, shapes, rows.centrality])
+        return np.column_stack(
+            [np.ones(len(below)), standard, rows.proxies, shapes, rows.centrality]
+        )
 
     def consult(self, adviser: Callable[[Points], np.ndarray], weight: float) -> None:
         """From now on, blend in another model's predictions of this rung's values."""
@@ -133,7 +135,7 @@ class Link:
         return Outlook(means, variances)
 
     def _standard(self, below: np.ndarray) -> np.ndarray:
-        return (below - self._centre) / self._spread
+        return np.asarray((below - self._centre) / self._spread)
 
     def _curves_below(self, rows: Rows) -> np.ndarray:
         return rows.curves[:, self.rung - 1] if self.rung else rows.curves[:, 0, :0]

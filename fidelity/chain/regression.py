@@ -40,10 +40,10 @@ class Sample:
 
     @property
     def surprises(self) -> np.ndarray:
-        return self.targets - self.trend @ self.belief.means
+        return np.asarray(self.targets - self.trend @ self.belief.means)
 
     def trend_covariance(self, trend: np.ndarray) -> np.ndarray:
-        return (trend * self.belief.deviations**2) @ self.trend.T
+        return np.asarray((trend * self.belief.deviations**2) @ self.trend.T)
 
 
 class Regression:
@@ -68,7 +68,7 @@ class Regression:
     def covariance(self, points: Points, trend: np.ndarray) -> np.ndarray:
         explained = self._explained(points, trend)
         doubts = trend * self.sample.belief.deviations
-        return self.kernel(points, points) + doubts @ doubts.T - explained @ explained.T
+        return np.asarray(self.kernel(points, points) + doubts @ doubts.T - explained @ explained.T)
 
     def leave_one_out_errors(self) -> np.ndarray:
         """Each target minus its prediction from all the others."""
@@ -77,7 +77,7 @@ class Regression:
 
     def _explained(self, points: Points, trend: np.ndarray) -> np.ndarray:
         covariance = self.kernel(points, self.sample.points) + self.sample.trend_covariance(trend)
-        return covariance @ self._whitener.T
+        return np.asarray(covariance @ self._whitener.T)
 
 
 def plain_kernel(points: Points) -> Kernel:
@@ -111,9 +111,7 @@ def tune(sample: Sample, expected: Kernel) -> Kernel:
     return Kernel(np.round(expected.logs + spread @ found.x, 2))
 
 
-def misfit(
-    sample: Sample, kernel: Kernel, graph_distances: np.ndarray
-) -> tuple[float, np.ndarray]:
+def misfit(sample: Sample, kernel: Kernel, graph_distances: np.ndarray) -> tuple[float, np.ndarray]:
     """The negative log marginal likelihood, and its gradient in the kernel's logarithms."""
     likeness = kernel.likeness(sample.points, sample.points, graph_distances)
     covariance = kernel.signal * likeness + sample.trend_covariance(sample.trend)

@@ -116,7 +116,8 @@ def test_the_middle_of_a_range_is_favoured_until_results_say_otherwise(rng):
 
 
 @pytest.mark.parametrize(
-    "values", [[3.0], [2.0, 2.0, 2.0], [1.0, 2.0], [-1e300, 0.0, 1e-300, 1.0, 1e300], [0, 0, 0, 1.0]]
+    "values",
+    [[3.0], [2.0, 2.0, 2.0], [1.0, 2.0], [-1e300, 0.0, 1e-300, 1.0, 1e300], [0, 0, 0, 1.0]],
 )
 def test_scales_keep_the_order_of_awkward_values_and_invert(values):
     values = np.array(values)

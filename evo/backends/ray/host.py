@@ -51,7 +51,7 @@ class Host:
         await opened.wait()
         self._slot = ProcessSlot(kit, gpus, neighbours, self._tasks)
         self._slot.log = self._log
-        return Whereabouts(node, ray.util.get_node_ip_address(), f"{self._slot.device} of {node}")
+        return Whereabouts(node, _own_address(), f"{self._slot.device} of {node}")
 
     async def is_sound(self) -> bool:
         return self._slot.is_sound
@@ -69,7 +69,7 @@ class Host:
         try:
             unpack(parcel, self._checkpoints.root / checkpoint)
         except OSError as error:
-            return f"The disk of the node {ray.util.get_node_ip_address()} is full ({error})."
+            return f"The disk of the node {_own_address()} is full ({error})."
         return None
 
     async def start(self, assignment: Assignment) -> None:
@@ -123,6 +123,10 @@ class Host:
             ["sh", "-c", _JANITOR, home], stdin=subprocess.PIPE, start_new_session=True
         )
         return Path(home)
+
+
+def _own_address() -> str:
+    return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
 
 
 def _unpacked(files: list[Parcel], folder: Path) -> Path:

@@ -78,7 +78,7 @@ def _serve(least_cpus: int) -> None:
 
         from evo.backends.devices import usable_cores
 
-        context = ray.init(
+        ray.init(
             "local",
             num_cpus=max(usable_cores(), least_cpus),
             include_dashboard=False,
@@ -89,7 +89,7 @@ def _serve(least_cpus: int) -> None:
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
         try:
-            print(context.address_info["gcs_address"], file=answer, flush=True)
+            print(ray.get_runtime_context().gcs_address, file=answer, flush=True)
             sys.stdin.read()
         finally:
             ray.shutdown(wait_for_processes=True)

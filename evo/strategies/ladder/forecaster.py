@@ -26,6 +26,7 @@ MOST_EDITS = 2
 STARTS_PER_BROOD = 60
 HEAT = 2
 """An explorer is the best of this many random candidates."""
+HEAT_WITH_PROXIES = 4
 SHORTLIST = 100
 
 
@@ -64,7 +65,7 @@ class Forecaster:
     def _paused_at(self, level: int, optimism: float) -> np.ndarray:
         """Rows, most promising first. Level -1 has the untrained."""
         rows = np.flatnonzero(self._evidence.trainable & (self._evidence.levels == level))
-        return rows[_best_first(self._known[rows].bounds(optimism))]
+        return rows.take(_best_first(self._known[rows].bounds(optimism)))
 
     def _breed(self) -> list[Proposal]:
         """New candidates, most promising first."""
@@ -99,15 +100,16 @@ class Forecaster:
             count=count,
             optimism=START_OPTIMISM,
         )
-        subjects = [*(evidence.candidates[row] for row in known), *bred]
+        subjects: list[Candidate | Proposal] = [*(evidence.candidates[row] for row in known), *bred]
         return self._prospects([subjects[row] for row in picks], appraisal[picks])
 
     def _explorers(self) -> list[Prospect]:
-        drawn = self._breeder.random(HEAT * self._request["explorers"], self._rng)
+        size = HEAT_WITH_PROXIES if self._evidence.proxy_names else HEAT
+        drawn = self._breeder.random(size * self._request["explorers"], self._rng)
         if not drawn:
             return []
         prospects = self._prospects(drawn, self._surrogate.appraise(self._features.of(drawn)))
-        heats = (prospects[first : first + HEAT] for first in range(0, len(drawn), HEAT))
+        heats = (prospects[first : first + size] for first in range(0, len(drawn), size))
         return [max(heat, key=lambda prospect: prospect.bound) for heat in heats]
 
     def _standing(self, level: int) -> Standing:

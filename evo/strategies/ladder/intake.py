@@ -11,7 +11,9 @@ from evo.strategies.ladder.ledger import Ledger
 SURVEY = 300
 """How many random candidates are scored before any is trained."""
 EARLY_EXPLORERS = 3
-"""Explorers are all of the first starts, and about half by the time there are this many."""
+"""Explorers are all of the first starts, and fade once there have been about this many."""
+EARLY_EXPLORERS_WITH_PROXIES = 6
+"""The very top of a proxy's ranking often disappoints, and the other starts all come from there."""
 LASTING_EXPLORERS = 0.05
 """The share of starts that explore however long the search runs."""
 
@@ -38,7 +40,8 @@ class Intake:
         A model fed only on its own choices never learns that a proxy, or a plateau, misled it.
         """
         started = len(self._ledger.tried) + len(self._ledger.starting())
-        return _explorers(started + starts) - _explorers(started)
+        early = EARLY_EXPLORERS_WITH_PROXIES if self._has_proxies else EARLY_EXPLORERS
+        return _explorers(started + starts, early) - _explorers(started, early)
 
     def survey(self, turn: Turn) -> Score | None:
         """This worker's share of the first random sample."""
@@ -84,9 +87,8 @@ class Intake:
         return None
 
 
-def _explorers(starts: int) -> int:
-    early = EARLY_EXPLORERS * math.log1p(starts / EARLY_EXPLORERS)
-    return int(early + LASTING_EXPLORERS * starts)
+def _explorers(starts: int, early: int) -> int:
+    return int(early * math.log1p(starts / early) + LASTING_EXPLORERS * starts)
 
 
 def _score(turn: Turn, proposals: Sequence[Proposal]) -> Score | None:
