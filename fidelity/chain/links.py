@@ -97,8 +97,14 @@ class Link:
 
     @property
     def trust(self) -> np.ndarray:
-        """How far this rung's score moves with each proxy's, other things being equal."""
-        return np.asarray(self.regression.coefficients[2 : 2 + self._proxies])
+        """How far this rung's score moves with each proxy's, by the results alone.
+
+        The faith that every proxy starts with is left out, or a useless one would seem trusted.
+        """
+        proxies = slice(2, 2 + self._proxies)
+        expected = self.regression.sample.belief.means.copy()
+        expected[proxies] = 0
+        return self.regression.coefficients_given(expected)[proxies]
 
     def trend(self, rows: Rows, below: np.ndarray) -> np.ndarray:
         """A constant, the score below, the proxies, what the curves add to it, and centrality."""
@@ -184,7 +190,7 @@ class Chain:
         return outlook
 
     def trust(self) -> np.ndarray:
-        """How far the predicted score moves with each proxy's, through all the links."""
+        """What each proxy has earned, through all the links."""
         trust = np.zeros(0)
         for link in self.links:
             trust = link.trust + (link.gain * trust if trust.size else 0)

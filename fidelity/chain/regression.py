@@ -54,8 +54,14 @@ class Regression:
         covariance = kernel(sample.points, sample.points) + sample.trend_covariance(sample.trend)
         self._whitener = _whitener(covariance, kernel.noise)
         self._whitened = self._whitener @ sample.surprises
-        pull = sample.trend.T @ (self._whitened @ self._whitener)
-        self.coefficients = sample.belief.means + sample.belief.deviations**2 * pull
+        self.coefficients = self.coefficients_given(sample.belief.means)
+
+    def coefficients_given(self, expected: np.ndarray) -> np.ndarray:
+        """The trend's coefficients, had these been expected of them before any data."""
+        sample = self.sample
+        whitened = self._whitener @ (sample.targets - sample.trend @ expected)
+        pull = sample.trend.T @ (whitened @ self._whitener)
+        return np.asarray(expected + sample.belief.deviations**2 * pull)
 
     def predict(self, points: Points, trend: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Means and noise-free variances."""

@@ -81,7 +81,7 @@ def test_a_rung_that_adds_nothing_is_skipped():
     columns[f"score@{FULL}"] += luck
     jumps = [
         (reasons["rung"], epoch)
-        for _, epoch, reasons in ladder(columns, budget=90).trainings
+        for _, epoch, reasons in ladder(columns, budget=200).trainings
         if "effective range" in reasons["why"]
     ]
     assert (1, FULL) in jumps and (1, FULL) not in jumps[:40]
@@ -97,6 +97,7 @@ def test_it_learns_which_proxies_to_trust_and_shrugs_off_junk():
     searched = ladder(columns, budget=20)
     trust = summary(searched)["trust"]
     assert trust["honest"] > abs(trust["noise"]) and trust["contrary"] < 0
+    assert trust["constant"] == 0
     assert place(searched, columns) <= 3
 
 
