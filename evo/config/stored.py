@@ -52,7 +52,7 @@ def stored_config(directory: RunDirectory, evaluator: Mapping[str, Any] = {}) ->
         raise InputError(
             f"the search in {directory.path} was started from Python, with functions that only "
             "that program has. Repeat its call to evo.search to resume it, or pass the evaluator "
-            "to evo.confirm."
+            'to evo.confirm. For `evoladder model`, search with them named as "file.py:name".'
         )
     data["evaluator"] = loadable | dict(evaluator)
     if stored["budget"] is not None:
