@@ -1,9 +1,11 @@
 """What only a cluster can do, or suffer."""
 
 import os
+import re
 import signal
 import socket
 from functools import partial
+from unittest.mock import patch
 
 import anyio
 import psutil
@@ -141,7 +143,8 @@ async def test_nothing_outlives_a_killed_coordinator(rig):
 
 
 async def test_a_local_ray_is_private_and_lets_jobs_save_on_a_signal(rig):
-    with rig.command("train", {"gate": rig.allow(2)}) as search:
+    first_use = patch.dict(os.environ, HOME=str(rig.root))  # no token has been made there
+    with first_use, rig.command("train", {"gate": rig.allow(2)}) as search:
         await until(lambda: saved_epoch(rig, 2))
         processes = psutil.Process(search.pid).children(recursive=True)
         (dashboard,) = (p for p in processes if any("dashboard.py" in a for a in p.cmdline()))
@@ -150,11 +153,12 @@ async def test_a_local_ray_is_private_and_lets_jobs_save_on_a_signal(rig):
         assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} == {"127.0.0.1"}
 
         os.killpg(search.pid, signal.SIGTERM)
-        assert search.stderr.readline().startswith("Stopping: jobs have")
+        assert any("Stopping: jobs have" in line for line in search.stderr)
         await anyio.sleep(1)  # for the request to reach the worker, if it can in that time
         rig.allow(EPOCHS)
         assert search.wait(PATIENCE_SECONDS) == 128 + signal.SIGTERM
-        assert search.stderr.read() == ""
+        # Our own lines begin with the time. Ray must add none.
+        assert all(re.match(r"\d\d:\d\d:\d\d ", line) for line in search.stderr)
     ((_, reached, _),) = attempts(rig)
     assert reached > 2 and saved_epoch(rig, reached)
     await until(lambda: not any(is_running(process.pid) for process in processes))

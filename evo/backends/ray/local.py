@@ -51,6 +51,8 @@ async def local_ray(least_cpus: int) -> AsyncIterator[str]:
             try:
                 address = await BufferedByteReceiveStream(process.stdout).receive_until(b"\n", 99)
             except anyio.IncompleteRead:
+                with anyio.move_on_after(SHUTDOWN_SECONDS):
+                    await process.wait()  # it is still writing the cause
                 errors.seek(0)
                 log = WorkerLog()
                 log.write(errors.read())
@@ -69,15 +71,16 @@ def _serve(least_cpus: int) -> None:
         os.dup2(2, 1)
         home = Path(name)
         furnish_home(home)
-        tokens = Path.home() / ".ray"  # the coordinator must find the token that Ray makes
-        tokens.mkdir(exist_ok=True)
-        (home / ".ray").symlink_to(tokens)
-        os.environ["HOME"] = name
 
         import ray
+        from ray._private.authentication import authentication_token_setup
 
         from evo.backends.devices import usable_cores
 
+        # The token is made in the user's real home, where the coordinator will look for it.
+        authentication_token_setup.ensure_token_if_auth_enabled()
+        (home / ".ray").symlink_to(Path.home() / ".ray")
+        os.environ["HOME"] = name
         ray.init(
             "local",
             num_cpus=max(usable_cores(), least_cpus),
