@@ -23,9 +23,9 @@ class Hyperparameters:
 class GaussianProcess:
     """The posterior after seeing `targets` at points whose mutual `distances` are given.
 
-    Targets are standardised inside; every answer is in their own units. The prior mean is
-    `prior_mean`, or the targets' mean. Without `hyperparameters`, the likeliest are chosen.
-    A kernel that is not positive semidefinite loses its negative eigenvalues.
+    Targets are standardised inside; every answer is in their own units. Without `hyperparameters`,
+    the likeliest are chosen. A kernel that is not positive semidefinite loses its negative
+    eigenvalues.
     """
 
     def __init__(
@@ -33,12 +33,9 @@ class GaussianProcess:
         distances: np.ndarray,
         targets: np.ndarray,
         hyperparameters: Hyperparameters | None = None,
-        prior_mean: float | None = None,
     ) -> None:
-        standard, self._centre, self._scale = _standardise(targets, prior_mean)
-        self.hyperparameters = hyperparameters or choose_hyperparameters(
-            distances, targets, prior_mean=prior_mean
-        )
+        standard, self._centre, self._scale = _standardise(targets)
+        self.hyperparameters = hyperparameters or choose_hyperparameters(distances, targets)
         (self._factor,) = _factorise(self._kernel(distances), [self.hyperparameters.noise])
         self._whitened = self._factor.whitener @ standard
         self._signal = _signal_variance(self._whitened)
@@ -51,28 +48,18 @@ class GaussianProcess:
         variance = np.maximum(1 - np.einsum("ij,ij->i", columns, columns), _LEAST_VARIANCE)
         return self._centre + self._scale * mean, self._scale * np.sqrt(self._signal * variance)
 
-    def leave_one_out_errors(self) -> np.ndarray:
-        """Each target minus its prediction from all the others, under the same prior."""
-        whitener = self._factor.whitener
-        precisions = np.einsum("ij,ij->j", whitener, whitener)
-        return np.asarray(self._scale * (self._whitened @ whitener) / precisions)
-
     def _kernel(self, distances: np.ndarray) -> np.ndarray:
         return np.asarray(np.exp(distances / -self.hyperparameters.length))
 
 
 def choose_hyperparameters(
-    distances: np.ndarray,
-    targets: np.ndarray,
-    lengths: Sequence[float] | None = None,
-    noises: Sequence[float] = NOISES,
-    prior_mean: float | None = None,
+    distances: np.ndarray, targets: np.ndarray, lengths: Sequence[float] | None = None
 ) -> Hyperparameters:
     """The length and noise of greatest marginal likelihood.
 
     `lengths` are in the distance's units, and default to multiples of the median distance.
     """
-    standard, _, _ = _standardise(targets, prior_mean)
+    standard, _, _ = _standardise(targets)
     distances = np.asarray(distances, dtype=float)
     if lengths is None:
         apart = distances[distances > 0]
@@ -82,7 +69,7 @@ def choose_hyperparameters(
         Hyperparameters(length, noise): factor.log_likelihood(standard)
         for length in lengths
         for noise, factor in zip(
-            noises, _factorise(np.exp(distances / -length), noises), strict=True
+            NOISES, _factorise(np.exp(distances / -length), NOISES), strict=True
         )
     }
     return max(likelihoods, key=likelihoods.__getitem__)
@@ -127,12 +114,11 @@ def _signal_variance(whitened: np.ndarray) -> float:
     return float(whitened @ whitened + 1) / (len(whitened) + 1)
 
 
-def _standardise(targets: np.ndarray, centre: float | None) -> tuple[np.ndarray, float, float]:
+def _standardise(targets: np.ndarray) -> tuple[np.ndarray, float, float]:
     targets = np.asarray(targets, dtype=float)
     if not targets.size or not np.isfinite(targets).all():
         raise ValueError("a Gaussian process needs at least one target, and finite ones only")
-    if centre is None:
-        # The mean of equal numbers can miss them by a rounding error, which scaling would blow up.
-        centre = float(np.clip(targets.mean(), targets.min(), targets.max()))
+    # The mean of equal numbers can miss them by a rounding error, which scaling would blow up.
+    centre = float(np.clip(targets.mean(), targets.min(), targets.max()))
     scale = float(np.hypot.reduce(targets - centre, initial=0) / np.sqrt(len(targets))) or 1.0
     return (targets - centre) / scale, centre, scale

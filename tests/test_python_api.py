@@ -50,6 +50,15 @@ def test_it_works_where_an_event_loop_already_runs_as_in_a_notebook(tmp_path):
     assert best.value == len(best.config["arch"])
 
 
+def test_a_lambda_around_an_async_function_is_awaited_in_its_worker(tmp_path):
+    async def distance(job, target):
+        await anyio.sleep(0.001)
+        return abs(job.config["x"] - target)
+
+    run = evo.search(SPACE, lambda job: distance(job, 0.25), budget=3, dir=tmp_path, **SETTINGS)
+    assert run.best.value == abs(run.best.config["x"] - 0.25)
+
+
 def test_bad_arguments_and_failed_searches_raise(tmp_path):
     with pytest.raises(evo.InputError, match="Did you mean 'budget'"):
         evo.search(SPACE, len, budgt=1, dir=tmp_path / "run", **SETTINGS)

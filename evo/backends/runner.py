@@ -8,7 +8,7 @@ import shutil
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -92,7 +92,7 @@ class Runner:
         except StopIteration as finished:
             ended: Ended = finished.value
             return ended
-        return Ended(Cause.ERROR, "the evaluator returned an awaitable: declare it `async def`")
+        raise AssertionError("with plain functions, nothing is awaited")
 
     async def run(self, link: Link) -> Ended:
         try:
@@ -112,7 +112,7 @@ class Runner:
         job = Job(spec, link, folder, self._device)
         if broken := await self._measure(link, spec):
             return Ended(Cause.INFEASIBLE, broken)
-        conclude(job, await _call(self._evaluator.train, job))
+        conclude(job, await self._call(self._evaluator.train, job))
         return Ended()
 
     async def _score(self, link: Link) -> Ended:
@@ -124,7 +124,7 @@ class Runner:
                 return Ended(Cause.STOPPED)
             try:
                 if not await self._measure(link, spec):
-                    scores = await _call(
+                    scores = await self._call(
                         self._evaluator.scores, Job(spec, link, None, self._device)
                     )
                     link.send(Scored(spec.key, finite_numbers(scores, "the proxies function")))
@@ -136,10 +136,17 @@ class Runner:
         """Find the candidate's attributes, and name any limit that they break."""
         if self._evaluator.attributes is None or not link.assignment.measure:
             return None
-        given = await _call(self._evaluator.attributes, dict(spec.config))
+        given = await self._call(self._evaluator.attributes, dict(spec.config))
         attributes = finite_numbers(given, "the attributes function")
         link.send(Measured(spec.key, attributes))
         return broken_limit(link.assignment.limits, attributes)
+
+    async def _call(self, function: Callable[[Any], Any], argument: object) -> Any:
+        result = function(argument)
+        if not inspect.isawaitable(result):
+            return result
+        # A lambda or a decorator may hide an `async def`, for which no loop is running yet.
+        return await result if self.ready.is_async else self._loop.run(_awaited(result))
 
 
 def is_async(function: object) -> bool:
@@ -156,9 +163,8 @@ def describe(error: BaseException) -> str:
     return text[-LONGEST_ERROR:].encode(errors="backslashreplace").decode()
 
 
-async def _call(function: Callable[[Any], Any], argument: object) -> Any:
-    result = function(argument)
-    return await result if inspect.isawaitable(result) else result
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result
 
 
 def _ending_of(error: BaseException, checkpoints: Path) -> Ended:

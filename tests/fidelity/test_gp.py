@@ -34,16 +34,6 @@ def test_posterior_matches_scikit_learn(wave):
     assert deviation / deviation[0] == pytest.approx(peer_deviation / peer_deviation[0], rel=1e-5)
 
 
-def test_leave_one_out_errors_equal_refitting_without_each_row(wave):
-    points, targets = wave
-    errors = GaussianProcess(apart(points, points), targets, GIVEN, 90).leave_one_out_errors()
-    for row, error in enumerate(errors):
-        rest = np.delete(points, row)
-        model = GaussianProcess(apart(rest, rest), np.delete(targets, row), GIVEN, 90)
-        mean, _ = model.predict(apart(points[[row]], rest))
-        assert error == pytest.approx(targets[row] - mean[0], abs=1e-8)
-
-
 def test_marginal_likelihood_tells_signal_from_noise(wave):
     points, targets = wave
     noise = np.random.default_rng(1).normal(size=len(points))

@@ -120,10 +120,8 @@ class Mpenas(Strategy):
         """A job that brings a survivor to its generation's rung, unless all have had theirs."""
         if generation.rung == 0:
             return score_some(survivors, turn) if self.problem.has_proxies else None
-        # A resume may have moved the rungs.
-        rung = min(rung for rung in self.problem.rungs if rung >= generation.rung)
         for place, survivor in enumerate(survivors, start=1):
-            if survivor.trainable and survivor.epoch < rung:
+            if survivor.trainable and survivor.epoch < generation.rung:
                 reasons = {
                     "why": f"Number {place} by predicted result of the {len(survivors)} "
                     f"kept at epoch {generation.judged_at}.",
@@ -131,7 +129,7 @@ class Mpenas(Strategy):
                     "prediction": _estimate(survivor),
                     **generation.evidence,
                 }
-                return Train(survivor, rung, reasons)
+                return Train(survivor, generation.rung, reasons)
         return None
 
     def judge(self, generation: Generation, turn: Turn) -> Generation:

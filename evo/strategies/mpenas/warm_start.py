@@ -70,7 +70,7 @@ class WarmStart:
 
     def _vote(self, labels: list[Candidate]) -> list[Candidate]:
         scored = self._history.scored
-        pool = scored[-_SAMPLES_A_MEMBER * self._size :]  # Another strategy may have left more.
+        pool = scored[-_SAMPLES_A_MEMBER * self._size :]  # A resume may have lowered the size.
         names = proxy_names(pool)
         signs = [self._sign(name, labels) for name in names]
         if self._ballot != (len(scored), signs):
