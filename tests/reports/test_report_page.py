@@ -80,8 +80,13 @@ def test_the_funnel_counts_each_rung_and_has_the_fits_errors(table_run):
     done = table_run.jobs[table_run.jobs.status == "done"]
     proposed, *rungs = findings.funnel(record_of(table_run))
     assert proposed.count == len(table_run.candidates)
-    assert {r.epoch: r.count for r in rungs if r.count} == done.to_epoch.value_counts().to_dict()
+    for rung in rungs:
+        assert rung.count == done[done.to_epoch >= rung.epoch].key.nunique()
     assert any(rung.mae is not None for rung in rungs)
+
+
+def test_the_funnel_counts_those_who_passed_a_rung_without_stopping(large_run):
+    assert {rung.count for rung in findings.funnel(record_of(large_run))} == {len(large_run.jobs)}
 
 
 def test_the_gene_and_the_proxy_that_decide_the_result_lead(table_run, large_run):

@@ -27,6 +27,7 @@ class Rung:
     epoch: int
     """0 is the untrained rung."""
     count: int
+    """Of those who came this far, whether or not they stopped here."""
     mae: float | None
     range: int | None
 
@@ -59,7 +60,8 @@ def latest_figure(record: Record, name: str) -> Any:
 
 def funnel(record: Record) -> list[Rung]:
     figures = {rung["epoch"]: rung for rung in latest_figure(record, "rungs") or []}
-    counts = {0: len(record.entries)} | {e: len(there) for e, there in record.by_rung.items()}
+    highest = [max(entry.results, default=0) for entry in record.entries]
+    counts = {epoch: sum(top >= epoch for top in highest) for epoch in (0, *record.by_rung)}
     return [
         Rung(epoch, count, figures.get(epoch, {}).get("mae"), figures.get(epoch, {}).get("range"))
         for epoch, count in counts.items()
