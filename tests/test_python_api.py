@@ -42,6 +42,20 @@ def test_a_closure_is_searched_resumed_by_repeating_the_call_and_confirmed(proje
     assert confirmed.mean == pytest.approx(second.best.value, abs=0.007)
 
 
+def test_among_equal_results_confirm_takes_the_searchs_best_first(tmp_path):
+    started = []
+
+    async def constant(job):
+        started.append(job.key)
+        while len(started) == 1 or (job.key == started[0] and not evo.load(tmp_path).best):
+            await anyio.sleep(0.01)
+        return 1.0
+
+    run = evo.search(SPACE, constant, budget=2, dir=tmp_path, **SETTINGS | {"workers": 2})
+    (confirmed,) = evo.confirm(tmp_path, constant, top=1, seeds=1)
+    assert confirmed.key == run.best.key == started[1]
+
+
 def test_it_works_where_an_event_loop_already_runs_as_in_a_notebook(tmp_path):
     async def cell():
         return evo.search("nb201", lambda job: len(job.key), budget=2, dir=tmp_path, **SETTINGS)

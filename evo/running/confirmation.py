@@ -44,7 +44,8 @@ class Confirmation:
     def take_over(self, scheduler: Scheduler, directory: RunDirectory) -> None:
         """Have a restored scheduler run the missing replicates, and leave the search as it is."""
         ledger = scheduler.ledger
-        full = [c for c in ledger.history.candidates if c.full and c.feasible]
+        # In the order of their results, so that a tie is broken as the search broke it.
+        full = [r.candidate for r in ledger.history.results if r.full and r.candidate.feasible]
         if not full:
             raise InputError(f"{directory.path} has no feasible, fully trained candidate")
         full.sort(key=lambda c: -ledger.problem.sign * (c.value or 0.0))
