@@ -92,6 +92,19 @@ def test_the_dashboard_of_256_workers_fits(progress, height, width):
     assert "6 waiting" in text and "MemoryError" in text
 
 
+def test_no_time_left_is_guessed_from_less_than_one_training(tmp_path):
+    trackers, readings = [], []
+
+    async def evaluator(job):
+        trackers.append(Tracker(RunDirectory(tmp_path)))
+        readings.append(trackers[0].read())
+        return job.config["lr"]
+
+    search(tmp_path, evaluator, strategy="ladder", budget=6)
+    assert any(0 < reading.status.spent < 1 for reading in readings)
+    assert all((r.seconds_left is None) == (r.status.spent < 1) for r in readings)
+
+
 def test_the_time_left_is_within_this_invocations_limit(tmp_path):
     readings = []
 

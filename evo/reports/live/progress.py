@@ -9,6 +9,8 @@ from evo.store.directory import RunDirectory
 from evo.store.reading import Status, read_status
 
 FAILURES_KEPT = 3
+LEAST_SPENT_FOR_A_PACE = 1.0
+"""A search opens with proxies, which take time but no budget."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,9 @@ class Tracker:
     def _left(self, status: Status, elapsed: float) -> float | None:
         """Until the time is up or, at this invocation's pace, the budget is spent."""
         limits = [] if self._time_limit is None else [self._time_limit - elapsed]
-        if status.budget and self._first and status.spent > self._first.status.spent:
-            pace = (elapsed - self._first.elapsed) / (status.spent - self._first.status.spent)
+        first = self._first
+        if status.budget and first and status.spent - first.status.spent >= LEAST_SPENT_FOR_A_PACE:
+            pace = (elapsed - first.elapsed) / (status.spent - first.status.spent)
             limits.append((status.budget - status.spent) * pace)
         return max(min(limits), 0.0) if limits else None
 
