@@ -19,6 +19,8 @@ from evo.spaces.values import shown, token
 
 _CHECKED_AT_ONCE = 2**15
 """The most architectures made canonical on opening. Any other is checked when it is first used."""
+_LANDMARKS = 4096
+"""Beyond those, a miss moves only to one of this many rows, since each must first be parsed."""
 _REDRAWS = 8
 """How many architectures in a row may miss the table before one is moved to the nearest row."""
 
@@ -50,7 +52,8 @@ class TableSpace(Space):
         if not len(self._choices):
             raise InputError("No row of the table meets the constraints. Loosen them.")
         self._keys: dict[int, str] = {}
-        self._map = RowMap(self.genes, self._choices, self._genome_at)
+        spacing = 1 if self._stride == 1 else len(self._choices) // _LANDMARKS + 1
+        self._map = RowMap(self.genes, self._choices[::spacing], self._genome_at)
 
     def _parsed(self, row: int) -> Any:
         assert self._archs is not None and self._texts is not None
