@@ -19,6 +19,8 @@ from evo.strategies import STRATEGIES
 FIRST_COST = 6
 """Before it, most methods have not finished a full training."""
 COLUMNS = 3
+FEWEST_SEEDS_FOR_A_BAND = 5
+"""With fewer, it would cover the panel."""
 COLOURS = {
     "ladder": "#d62728",
     "mpenas": "#e377c2",
@@ -53,7 +55,7 @@ def _draw_curve(
         linewidth=2.4 if is_default else 1.3,
         zorder=3 if is_default else 2,
     )
-    if seeds > 1:
+    if seeds >= FEWEST_SEEDS_FOR_A_BAND:
         margin = stats.t.ppf(0.975, seeds - 1) * stats.sem(samples, axis=1)
         low, high = to_axis(mean - margin), to_axis(mean + margin)
         alpha = 0.22 if is_default else 0.08
