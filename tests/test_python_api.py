@@ -123,6 +123,21 @@ async def test_cancelling_at_any_moment_leaves_a_whole_database_and_no_thread(tm
     wait_until(lambda: not [t for t in threading.enumerate() if "connection_worker" in t.name])
 
 
+@pytest.mark.anyio
+async def test_a_result_that_arrives_with_the_cancellation_is_kept(tmp_path):
+    async def last_word(job):
+        await anyio.sleep(0.05)  # until the scheduler waits for news
+        job.report(1, loss=0.5)
+        search.cancel()
+
+    search = asyncio.create_task(
+        evo.search_async(SPACE, last_word, budget=1, strategy="random", dir=tmp_path, **SETTINGS)
+    )
+    with pytest.raises(asyncio.CancelledError):
+        await search
+    assert evo.load(tmp_path).jobs[["status", "value"]].values.tolist() == [["done", 0.5]]
+
+
 def test_ctrl_c_in_a_script_raises_keyboard_interrupt_after_the_job_saved(project):
     script = """if True:
         import pathlib, time, evo

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,6 @@ from anyio.streams.memory import MemoryObjectSendStream
 
 from evo.actors.control import Control
 from evo.actors.modeller import fit_models
-from evo.actors.recorder import waiting_in
 from evo.actors.worker import Crew
 from evo.backends.base import Backend, Slot
 from evo.backends.messages import Assignment, Cause, Ended, Ready, Saved
@@ -49,6 +47,29 @@ class Tick:
     pass
 
 
+Message = Event | Committed | Tick
+
+
+class Mailbox:
+    """Unlike an anyio stream, it loses no message to a `Task.cancel` that comes with it."""
+
+    def __init__(self) -> None:
+        self._messages: list[Message] = []
+        self._has_mail = anyio.Event()
+
+    def post(self, message: Message) -> None:
+        self._messages.append(message)
+        self._has_mail.set()
+
+    async def receive(self) -> list[Message]:
+        await self._has_mail.wait()
+        return self.take()
+
+    def take(self) -> list[Message]:
+        messages, self._messages, self._has_mail = self._messages, [], anyio.Event()
+        return messages
+
+
 class Coordinator:
     def __init__(
         self, workforce: Workforce, settings: SearchSettings, control: Control, logs: Path
@@ -57,9 +78,7 @@ class Coordinator:
         self._settings = settings
         self._control = control
         self._logs = logs
-        self._post, self._mailbox = anyio.create_memory_object_stream[Event | Committed | Tick](
-            math.inf
-        )
+        self._mailbox = Mailbox()
         self._to_modeller, self._fits = anyio.create_memory_object_stream[StartFit](math.inf)
         self._to_workers: list[MemoryObjectSendStream[Assignment]] = []
         self._stopping = anyio.Event()
@@ -76,7 +95,7 @@ class Coordinator:
         try:
             async with anyio.create_task_group() as actors:
                 actors.start_soon(self._tick)
-                actors.start_soon(fit_models, self._fits, self._tell)
+                actors.start_soon(fit_models, self._fits, self._mailbox.post)
                 actors.start_soon(self._hire, actors)
                 await self._schedule(scheduler, commit)
                 actors.cancel_scope.cancel()
@@ -87,8 +106,8 @@ class Coordinator:
         return ending
 
     async def _schedule(self, scheduler: Scheduler, commit: Commit) -> None:
-        async for first in self._mailbox:
-            messages = [first, *waiting_in(self._mailbox)]
+        while True:
+            messages = await self._mailbox.receive()
             if reason := self._control.reason_to_stop():
                 scheduler.handle(Stop(reason), self.now)
             for message in messages:
@@ -96,11 +115,11 @@ class Coordinator:
             instructions = list(iter(lambda: scheduler.next_instruction(self.now), None))
             # Reports wait for the next commit, so that they never delay one that a job waits for.
             if scheduler.rows and (instructions or any(map(_is_pressing, messages))):
-                commit(self.now, partial(self._tell, Committed(instructions)))
+                commit(self.now, partial(self._mailbox.post, Committed(instructions)))
             if scheduler.ending() or self._grace_is_over(scheduler):
                 return
 
-    def _receive(self, message: Event | Committed | Tick, scheduler: Scheduler) -> None:
+    def _receive(self, message: Message, scheduler: Scheduler) -> None:
         if isinstance(message, Committed):
             for instruction in message.instructions:
                 self._carry_out(instruction)
@@ -125,7 +144,7 @@ class Coordinator:
 
     def _wind_up(self, scheduler: Scheduler, commit: Commit) -> None:
         """Keep all that the workers said before they ended, however the search did."""
-        last_words = [m for m in waiting_in(self._mailbox) if isinstance(m, JobSaid)]
+        last_words = [m for m in self._mailbox.take() if isinstance(m, JobSaid)]
         if last_words or not scheduler.ending():
             scheduler.handle(Stop("Cancelled."), self.now)
         for message in last_words:
@@ -134,9 +153,7 @@ class Coordinator:
         commit(self.now, lambda: None)
         for to_worker in self._to_workers:
             to_worker.close()
-        self._post.close()
         self._to_modeller.close()
-        self._mailbox.close()
         self._fits.close()
 
     def _warn_of(self, event: Event, scheduler: Scheduler) -> None:
@@ -149,19 +166,15 @@ class Coordinator:
             self._has_warned_of_proxies = True
             logger.warning(f"Proxies failed, and count as missing: {ended.error}")
 
-    def _tell(self, message: Event | Committed | Tick) -> None:
-        with suppress(anyio.ClosedResourceError):  # a commit may finish after the end
-            self._post.send_nowait(message)
-
     async def _tick(self) -> None:
         while True:
             await anyio.sleep(TICK_SECONDS)
-            self._tell(Tick())
+            self._mailbox.post(Tick())
 
     async def _hire(self, actors: TaskGroup) -> None:
         backend, ready = self._workforce.backend, self._workforce.ready
         checkpoints = backend.site.checkpoints
-        crew = Crew(ready, self._settings.timeout, checkpoints, self._tell, self._stopping)
+        crew = Crew(ready, self._settings.timeout, checkpoints, self._mailbox.post, self._stopping)
         while True:
             number = len(self._to_workers)
             if number >= backend.workers:
@@ -173,6 +186,6 @@ class Coordinator:
             actors.start_soon(crew.work, number, slot, mailbox)
 
 
-def _is_pressing(message: Event | Committed | Tick) -> bool:
+def _is_pressing(message: Message) -> bool:
     said = message.message if isinstance(message, JobSaid) else None
     return isinstance(message, Tick) or isinstance(said, Saved | Ended)

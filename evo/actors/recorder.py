@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
@@ -13,8 +12,6 @@ from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 from evo.store.rows import CheckpointRemoval, Row
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Batch:
@@ -22,7 +19,7 @@ class Batch:
     on_commit: Callable[[], None]
 
 
-def waiting_in(mailbox: MemoryObjectReceiveStream[T]) -> Iterator[T]:
+def _waiting_in(mailbox: MemoryObjectReceiveStream[Batch]) -> Iterator[Batch]:
     with suppress(anyio.WouldBlock, anyio.EndOfStream):
         while True:
             yield mailbox.receive_nowait()
@@ -36,7 +33,7 @@ async def record(
     with anyio.CancelScope(shield=True), mailbox:
         async with writer.connect(directory, journal) as db:
             async for first in mailbox:
-                group = [first, *waiting_in(mailbox)]
+                group = [first, *_waiting_in(mailbox)]
                 rows = [row for batch in group for row in batch.rows]
                 await writer.commit(db, rows)
                 for batch in group:
