@@ -24,7 +24,12 @@ class Worker:
         self._signalled = False
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_signal)
-        os.register_at_fork(after_in_child=self._leave_forked_child_alone)
+        self._forking = threading.local()
+        os.register_at_fork(
+            before=self._hold_signals,
+            after_in_parent=self._release_signals,
+            after_in_child=self._leave_forked_child_alone,
+        )
 
     def serve(self) -> None:
         with suppress(EOFError, ConnectionError):
@@ -53,8 +58,16 @@ class Worker:
     def _on_signal(self, number: int, frame: object) -> None:
         self._signalled = True
 
+    def _hold_signals(self) -> None:
+        """One that reached a new child while it still had our handler would be lost."""
+        self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+    def _release_signals(self) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._forking.mask)
+
     def _leave_forked_child_alone(self) -> None:
         """A DataLoader's or a pool's processes must neither hold the channel nor resist SIGTERM."""
         self._channel.close()
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
+        self._release_signals()

@@ -169,6 +169,22 @@ def test_an_evaluator_may_start_its_own_processes_and_event_loop(project, method
     assert project.status().best.value == 14
 
 
+def test_a_forked_child_cannot_miss_a_sigterm_sent_at_once(project):
+    code = """
+        def train(job):
+            missed = 0
+            for _ in range(20):
+                if not (child := os.fork()):
+                    time.sleep(0.5)
+                    os._exit(0)
+                os.kill(child, signal.SIGTERM)  # as a pool does when it closes
+                missed += os.WIFEXITED(os.waitpid(child, 0)[1])
+            return missed
+    """
+    project.write(code, budget=1).run()
+    assert project.status().best.value == 0
+
+
 def test_proxies_that_fail_or_mislead_do_not_stop_the_search(project):
     code = """
         def scores(job):
