@@ -28,8 +28,6 @@ def train(job):
         job.report(epoch, loss=1.0)
         with job.save():
             Path("training").touch()
-        if Path("hurry").exists():
-            return job.finish()
 """
 
 
@@ -41,7 +39,7 @@ def submit(script, folder):
 
 @pytest.mark.parametrize("script", ["one_node.sbatch", "ray_cluster.sbatch"])
 def test_a_job_is_requeued_on_the_signal_and_not_once_it_is_done(project, script):
-    folder = project.write(TRAIN, epochs=10_000, budget=1).folder
+    folder = project.write(TRAIN, epochs=300, budget=1).folder
     (folder / "bin").mkdir()
     for name, body in STAND_INS.items():
         (folder / "bin" / name).write_text(f"#!/bin/bash\n{body}\n")
