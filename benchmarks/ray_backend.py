@@ -22,9 +22,9 @@ from benchmarks.loopback import LoopbackCluster, Unavailable, isolated
 from evaluators.job import Job, JobSpec
 from evaluators.settings import Context, FunctionSettings
 from evo.backends import backend_class
-from evo.backends.base import Site, Slot
+from evo.backends.base import Slot, WorkerSetup
 from evo.backends.messages import Assignment, Checkpoint, Progress, Reported, Saved
-from evo.backends.runner import Recipe
+from evo.backends.runner import EvaluatorSpec
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_trainings
@@ -107,10 +107,10 @@ class Bench:
     async def _move_checkpoints(self) -> tuple[float, float]:
         """The medians, with hashing and flushing included."""
         context = Context(None, frozenset(), "value", MOVES + 1, frozenset())
-        recipe = Recipe(FunctionSettings(function=save_a_big_checkpoint), context)
+        evaluator_spec = EvaluatorSpec(FunctionSettings(function=save_a_big_checkpoint), context)
         kind, checkpoints = backend_class(self._backend), CheckpointFolders(self._folder)
         options = kind.Options(**self._options)
-        backend = kind(Site(recipe, Path.cwd(), checkpoints, 1, None, None, options))
+        backend = kind(WorkerSetup(evaluator_spec, Path.cwd(), checkpoints, 1, None, None, options))
         async with backend.opened():
             slot, checkpoint, timings = backend.new_slot(0), None, []
             for epoch in range(1, MOVES + 2):

@@ -173,7 +173,7 @@ class Coordinator:
 
     async def _hire(self, actors: TaskGroup) -> None:
         backend, ready = self._workforce.backend, self._workforce.ready
-        checkpoints = backend.site.checkpoints
+        checkpoints = backend.setup.checkpoints
         crew = Crew(ready, self._settings.timeout, checkpoints, self._mailbox.post, self._stopping)
         while True:
             number = len(self._to_workers)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from evo.backends.base import Backend
 
+MOST_WORKERS = 4096
 BACKENDS = {
     "process": "evo.backends.process:ProcessBackend",
     "task": "evo.backends.task:TaskBackend",

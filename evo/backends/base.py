@@ -12,15 +12,15 @@ import anyio
 from evaluators.settings import Section
 from evo.backends.logs import WorkerLog
 from evo.backends.messages import Assignment, Ended, Progress, Ready
-from evo.backends.runner import Recipe
+from evo.backends.runner import EvaluatorSpec
 from evo.store.checkpoints import CheckpointFolders
 
 
 @dataclass(frozen=True)
-class Site:
+class WorkerSetup:
     """Where and how a search's jobs run."""
 
-    recipe: Recipe
+    evaluator: EvaluatorSpec
     folder: Path
     """The evaluator's working directory."""
     checkpoints: CheckpointFolders
@@ -40,7 +40,7 @@ class Slot(ABC):
 
     @abstractmethod
     async def prepare(self, announce: Callable[[str], None]) -> Ready:
-        """Have a worker with the evaluator loaded: keep a sound one, replace a dead or worn one.
+        """Have a worker with the evaluator loaded: keep a sound one, replace a dead or spent one.
 
         Whatever takes time is announced first. Raises InputError if the evaluator does not load.
         """
@@ -71,8 +71,8 @@ class Backend(ABC):
     workers: int
     """How many slots to start with. It is read once `opened` is entered."""
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, setup: WorkerSetup) -> None:
+        self.setup = setup
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:

@@ -14,12 +14,12 @@ import psutil
 from anyio.abc import TaskGroup
 
 from evaluators.errors import InputError
-from evo.backends.base import Backend, Site, Slot
-from evo.backends.child import EXIT_SECONDS, Child, WorkerDied
+from evo.backends.base import Backend, Slot, WorkerSetup
 from evo.backends.devices import usable_cores, visible_gpus
 from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
-from evo.backends.runner import Recipe
-from evo.backends.wear import Wear
+from evo.backends.recycling import RecyclePolicy
+from evo.backends.runner import EvaluatorSpec
+from evo.backends.worker_process import EXIT_SECONDS, WorkerDied, WorkerProcess
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_DEFAULT_CPU_WORKERS = 4
@@ -28,10 +28,10 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 
 
 @dataclass(frozen=True)
-class Kit:
-    """A site as a worker process is given it. It unpickles without any code of the user's."""
+class PackedSetup:
+    """A setup as a worker process is given it. It unpickles without any code of the user's."""
 
-    recipe: bytes
+    evaluator: bytes
     folder: Path
     import_path: list[Path]
     checkpoints: CheckpointFolders
@@ -39,14 +39,14 @@ class Kit:
     recycle_memory: int | None
 
     @classmethod
-    def of(cls, site: Site) -> Self:
+    def of(cls, setup: WorkerSetup) -> Self:
         return cls(
-            pack(site.recipe),
-            site.folder,
+            pack(setup.evaluator),
+            setup.folder,
             import_path(),
-            site.checkpoints,
-            site.recycle_jobs,
-            site.recycle_memory,
+            setup.checkpoints,
+            setup.recycle_jobs,
+            setup.recycle_memory,
         )
 
 
@@ -54,9 +54,9 @@ def import_path() -> list[Path]:
     return [Path(os.path.abspath(entry)) for entry in sys.path]
 
 
-def pack(recipe: Recipe) -> bytes:
+def pack(spec: EvaluatorSpec) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(recipe))
+        return bytes(cloudpickle.dumps(spec))
     except Exception as error:
         raise InputError(
             f"the evaluator cannot be sent to a worker ({error}). "
@@ -67,34 +67,36 @@ def pack(recipe: Recipe) -> bytes:
 class ProcessBackend(Backend):
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        self._kit = Kit.of(self.site)
+        self._packed = PackedSetup.of(self.setup)
         self._gpus = visible_gpus()
         by_default = len(self._gpus) or min(usable_cores(), MOST_DEFAULT_CPU_WORKERS)
-        self.workers = self.site.workers or by_default
+        self.workers = self.setup.workers or by_default
         async with anyio.create_task_group() as self._tasks:
             yield
             self._tasks.cancel_scope.cancel()
 
     def new_slot(self, number: int) -> Slot:
         gpu = self._gpus[number % len(self._gpus)] if self._gpus else None
-        return ProcessSlot(self._kit, gpu, self.workers, self._tasks)
+        return ProcessSlot(self._packed, gpu, self.workers, self._tasks)
 
 
 class ProcessSlot(Slot):
-    def __init__(self, kit: Kit, gpu: str | None, workers: int, tasks: TaskGroup) -> None:
+    def __init__(
+        self, packed: PackedSetup, gpu: str | None, workers: int, tasks: TaskGroup
+    ) -> None:
         super().__init__()
         self.device = "cpu" if gpu is None else f"gpu {gpu}"
-        self._kit = kit
+        self._packed = packed
         self._gpu = gpu
         self._workers = workers
         self._tasks = tasks
-        self._child: Child | None = None
+        self._child: WorkerProcess | None = None
         self._ready: Ready | None = None
-        self._is_worn = False
+        self._must_be_replaced = False
 
     @property
     def is_sound(self) -> bool:
-        return self._child is not None and self._child.is_alive and not self._is_worn
+        return self._child is not None and self._child.is_alive and not self._must_be_replaced
 
     async def prepare(self, announce: Callable[[str], None]) -> Ready:
         if self._ready and self.is_sound:
@@ -122,9 +124,11 @@ class ProcessSlot(Slot):
             await child.end(patience=0)
             raise
         # A CUDA error leaves its process unusable for every later job.
-        self._is_worn = "CUDA error" in (ended.error or "")
+        self._must_be_replaced = "CUDA error" in (ended.error or "")
         with suppress(psutil.Error):
-            self._is_worn |= self._wear.is_worn_after_job(self._process.memory_info().rss)
+            self._must_be_replaced |= self._recycling.is_due_after_job(
+                self._process.memory_info().rss
+            )
         return ended
 
     async def aclose(self) -> None:
@@ -134,12 +138,14 @@ class ProcessSlot(Slot):
 
     async def _start(self) -> Ready:
         await self.aclose()
-        kit = self._kit
-        child = await Child.start(kit.folder, self._environment(), self._tasks, self.log.write)
+        packed = self._packed
+        child = await WorkerProcess.start(
+            packed.folder, self._environment(), self._tasks, self.log.write
+        )
         self._child = child
-        path = [str(entry) for entry in kit.import_path]
+        path = [str(entry) for entry in packed.import_path]
         device = "cpu" if self._gpu is None else "cuda"
-        await child.send((path, kit.recipe, kit.checkpoints, device))
+        await child.send((path, packed.evaluator, packed.checkpoints, device))
         answer: Ready | InputError = await child.receive()
         if isinstance(answer, InputError):
             raise answer
@@ -148,8 +154,8 @@ class ProcessSlot(Slot):
         except psutil.NoSuchProcess:
             raise WorkerDied("the worker was killed") from None
         share = psutil.virtual_memory().total / self._workers
-        self._wear = Wear(kit.recycle_jobs, kit.recycle_memory, share)
-        self._ready, self._is_worn = answer, False
+        self._recycling = RecyclePolicy(packed.recycle_jobs, packed.recycle_memory, share)
+        self._ready, self._must_be_replaced = answer, False
         return answer
 
     def _environment(self) -> dict[str, str]:
@@ -161,7 +167,7 @@ class ProcessSlot(Slot):
             environment["CUDA_VISIBLE_DEVICES"] = self._gpu
         return environment
 
-    async def _listen(self, child: Child, emit: Callable[[Progress], None]) -> Ended:
+    async def _listen(self, child: WorkerProcess, emit: Callable[[Progress], None]) -> Ended:
         try:
             while not isinstance(message := await child.receive(), Ended):
                 emit(message)
@@ -170,6 +176,6 @@ class ProcessSlot(Slot):
         return message
 
 
-async def _pass_on_stop(child: Child, stopping: anyio.Event) -> None:
+async def _pass_on_stop(child: WorkerProcess, stopping: anyio.Event) -> None:
     await stopping.wait()
     await child.send(None)

@@ -37,7 +37,7 @@ LONGEST_ERROR = 20_000
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EvaluatorSpec:
     """All that a worker needs to load the evaluator."""
 
     settings: EvaluatorSettings
@@ -45,7 +45,7 @@ class Recipe:
 
 
 @dataclass
-class Link:
+class JobChannel:
     """A job's channel: its checkpoints go to `folders`, and its words to `send`."""
 
     assignment: Assignment
@@ -70,10 +70,10 @@ class Link:
 
 
 class Runner:
-    def __init__(self, recipe: Recipe, device: str) -> None:
+    def __init__(self, source: EvaluatorSpec, device: str) -> None:
         """Load the evaluator, or raise InputError."""
         self._device = device
-        self._evaluator = evaluator = recipe.settings.load(replace(recipe.context, device=device))
+        self._evaluator = evaluator = source.settings.load(replace(source.context, device=device))
         functions = (evaluator.train, evaluator.scores, evaluator.attributes)
         self.ready = Ready(
             has_proxies=evaluator.scores is not None,
@@ -83,63 +83,65 @@ class Runner:
         )
         self._loop = asyncio.Runner()
 
-    def run_blocking(self, link: Link) -> Ended:
+    def run_blocking(self, channel: JobChannel) -> Ended:
         """Plain functions run outside any event loop, since they may start their own."""
         if self.ready.is_async:
-            return self._loop.run(self.run(link))
+            return self._loop.run(self.run(channel))
         try:
-            self.run(link).send(None)
+            self.run(channel).send(None)
         except StopIteration as finished:
             ended: Ended = finished.value
             return ended
         raise AssertionError("with plain functions, nothing is awaited")
 
-    async def run(self, link: Link) -> Ended:
+    async def run(self, channel: JobChannel) -> Ended:
         try:
-            return await (self._score(link) if link.assignment.scoring else self._train(link))
+            return await (
+                self._score(channel) if channel.assignment.scoring else self._train(channel)
+            )
         except (StopRequested, Exception, SystemExit, BaseExceptionGroup) as error:
-            return _ending_of(error, link.folders.root)
+            return _ending_of(error, channel.folders.root)
         finally:
             _release_gpu_memory()
 
-    async def _train(self, link: Link) -> Ended:
-        (spec,), checkpoint = link.assignment.specs, link.assignment.checkpoint
-        if checkpoint and not link.folders.is_intact(checkpoint):
+    async def _train(self, channel: JobChannel) -> Ended:
+        (spec,), checkpoint = channel.assignment.specs, channel.assignment.checkpoint
+        if checkpoint and not channel.folders.is_intact(checkpoint):
             return Ended(
                 Cause.CHECKPOINT, f"the checkpoint {checkpoint.name} is damaged or missing"
             )
-        folder = link.folders.root / checkpoint.name if checkpoint else None
-        job = Job(spec, link, folder, self._device)
-        if broken := await self._measure(link, spec):
+        folder = channel.folders.root / checkpoint.name if checkpoint else None
+        job = Job(spec, channel, folder, self._device)
+        if broken := await self._measure(channel, spec):
             return Ended(Cause.INFEASIBLE, broken)
         conclude(job, await self._call(self._evaluator.train, job))
         return Ended()
 
-    async def _score(self, link: Link) -> Ended:
+    async def _score(self, channel: JobChannel) -> Ended:
         """A candidate that cannot be scored has missing proxies, and may still be trained."""
         assert self._evaluator.scores is not None
         failures = []
-        for spec in link.assignment.specs:
-            if link.stop_requested():
+        for spec in channel.assignment.specs:
+            if channel.stop_requested():
                 return Ended(Cause.STOPPED)
             try:
-                if not await self._measure(link, spec):
+                if not await self._measure(channel, spec):
                     scores = await self._call(
-                        self._evaluator.scores, Job(spec, link, None, self._device)
+                        self._evaluator.scores, Job(spec, channel, None, self._device)
                     )
-                    link.send(Scored(spec.key, finite_numbers(scores, "the proxies function")))
+                    channel.send(Scored(spec.key, finite_numbers(scores, "the proxies function")))
             except Exception as error:
                 failures.append(describe(error))
         return Ended(Cause.ERROR, failures[0]) if failures else Ended()
 
-    async def _measure(self, link: Link, spec: JobSpec) -> str | None:
+    async def _measure(self, channel: JobChannel, spec: JobSpec) -> str | None:
         """Find the candidate's attributes, and name any limit that they break."""
-        if self._evaluator.attributes is None or not link.assignment.measure:
+        if self._evaluator.attributes is None or not channel.assignment.measure:
             return None
         given = await self._call(self._evaluator.attributes, dict(spec.config))
         attributes = finite_numbers(given, "the attributes function")
-        link.send(Measured(spec.key, attributes))
-        return broken_limit(link.assignment.limits, attributes)
+        channel.send(Measured(spec.key, attributes))
+        return broken_limit(channel.assignment.limits, attributes)
 
     async def _call(self, function: Callable[[Any], Any], argument: object) -> Any:
         result = function(argument)

@@ -8,7 +8,7 @@ import anyio
 from evaluators.errors import InputError
 from evo.backends.base import Backend, Slot
 from evo.backends.messages import Assignment, Ended, Progress, Ready
-from evo.backends.runner import Link, Runner
+from evo.backends.runner import JobChannel, Runner
 from evo.store.checkpoints import CheckpointFolders
 
 DEFAULT_WORKERS = 4
@@ -17,9 +17,9 @@ DEFAULT_WORKERS = 4
 class TaskBackend(Backend):
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        self.workers = self.site.workers or DEFAULT_WORKERS
-        with chdir(self.site.folder):
-            self._runner = Runner(self.site.recipe, "cpu")
+        self.workers = self.setup.workers or DEFAULT_WORKERS
+        with chdir(self.setup.folder):
+            self._runner = Runner(self.setup.evaluator, "cpu")
             if not self._runner.ready.is_async:
                 raise InputError(
                     "the task backend needs an `async def` evaluator, as a plain one would block "
@@ -28,7 +28,7 @@ class TaskBackend(Backend):
             yield
 
     def new_slot(self, number: int) -> Slot:
-        return TaskSlot(self._runner, self.site.checkpoints)
+        return TaskSlot(self._runner, self.setup.checkpoints)
 
 
 class TaskSlot(Slot):
@@ -45,7 +45,9 @@ class TaskSlot(Slot):
     async def run(
         self, assignment: Assignment, emit: Callable[[Progress], None], stopping: anyio.Event
     ) -> Ended:
-        return await self._runner.run(Link(assignment, self._checkpoints, emit, stopping.is_set))
+        return await self._runner.run(
+            JobChannel(assignment, self._checkpoints, emit, stopping.is_set)
+        )
 
     async def aclose(self) -> None:
         """A task leaves nothing behind."""

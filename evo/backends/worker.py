@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from evaluators.errors import InputError
 from evo.backends.guardian import STOP_SIGNALS
 from evo.backends.messages import Assignment
-from evo.backends.runner import Link, Runner, describe
+from evo.backends.runner import JobChannel, Runner, describe
 
 
 class Worker:
@@ -33,9 +33,9 @@ class Worker:
 
     def serve(self) -> None:
         with suppress(EOFError, ConnectionError):
-            sys.path[:], recipe, folders, device = self._channel.recv()
+            sys.path[:], spec, folders, device = self._channel.recv()
             try:
-                runner = Runner(pickle.loads(recipe), device)
+                runner = Runner(pickle.loads(spec), device)
             except InputError as error:
                 return self._send(InputError(str(error)))
             except Exception as error:
@@ -45,8 +45,8 @@ class Worker:
                 assignment: Assignment | None = self._channel.recv()
                 if assignment is not None:
                     self._signalled = False
-                    link = Link(assignment, folders, self._send, self._stop_requested)
-                    self._send(runner.run_blocking(link))
+                    channel = JobChannel(assignment, folders, self._send, self._stop_requested)
+                    self._send(runner.run_blocking(channel))
 
     def _send(self, message: object) -> None:
         with self._sending:

@@ -9,11 +9,10 @@ from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_va
 
 from evaluators.errors import did_you_mean
 from evaluators.settings import Section
-from evo.backends import BACKENDS
+from evo.backends import BACKENDS, MOST_WORKERS
 from evo.strategies import STRATEGIES
 
 MOST_EPOCHS = 1_000_000
-MOST_WORKERS = 4096
 
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"

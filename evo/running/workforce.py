@@ -9,8 +9,8 @@ import anyio
 from evaluators.settings import EvaluatorSettings
 from evo.actors.coordinator import Workforce
 from evo.backends import backend_class
-from evo.backends.base import Site
-from evo.backends.runner import Recipe, is_async
+from evo.backends.base import WorkerSetup
+from evo.backends.runner import EvaluatorSpec, is_async
 from evo.config.config import SearchConfig
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
@@ -38,8 +38,8 @@ async def _open(
 ) -> AsyncIterator[Workforce]:
     search = config.search
     assert isinstance(config.evaluator, EvaluatorSettings)
-    site = Site(
-        Recipe(config.evaluator, config.context),
+    setup = WorkerSetup(
+        EvaluatorSpec(config.evaluator, config.context),
         config.folder,
         CheckpointFolders(directory.checkpoints),
         search.workers,
@@ -47,7 +47,7 @@ async def _open(
         search.recycle_memory,
         config.options_for(name),
     )
-    backend = backend_class(name)(site)
+    backend = backend_class(name)(setup)
     async with backend.opened():
         slot = backend.new_slot(0)
         try:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from evo.spaces.encoding import Encoding
-from evo.spaces.family import Family
+from evo.spaces.builtin.family import Family
+from evo.spaces.genes.encoding import Encoding
 from fidelity.hotnn import Weights
 
 _CACHED = 2**15

@@ -5,9 +5,9 @@ from collections.abc import Hashable
 from evaluators.errors import InputError
 from evo.spaces.builtin import family_class
 from evo.spaces.genes import Choice, Gene, Interval
-from evo.spaces.geneset import Condition
+from evo.spaces.genes.geneset import Condition
+from evo.spaces.genes.values import as_json, shown, token
 from evo.spaces.settings import GeneSettings, SpaceSettings
-from evo.spaces.values import as_json, shown, token
 
 
 def narrowings(old: SpaceSettings, new: SpaceSettings) -> list[str]:

@@ -40,11 +40,11 @@ class RowMap:
             self._known[pick] = True
         return self._rows[picks], np.ascontiguousarray(self._points[picks].T)
 
-    def search(self, is_free: Callable[[int], bool], rng: random.Random) -> "Search":
-        return Search(self, is_free, rng)
+    def search(self, is_free: Callable[[int], bool], rng: random.Random) -> "NearestRows":
+        return NearestRows(self, is_free, rng)
 
 
-class Search:
+class NearestRows:
     """One round's view of a map. It gives no row twice."""
 
     def __init__(self, rows: RowMap, is_free: Callable[[int], bool], rng: random.Random) -> None:

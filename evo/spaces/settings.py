@@ -12,8 +12,8 @@ from evaluators.errors import InputError, did_you_mean
 from evaluators.settings import Section
 from evo.spaces.builtin import NAMES, family_class
 from evo.spaces.genes import Choice, Gene, Integer, Real
-from evo.spaces.geneset import ARCH, Condition, GeneSet
-from evo.spaces.values import is_number, plain, shown, token
+from evo.spaces.genes.geneset import ARCH, Condition, GeneSet
+from evo.spaces.genes.values import is_number, plain, shown, token
 
 MAX_GENES = 1000
 MAX_CHOICES = 10_000

@@ -11,13 +11,13 @@ import numpy as np
 from evaluators.errors import InputError
 from evo.spaces.architectures import Architectures
 from evo.spaces.builtin import family_class
-from evo.spaces.encoding import Encoding
-from evo.spaces.family import Family
+from evo.spaces.builtin.family import Family
 from evo.spaces.genes import Gene, Genome
-from evo.spaces.geneset import ARCH, GeneSet
-from evo.spaces.geneset import Config as Config
+from evo.spaces.genes.encoding import Encoding
+from evo.spaces.genes.geneset import ARCH, GeneSet
+from evo.spaces.genes.geneset import Config as Config
+from evo.spaces.genes.values import as_json, shown
 from evo.spaces.settings import DistanceSettings, SpaceSettings
-from evo.spaces.values import as_json, shown
 from fidelity.hotnn import Weights, full_distances
 
 _LISTED = 2**17

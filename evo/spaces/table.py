@@ -9,13 +9,13 @@ import numpy as np
 
 from evaluators.errors import InputError
 from evo.spaces.builtin import NAMES, family_class
-from evo.spaces.family import Family
+from evo.spaces.builtin.family import Family
 from evo.spaces.genes import Choice, Genome
-from evo.spaces.geneset import ARCH, Config, GeneSet
+from evo.spaces.genes.geneset import ARCH, Config, GeneSet
+from evo.spaces.genes.values import shown, token
 from evo.spaces.nearest import RowMap
 from evo.spaces.settings import MAX_CHOICES, MAX_GENES, SpaceSettings
 from evo.spaces.space import Placer, Space
-from evo.spaces.values import shown, token
 
 _CHECKED_AT_ONCE = 2**15
 """The most architectures made canonical on opening. Any other is checked when it is first used."""

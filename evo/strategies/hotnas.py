@@ -11,8 +11,7 @@ from random import Random
 import numpy as np
 
 from evo.evolution import Proposal
-from evo.spaces import Config, DistanceSettings, Space
-from evo.spaces.geneset import ARCH
+from evo.spaces import ARCH, Config, DistanceSettings, Space
 from evo.strategies.base import Action, Fit, Json, Strategy, Train, Turn, Wait
 from fidelity.confidence import Choice, choose_by_bound, confidence
 from fidelity.gp import Hyperparameters, choose_hyperparameters

@@ -20,9 +20,9 @@ from evaluators.errors import InputError
 from evaluators.job import JobSpec
 from evaluators.settings import Context, FunctionSettings
 from evo.backends import backend_class
-from evo.backends.base import Site
+from evo.backends.base import WorkerSetup
 from evo.backends.messages import Assignment, Ended, Reported, Saved
-from evo.backends.runner import Recipe
+from evo.backends.runner import EvaluatorSpec
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_status
@@ -142,11 +142,15 @@ class Rig:
             proxies="scripted.py:scores",
             attributes="scripted.py:attributes",
         )
-        recipe = Recipe(evaluator, Context(None, frozenset(), "value", EPOCHS, frozenset()))
+        evaluator_spec = EvaluatorSpec(
+            evaluator, Context(None, frozenset(), "value", EPOCHS, frozenset())
+        )
         kind = backend_class(self.backend)
         options = kind.Options(**self._options(self.backend, options))
-        site = Site(recipe, self.project, self.checkpoints, count, recycle_jobs, None, options)
-        backend = kind(site)
+        setup = WorkerSetup(
+            evaluator_spec, self.project, self.checkpoints, count, recycle_jobs, None, options
+        )
+        backend = kind(setup)
         async with backend.opened():
             slots = [backend.new_slot(number) for number in range(count)]
             try:

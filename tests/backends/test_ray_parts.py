@@ -13,9 +13,9 @@ from benchmarks.loopback import LoopbackCluster, Unavailable
 from evaluators.errors import InputError
 from evo.backends.messages import Ended, Reported, Saved
 from evo.backends.ray import project as sending
-from evo.backends.ray.demand import Demand
 from evo.backends.ray.options import RayOptions
 from evo.backends.ray.outbox import Outbox
+from evo.backends.ray.resources import SlotResources
 from evo.backends.ray.transfer import PARCEL_BYTES, parcels_of, unpack
 from evo.store.checkpoints import CheckpointFolders
 
@@ -85,7 +85,7 @@ def test_options_that_ray_would_not_take_are_refused(options):
     [(1, 0, 8), (3, 0, 2), (0.1, 0, 80), (1, 1, 2), (1, 0.4, 4), (1, 0.1, 8), (1, 3, 0)],
 )
 def test_how_many_slots_fit_on_a_node(cpus, gpus, slots):
-    assert Demand(cpus, gpus).slots_on({"CPU": 8.0, "GPU": 2.0}) == slots
+    assert SlotResources(cpus, gpus).slots_on({"CPU": 8.0, "GPU": 2.0}) == slots
 
 
 def test_a_folder_arrives_whole_in_bounded_parcels(tmp_path):

@@ -13,7 +13,7 @@ from evo.backends.ray.transfer import parcels_of, unpack
 from evo.store.checkpoints import CheckpointFolders
 
 
-class Abandoned(Exception):
+class AttemptAbandoned(Exception):
     """The attempt cannot go on, though its node may think otherwise."""
 
     def __init__(self, cause: Cause, message: str) -> None:
@@ -27,7 +27,7 @@ class RemoteAttempt:
     checkpoints: CheckpointFolders
 
     async def run(self, emit: Callable[[Progress], None], stopping: anyio.Event) -> Ended:
-        """Raises Abandoned or RayError, perhaps in a group."""
+        """Raises AttemptAbandoned or RayError, perhaps in a group."""
         if self.assignment.checkpoint:
             await self._send(self.assignment.checkpoint)
         await self.actor.start.remote(self.assignment)
@@ -58,11 +58,11 @@ class RemoteAttempt:
                 parcel = await run_sync(next, parcels, None)
             except OSError as error:
                 message = f"the checkpoint {checkpoint.name} cannot be read ({error.strerror})"
-                raise Abandoned(Cause.CHECKPOINT, message) from None
+                raise AttemptAbandoned(Cause.CHECKPOINT, message) from None
             if parcel is None:
                 return
             if refusal := await self.actor.receive.remote(checkpoint.name, parcel):
-                raise Abandoned(Cause.DISK, refusal)
+                raise AttemptAbandoned(Cause.DISK, refusal)
 
     async def _fetch(self, checkpoint: Checkpoint) -> None:
         job, attempt = self.assignment.job, self.assignment.attempt
@@ -74,4 +74,4 @@ class RemoteAttempt:
         except RayError:
             raise  # an actor's OSError is both
         except OSError as error:
-            raise Abandoned(Cause.DISK, f"The disk is full or failing ({error}).") from None
+            raise AttemptAbandoned(Cause.DISK, f"The disk is full or failing ({error}).") from None

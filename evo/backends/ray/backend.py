@@ -8,11 +8,11 @@ from importlib.util import find_spec
 import anyio
 
 from evaluators.errors import InputError
+from evo.backends import MOST_WORKERS
 from evo.backends.base import Backend, Slot
-from evo.backends.process import Kit
+from evo.backends.process import PackedSetup
 from evo.backends.ray.options import RayOptions, checked_address
 from evo.backends.ray.project import pack_project
-from evo.config.sections import MOST_WORKERS
 
 GROWTH_POLL_SECONDS = 1
 
@@ -27,26 +27,26 @@ class RayBackend(Backend):
                 "the ray backend needs Ray. On every node, in evoladder's source folder, run "
                 "`pip install '.[ray]'`, or from anywhere `pip install 'evoladder[ray] @ git+URL'`."
             )
-        site = self.site
-        options: RayOptions = site.options
-        kit, address = Kit.of(site), options.address or _address_in_environment()
+        setup = self.setup
+        options: RayOptions = setup.options
+        packed, address = PackedSetup.of(setup), options.address or _address_in_environment()
         files = None
         if address and not options.shared_folder:
-            files = await anyio.to_thread.run_sync(pack_project, site.folder, options.exclude)
+            files = await anyio.to_thread.run_sync(pack_project, setup.folder, options.exclude)
 
         from evo.backends.ray.cluster import open_cluster
 
-        async with open_cluster(address, options, site.workers, kit, files) as self._cluster:
-            self.workers = site.workers or max(await self._capacity(), 1)
+        async with open_cluster(address, options, setup.workers, packed, files) as self._cluster:
+            self.workers = setup.workers or max(await self._capacity(), 1)
             yield
 
     def new_slot(self, number: int) -> Slot:
         from evo.backends.ray.slot import RaySlot
 
-        return RaySlot(self._cluster, self.site.checkpoints, may_scout=number == 0)
+        return RaySlot(self._cluster, self.setup.checkpoints, may_try_any_node=number == 0)
 
     async def room_for_another(self, slots: int) -> None:
-        if self.site.workers:
+        if self.setup.workers:
             await anyio.sleep_forever()
         while await self._capacity() <= slots:
             await anyio.sleep(GROWTH_POLL_SECONDS)

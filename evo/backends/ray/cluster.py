@@ -12,11 +12,11 @@ import anyio
 import ray
 from anyio.abc import TaskGroup
 
-from evo.backends.process import Kit
+from evo.backends.process import PackedSetup
 from evo.backends.ray.connection import connected
-from evo.backends.ray.demand import Demand
 from evo.backends.ray.local import local_ray
 from evo.backends.ray.options import RayOptions
+from evo.backends.ray.resources import SlotResources
 from evo.backends.ray.transfer import Parcel
 
 # Ray would kill the worker's guardian along with the actor, before it has cleaned up.
@@ -25,8 +25,8 @@ _ACTOR_VARIABLES = {"RAY_kill_child_processes_on_worker_exit": "0"}
 
 @dataclass(frozen=True)
 class Cluster:
-    demand: Demand
-    kit: Kit
+    resources: SlotResources
+    packed: PackedSetup
     files: "ray.ObjectRef[list[Parcel] | None]"
     """The config's folder, or None where the nodes have it."""
     variables: dict[str, str]
@@ -35,7 +35,7 @@ class Cluster:
 
     async def capacity(self) -> int:
         nodes = await anyio.to_thread.run_sync(live_nodes)
-        return sum(map(self.demand.slots_on, nodes.values()))
+        return sum(map(self.resources.slots_on, nodes.values()))
 
 
 def live_nodes() -> dict[str, dict[str, float]]:
@@ -49,7 +49,7 @@ async def open_cluster(
     address: str | None,
     options: RayOptions,
     workers: int | None,
-    kit: Kit,
+    packed: PackedSetup,
     files: list[Parcel] | None,
 ) -> AsyncIterator[Cluster]:
     """A program that has connected to Ray itself keeps its connection, and lends it to us."""
@@ -64,16 +64,18 @@ async def open_cluster(
             await stack.enter_async_context(connected(address, is_private))
         nodes = await anyio.to_thread.run_sync(live_nodes)
         has_gpus = any(node.get("GPU") for node in nodes.values())
-        demand = Demand(options.cpus, int(has_gpus) if options.gpus is None else options.gpus)
+        resources = SlotResources(
+            options.cpus, int(has_gpus) if options.gpus is None else options.gpus
+        )
         tasks = await stack.enter_async_context(anyio.create_task_group())
-        yield Cluster(demand, _portable(kit), ray.put(files), variables, tasks)
+        yield Cluster(resources, _portable(packed), ray.put(files), variables, tasks)
         tasks.cancel_scope.cancel()
 
 
-def _portable(kit: Kit) -> Kit:
+def _portable(packed: PackedSetup) -> PackedSetup:
     """Each node has its own Python, and its own copy of the folder."""
     installed = {Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")}
-    own = [entry for entry in kit.import_path if installed.isdisjoint(entry.parents)]
-    folder = kit.folder.absolute()
+    own = [entry for entry in packed.import_path if installed.isdisjoint(entry.parents)]
+    folder = packed.folder.absolute()
     path = [entry.relative_to(folder) if entry.is_relative_to(folder) else entry for entry in own]
-    return replace(kit, folder=folder, import_path=path)
+    return replace(packed, folder=folder, import_path=path)

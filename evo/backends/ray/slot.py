@@ -11,36 +11,40 @@ from evaluators.errors import InputError
 from evo.backends.base import Slot
 from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
 from evo.backends.process import STARTS
-from evo.backends.ray.attempt import Abandoned, RemoteAttempt
+from evo.backends.ray.attempt import AttemptAbandoned, RemoteAttempt
 from evo.backends.ray.cluster import Cluster
-from evo.backends.ray.remote import RemoteHost, Reservation
+from evo.backends.ray.handle import ActorHandle, Reservation
 from evo.store.checkpoints import CheckpointFolders
 
 
 class RaySlot(Slot):
-    def __init__(self, cluster: Cluster, checkpoints: CheckpointFolders, may_scout: bool) -> None:
+    def __init__(
+        self, cluster: Cluster, checkpoints: CheckpointFolders, may_try_any_node: bool
+    ) -> None:
         super().__init__()
         self._cluster = cluster
         self._checkpoints = checkpoints
-        self._may_scout = may_scout
+        self._may_try_any_node = may_try_any_node
         self._reservation: Reservation | None = None
-        self._host: RemoteHost | None = None
+        self._handle: ActorHandle | None = None
         self._ready: Ready | None = None
         self._has_run = False
 
     @property
     def is_lost(self) -> bool:
-        return self._ready is None or self._host is None or self._host.gone.is_set()
+        return self._ready is None or self._handle is None or self._handle.gone.is_set()
 
     async def until_lost(self) -> None:
-        if self._host and not self.is_lost:
-            await self._host.gone.wait()
+        if self._handle and not self.is_lost:
+            await self._handle.gone.wait()
 
     async def prepare(self, announce: Callable[[str], None]) -> Ready:
         deaths = 0
         while True:
             try:
-                return await (self._move_in(announce) if self.is_lost else self._renew(announce))
+                return await (
+                    self._acquire_node(announce) if self.is_lost else self._renew(announce)
+                )
             except RayError as error:
                 announce("starting")
                 ended = await self._explain(error)
@@ -54,68 +58,70 @@ class RaySlot(Slot):
     async def run(
         self, assignment: Assignment, emit: Callable[[Progress], None], stopping: anyio.Event
     ) -> Ended:
-        assert self._host is not None
-        attempt = RemoteAttempt(self._host.actor, assignment, self._checkpoints)
+        assert self._handle is not None
+        attempt = RemoteAttempt(self._handle.actor, assignment, self._checkpoints)
         self._has_run, is_over_there = True, False
         try:
             ended = await attempt.run(emit, stopping)
             is_over_there = True
-        except* (Abandoned, RayError) as errors:
+        except* (AttemptAbandoned, RayError) as errors:
             error = errors.exceptions[0]
-            ended = error.ended if isinstance(error, Abandoned) else await self._explain(error)
+            ended = (
+                error.ended if isinstance(error, AttemptAbandoned) else await self._explain(error)
+            )
         finally:
             if not is_over_there:
                 await self.aclose()
         return ended
 
     async def aclose(self) -> None:
-        await self._dismiss_host()
+        await self._dismiss_actor()
         if self._reservation:
             self._reservation.release()
             self._reservation = None
 
     async def _renew(self, announce: Callable[[str], None]) -> Ready:
         """Between jobs only: a slot that holds a job must not find itself without a node here."""
-        assert self._host is not None and self._ready is not None
-        if self._has_run and not await self._host.actor.is_sound.remote():
+        assert self._handle is not None and self._ready is not None
+        if self._has_run and not await self._handle.actor.is_sound.remote():
             announce("starting")
-            self._ready = await self._host.prepare()
+            self._ready = await self._handle.prepare()
         self._has_run = False
         return self._ready
 
-    async def _move_in(self, announce: Callable[[str], None]) -> Ready:
-        may_scout, self._may_scout = self._may_scout, False
+    async def _acquire_node(self, announce: Callable[[str], None]) -> Ready:
+        may_try_any_node, self._may_try_any_node = self._may_try_any_node, False
         announce("starting")
         await self.aclose()
         self._reservation = reservation = Reservation(self._cluster)
         if not await reservation.is_granted_soon():
-            announce(f"waiting for a node with {self._cluster.demand} free")
-            if may_scout and (ready := await self._scout()):
+            announce(f"waiting for a node with {self._cluster.resources} free")
+            if may_try_any_node and (ready := await self._try_any_node()):
                 return ready
             await reservation.granted()
             announce("starting")
-        self._ready = await self._start_host(reservation.actor_options)
+        self._ready = await self._start_actor(reservation.actor_options)
         return self._ready
 
-    async def _scout(self) -> Ready | None:
+    async def _try_any_node(self) -> Ready | None:
         """Try the evaluator on any node, so that the search can open, and show what it awaits."""
         try:
             with suppress(InputError):  # it may load only on the nodes that are yet to come
-                return await self._start_host({"num_cpus": 0})
+                return await self._start_actor({"num_cpus": 0})
             return None
         finally:
-            await self._dismiss_host()
+            await self._dismiss_actor()
 
-    async def _start_host(self, options: dict[str, Any]) -> Ready:
-        self._host = host = RemoteHost(self._cluster, options, self.log)
-        self.device = (await host.open()).device
+    async def _start_actor(self, options: dict[str, Any]) -> Ready:
+        self._handle = handle = ActorHandle(self._cluster, options, self.log)
+        self.device = (await handle.open()).device
         self._has_run = False
-        return await host.prepare()
+        return await handle.prepare()
 
-    async def _dismiss_host(self) -> None:
-        host, self._host, self._ready = self._host, None, None
-        if host:
-            await host.close()
+    async def _dismiss_actor(self) -> None:
+        handle, self._handle, self._ready = self._handle, None, None
+        if handle:
+            await handle.close()
 
     async def _explain(self, error: BaseException) -> Ended:
-        return await self._host.explain(error) if self._host else Ended(Cause.DIED, str(error))
+        return await self._handle.explain(error) if self._handle else Ended(Cause.DIED, str(error))

@@ -17,7 +17,7 @@ from evaluators.architectures import (
 from evo.reports.page.layout import Diagram, Node
 from evo.reports.record import Entry, Record
 from evo.reports.wording import one_line
-from evo.spaces.geneset import ARCH
+from evo.spaces import ARCH
 
 MOST_ANCESTORS = 12
 

@@ -3,7 +3,7 @@
 import pkgutil
 from typing import Any
 
-from evo.spaces.family import Family
+from evo.spaces.builtin.family import Family
 
 _FAMILIES = {
     "nb201": "nb201:Nb201",

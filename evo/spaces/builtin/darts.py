@@ -8,8 +8,8 @@ from typing import Self
 from evaluators.architectures import darts
 from evaluators.architectures.darts import DEPTHS, OPERATIONS, STATES, Cell, Network
 from evaluators.errors import InputError
+from evo.spaces.builtin.family import Family
 from evo.spaces.builtin.operations import OUTPUT, leaf
-from evo.spaces.family import Family
 from evo.spaces.genes import Choice, Gene, Genome, Integer
 from fidelity.hotnn import Chain, Graph, Layout, Operation
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from evaluators.architectures import dense, nb201, transnas_micro
+from evo.spaces.builtin.family import Family
 from evo.spaces.builtin.operations import INPUT, OUTPUT, leaf
-from evo.spaces.family import Family
 from evo.spaces.genes import Choice, Genome
 from fidelity.hotnn import Chain, Graph, Layout
 

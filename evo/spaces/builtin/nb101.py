@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from evaluators.architectures import nb101
 from evaluators.architectures.nb101 import MAX_EDGES, MAX_NODES, OPERATIONS, Cell
+from evo.spaces.builtin.family import Family
 from evo.spaces.builtin.operations import leaf
-from evo.spaces.family import Family
 from evo.spaces.genes import Choice, Genome
 from fidelity.hotnn import Chain, Graph, Layout
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from evaluators.architectures import transnas_macro as macro
 from evaluators.architectures.transnas_macro import DEPTHS, KINDS, Network
-from evo.spaces.family import Family
+from evo.spaces.builtin.family import Family
 from evo.spaces.genes import Choice, Genome
 from fidelity.hotnn import Block, Chain, Layout
 

@@ -12,10 +12,10 @@ import ray
 from evaluators.errors import InputError
 from evo.backends.logs import WorkerLog
 from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
-from evo.backends.process import Kit, ProcessSlot, import_path
+from evo.backends.process import PackedSetup, ProcessSlot, import_path
 from evo.backends.ray.cluster import live_nodes
-from evo.backends.ray.demand import Demand
 from evo.backends.ray.outbox import Outbox
+from evo.backends.ray.resources import SlotResources
 from evo.backends.ray.transfer import Parcel, unpack
 from evo.store.checkpoints import CheckpointFolders
 
@@ -25,33 +25,35 @@ _JANITOR = 'trap "" HUP INT TERM USR1; read _; sleep 1; rm -rf "$0"'
 
 
 @dataclass(frozen=True)
-class Whereabouts:
+class Placement:
     node: str
     address: str
     device: str
 
 
-class Host:
+class NodeActor:
     """Its methods are called from the coordinator, and run side by side in one event loop."""
 
-    async def open(self, kit: Kit, files: list[Parcel] | None, demand: Demand) -> Whereabouts:
+    async def open(
+        self, packed: PackedSetup, files: list[Parcel] | None, resources: SlotResources
+    ) -> Placement:
         home = self._make_home()
         self._checkpoints = CheckpointFolders(home / "checkpoints")
         self._checkpoints.root.mkdir()
-        folder = kit.folder if files is None else _unpacked(files, home / "project")
-        path = [*(folder / entry for entry in kit.import_path), *import_path()]
-        kit = replace(kit, folder=folder, import_path=path, checkpoints=self._checkpoints)
+        folder = packed.folder if files is None else _unpacked(files, home / "project")
+        path = [*(folder / entry for entry in packed.import_path), *import_path()]
+        packed = replace(packed, folder=folder, import_path=path, checkpoints=self._checkpoints)
         node = ray.get_runtime_context().get_node_id()
-        neighbours = max(demand.slots_on(live_nodes()[node]), 1)
+        neighbours = max(resources.slots_on(live_nodes()[node]), 1)
         gpus = ",".join(map(str, ray.get_gpu_ids())) or None
         self._outbox = Outbox(self._checkpoints)
         self._log = _ForwardedLog()
         opened = asyncio.Event()
         self._life = asyncio.create_task(self._live(opened))
         await opened.wait()
-        self._slot = ProcessSlot(kit, gpus, neighbours, self._tasks)
+        self._slot = ProcessSlot(packed, gpus, neighbours, self._tasks)
         self._slot.log = self._log
-        return Whereabouts(node, _own_address(), f"{self._slot.device} of {node}")
+        return Placement(node, _own_address(), f"{self._slot.device} of {node}")
 
     async def is_sound(self) -> bool:
         return self._slot.is_sound

@@ -35,7 +35,7 @@ class WorkerDied(Exception):
     pass
 
 
-class Child:
+class WorkerProcess:
     """Messages have a socket to themselves, so nothing that the evaluator prints can harm them."""
 
     def __init__(self, process: Process, channel: UNIXSocketStream, lifeline: int) -> None:

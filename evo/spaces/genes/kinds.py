@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from evaluators.errors import InputError, did_you_mean
-from evo.spaces.values import as_json, is_number, shown, token
+from evo.spaces.genes.values import as_json, is_number, shown, token
 
 Genome = list[Any]
 """An allele for each gene, or None where the gene is inactive."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evo.spaces.genes import Gene
+from evo.spaces.genes.kinds import Gene
 
 
 class Encoding:

@@ -10,33 +10,33 @@ from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from evaluators.errors import InputError
-from evo.backends.child import EXIT_SECONDS
 from evo.backends.logs import WorkerLog
 from evo.backends.messages import Cause, Ended, Ready
+from evo.backends.ray.actor import NodeActor, Placement
 from evo.backends.ray.cluster import Cluster, live_nodes
-from evo.backends.ray.host import Host, Whereabouts
+from evo.backends.worker_process import EXIT_SECONDS
 
 PLACEMENT_SECONDS = 1
 VERDICT_SECONDS = 5
 CLOSE_SECONDS = 2 * EXIT_SECONDS
 OUTPUT_PAUSE_SECONDS = 0.1
 
-_HostActor = ray.remote(Host)
+_RemoteActor = ray.remote(NodeActor)
 
 
 class Reservation:
     """One slot's resources. Unlike an actor's, its wait tells a full cluster from a slow start."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._demand = cluster.demand
-        self._group: PlacementGroup = ray.util.placement_group([cluster.demand.bundle])
+        self._resources = cluster.resources
+        self._group: PlacementGroup = ray.util.placement_group([cluster.resources.bundle])
         self._granted = self._group.ready()
 
     @property
     def actor_options(self) -> dict[str, Any]:
         return {
-            "num_cpus": self._demand.cpus,
-            "num_gpus": self._demand.gpus,
+            "num_cpus": self._resources.cpus,
+            "num_gpus": self._resources.gpus,
             "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group),
         }
 
@@ -52,21 +52,21 @@ class Reservation:
         ray.util.remove_placement_group(self._group)
 
 
-class RemoteHost:
+class ActorHandle:
     """The actor belongs to this process, so Ray ends it if the coordinator is killed."""
 
     def __init__(self, cluster: Cluster, options: dict[str, Any], log: WorkerLog) -> None:
         environment = {"env_vars": cluster.variables}
-        self.actor: Any = _HostActor.options(**options, runtime_env=environment).remote()
-        self.place: Whereabouts | None = None
+        self.actor: Any = _RemoteActor.options(**options, runtime_env=environment).remote()
+        self.place: Placement | None = None
         self.gone = anyio.Event()
         self._cluster = cluster
         self._log = log
 
-    async def open(self) -> Whereabouts:
+    async def open(self) -> Placement:
         cluster = self._cluster
-        place: Whereabouts = await self.actor.open.remote(
-            cluster.kit, cluster.files, cluster.demand
+        place: Placement = await self.actor.open.remote(
+            cluster.packed, cluster.files, cluster.resources
         )
         self.place = place
         cluster.tasks.start_soon(self._copy_output)

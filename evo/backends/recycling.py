@@ -6,14 +6,14 @@ MEMORY_SHARE = 0.8
 
 
 @dataclass
-class Wear:
+class RecyclePolicy:
     most_jobs: int | None
     most_memory: float | None
     share_of_memory: float
     """The machine's memory, divided among its workers."""
     jobs: int = 0
 
-    def is_worn_after_job(self, memory: int) -> bool:
+    def is_due_after_job(self, memory: int) -> bool:
         self.jobs += 1
         if self.most_memory is None:
             # What the first job needs is no leak, even where it is more than a fair share.

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from evaluators.errors import InputError, did_you_mean
-from evo.spaces.genes import Choice, Gene, Genome, Integer, Interval
-from evo.spaces.values import is_number, plain, shown
+from evo.spaces.genes.kinds import Choice, Gene, Genome, Integer, Interval
+from evo.spaces.genes.values import is_number, plain, shown
 
 ARCH = "arch"
 """Where a config holds the notation of a built-in space's architecture."""

@@ -1,0 +1,5 @@
+"""Genes: their kinds, their values, their conditions and their encoding."""
+
+from evo.spaces.genes.kinds import Choice, Gene, Genome, Integer, Interval, Real
+
+__all__ = ["Choice", "Gene", "Genome", "Integer", "Interval", "Real"]
