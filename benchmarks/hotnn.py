@@ -14,7 +14,7 @@ from benchmarks.cache import RESULTS, ROOT, source_digest
 from benchmarks.catalogue import Benchmark, read_finals, read_frame, select
 from evo.spaces import Config, DistanceSettings, Space, SpaceSettings, build_space
 from evo.spaces.builtin.nb201 import Nb201
-from fidelity.gp import GaussianProcess
+from fidelity.distance_regression import DistanceRegression
 from fidelity.scores import normal_scores, rank_correlation
 
 FORMS = ("separable", "full")
@@ -81,7 +81,7 @@ def held_out(matrix: np.ndarray, finals: np.ndarray) -> str:
     correlations = []
     for seed in range(SPLITS):
         seen, unseen = np.split(np.random.default_rng(seed).permutation(len(finals)), [TRAINING])
-        model = GaussianProcess(matrix[np.ix_(seen, seen)], normal_scores(finals[seen]))
+        model = DistanceRegression(matrix[np.ix_(seen, seen)], normal_scores(finals[seen]))
         predicted, _ = model.predict(matrix[np.ix_(unseen, seen)])
         correlations.append(rank_correlation(predicted, finals[unseen]))
     return f"{np.mean(correlations):.2f} ± {np.std(correlations):.2f}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fidelity.gp import GaussianProcess, Hyperparameters
+from fidelity.distance_regression import DistanceRegression, Hyperparameters
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ def choose_by_bound(
     A pending or chosen point is believed to score its mean, which removes the doubt around it.
     """
     seen = len(targets)
-    model = GaussianProcess(known[:seen, :seen], targets, hyperparameters)
+    model = DistanceRegression(known[:seen, :seen], targets, hyperparameters)
     means, _ = model.predict(pool[:, :seen])
     believed = np.append(targets, model.predict(known[seen:, :seen])[0])
     free = np.ones(len(pool), dtype=bool)
     while free.any():
-        _, deviations = GaussianProcess(known, believed, hyperparameters).predict(pool)
+        _, deviations = DistanceRegression(known, believed, hyperparameters).predict(pool)
         row = int(np.argmax(np.where(free, means + alpha * deviations, -np.inf)))
         yield Choice(row, float(means[row]), float(deviations[row]))
         free[row] = False

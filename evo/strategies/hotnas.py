@@ -14,7 +14,7 @@ from evo.evolution import Proposal
 from evo.spaces import ARCH, Config, DistanceSettings, Space
 from evo.strategies.base import Action, Fit, Json, Strategy, Train, Turn, Wait
 from fidelity.confidence import Choice, choose_by_bound, confidence
-from fidelity.gp import Hyperparameters, choose_hyperparameters
+from fidelity.distance_regression import Hyperparameters, choose_hyperparameters
 from fidelity.scores import normal_scores
 
 _MODEL = "shortlist"

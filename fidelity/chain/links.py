@@ -10,23 +10,11 @@ from typing import Self
 
 import numpy as np
 
+from fidelity.chain import priors
 from fidelity.chain.kernel import Kernel, Points
 from fidelity.chain.regression import Belief, Regression, Sample, plain_kernel, tune
 from fidelity.chain.scale import Scale
 from fidelity.scores import normal_scores
-
-# What each term of a trend is expected to add to a score, and the doubt in that.
-LEVEL = 0.0, 1.0
-SLOPE = 0.7, 0.2
-FIRST_PROXIES = 0.5, 0.3
-UPPER_PROXIES = 0.3, 0.2
-CURVES = 0.0, 0.2
-CENTRALITY = 0.3, 0.2
-"""People choose a range around the value that they expect to be best."""
-
-UNEXPLAINED = 0.3
-UPPER_SIGNAL = 0.4
-UPPER_NOISE = 0.1
 
 
 @dataclass(frozen=True)
@@ -77,7 +65,7 @@ class Link:
         self._proxies = rows.proxies.shape[1]
         self._centre = below.mean()
         # Imagined rows keep the spread sane while those who came this far are few and alike.
-        self._spread = np.sqrt(below.var() + UNEXPLAINED)
+        self._spread = np.sqrt(below.var() + priors.UNEXPLAINED)
         self._curves = self._curves_below(rows)
         shapes = normal_scores(self._curves)
         standard = self._standard(below)
@@ -148,11 +136,13 @@ class Link:
 
     def _belief(self, rows: Rows) -> Belief:
         terms = [
-            LEVEL,
-            SLOPE,
-            *_shared(UPPER_PROXIES if self.rung else FIRST_PROXIES, rows.proxies.shape[1]),
-            *_shared(CURVES, self._curves.shape[1]),
-            (0.0, 0.0) if self.rung else CENTRALITY,
+            priors.LEVEL,
+            priors.SLOPE,
+            *_shared(
+                priors.UPPER_PROXIES if self.rung else priors.FIRST_PROXIES, rows.proxies.shape[1]
+            ),
+            *_shared(priors.CURVES, self._curves.shape[1]),
+            (0.0, 0.0) if self.rung else priors.CENTRALITY,
         ]
         return Belief(*np.transpose(terms))
 
@@ -214,4 +204,4 @@ class Chain:
         if not self.links:
             return plain_kernel(points)
         weights = self.links[-1].regression.kernel.logs[:-2]
-        return Kernel(np.array([*weights, *np.log([UPPER_SIGNAL, UPPER_NOISE])]))
+        return Kernel(np.array([*weights, *np.log([priors.UPPER_SIGNAL, priors.UPPER_NOISE])]))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fidelity.confidence import choose_by_bound, confidence
-from fidelity.gp import Hyperparameters
+from fidelity.distance_regression import Hyperparameters
 
 POOL = np.array([0.1, 5.0, 5.1, -4.0])
 

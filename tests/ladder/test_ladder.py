@@ -10,7 +10,7 @@ from papers.papers_support import FULL, forgetful, hill, search
 
 from evo.store.rows import FitRow
 from evo.strategies.base import Fit
-from evo.strategies.ladder import Ladder, challenger
+from evo.strategies.ladder import Ladder, tuning
 from evo.strategies.ladder.strategy import FORECAST, Mechanisms
 from fidelity.chain import trees
 
@@ -165,7 +165,7 @@ def test_no_cache_changes_a_decision():
 
 
 def test_ngboost_joins_in_once_it_has_earned_a_place_and_survives_a_resume(monkeypatch):
-    monkeypatch.setattr(challenger, "FIRST_TRIAL", 90)
+    monkeypatch.setattr(tuning, "FIRST_TREE_TRIAL", 90)
     monkeypatch.setattr(trees, "LEAST_ERROR", 0)
     monkeypatch.setattr(trees, "WEIGHTS", np.array([0.5]))
     monkeypatch.setattr(trees, "LEAST_GAIN", -1)
@@ -179,8 +179,8 @@ def test_ngboost_joins_in_once_it_has_earned_a_place_and_survives_a_resume(monke
 def test_a_fit_sees_a_bounded_part_of_a_long_history():
     searched = search("random", hill(50, epochs=[FULL]), budget=2500)
     strategy = Ladder(searched.scheduler.ledger.problem, searched.history, None)
-    strategy._ledger.update()
-    evidence = strategy._clerk.gather({}, random.Random(0))
+    strategy._index.update()
+    evidence = strategy._sampler.gather({}, random.Random(0))
     assert len(evidence.candidates) < 300
     assert searched.history.best in evidence.candidates
 

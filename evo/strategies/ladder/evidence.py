@@ -8,18 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from evo.strategies.history import Candidate
-from evo.strategies.ladder.accuracy import Accuracy
-from evo.strategies.ladder.challenger import Challenger, Contest
-from evo.strategies.ladder.curves import Shapes
-from evo.strategies.ladder.forecast import Memory, Progress
-from evo.strategies.ladder.ledger import Ledger, evenly
-
-RECENT = 50
-EARLIER = 40
-LOTTERY = 50
-MOST_NEWLY_SCORED = 400
-MOST_PENDING = 128
-MOST_PROXIES = 32
+from evo.strategies.ladder import tuning
+from evo.strategies.ladder.curves import CurveFeatures
+from evo.strategies.ladder.forecast import Counts, FitMemory
+from evo.strategies.ladder.rung_errors import RungErrors
+from evo.strategies.ladder.rung_index import RungIndex, evenly
+from evo.strategies.ladder.tree_schedule import TreeSchedule, TreeTask
 
 
 @dataclass(frozen=True)
@@ -43,39 +37,43 @@ class Evidence:
     """The rows that show where candidates are viable."""
     starting: np.ndarray
     """The rows whose first training is in flight."""
-    accuracy: Accuracy
-    contest: Contest | None
-    progress: Progress
+    errors: RungErrors
+    tree_task: TreeTask | None
+    counts: Counts
 
 
-class Clerk:
+class EvidenceSampler:
     """Gathers evidence: from each rung the best, the latest, and an even sample of the rest."""
 
-    def __init__(self, ledger: Ledger, reads_curves: bool) -> None:
-        self._ledger = ledger
-        self._shapes = Shapes(ledger, reads_curves)
-        self._challenger = Challenger(ledger)
+    def __init__(self, index: RungIndex, reads_curves: bool) -> None:
+        self._index = index
+        self._shapes = CurveFeatures(index, reads_curves)
+        self._tree_schedule = TreeSchedule(index)
 
-    def gather(self, memory: Memory, rng: random.Random) -> Evidence:
-        ledger = self._ledger
+    def gather(self, memory: FitMemory, rng: random.Random) -> Evidence:
+        index = self._index
         training = [
-            _unique(ledger.leaders(rung), rung.reached[-RECENT:], evenly(rung.reached, EARLIER))
-            for rung in ledger.rungs
+            _unique(
+                index.leaders(rung),
+                rung.reached[-tuning.RECENT :],
+                evenly(rung.reached, tuning.EARLIER),
+            )
+            for rung in index.rungs
         ]
-        tried = _unique(ledger.tried[-2 * RECENT :], evenly(ledger.tried, EARLIER))
-        starting = ledger.starting()[-MOST_PENDING:]
-        burst = ledger.rungs[0].reached[-ledger.problem.workers :]
+        tried = _unique(index.tried[-2 * tuning.RECENT :], evenly(index.tried, tuning.EARLIER))
+        starting = index.starting()[-tuning.MOST_PENDING :]
+        burst = index.rungs[0].reached[-index.problem.workers :]
         candidates = _unique(*training, tried, starting, burst, self._pool(memory, rng))
         row_of = {candidate: row for row, candidate in enumerate(candidates)}
 
         def rows(chosen: Iterable[Candidate]) -> np.ndarray:
             return np.array([row_of[candidate] for candidate in chosen], dtype=int)
 
-        values = np.reshape([ledger.values(c) for c in candidates], (-1, len(training)))
+        values = np.reshape([index.values(c) for c in candidates], (-1, len(training)))
         names = self._proxy_names()
         return Evidence(
             candidates=candidates,
-            levels=np.array([ledger.level(c) for c in candidates], dtype=int),
+            levels=np.array([index.level(c) for c in candidates], dtype=int),
             values=values,
             curves=self._shapes(candidates),
             proxy_names=names,
@@ -88,22 +86,22 @@ class Clerk:
             ],
             tried=rows(tried),
             starting=rows(starting),
-            accuracy=Accuracy(ledger.rungs[-1].reached, ledger.problem.rungs),
-            contest=self._challenger.contest(memory.get("trees")),
-            progress=ledger.progress(),
+            errors=RungErrors(index.rungs[-1].reached, index.problem.rungs),
+            tree_task=self._tree_schedule.tree_task(memory.get("trees")),
+            counts=index.counts(),
         )
 
-    def _pool(self, memory: Memory, rng: random.Random) -> list[Candidate]:
-        history = self._ledger.history
+    def _pool(self, memory: FitMemory, rng: random.Random) -> list[Candidate]:
+        history = self._index.history
         scored = history.scored
-        kept = [history.candidates[index] for index in memory.get("shortlist", ())]
-        new = scored[max(memory.get("scored", 0), len(scored) - MOST_NEWLY_SCORED) :]
+        kept = [history.candidates[number] for number in memory.get("shortlist", ())]
+        new = scored[max(memory.get("scored", 0), len(scored) - tuning.MOST_NEWLY_SCORED) :]
         # The breeder never repeats a candidate, so those dropped earlier need a way back in.
-        return kept + new + rng.sample(scored, min(LOTTERY, len(scored)))
+        return kept + new + rng.sample(scored, min(tuning.LOTTERY, len(scored)))
 
     def _proxy_names(self) -> list[str]:
-        sample = evenly(self._ledger.history.scored, RECENT)
-        return sorted({name for c in sample for name in c.proxies or ()})[:MOST_PROXIES]
+        sample = evenly(self._index.history.scored, tuning.RECENT)
+        return sorted({name for c in sample for name in c.proxies or ()})[: tuning.MOST_PROXIES]
 
 
 def _proxies(candidates: Sequence[Candidate], names: Sequence[str]) -> np.ndarray:

@@ -8,40 +8,40 @@ from evo.strategies.base import Json, Problem
 from evo.strategies.history import Candidate
 
 
-class Tuned(TypedDict):
+class TunedKernel(TypedDict):
     results: int
     """How many its model had seen when it was tuned."""
     logs: list[float]
 
 
-class Trial(TypedDict):
+class TreeWeight(TypedDict):
     results: int
     """How many the first rung had when NGBoost was last tried."""
     weight: float
     """The share of that rung's prediction that it earned."""
 
 
-class Memory(TypedDict, total=False):
+class FitMemory(TypedDict, total=False):
     """What one fit hands to the next. It is stored, so that a resume can repeat the last fit."""
 
-    kernels: dict[str, Tuned]
-    trees: Trial
+    kernels: dict[str, TunedKernel]
+    trees: TreeWeight
     shortlist: list[int]
     """The ids of the best untrained candidates among the first `scored` that were scored."""
     scored: int
 
 
-class Request(TypedDict):
+class FitRequest(TypedDict):
     starts: int
     explorers: int
     to_score: int
     scored_only: bool
     """Whether to start only candidates that have proxies, while there are enough."""
-    memory: Memory
+    memory: FitMemory
 
 
 @dataclass(frozen=True)
-class Progress:
+class Counts:
     """How far a search has got."""
 
     results: int = 0
@@ -82,8 +82,8 @@ class Forecast:
     starts: list[Prospect] = field(default_factory=list)
     explorers: list[Prospect] = field(default_factory=list)
     to_score: list[Proposal] = field(default_factory=list)
-    progress: Progress = field(default_factory=Progress)
-    memory: Memory = field(default_factory=lambda: Memory())
+    counts: Counts = field(default_factory=Counts)
+    memory: FitMemory = field(default_factory=lambda: FitMemory())
     summary: Json = field(default_factory=dict)
 
     @classmethod

@@ -8,26 +8,13 @@ import numpy as np
 from evo.evolution import Breeder, Proposal
 from evo.strategies.base import Json, Problem
 from evo.strategies.history import Candidate
+from evo.strategies.ladder import tuning
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Encoder, Features
-from evo.strategies.ladder.forecast import Forecast, Memory, Prospect, Request, Standing
+from evo.strategies.ladder.forecast import FitMemory, FitRequest, Forecast, Prospect, Standing
 from evo.strategies.ladder.surrogate import Appraisal, Surrogate
 from fidelity.chain.batch import spread_out
 from fidelity.ranges import effective_range
-
-START_OPTIMISM = 1.0
-CLIMB_OPTIMISM = 1.0
-PARENTS = 30
-MUTATED = 5
-OFFSPRING = 40
-MUTANTS = 30
-STRANGERS = 20
-MOST_EDITS = 2
-STARTS_PER_BROOD = 60
-HEAT = 2
-"""An explorer is the best of this many random candidates."""
-HEAT_WITH_PROXIES = 4
-SHORTLIST = 100
 
 
 class Forecaster:
@@ -37,7 +24,7 @@ class Forecaster:
         breeder: Breeder,
         encoder: Encoder,
         evidence: Evidence,
-        request: Request,
+        request: FitRequest,
         rng: random.Random,
     ) -> None:
         self._problem, self._breeder, self._rng = problem, breeder, rng
@@ -48,7 +35,7 @@ class Forecaster:
 
     def forecast(self) -> Forecast:
         request = self._request
-        pool = self._paused_at(-1, START_OPTIMISM)[:SHORTLIST]
+        pool = self._paused_at(-1, tuning.START_OPTIMISM)[: tuning.SHORTLIST]
         pool_suffices = request["scored_only"] and len(pool) >= request["starts"]
         bred = self._breed() if request["to_score"] or not pool_suffices else []
         standings = [self._standing(level) for level in range(len(self._problem.rungs) - 1)]
@@ -57,7 +44,7 @@ class Forecaster:
             starts=self._starts(pool, [] if pool_suffices else bred),
             explorers=self._explorers(),
             to_score=bred[: request["to_score"]],
-            progress=self._evidence.progress,
+            counts=self._evidence.counts,
             memory=self._memory(pool),
             summary=self._summary(standings),
         )
@@ -72,16 +59,18 @@ class Forecaster:
         evidence, breeder, rng = self._evidence, self._breeder, self._rng
         order = _best_first(self._known.promise)
         informed = self._surrogate.chain.links or evidence.proxy_names
-        parents = order[evidence.viable[order]][: PARENTS if informed else 0]
+        parents = order[evidence.viable[order]][: tuning.PARENTS if informed else 0]
         ranked = [evidence.candidates[row].config for row in parents]
-        broods = 1 + self._request["starts"] // STARTS_PER_BROOD
+        broods = 1 + self._request["starts"] // tuning.STARTS_PER_BROOD
         young = [
-            *breeder.offspring(ranked, broods * OFFSPRING, rng),
-            *breeder.mutants(ranked[:MUTATED], broods * MUTANTS, rng, MOST_EDITS),
-            *breeder.random(broods * STRANGERS, rng),
+            *breeder.offspring(ranked, broods * tuning.OFFSPRING, rng),
+            *breeder.mutants(
+                ranked[: tuning.MUTATED], broods * tuning.MUTANTS, rng, tuning.MOST_EDITS
+            ),
+            *breeder.random(broods * tuning.STRANGERS, rng),
         ]
         young = list({proposal.identity: proposal for proposal in young}.values())
-        bounds = self._surrogate.appraise(self._features.of(young)).bounds(START_OPTIMISM)
+        bounds = self._surrogate.appraise(self._features.of(young)).bounds(tuning.START_OPTIMISM)
         return [young[row] for row in _best_first(bounds)]
 
     def _starts(self, pool: np.ndarray, bred: Sequence[Proposal]) -> list[Prospect]:
@@ -98,13 +87,13 @@ class Forecaster:
             noise=noise,
             pending=len(evidence.starting),
             count=count,
-            optimism=START_OPTIMISM,
+            optimism=tuning.START_OPTIMISM,
         )
         subjects: list[Candidate | Proposal] = [*(evidence.candidates[row] for row in known), *bred]
         return self._prospects([subjects[row] for row in picks], appraisal[picks])
 
     def _explorers(self) -> list[Prospect]:
-        size = HEAT_WITH_PROXIES if self._evidence.proxy_names else HEAT
+        size = tuning.HEAT_WITH_PROXIES if self._evidence.proxy_names else tuning.HEAT
         drawn = self._breeder.random(size * self._request["explorers"], self._rng)
         if not drawn:
             return []
@@ -114,17 +103,17 @@ class Forecaster:
 
     def _standing(self, level: int) -> Standing:
         evidence, rungs = self._evidence, self._problem.rungs
-        rows = self._paused_at(level, CLIMB_OPTIMISM)
+        rows = self._paused_at(level, tuning.CLIMB_OPTIMISM)
         paused = [evidence.candidates[row] for row in rows]
         prospects = self._prospects(paused, self._known[rows])
         entries = list(zip(paused, prospects, strict=True))
-        mae = evidence.accuracy.mae(rungs[level])
+        mae = evidence.errors.mae(rungs[level])
         in_range = self._in_range(prospects, mae)
         return Standing(
             prospects=entries,
             in_range=[entry for entry, inside in zip(entries, in_range, strict=True) if inside],
             mae=mae,
-            skipped=level in evidence.accuracy.skipped,
+            skipped=level in evidence.errors.skipped,
         )
 
     def _in_range(self, prospects: Sequence[Prospect], mae: float | None) -> np.ndarray:
@@ -147,22 +136,25 @@ class Forecaster:
             means, spread = appraisal.means, np.sqrt(appraisal.variances)
             expected = (self._problem.sign * values(means)).tolist()
             deviations = (values(means + spread) / 2 - values(means - spread) / 2).tolist()
-        bounds, chances = appraisal.bounds(CLIMB_OPTIMISM).tolist(), appraisal.chances.tolist()
+        bounds, chances = (
+            appraisal.bounds(tuning.CLIMB_OPTIMISM).tolist(),
+            appraisal.chances.tolist(),
+        )
         return list(map(Prospect, subjects, bounds, chances, expected, deviations))
 
-    def _memory(self, pool: np.ndarray) -> Memory:
-        memory = Memory(
+    def _memory(self, pool: np.ndarray) -> FitMemory:
+        memory = FitMemory(
             kernels=self._surrogate.kernels,
             shortlist=[self._evidence.candidates[row].id for row in pool],
-            scored=self._evidence.progress.scored,
+            scored=self._evidence.counts.scored,
         )
-        if self._surrogate.trial:
-            memory["trees"] = self._surrogate.trial
+        if self._surrogate.tree_weight:
+            memory["trees"] = self._surrogate.tree_weight
         return memory
 
     def _summary(self, standings: Sequence[Standing]) -> Json:
         surrogate, evidence = self._surrogate, self._evidence
-        untrained = {"epoch": 0, "mae": evidence.accuracy.mae(0), "range": None}
+        untrained = {"epoch": 0, "mae": evidence.errors.mae(0), "range": None}
         trained = [
             {"epoch": epoch, "mae": s.mae, "range": len(s.in_range), "skipped": s.skipped}
             for epoch, s in zip(self._problem.rungs, standings, strict=False)
@@ -171,7 +163,7 @@ class Forecaster:
         return {
             "rungs": [untrained, *trained],
             "trust": dict(zip(evidence.proxy_names, trust, strict=False)),
-            "ngboost": surrogate.trial["weight"] if surrogate.trial else None,
+            "ngboost": surrogate.tree_weight["weight"] if surrogate.tree_weight else None,
             "kernels": surrogate.kernels,
         }
 

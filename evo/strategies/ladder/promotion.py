@@ -4,34 +4,28 @@ from collections.abc import Iterable, Iterator
 
 from evo.strategies.base import Json, Train, Turn, Wait
 from evo.strategies.history import Candidate
+from evo.strategies.ladder import tuning
 from evo.strategies.ladder.forecast import Forecast, Prospect
-from evo.strategies.ladder.ledger import Ledger
-
-ETA_POWER = 0.7
-"""Where the next rung costs r times as much, at most one in r to this power may climb."""
-FEWEST_RESULTS = 16
-"""Nobody climbs before the first rung has this many."""
-END_GAME_SHARE = 1 / 6
-END_GAME_TRAININGS = 3
+from evo.strategies.ladder.rung_index import RungIndex
 
 
 class Promoter:
-    def __init__(self, ledger: Ledger, uses_ranges: bool) -> None:
-        self._ledger = ledger
-        self._problem = ledger.problem
+    def __init__(self, index: RungIndex, uses_ranges: bool) -> None:
+        self._index = index
+        self._problem = index.problem
         self._uses_ranges = uses_ranges
 
     def promote(self, turn: Turn, forecast: Forecast) -> Train | None:
         """From the top down, the best within its rung's effective range, if the cap allows."""
-        rungs, standings = self._ledger.rungs, forecast.standings
-        if len(rungs[0].reached) < FEWEST_RESULTS:
+        rungs, standings = self._index.rungs, forecast.standings
+        if len(rungs[0].reached) < tuning.FEWEST_RESULTS:
             return None
-        promoted, costs = self._ledger.promoted(), self._problem.rung_costs
+        promoted, costs = self._index.promoted(), self._problem.rung_costs
         for level, standing in reversed(list(enumerate(standings))):
             target = level + 1
             while target < len(standings) and standings[target].skipped:
                 target += 1
-            cap = rungs[level].stopped * (costs[level] / costs[target]) ** ETA_POWER
+            cap = rungs[level].stopped * (costs[level] / costs[target]) ** tuning.ETA_POWER
             if promoted[level] + 1 > cap:
                 continue
             allowed = standing.in_range if self._uses_ranges else standing.prospects
@@ -43,28 +37,31 @@ class Promoter:
     def is_end_game(self, turn: Turn) -> bool:
         """Whether too little of the budget is left for a new candidate to climb all the rungs."""
         problem = self._problem
-        reserve = min(END_GAME_SHARE * problem.budget, max(END_GAME_TRAININGS, problem.workers / 2))
+        reserve = min(
+            tuning.END_GAME_SHARE * problem.budget,
+            max(tuning.END_GAME_TRAININGS, problem.workers / 2),
+        )
         return turn.remaining <= max(reserve, 1)
 
     def finish(self, turn: Turn, forecast: Forecast) -> Train | Wait | None:
         """Train the best paused candidate fully."""
-        ledger = self._ledger
-        starting = ledger.starting()
+        index = self._index
+        starting = index.starting()
         short = sum(candidate.target != self._problem.full_epochs for candidate in starting)
-        if short > len(ledger.tried):
+        if short > len(index.tried):
             return Wait("the last of the budget is kept for the best of the short runs")
         if candidate := self._most_promising(forecast):
             why = "the most promising as the budget ends"
-            return self._climb(turn, forecast, candidate, len(ledger.rungs) - 1, why)
+            return self._climb(turn, forecast, candidate, len(index.rungs) - 1, why)
         return None
 
     def leftover(self, turn: Turn, forecast: Forecast) -> Train | None:
         """Once nothing new can be bred, whoever can still be trained."""
-        ledger = self._ledger
-        anyone = (candidate for candidate in ledger.history.candidates if candidate.trainable)
+        index = self._index
+        anyone = (candidate for candidate in index.history.candidates if candidate.trainable)
         if candidate := self._most_promising(forecast) or next(anyone, None):
             why = "no new candidate is left"
-            return self._climb(turn, forecast, candidate, ledger.level(candidate) + 1, why)
+            return self._climb(turn, forecast, candidate, index.level(candidate) + 1, why)
         return None
 
     def _most_promising(self, forecast: Forecast) -> Candidate | None:
@@ -76,19 +73,19 @@ class Promoter:
         ]
         if firsts:
             return max(firsts, key=lambda entry: entry[1].bound)[0]
-        ledger = self._ledger
-        leaders = (c for rung in reversed(ledger.rungs) for c in ledger.leaders(rung))
+        index = self._index
+        leaders = (c for rung in reversed(index.rungs) for c in index.leaders(rung))
         return next((candidate for candidate in leaders if candidate.trainable), None)
 
     def _still_paused(
         self, entries: Iterable[tuple[Candidate, Prospect]], level: int
     ) -> Iterator[tuple[Candidate, Prospect]]:
-        return ((c, p) for c, p in entries if c.trainable and self._ledger.level(c) == level)
+        return ((c, p) for c, p in entries if c.trainable and self._index.level(c) == level)
 
     def _climb(
         self, turn: Turn, forecast: Forecast, candidate: Candidate, target: int, why: str
     ) -> Train:
-        rungs, level = self._problem.rungs, self._ledger.level(candidate)
+        rungs, level = self._problem.rungs, self._index.level(candidate)
         reasons: Json = {"why": why}
         if level >= 0:
             standing = forecast.standings[level]

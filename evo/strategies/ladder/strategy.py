@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 from evo.strategies.base import Action, Fit, Problem, Strategy, Turn, Wait
 from evo.strategies.history import History
-from evo.strategies.ladder.evidence import Clerk
+from evo.strategies.ladder.evidence import EvidenceSampler
 from evo.strategies.ladder.features import Encoder
-from evo.strategies.ladder.forecast import Forecast, Request
+from evo.strategies.ladder.fit_schedule import FitSchedule
+from evo.strategies.ladder.forecast import FitRequest, Forecast
 from evo.strategies.ladder.forecaster import Forecaster
-from evo.strategies.ladder.intake import Intake
-from evo.strategies.ladder.ledger import Ledger
-from evo.strategies.ladder.pace import Pace
 from evo.strategies.ladder.promotion import Promoter
+from evo.strategies.ladder.rung_index import RungIndex
+from evo.strategies.ladder.starts import Starter
 
 FORECAST = "forecast"
 
@@ -37,21 +37,21 @@ class Ladder(Strategy):
     def __init__(self, problem: Problem, history: History, options: Any) -> None:
         super().__init__(problem, history, options)
         uses = self.mechanisms
-        self._ledger = ledger = Ledger(problem, history)
-        self._clerk = Clerk(ledger, uses.curves)
+        self._index = index = RungIndex(problem, history)
+        self._sampler = EvidenceSampler(index, uses.curves)
         self._encoder = Encoder(problem.space, problem.seed, uses.graphs)
-        self._intake = Intake(ledger, self.breeder, problem.has_proxies and uses.proxies)
-        self._promoter = Promoter(ledger, uses.ranges)
-        self._pace = Pace(ledger, self._intake)
+        self._starter = Starter(index, self.breeder, problem.has_proxies and uses.proxies)
+        self._promoter = Promoter(index, uses.ranges)
+        self._fit_schedule = FitSchedule(index, self._starter)
 
     def decide(self, turn: Turn) -> Action:
-        self._ledger.update()
+        self._index.update()
         forecast: Forecast | None = self.models.get(FORECAST)
         ending = self._promoter.is_end_game(turn)
-        if not ending and (survey := self._intake.survey(turn)):
+        if not ending and (survey := self._starter.survey(turn)):
             return survey
-        if FORECAST not in turn.fitting and self._pace.is_stale(forecast, ending):
-            return Fit(FORECAST, dict(self._pace.request(turn, forecast)))
+        if FORECAST not in turn.fitting and self._fit_schedule.is_stale(forecast, ending):
+            return Fit(FORECAST, dict(self._fit_schedule.request(turn, forecast)))
         forecast = forecast or Forecast.blank(self.problem)
         action = self._finish(turn, forecast) if ending else self._advance(turn, forecast)
         return (
@@ -61,9 +61,9 @@ class Ladder(Strategy):
         )
 
     def fitter(self, fit: Fit, rng: random.Random) -> Callable[[], Forecast]:
-        self._ledger.update()
-        request: Request = fit.settings  # type: ignore[assignment]
-        evidence = self._clerk.gather(request["memory"], rng)
+        self._index.update()
+        request: FitRequest = fit.settings  # type: ignore[assignment]
+        evidence = self._sampler.gather(request["memory"], rng)
         return lambda: Forecaster(
             self.problem, self.breeder, self._encoder, evidence, request, rng
         ).forecast()
@@ -71,12 +71,12 @@ class Ladder(Strategy):
     def _advance(self, turn: Turn, forecast: Forecast) -> Action | None:
         return (
             self._promoter.promote(turn, forecast)
-            or self._intake.score(turn, forecast)
-            or self._intake.explore(turn, forecast)
-            or self._intake.start(turn, forecast, self.problem.rungs[0])
+            or self._starter.score(turn, forecast)
+            or self._starter.explore(turn, forecast)
+            or self._starter.start(turn, forecast, self.problem.rungs[0])
         )
 
     def _finish(self, turn: Turn, forecast: Forecast) -> Action | None:
-        return self._promoter.finish(turn, forecast) or self._intake.start(
+        return self._promoter.finish(turn, forecast) or self._starter.start(
             turn, forecast, self.problem.full_epochs
         )

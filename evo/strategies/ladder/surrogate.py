@@ -5,19 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from evo.strategies.ladder.challenger import Contest
+from evo.strategies.ladder import tuning
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Features
-from evo.strategies.ladder.forecast import Memory, Trial, Tuned
+from evo.strategies.ladder.forecast import FitMemory, TreeWeight, TunedKernel
+from evo.strategies.ladder.tree_schedule import TreeTask
 from fidelity.chain.kernel import Kernel
 from fidelity.chain.links import Chain, Rows
 from fidelity.chain.trees import earned_weight
 from fidelity.chain.viability import Viability
-
-RETUNE_GROWTH = 1.3
-LONGEST_UNTUNED = 300
-CAUTION = 1.0
-"""A score's loss for each e-fold fall in the chance of being viable."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class Appraisal:
 
     @property
     def promise(self) -> np.ndarray:
-        promise: np.ndarray = self.means + CAUTION * np.log(self.chances + 1e-12)
+        promise: np.ndarray = self.means + tuning.CAUTION * np.log(self.chances + 1e-12)
         return promise
 
     def bounds(self, optimism: float) -> np.ndarray:
@@ -48,15 +44,15 @@ class Surrogate:
     Tuning a kernel is the slow part, so each is kept until its model's data has grown.
     """
 
-    def __init__(self, features: Features, evidence: Evidence, memory: Memory) -> None:
+    def __init__(self, features: Features, evidence: Evidence, memory: FitMemory) -> None:
         self._features, self._evidence = features, evidence
         self._earlier = memory.get("kernels", {})
-        self.kernels: dict[str, Tuned] = {}
+        self.kernels: dict[str, TunedKernel] = {}
         self.chain = self._fit_chain()
         self._viability = self._fit_viability()
-        self.trial = memory.get("trees")
-        if evidence.contest and evidence.training[0].size:
-            self.trial = self._admit_trees(evidence.contest)
+        self.tree_weight = memory.get("trees")
+        if evidence.tree_task and evidence.training[0].size:
+            self.tree_weight = self._admit_trees(evidence.tree_task)
 
     def appraise(self, rows: Rows) -> Appraisal:
         outlook = self.chain.predict(rows)
@@ -65,9 +61,9 @@ class Surrogate:
         return Appraisal(outlook.means, outlook.variances, chances)
 
     def _fit_chain(self) -> Chain:
-        reached = self._evidence.progress.reached
+        reached = self._evidence.counts.reached
         kept = [self._kept(str(level), results) for level, results in enumerate(reached)]
-        skipped = self._evidence.accuracy.skipped
+        skipped = self._evidence.errors.skipped
         training = [
             rows[:0] if level in skipped else rows
             for level, rows in enumerate(self._evidence.training)
@@ -78,7 +74,7 @@ class Surrogate:
         return chain
 
     def _fit_viability(self) -> Viability | None:
-        rows, results = self._evidence.tried, self._evidence.progress.tried
+        rows, results = self._evidence.tried, self._evidence.counts.tried
         viable = self._evidence.viable[rows]
         if viable.all():
             return None
@@ -87,26 +83,28 @@ class Surrogate:
         self._keep("viability", viability.regression.kernel, results)
         return viability
 
-    def _admit_trees(self, contest: Contest) -> Trial:
-        link, evidence, weight = self.chain.links[0], self._evidence, contest.weight
+    def _admit_trees(self, tree_task: TreeTask) -> TreeWeight:
+        link, evidence, weight = self.chain.links[0], self._evidence, tree_task.weight
         encode = self._features.encoder
         if weight is None:
-            held_out = set(contest.held_out)
+            held_out = set(tree_task.held_out)
             unseen = np.array([evidence.candidates[r] in held_out for r in evidence.training[0]])
-            weight = earned_weight(link, unseen, lambda: contest.lessons.trees(encode))
+            weight = earned_weight(link, unseen, lambda: tree_task.sample.trees(encode))
         if weight:
-            link.consult(contest.lessons.trees(encode), weight)
-        return Trial(results=contest.lessons.results, weight=weight)
+            link.consult(tree_task.sample.trees(encode), weight)
+        return TreeWeight(results=tree_task.sample.results, weight=weight)
 
     def _kept(self, name: str, results: int) -> Kernel | None:
         if (tuned := self._earlier.get(name)) is None:
             return None
         kernel = Kernel(np.array(tuned["logs"]))
-        due = min(RETUNE_GROWTH * tuned["results"] + 1, tuned["results"] + LONGEST_UNTUNED)
+        due = min(
+            tuning.RETUNE_GROWTH * tuned["results"] + 1, tuned["results"] + tuning.LONGEST_UNTUNED
+        )
         if results >= due or not kernel.suits(self._features.known.points):
             return None
         self.kernels[name] = tuned
         return kernel
 
     def _keep(self, name: str, kernel: Kernel, results: int) -> None:
-        self.kernels.setdefault(name, Tuned(results=results, logs=kernel.logs.tolist()))
+        self.kernels.setdefault(name, TunedKernel(results=results, logs=kernel.logs.tolist()))

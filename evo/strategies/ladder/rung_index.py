@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 
 from evo.strategies.base import Problem
 from evo.strategies.history import Candidate, History, Result
-from evo.strategies.ladder.forecast import Progress
-
-LEADERS = 60
+from evo.strategies.ladder import tuning
+from evo.strategies.ladder.forecast import Counts
 
 
 def evenly(
@@ -32,7 +31,7 @@ class Rung:
     """Of those who stopped here, how many have since ended another job."""
 
 
-class Ledger:
+class RungIndex:
     """A function of the history alone, however seldom it is brought up to date."""
 
     def __init__(self, problem: Problem, history: History) -> None:
@@ -66,7 +65,7 @@ class Ledger:
         return values
 
     def leaders(self, rung: Rung) -> list[Candidate]:
-        return [self.history.candidates[index] for _, index in rung.podium]
+        return [self.history.candidates[number] for _, number in rung.podium]
 
     def starting(self) -> list[Candidate]:
         """Those whose first training is in flight."""
@@ -80,9 +79,9 @@ class Ledger:
                 counts[level] += 1
         return counts
 
-    def progress(self) -> Progress:
+    def counts(self) -> Counts:
         reached = tuple(len(rung.reached) for rung in self.rungs)
-        return Progress(self._read, len(self.tried), len(self.history.scored), reached)
+        return Counts(self._read, len(self.tried), len(self.history.scored), reached)
 
     def _enter(self, result: Result) -> None:
         candidate = result.candidate
@@ -103,7 +102,7 @@ class Ledger:
         rung.stopped += 1
         if self._was_feasible(result):
             bisect.insort(rung.podium, (-self.problem.sign * result.value, candidate.id))
-            del rung.podium[LEADERS:]
+            del rung.podium[tuning.LEADERS :]
 
     @staticmethod
     def _was_feasible(result: Result) -> bool:

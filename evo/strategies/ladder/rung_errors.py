@@ -4,21 +4,16 @@ import statistics
 from collections.abc import Sequence
 
 from evo.strategies.history import Candidate
-
-WINDOW = 50
-FEWEST_FOR_ERROR = 5
-FEWEST_TO_SKIP = 20
-LEAST_GAIN = 0.05
-"""The share of the error that a rung must remove. Later predictions gain a little in any case."""
+from evo.strategies.ladder import tuning
 
 
-class Accuracy:
+class RungErrors:
     """The errors on the latest of the `finished`, by the epoch at which they were predicted."""
 
     def __init__(self, finished: Sequence[Candidate], rungs: Sequence[int]) -> None:
         self._errors = [
             {epoch: abs(expected - c.value) for epoch, expected in c.predictions.items()}
-            for c in finished[-WINDOW:]
+            for c in finished[-tuning.ERROR_WINDOW :]
             if c.value is not None
         ]
         self.skipped = frozenset(
@@ -33,9 +28,9 @@ class Accuracy:
 
     def mae(self, epoch: int) -> float | None:
         errors = [errors[epoch] for errors in self._errors if epoch in errors]
-        return statistics.fmean(errors) if len(errors) >= FEWEST_FOR_ERROR else None
+        return statistics.fmean(errors) if len(errors) >= tuning.FEWEST_FOR_ERROR else None
 
     def _adds_nothing(self, epoch: int, below: int) -> bool:
         both = [errors for errors in self._errors if epoch in errors and below in errors]
         here, there = (sum(errors[at] for errors in both) for at in (epoch, below))
-        return len(both) >= FEWEST_TO_SKIP and here >= (1 - LEAST_GAIN) * there
+        return len(both) >= tuning.FEWEST_TO_SKIP and here >= (1 - tuning.LEAST_RUNG_GAIN) * there

@@ -3,7 +3,7 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
-from fidelity.gp import GaussianProcess, Hyperparameters, choose_hyperparameters
+from fidelity.distance_regression import DistanceRegression, Hyperparameters, choose_hyperparameters
 
 GIVEN = Hyperparameters(length=2.0, noise=0.05)
 
@@ -26,7 +26,7 @@ def test_posterior_matches_scikit_learn(wave):
     ).fit(points[:, None], targets)
     peer_mean, peer_deviation = peer.predict(new[:, None], return_std=True)
 
-    model = GaussianProcess(apart(points, points), targets, GIVEN)
+    model = DistanceRegression(apart(points, points), targets, GIVEN)
     mean, deviation = model.predict(apart(new, points))
 
     assert mean == pytest.approx(peer_mean)
@@ -56,7 +56,7 @@ def test_intervals_cover_draws_from_the_prior():
     points = rng.uniform(0, 60, 600)
     values = 7 * np.linalg.cholesky(np.exp(-apart(points, points) / 2)) @ rng.normal(size=600)
     seen, new = points[:150], points[150:]
-    model = GaussianProcess(apart(seen, seen), values[:150], Hyperparameters(2.0, 0.001))
+    model = DistanceRegression(apart(seen, seen), values[:150], Hyperparameters(2.0, 0.001))
     mean, deviation = model.predict(apart(new, seen))
     assert 0.83 < np.mean(np.abs(values[150:] - mean) < 1.645 * deviation) < 0.96
 
@@ -69,7 +69,7 @@ def test_an_indefinite_kernel_is_repaired(wave):
     clipped = (vectors * np.maximum(values, 0)) @ vectors.T
     weights = np.linalg.solve(clipped + GIVEN.noise * np.eye(30), targets - targets.mean())
 
-    mean, deviation = GaussianProcess(distances, targets, GIVEN).predict(distances)
+    mean, deviation = DistanceRegression(distances, targets, GIVEN).predict(distances)
 
     assert mean == pytest.approx(targets.mean() + clipped @ weights)
     assert (deviation > 0).all()
@@ -78,14 +78,14 @@ def test_an_indefinite_kernel_is_repaired(wave):
 @pytest.mark.parametrize("constant", [0.0, 0.1, 1e30])
 def test_constant_targets_are_predicted_with_doubt_that_grows_with_distance(constant):
     points = np.arange(7.0)
-    model = GaussianProcess(apart(points, points), np.full(7, constant))
+    model = DistanceRegression(apart(points, points), np.full(7, constant))
     mean, deviation = model.predict(apart(np.array([6.0, 7.0, 20.0]), points))
     assert (mean == constant).all()
     assert 0 < deviation[0] < deviation[1] < deviation[2]
 
 
 def test_duplicates_that_disagree_are_averaged():
-    mean, deviation = GaussianProcess(np.zeros((4, 4)), [1, 2, 3, 6]).predict(np.zeros((1, 4)))
+    mean, deviation = DistanceRegression(np.zeros((4, 4)), [1, 2, 3, 6]).predict(np.zeros((1, 4)))
     assert mean == pytest.approx([3])
     assert np.isfinite(deviation).all()
 
@@ -93,17 +93,17 @@ def test_duplicates_that_disagree_are_averaged():
 @pytest.mark.parametrize("scale", [1.0, 1e200])
 def test_two_rows_keep_their_order(scale):
     distances = np.array([[0.0, 1.0], [1.0, 0.0]])
-    mean, deviation = GaussianProcess(distances, scale * np.array([1.0, 2.0])).predict(distances)
+    mean, deviation = DistanceRegression(distances, scale * np.array([1.0, 2.0])).predict(distances)
     assert scale <= mean[0] < mean[1] <= 2 * scale
     assert np.isfinite(deviation).all()
 
 
 def test_one_row_is_enough():
-    mean, _ = GaussianProcess(np.zeros((1, 1)), [5.0]).predict(np.array([[0.0], [3.0]]))
+    mean, _ = DistanceRegression(np.zeros((1, 1)), [5.0]).predict(np.array([[0.0], [3.0]]))
     assert list(mean) == [5, 5]
 
 
 @pytest.mark.parametrize("targets", [[], [1.0, np.nan]])
 def test_absent_targets_are_refused(targets):
     with pytest.raises(ValueError, match="finite"):
-        GaussianProcess(np.zeros((len(targets),) * 2), targets)
+        DistanceRegression(np.zeros((len(targets),) * 2), targets)

@@ -5,23 +5,15 @@ from collections.abc import Sequence
 
 from evo.evolution import Breeder, Proposal
 from evo.strategies.base import Score, Train, Turn
+from evo.strategies.ladder import tuning
 from evo.strategies.ladder.forecast import Forecast, Prospect
-from evo.strategies.ladder.ledger import Ledger
-
-SURVEY = 300
-"""How many random candidates are scored before any is trained."""
-EARLY_EXPLORERS = 3
-"""Explorers are all of the first starts, and fade once there have been about this many."""
-EARLY_EXPLORERS_WITH_PROXIES = 6
-"""The very top of a proxy's ranking often disappoints, and the other starts all come from there."""
-LASTING_EXPLORERS = 0.05
-"""The share of starts that explore however long the search runs."""
+from evo.strategies.ladder.rung_index import RungIndex
 
 
-class Intake:
-    def __init__(self, ledger: Ledger, breeder: Breeder, has_proxies: bool) -> None:
-        self._ledger = ledger
-        self._history = ledger.history
+class Starter:
+    def __init__(self, index: RungIndex, breeder: Breeder, has_proxies: bool) -> None:
+        self._index = index
+        self._history = index.history
         self._breeder = breeder
         self._has_proxies = has_proxies
 
@@ -39,18 +31,18 @@ class Intake:
 
         A model fed only on its own choices never learns that a proxy, or a plateau, misled it.
         """
-        started = len(self._ledger.tried) + len(self._ledger.starting())
-        early = EARLY_EXPLORERS_WITH_PROXIES if self._has_proxies else EARLY_EXPLORERS
+        started = len(self._index.tried) + len(self._index.starting())
+        early = tuning.EARLY_EXPLORERS_WITH_PROXIES if self._has_proxies else tuning.EARLY_EXPLORERS
         return _explorers(started + starts, early) - _explorers(started, early)
 
     def survey(self, turn: Turn) -> Score | None:
         """This worker's share of the first random sample."""
         history = self._history
-        if len(history.scored) >= SURVEY or not self.can_score(turn):
+        if len(history.scored) >= tuning.SURVEY or not self.can_score(turn):
             return None
         scoring = sum(candidate.target == 0 for candidate in history.in_flight.values())
-        share = math.ceil(SURVEY / self._ledger.problem.workers)
-        count = min(SURVEY - len(history.scored) - scoring, share, turn.affordable_scores)
+        share = math.ceil(tuning.SURVEY / self._index.problem.workers)
+        count = min(tuning.SURVEY - len(history.scored) - scoring, share, turn.affordable_scores)
         return _score(turn, self._breeder.random(max(count, 0), turn.rng))
 
     def score(self, turn: Turn, forecast: Forecast) -> Score | None:
@@ -60,7 +52,7 @@ class Intake:
     def explore(self, turn: Turn, forecast: Forecast) -> Train | None:
         if not self.explorers_among(1):
             return None
-        first_rung = self._ledger.problem.rungs[0]
+        first_rung = self._index.problem.rungs[0]
         return self._first_untried(turn, forecast.explorers, first_rung, "a look elsewhere")
 
     def start(self, turn: Turn, forecast: Forecast, epoch: int) -> Train | None:
@@ -88,7 +80,7 @@ class Intake:
 
 
 def _explorers(starts: int, early: int) -> int:
-    return int(early * math.log1p(starts / early) + LASTING_EXPLORERS * starts)
+    return int(early * math.log1p(starts / early) + tuning.LASTING_EXPLORERS * starts)
 
 
 def _score(turn: Turn, proposals: Sequence[Proposal]) -> Score | None:

@@ -1,0 +1,56 @@
+"""When to fit again, and how much to ask of the fit."""
+
+from evo.strategies.base import Turn
+from evo.strategies.ladder import tuning
+from evo.strategies.ladder.forecast import FitMemory, FitRequest, Forecast
+from evo.strategies.ladder.rung_index import RungIndex
+from evo.strategies.ladder.starts import Starter
+
+
+class FitSchedule:
+    def __init__(self, index: RungIndex, starter: Starter) -> None:
+        self._index = index
+        self._starter = starter
+
+    def is_stale(self, forecast: Forecast | None, ending: bool) -> bool:
+        if forecast is None:
+            return True
+        now, then = self._index.counts(), forecast.counts
+        if forecast.starts and not any(map(self._starter.is_untried, forecast.starts)):
+            return True
+        if now.scored > then.scored and now.results <= tuning.EARLY_RESULTS:
+            return True
+        # Full trainings are few, and each says much, so they are counted apart.
+        finals = now.reached[-1] - then.reached[-1]
+        if len(now.reached) > 1 and finals >= _interval(then.reached[-1]):
+            return True
+        return now.results - then.results >= self._results_between_fits(ending)
+
+    def request(self, turn: Turn, last: Forecast | None) -> FitRequest:
+        index = self._index
+        news = len(index.history.results) - (last.counts.results if last else 0)
+        training = sum(bool(candidate.target) for candidate in index.history.in_flight.values())
+        idle = min(max(index.problem.workers - training, 1), tuning.MOST_IDLE)
+        # Quick jobs outrun the fits, so allow for as many again as came in during the last one.
+        starts = (
+            2 * max(self._results_between_fits(), min(news, tuning.MOST_IDLE)) + idle + tuning.SPARE
+        )
+        scoring = self._starter.can_score(turn)
+        return FitRequest(
+            starts=starts,
+            explorers=self._starter.explorers_among(starts),
+            # Only results earn scores, or free proxies would be scored and fitted without end.
+            to_score=max(tuning.SCORES_PER_RESULT * news, tuning.FEWEST_SCORES)
+            if scoring and news
+            else 0,
+            scored_only=scoring,
+            memory=last.memory if last else FitMemory(),
+        )
+
+    def _results_between_fits(self, ending: bool = False) -> int:
+        usual = 1 if ending else _interval(len(self._index.history.results))
+        return max(usual, self._index.problem.workers // tuning.WORKERS_PER_RESULT)
+
+
+def _interval(results: int) -> int:
+    return min(1 + results // tuning.GROWTH_DIVISOR, tuning.LONGEST_INTERVAL)
