@@ -20,14 +20,15 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.arguments import data_parser
-from evaluators.data.images import Images
+from evaluators.data.samples import Samples
 from evaluators.networks import BUILDERS
 from evaluators.training.batches import Feed
-from evaluators.training.classifier import channel_statistics
+from evaluators.training.evaluator import open_setup
 from evaluators.training.loop import Training
 from evaluators.training.memory import keep_freed_memory
+from evaluators.training.model import channel_statistics
 from evaluators.training.settings import TrainerSettings
-from evaluators.training.task import Task
+from evaluators.training.setup import Setup
 
 ARCH = "|nor_conv_3x3~0|+|nor_conv_3x3~0|avg_pool_3x3~1|+|skip_connect~0|nor_conv_1x1~1|nor_conv_3x3~2|"  # noqa: E501
 WIDTH, DEPTH, BATCH = 16, 1, 64
@@ -41,29 +42,29 @@ Epoch = Callable[[int], float]
 class Pictures(Dataset):
     """As torchvision's CIFAR10 serves its array."""
 
-    def __init__(self, images: Images, transform: Callable) -> None:
-        self.images, self.transform = images, transform
+    def __init__(self, images: Samples, transform: Callable) -> None:
+        self.pixels, self.labels, self.transform = images.read(), images.targets, transform
 
     def __len__(self) -> int:
-        return len(self.images)
+        return len(self.labels)
 
     def __getitem__(self, row: int) -> tuple[torch.Tensor, int]:
-        return self.transform(Image.fromarray(self.images.pixels[row])), self.images.labels[row]
+        return self.transform(Image.fromarray(self.pixels[row])), self.labels[row]
 
 
-def plain_loop(task: Task, seed: int, epochs: int) -> Epoch:
+def plain_loop(setup: Setup, seed: int, epochs: int) -> Epoch:
     torch.manual_seed(seed)
-    device = task.device
+    device = setup.device
     model = BUILDERS["nb201"](ARCH, 3, 10, WIDTH, DEPTH).to(device)
-    finish = [transforms.ToTensor(), transforms.Normalize(*channel_statistics(task.data.train))]
+    finish = [transforms.ToTensor(), transforms.Normalize(*channel_statistics(setup.task.train))]
     augment = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
     options = (
         {"num_workers": GPU_LOADER_WORKERS, "pin_memory": True, "persistent_workers": True}
         if device.type == "cuda"
         else {}
     )
-    train = Pictures(task.data.train, transforms.Compose(augment + finish))
-    validation = Pictures(task.data.validation, transforms.Compose(finish))
+    train = Pictures(setup.task.train, transforms.Compose(augment + finish))
+    validation = Pictures(setup.task.validation, transforms.Compose(finish))
     loader = DataLoader(train, BATCH, shuffle=True, **options)
     validation_loader = DataLoader(validation, 2 * BATCH, **options)
     optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=5e-4, nesterov=True)
@@ -93,10 +94,10 @@ def plain_loop(task: Task, seed: int, epochs: int) -> Epoch:
     return epoch
 
 
-def our_loop(task: Task, seed: int, epochs: int) -> Epoch:
+def our_loop(setup: Setup, seed: int, epochs: int) -> Epoch:
     keep_freed_memory()
-    training = Training(task, Feed(task.data.train, task.device), {"arch": ARCH}, seed, epochs)
-    validation = Feed(task.data.validation, task.device)
+    training = Training(setup, Feed(setup.task.train, setup.device), {"arch": ARCH}, seed, epochs)
+    validation = Feed(setup.task.validation, setup.device)
 
     def epoch(number: int) -> float:
         training.run_epoch(number)
@@ -116,8 +117,8 @@ def measure(loop: str, seed: int, images: Path, device: str, epochs: int) -> dic
         flip=True,
         precision=PRECISIONS[loop],
     )
-    task = Task(settings, "nb201", device)
-    epoch = (plain_loop if loop == "plain" else our_loop)(task, seed, epochs)
+    setup = open_setup(settings, "nb201", device)
+    epoch = (plain_loop if loop == "plain" else our_loop)(setup, seed, epochs)
     clock = time.perf_counter if device == "cuda" else time.process_time
     epoch(1)
     started = clock()

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
+from evaluators.data.samples import Samples
 from evaluators.errors import InputError
 
 Size = tuple[int, int]
@@ -25,20 +26,6 @@ MEMORY_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Images:
-    pixels: np.ndarray
-    """(image, height, width, channel), as uint8 or float32."""
-    labels: np.ndarray
-    """Class indices, as int64."""
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, rows: slice) -> "Images":
-        return Images(self.pixels[rows], self.labels[rows])
-
-
-@dataclass(frozen=True)
 class Examples:
     """Images that are not read until it is known which are wanted."""
 
@@ -46,9 +33,9 @@ class Examples:
     read: Callable[[np.ndarray], Iterable[np.ndarray]]
     """Gives those rows' images, each as (height, width, channel)."""
 
-    def load(self, size: Size | None, rows: np.ndarray | None = None) -> Images:
+    def load(self, size: Size | None, rows: np.ndarray | None = None) -> Samples:
         rows = np.arange(len(self.labels)) if rows is None else rows
-        return Images(stacked(self.read(rows), len(rows), size), self.labels[rows])
+        return Samples.of(stacked(self.read(rows), len(rows), size), self.labels[rows])
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import torch
 from evaluators.data.arrays import npz_source
 from evaluators.data.datasets import dataset_source
 from evaluators.data.folders import folder_source
-from evaluators.data.images import Examples, Images, Size, Source, stacked
+from evaluators.data.images import Examples, Size, Source, stacked
 from evaluators.data.named import NAMES, named_source
+from evaluators.data.samples import Samples
 from evaluators.data.settings import DataSettings
 from evaluators.errors import InputError, did_you_mean
 from evaluators.references import name_of, resolve
@@ -20,32 +21,27 @@ from evaluators.references import name_of, resolve
 @dataclass(frozen=True)
 class Splits:
     source: Source
-    train: Images
-    validation: Images
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """Of one image, as torch orders it: channels, height, width."""
-        _, height, width, channels = self.train.pixels.shape
-        return channels, height, width
+    train: Samples
+    validation: Samples
 
     def digest(self) -> str:
         """Of what is trained and validated on, wherever it is stored."""
         digest = hashlib.sha256()
         for images in (self.train, self.validation):
-            digest.update(repr(images.pixels.shape).encode())
-            digest.update(images.pixels.data)
-            digest.update(images.labels.data)
+            digest.update(repr((len(images), *images.stored.shape[1:])).encode())
+            for chunk in images.chunks():
+                digest.update(chunk.data)
+            digest.update(images.targets.data)
         return digest.hexdigest()[:16]
 
-    def load_everything(self) -> Images:
+    def load_everything(self) -> Samples:
         """All that may be trained on: the validation images too, and those outside the subset."""
         parts = [part for part in (self.source.train, self.source.validation) if part is not None]
         labels = np.concatenate([part.labels for part in parts])
         images = (image for part in parts for image in part.read(np.arange(len(part.labels))))
-        return Images(stacked(images, len(labels), self.shape[1:]), labels)
+        return Samples.of(stacked(images, len(labels), self.train.stored.shape[1:3]), labels)
 
-    def load_test(self) -> Images | None:
+    def load_test(self) -> Samples | None:
         return self.source.test and _load_like(self.train, self.source.test(), "test")
 
 
@@ -105,12 +101,12 @@ def _open(settings: DataSettings, size: Size | None) -> Source:
     raise InputError(f"data: there is no folder or file {path.absolute()}.{hint}")
 
 
-def _load_like(train: Images, examples: Examples, part: str) -> Images:
-    _, height, width, channels = train.pixels.shape
+def _load_like(train: Samples, examples: Examples, part: str) -> Samples:
+    _, height, width, channels = train.stored.shape
     images = examples.load((height, width))
-    if (images.pixels.shape[3], images.pixels.dtype) != (channels, train.pixels.dtype):
+    if (images.stored.shape[3], images.stored.dtype) != (channels, train.stored.dtype):
         raise InputError(
-            f"the {part} images have {images.pixels.shape[3]} channels of {images.pixels.dtype}, "
-            f"but the training images {channels} of {train.pixels.dtype}: make them alike"
+            f"the {part} images have {images.stored.shape[3]} channels of {images.stored.dtype}, "
+            f"but the training images {channels} of {train.stored.dtype}: make them alike"
         )
     return images

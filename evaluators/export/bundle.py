@@ -3,23 +3,22 @@
 import json
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from evaluators.errors import InputError
 from evaluators.export.card import Card
 from evaluators.export.formats import require_onnx, traced, write_onnx
 from evaluators.training.batches import Feed
-from evaluators.training.classifier import Classifier
 from evaluators.training.evaluator import size_of
 from evaluators.training.loop import WEIGHTS_FILE, Training, read_checkpoint
-from evaluators.training.metrics import evaluate
-from evaluators.training.task import Task
+from evaluators.training.model import Model
+from evaluators.training.scoring import evaluate
+from evaluators.training.setup import Setup
 
 _PROGRAM, _ONNX, _CLASSES, _CARD = "model.pt2", "model.onnx", "classes.json", "model-card.md"
 
@@ -48,49 +47,50 @@ def check_target(out: Path, onnx: bool) -> None:
 
 
 def export(
-    task: Task,
+    setup: Setup,
     winner: Winner,
     out: Path,
     onnx: bool = False,
     progress: Callable[[range], Iterable[int]] = iter,
 ) -> Card:
-    held_out = {"test": task.data.load_test()}
-    model = task.build(winner.config, winner.seed)
+    task = setup.task
+    held_out = {"test": task.load_test()}
+    model = setup.build(winner.config, winner.seed)
     if winner.checkpoint:
         _restore(model, winner.checkpoint / WEIGHTS_FILE)
-        images, held_out = task.data.train, {"validation": task.data.validation, **held_out}
+        samples, held_out = task.train, {"validation": task.validation, **held_out}
     else:
-        traced(model, task.data.shape)  # a model that cannot be exported is not worth training
-        images = task.data.load_everything()
-        feed = Feed(images, task.device)
-        training = Training(task, feed, winner.config, winner.seed, winner.epochs)
+        traced(model, task.train.shape)  # a model that cannot be exported is not worth training
+        samples = task.load_everything()
+        feed = Feed(samples, setup.device)
+        training = Training(setup, feed, winner.config, winner.seed, winner.epochs)
         for epoch in progress(range(1, winner.epochs + 1)):
             training.run_epoch(epoch)
         model = training.model
-    model.to(task.device)
-    batch_size = task.settings.recipe_for(winner.config).batch_size
+    model.to(setup.device)
+    batch_size = setup.settings.recipe_for(winner.config).batch_size
     card = Card(
         config=winner.config,
         epochs=winner.epochs,
         retrained=winner.checkpoint is None,
-        training_images=len(images),
+        training_samples=len(samples),
         scores={
-            name: evaluate(model.eval(), Feed(part, task.device), batch_size)
+            name: evaluate(task, model.eval(), Feed(part, setup.device), batch_size)
             for name, part in held_out.items()
             if part is not None
         },
-        **size_of(model.cpu(), task.data.shape),
-        shape=task.data.shape,
-        from_bytes=images.pixels.dtype == np.uint8,
+        **size_of(model.cpu(), task.train.shape),
+        shape=task.train.shape,
+        wording=task.wording(),
         mean=model.mean.flatten().tolist(),
         std=model.std.flatten().tolist(),
         torch_version=torch.__version__,
     )
-    _write(model, list(task.data.source.classes), card, out, onnx)
+    _write(model, task.output_names, card, out, onnx)
     return card
 
 
-def _restore(model: Classifier, file: Path) -> None:
+def _restore(model: Model, file: Path) -> None:
     try:
         model.network.load_state_dict(read_checkpoint(file))
     except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
@@ -100,17 +100,17 @@ def _restore(model: Classifier, file: Path) -> None:
         ) from error
 
 
-def _write(model: Classifier, classes: list[str], card: Card, out: Path, onnx: bool) -> None:
+def _write(model: Model, names: Sequence[str], card: Card, out: Path, onnx: bool) -> None:
     """Each file appears whole. ONNX goes last, so that its failure costs none of the others."""
     program = traced(model, card.shape)
     writers: dict[str, Callable[[Path], object]] = {
         WEIGHTS_FILE: lambda file: torch.save(model.network.state_dict(), file),
         _PROGRAM: lambda file: torch.export.save(program, file),
-        _CLASSES: lambda file: file.write_text(json.dumps(classes) + "\n", "utf-8"),
+        _CLASSES: lambda file: file.write_text(json.dumps(list(names)) + "\n", "utf-8"),
         _CARD: lambda file: file.write_text(card.markdown(), "utf-8"),
     }
     if onnx:
-        writers[_ONNX] = lambda file: write_onnx(program, file)
+        writers[_ONNX] = lambda file: write_onnx(program, file, card.wording)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
         for name, write in writers.items():

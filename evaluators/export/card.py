@@ -5,8 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from evaluators.training.task import Wording
+
 _PAGE = """\
-# Image classifier
+# {words.title}
 
 Found by an evoladder search. {training}
 
@@ -14,7 +16,7 @@ Found by an evoladder search. {training}
 {config}
 {fence}
 
-It has {card.params:,.0f} parameters, and takes {card.flops:,.0f} multiply-adds an image.
+It has {card.params:,.0f} parameters, and takes {card.flops:,.0f} multiply-adds {words.one_input}.
 
 ## Scores
 
@@ -23,27 +25,14 @@ It has {card.params:,.0f} parameters, and takes {card.flops:,.0f} multiply-adds 
 ## Use
 
 `model.pt2` takes a float32 batch of any size, of shape (batch, {shape}),
-{scale}. Resize other images to that size, bilinearly and
-without cropping. Normalisation is inside. It gives one logit for each name in `classes.json`.
-
-```python
-import json
-import torch
-
-model = torch.export.load("model.pt2").module()
-with open("classes.json", encoding="utf-8") as file:
-    classes = json.load(file)
-images = torch.rand(1, {shape})
-print(classes[model(images).argmax(1)[0]])
-```
+{words.usage}
 
 It was saved by torch {card.torch_version}. `weights.pt` is the bare network's `state_dict`, whose
-inputs are `(images - mean) / std` with these values for each channel:
+inputs are `({words.inputs} - mean) / std` with these values for each channel:
 
     mean = {card.mean}
     std = {card.std}
 """
-_COLUMNS = {"acc": "accuracy", "balanced_acc": "balanced accuracy", "macro_f1": "macro-F1"}
 
 
 @dataclass(frozen=True)
@@ -51,13 +40,13 @@ class Card:
     config: dict[str, Any]
     epochs: int
     retrained: bool
-    training_images: int
+    training_samples: int
     scores: dict[str, dict[str, float]]
     """By split: "validation" unless it was retrained on that, and "test" if there is one."""
     params: float
     flops: float
-    shape: tuple[int, int, int]
-    from_bytes: bool
+    shape: tuple[int, ...]
+    wording: Wording
     mean: list[float]
     std: list[float]
     torch_version: str
@@ -65,23 +54,33 @@ class Card:
     def markdown(self) -> str:
         config = json.dumps(self.config, indent=2, ensure_ascii=False)
         longest_run = max(map(len, re.findall("`+", config)), default=0)
+        data = f"{self.training_samples:,} {self.wording.inputs}"
         how = "retrained from scratch" if self.retrained else "trained"
         return _PAGE.format(
             card=self,
-            training=f"It was {how} for {self.epochs} epochs on {self.training_images:,} images.",
+            words=self.wording,
+            training=f"It was {how} for {self.epochs} epochs on {data}.",
             config=config,
             fence="`" * max(3, longest_run + 1),  # so that no gene's value can close it
             scores=self._scores(),
             shape=", ".join(map(str, self.shape)),
-            scale="with bytes divided by 255" if self.from_bytes else "scaled as the data was",
         )
+
+    def headlines(self) -> list[str]:
+        """The first metric of each split."""
+        name, (title, form) = next(iter(self.wording.metrics.items()))
+        return [
+            f"{split.capitalize()} {title}: {form.format(scores[name])}"
+            for split, scores in self.scores.items()
+        ]
 
     def _scores(self) -> str:
         if not self.scores:
-            return "None: the validation images were trained on, and the data has no test set."
-        rows = [["split", *_COLUMNS.values(), "loss"], ["---"] * (len(_COLUMNS) + 2)]
+            return "None: the validation set was trained on, and the data has no test set."
+        columns = self.wording.metrics
+        rows = [["split", *(title for title, _ in columns.values())], ["---"] * (len(columns) + 1)]
         for split, scores in self.scores.items():
-            rows.append([split, *(f"{scores[n]:.2f}%" for n in _COLUMNS), f"{scores['loss']:.4f}"])
+            rows.append([split, *(form.format(scores[n]) for n, (_, form) in columns.items())])
         table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
         if "validation" in self.scores:
             table += "\n\nThe search chose this model by validation, so those scores flatter it."

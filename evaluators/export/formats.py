@@ -1,4 +1,4 @@
-"""Write a classifier as a `torch.export` program, and as ONNX."""
+"""Write a model as a `torch.export` program, and as ONNX."""
 
 import importlib.util
 import logging
@@ -9,10 +9,11 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from evaluators.errors import InputError
-from evaluators.training.classifier import Classifier
+from evaluators.training.model import Model
+from evaluators.training.task import Wording
 
 
-def traced(model: Classifier, shape: tuple[int, int, int]) -> ExportedProgram:
+def traced(model: Model, shape: tuple[int, ...]) -> ExportedProgram:
     """For the CPU, and for any batch size. The model is left on the CPU."""
     model.cpu().eval().lay_out(torch.contiguous_format)
     try:
@@ -35,14 +36,14 @@ def require_onnx() -> None:
         raise InputError("--onnx needs the onnx extra: pip install onnx onnxscript")
 
 
-def write_onnx(program: ExportedProgram, file: Path) -> None:
+def write_onnx(program: ExportedProgram, file: Path, wording: Wording) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators that we never use
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         torch.onnx.export(
             program,
             f=file,
-            input_names=["images"],
-            output_names=["logits"],
+            input_names=[wording.inputs],
+            output_names=[wording.outputs],
             dynamic_shapes=({0: "batch"},),
             external_data=False,
             verbose=False,

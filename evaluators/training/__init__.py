@@ -1,1 +1,1 @@
-"""The built-in trainer for image classification. Only `settings` may be imported without torch."""
+"""The built-in trainer. Only `settings` and `recipe` may be imported without torch."""

@@ -1,47 +1,52 @@
 """Shuffled and augmented batches, made on the device without a DataLoader."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from evaluators.data.images import Images
+from evaluators.data.samples import Samples
 
 Batch = tuple[Tensor, Tensor]
-"""Images as float32 (image, channel, height, width), with bytes scaled to [0, 1]; and labels."""
+"""Inputs as float32 (sample, channel, ...), with bytes scaled to [0, 1]; and their targets."""
 
 DEVICE_SHARE = 0.2
-"""Pixels that would take more of a GPU's free memory stay on the host, and stream."""
+"""Inputs that would take more of a GPU's free memory stay on the host, and stream."""
 CHUNK_VALUES = 2**22
-"""Batches are made this many pixel values at a time, to spread the cost of each operation."""
+"""Batches are made this many values at a time, to spread the cost of each operation."""
 
 
-@dataclass(frozen=True)
-class Augmentation:
-    flip: bool
-    shift: int
+class Augmentation(Protocol):
+    def draw(self, count: int, generator: torch.Generator) -> tuple[Tensor, ...]:
+        """An epoch's random choices, each with a row for every sample."""
+
+    def apply(self, inputs: Tensor, *draws: Tensor) -> Tensor:
+        """To inputs as they are stored, given their rows of the draws."""
 
 
 class Feed:
-    def __init__(self, images: Images, device: torch.device) -> None:
+    def __init__(self, samples: Samples, device: torch.device) -> None:
         self.device = device
-        self.labels = torch.from_numpy(images.labels).to(device)
-        self.pixels = torch.from_numpy(images.pixels)
+        self.targets = torch.from_numpy(samples.targets).to(device)
+        self._samples = samples
+        self.resident: Tensor | None = None
+        """The inputs, if they are kept on a GPU."""
         if device.type == "cuda":
             free, _ = torch.cuda.mem_get_info(device)
-            if self.pixels.nbytes <= DEVICE_SHARE * free:
-                self.pixels = self.pixels.to(device)
+            if len(samples) * samples.stored[0].nbytes <= DEVICE_SHARE * free:
+                self.resident = torch.from_numpy(samples.read()).to(device)
+        self._home = torch.device("cpu") if self.resident is None else device
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.targets)
 
     def take(self, rows: Tensor) -> Batch:
-        return _as_inputs(self._fetch(rows.to(self.pixels.device))), self.labels[rows]
+        return _for_torch(self._fetch(rows.to(self._home))), self.targets[rows]
 
     def in_order(self, batch_size: int) -> Iterator[Tensor]:
-        for rows in torch.split(torch.arange(len(self), device=self.pixels.device), batch_size):
-            yield _as_inputs(self._fetch(rows))
+        for rows in torch.split(torch.arange(len(self), device=self._home), batch_size):
+            yield _for_torch(self._fetch(rows))
 
     def batching(self, batch_size: int) -> tuple[int, int]:
         """The number and size of an epoch's batches. A short last one would upset batch norm."""
@@ -53,39 +58,25 @@ class Feed:
         steps, size = self.batching(batch_size)
         generator = torch.Generator().manual_seed(seed)
         order = torch.randperm(len(self), generator=generator)[: steps * size]
-        offsets = torch.randint(2 * augmentation.shift + 1, (len(order), 2), generator=generator)
-        mirrored = (torch.rand(len(order), generator=generator) < 0.5) & augmentation.flip
-        chunk = size * max(1, CHUNK_VALUES // (size * self.pixels[0].numel()))
-        draws = (
-            order.to(self.pixels.device),
-            self.labels[order],
-            offsets.to(self.device),
-            mirrored.to(self.device),
+        chunk = size * max(1, CHUNK_VALUES // (size * self._samples.stored[0].size))
+        epoch = (
+            order.to(self._home),
+            self.targets[order],
+            *(draw.to(self.device) for draw in augmentation.draw(len(order), generator)),
         )
-        for rows, labels, *moves in zip(*(torch.split(draw, chunk) for draw in draws), strict=True):
-            pixels = self._fetch(rows)
-            if augmentation.flip or augmentation.shift:
-                pixels = _augmented(pixels, augmentation.shift, *moves)
-            yield from zip(torch.split(_as_inputs(pixels), size), labels.split(size), strict=True)
+        for rows, targets, *draws in zip(*(torch.split(e, chunk) for e in epoch), strict=True):
+            inputs = _for_torch(augmentation.apply(self._fetch(rows), *draws))
+            yield from zip(torch.split(inputs, size), targets.split(size), strict=True)
 
     def _fetch(self, rows: Tensor) -> Tensor:
-        pixels = self.pixels.index_select(0, rows)
-        if pixels.device.type != self.device.type:
-            pixels = pixels.pin_memory().to(self.device, non_blocking=True)
-        return pixels
+        if self.resident is not None:
+            return self.resident.index_select(0, rows)
+        inputs = torch.from_numpy(self._samples[rows.numpy()].read())
+        if self.device.type == "cuda":
+            inputs = inputs.pin_memory()
+        return inputs.to(self.device, non_blocking=True)
 
 
-def _augmented(pixels: Tensor, shift: int, offsets: Tensor, mirrored: Tensor) -> Tensor:
-    """Pad with zeros, then crop and mirror every image its own way, in one gather."""
-    count, height, width, channels = pixels.shape
-    padded = torch.nn.functional.pad(pixels, (0, 0, shift, shift, shift, shift))
-    images, ys, xs = (torch.arange(n, device=pixels.device) for n in (count, height, width))
-    ys = images[:, None] * padded.shape[1] + ys + offsets[:, :1]
-    xs = torch.where(mirrored[:, None], xs.flip(0), xs) + offsets[:, 1:]
-    places = ys[:, :, None] * padded.shape[2] + xs[:, None, :]
-    return padded.view(-1, channels).index_select(0, places.flatten()).view(pixels.shape)
-
-
-def _as_inputs(pixels: Tensor) -> Tensor:
+def _for_torch(stored: Tensor) -> Tensor:
     """The result is channels-last in memory."""
-    return (pixels / 255 if pixels.dtype == torch.uint8 else pixels).permute(0, 3, 1, 2)
+    return (stored / 255 if stored.dtype == torch.uint8 else stored).movedim(-1, 1)

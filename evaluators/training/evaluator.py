@@ -1,54 +1,73 @@
 """The trainer, behind the Job contract."""
 
-import importlib
 import time
 from typing import Any
 
 import torch
 
+from evaluators.errors import InputError, did_you_mean
 from evaluators.job import Job
 from evaluators.proxies.scores import zero_cost_scores
 from evaluators.proxies.size import count_flops, count_parameters
 from evaluators.settings import Context, Evaluator
 from evaluators.training.batches import Feed
-from evaluators.training.classifier import Classifier
+from evaluators.training.image_classes import ImageClassification
 from evaluators.training.loop import Training
 from evaluators.training.memory import keep_freed_memory, releasing_memory
-from evaluators.training.settings import TrainerSettings
-from evaluators.training.task import Task
+from evaluators.training.model import Model
+from evaluators.training.recipe import TrainingSettings
+from evaluators.training.setup import Setup
 
 SECONDS_BETWEEN_SAVES = 2.0
 """Epochs shorter than this are not all saved: writing would take a real share of their time."""
+_ATTRIBUTES = ("params", "flops", "latency_ms")
 _PROXY_BATCH = 64
 _LATENCY_RUNS = 12
 
 
-def load_evaluator(settings: TrainerSettings, context: Context) -> Evaluator:
+def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     keep_freed_memory()
-    task = Task(settings, context.space, context.device)
-    trainer = _Trainer(task, times_latency="latency_ms" in context.wanted)
-    # The first optimiser or FLOP count would import this, and that job's time mislead the search.
-    importlib.import_module("torch._dynamo")
+    _check_names(context, ImageClassification.reported_names())
+    setup = open_setup(settings, context.space, context.device)
+    trainer = _Trainer(setup, times_latency="latency_ms" in context.wanted)
+    # The first optimiser imports for seconds, and that job's time would mislead the search.
+    torch.optim.SGD([torch.zeros(1, requires_grad=True)])
     scores = trainer.scores if settings.proxies else None
-    return Evaluator(trainer.train, scores, trainer.attributes, task.fingerprint())
+    return Evaluator(trainer.train, scores, trainer.attributes, setup.fingerprint())
+
+
+def open_setup(settings: TrainingSettings, space: str | None, device: str | None = None) -> Setup:
+    return Setup(settings, ImageClassification, space, device)
+
+
+def _check_names(context: Context, metrics: tuple[str, ...]) -> None:
+    for names, known, what in (
+        ({context.metric}, metrics, "[search] metric"),
+        (context.wanted, _ATTRIBUTES + metrics, "a constraint"),
+    ):
+        for name in sorted(set(names) - set(known)):
+            raise InputError(
+                f"{what} is {name!r}, but the trainer gives {', '.join(known)}."
+                + did_you_mean(name, known)
+            )
 
 
 class _Trainer:
-    def __init__(self, task: Task, times_latency: bool) -> None:
-        self._task, self._times_latency = task, times_latency
-        self._train = Feed(task.data.train, task.device)
-        self._validation = Feed(task.data.validation, task.device)
+    def __init__(self, setup: Setup, times_latency: bool) -> None:
+        self._setup, self._times_latency = setup, times_latency
+        self._train = Feed(setup.task.train, setup.device)
+        self._validation = Feed(setup.task.validation, setup.device)
         order = torch.randperm(len(self._train), generator=torch.Generator().manual_seed(0))
         self._proxy_batch = self._train.take(order[:_PROXY_BATCH])
 
     @releasing_memory
     def train(self, job: Job) -> None:
-        training = Training(self._task, self._train, job.config, job.seed, job.full_epochs)
+        training = Training(self._setup, self._train, job.config, job.seed, job.full_epochs)
         if job.checkpoint:
             training.restore(job.checkpoint)
         last_save = time.monotonic()
         for epoch in job.epochs:
-            metrics = training.run_epoch(epoch)
+            metrics = {f"train_{name}": v for name, v in training.run_epoch(epoch).items()}
             metrics |= {f"val_{name}": v for name, v in training.score(self._validation).items()}
             job.report(epoch, **metrics)
             if epoch == job.epochs[-1] or time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES:
@@ -58,33 +77,37 @@ class _Trainer:
 
     @releasing_memory
     def scores(self, job: Job) -> dict[str, float]:
-        model = self._task.build(job.config, job.seed).to(self._task.device)
-        images, labels = self._proxy_batch
-        names = self._task.settings.proxies
+        model = self._setup.build(job.config, job.seed).to(self._setup.device)
+        inputs, targets = self._proxy_batch
         return zero_cost_scores(
-            model.network, model.normalised(images), labels, names=names, seed=job.seed
+            model.network,
+            model.normalised(inputs),
+            targets,
+            names=self._setup.settings.proxies,
+            loss=self._setup.task.loss,
+            seed=job.seed,
         )
 
     def attributes(self, config: dict[str, Any]) -> dict[str, float]:
-        model = self._task.build(config, seed=0)
-        found = size_of(model, self._task.data.shape)
+        model = self._setup.build(config, seed=0)
+        found = size_of(model, self._setup.task.train.shape)
         if self._times_latency:
             found["latency_ms"] = 1000 * _latency(model, self._proxy_batch[0][:1])
         return found
 
 
-def size_of(model: Classifier, shape: tuple[int, int, int]) -> dict[str, float]:
+def size_of(model: Model, shape: tuple[int, ...]) -> dict[str, float]:
     inputs = model.normalised(torch.zeros(1, *shape))
     return {"params": count_parameters(model), "flops": count_flops(model.network, inputs)}
 
 
 @torch.no_grad()
-def _latency(model: Classifier, image: torch.Tensor) -> float:
+def _latency(model: Model, sample: torch.Tensor) -> float:
     """The fastest of several runs, which neither warm-up nor other workers have slowed."""
-    model.to(image.device).eval()
+    model.to(sample.device).eval()
     seconds = []
     for _ in range(_LATENCY_RUNS):
         started = time.perf_counter()
-        model(image).cpu()  # waits for a GPU to finish
+        model(sample).cpu()  # waits for a GPU to finish
         seconds.append(time.perf_counter() - started)
     return min(seconds)

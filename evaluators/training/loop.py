@@ -11,9 +11,9 @@ from torch import nn
 from evaluators.networks.seeding import seeded
 from evaluators.proxies.watching import BATCH_NORMS
 from evaluators.training.batches import Feed
-from evaluators.training.metrics import evaluate
-from evaluators.training.settings import Recipe
-from evaluators.training.task import Task
+from evaluators.training.recipe import Recipe
+from evaluators.training.scoring import evaluate
+from evaluators.training.setup import Setup
 
 WEIGHTS_FILE, _OPTIMIZER_FILE = "weights.pt", "optimizer.pt"
 _DEFAULT_RATES = {"sgd": 0.1, "adamw": 0.003}
@@ -28,13 +28,13 @@ class Training:
     """
 
     def __init__(
-        self, task: Task, feed: Feed, config: dict[str, Any], seed: int, full_epochs: int
+        self, setup: Setup, feed: Feed, config: dict[str, Any], seed: int, full_epochs: int
     ) -> None:
-        self._task, self._feed, self._seed, self._full_epochs = task, feed, seed, full_epochs
-        self._recipe = task.settings.recipe_for(config)
+        self._setup, self._feed, self._seed, self._full_epochs = setup, feed, seed, full_epochs
+        self._recipe = setup.settings.recipe_for(config)
         self._peak_rate = self._recipe.lr or _DEFAULT_RATES[self._recipe.optimizer]
         self._steps, self._batch_size = feed.batching(self._recipe.batch_size)
-        self.model = task.build(config, seed).to(task.device)
+        self.model = setup.build(config, seed).to(setup.device)
         self._optimizer = _optimizer(self.model, self._recipe)
         for norm in self.model.modules():
             # On little data, the running statistics would otherwise lag by many epochs.
@@ -43,33 +43,32 @@ class Training:
 
     def run_epoch(self, epoch: int) -> dict[str, float]:
         """Nothing is read back from the device until the epoch's end."""
-        device, recipe, autocast = self._task.device, self._recipe, self._task.uses_bfloat16
+        task, device, autocast = self._setup.task, self._setup.device, self._setup.uses_bfloat16
+        recipe = self._recipe
         data_seed, model_seed = np.random.SeedSequence([self._seed, epoch]).generate_state(2)
-        batches = self._feed.shuffled(
-            recipe.batch_size, self._task.augmentation(recipe), int(data_seed)
-        )
-        losses, hits = [], []
+        batches = self._feed.shuffled(recipe.batch_size, task.augmentation(recipe), int(data_seed))
+        losses, predictions, wanted = [], [], []
         self.model.train()
         with seeded(int(model_seed), device):
-            for step, (images, labels) in enumerate(batches, start=(epoch - 1) * self._steps):
+            for step, (inputs, targets) in enumerate(batches, start=(epoch - 1) * self._steps):
                 with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
-                    logits = self.model(images)
-                loss = nn.functional.cross_entropy(
-                    logits.float(), labels, label_smoothing=recipe.label_smoothing
-                )
+                    outputs = self.model(inputs)
+                loss = task.loss(outputs.float(), targets, recipe)
                 loss.backward()  # type: ignore[no-untyped-call]
                 self._optimizer.param_groups[0]["lr"] = self._rate(step)
                 self._optimizer.step()
                 self._optimizer.zero_grad()
                 losses.append(loss.detach())
-                hits.append(logits.argmax(1) == labels)
+                predictions.append(task.predictions(outputs.detach()))
+                wanted.append(targets)
         mean_loss = float(torch.stack(losses).mean())
         if not math.isfinite(mean_loss):
             raise FloatingPointError(f"training diverged in epoch {epoch}: try a lower lr")
-        return {"train_loss": mean_loss, "train_acc": 100 * float(torch.cat(hits).double().mean())}
+        scores = task.metrics(torch.cat(predictions), torch.cat(wanted))
+        return {"loss": mean_loss, task.headline: scores[task.headline]}
 
     def score(self, feed: Feed) -> dict[str, float]:
-        return evaluate(self.model.eval(), feed, 2 * self._batch_size)
+        return evaluate(self._setup.task, self.model.eval(), feed, 2 * self._batch_size)
 
     def save(self, folder: Path, epoch: int) -> None:
         weights = {name: value.cpu() for name, value in self.model.network.state_dict().items()}

@@ -1,91 +1,76 @@
-"""What all of a search's candidates share: the data, the device and the way to a network."""
+"""What the trainer learns: data, a loss and metrics. The rest of it knows only this class."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
-import torch
-from torch import nn
+from torch import Tensor
 
-from evaluators.data.splits import load_splits
-from evaluators.errors import ContractError
-from evaluators.networks import BUILDERS
-from evaluators.networks.seeding import seeded
-from evaluators.references import resolve
+from evaluators.data.samples import Samples
+from evaluators.data.settings import DataSettings
 from evaluators.training.batches import Augmentation
-from evaluators.training.classifier import Classifier, channel_statistics
-from evaluators.training.settings import Recipe, TrainerSettings
-
-_LEAST_PIXELS_FOR_CPU_BFLOAT16 = 24 * 24  # below it, the casts cost more than they save
+from evaluators.training.recipe import Recipe
 
 
-class Task:
-    def __init__(
-        self, settings: TrainerSettings, space: str | None, device: str | None = None
-    ) -> None:
-        self.settings = settings
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        self._space = space
-        self._users_builder = None if settings.model is None else resolve(settings.model)
-        self.data = load_splits(settings)
-        self._statistics = channel_statistics(self.data.train)
+@dataclass(frozen=True)
+class Wording:
+    """How messages and an exported model's card speak of a task."""
 
+    title: str
+    one_input: str
+    inputs: str
+    outputs: str
+    metrics: Mapping[str, tuple[str, str]]
+    """Each one's title and format, the chief one first."""
+    usage: str
+    """Markdown on how to prepare inputs and read outputs."""
+
+
+class Task(ABC):
+    metric_names: ClassVar[tuple[str, ...]]
+    """What `metrics` gives."""
+    headline: ClassVar[str]
+    """The one of them that is reported for the training data too."""
+
+    train: Samples
+    validation: Samples
+    output_names: Sequence[str]
+    """A model gives one number for each."""
+
+    @abstractmethod
+    def __init__(self, settings: DataSettings) -> None:
+        """Load and split the data, or raise InputError."""
+
+    @classmethod
+    def reported_names(cls) -> tuple[str, ...]:
+        validation = (f"val_{name}" for name in (*cls.metric_names, "loss"))
+        return (*validation, f"train_{cls.headline}", "train_loss")
+
+    @abstractmethod
+    def load_everything(self) -> Samples:
+        """All that may be trained on: the validation set too, and what is outside the subset."""
+
+    @abstractmethod
+    def load_test(self) -> Samples | None: ...
+
+    @abstractmethod
     def fingerprint(self) -> str:
-        """Readable, as a refused resume shows it. Without defaults, so that keys can be added."""
-        recipe = self.settings.model_dump(include=set(Recipe.model_fields), exclude_defaults=True)
-        parts = {"images": self.data.digest(), **dict(sorted(recipe.items()))}
-        return ", ".join(f"{key} {value}" for key, value in parts.items())
+        """Of what is trained and validated on. Run directories keep it, so it must not change."""
 
-    def build(self, config: dict[str, Any], seed: int) -> Classifier:
-        """The untrained candidate, on the CPU, so that a seed gives the same weights anywhere."""
-        with seeded(seed):
-            if self._users_builder is None:
-                classifier = Classifier(self._built_in(config), *self._statistics)
-                classifier.lay_out(torch.channels_last)
-                return classifier
-            return self._checked(self._users_builder(dict(config)))
+    @abstractmethod
+    def augmentation(self, recipe: Recipe) -> Augmentation: ...
 
-    def augmentation(self, recipe: Recipe) -> Augmentation:
-        side = min(self.data.shape[1:])
-        return Augmentation(
-            flip=self.data.source.mirrors if recipe.flip is None else recipe.flip,
-            shift=side // 8 if recipe.shift is None else min(recipe.shift, side),
-        )
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None = None) -> Tensor:
+        """The mean over a batch. With a recipe, it is the loss to train on."""
 
-    @property
-    def uses_bfloat16(self) -> bool:
-        if self.settings.precision != "auto":
-            return self.settings.precision == "bfloat16"
-        if self.device.type == "cuda":
-            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-        _, height, width = self.data.shape
-        large = height * width >= _LEAST_PIXELS_FOR_CPU_BFLOAT16
-        return large and torch.cpu._is_avx512_bf16_supported()
+    @abstractmethod
+    def predictions(self, outputs: Tensor) -> Tensor:
+        """All that `metrics` needs of a batch's outputs."""
 
-    def _built_in(self, config: dict[str, Any]) -> nn.Module:
-        assert self._space is not None
-        sizes = self.settings.recipe_for(config).model_dump(
-            include={"width", "depth"}, exclude_none=True
-        )
-        channels, classes = self.data.shape[0], len(self.data.source.classes)
-        return BUILDERS[self._space](config["arch"], channels, classes, **sizes)
+    @abstractmethod
+    def metrics(self, predictions: Tensor, targets: Tensor) -> dict[str, float]: ...
 
-    @torch.no_grad()
-    def _checked(self, network: object) -> Classifier:
-        """Run the user's model once, which also gives lazy layers their weights."""
-        if not isinstance(network, nn.Module):
-            raise ContractError(f"build(config) must return an nn.Module, not {network!r:.80}")
-        classifier = Classifier(network.cpu(), *self._statistics).eval()
-        images = torch.zeros(2, *self.data.shape)
-        logits = classifier(images)
-        expected = (2, len(self.data.source.classes))
-        found = tuple(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__
-        if found != expected:
-            raise ContractError(
-                f"for images of shape {tuple(images.shape)}, the model must return one tensor "
-                f"of logits of shape {expected}, not {found}"
-            )
-        try:
-            classifier.lay_out(torch.channels_last)
-            classifier(images)
-        except RuntimeError:  # such as from x.view(len(x), -1)
-            classifier.lay_out(torch.contiguous_format)
-        return classifier
+    @abstractmethod
+    def wording(self) -> Wording: ...

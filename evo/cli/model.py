@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 def run(args: argparse.Namespace) -> int:
     out = args.out.expanduser().absolute()
     card = export_best(RunDirectory.at(args.dir), out, args.epochs, args.onnx)
-    for split, scores in card.scores.items():
-        print(f"{split.capitalize()} accuracy: {scores['acc']:.2f}%")
+    for line in card.headlines():
+        print(line)
     print(f"Wrote the model to {printable(str(out))}. Its card there says how to use it.")
     return 0
 
@@ -50,7 +50,7 @@ def export_best(
 
     # torch takes seconds to load, so the refusals above come first.
     from evaluators.export.bundle import Winner, check_target, export
-    from evaluators.training.task import Task
+    from evaluators.training.evaluator import open_setup
 
     check_target(out, onnx)
     winner = Winner(
@@ -60,10 +60,10 @@ def export_best(
         checkpoint=None if epochs else best.checkpoint,
     )
     with chdir(config.folder):
-        task = Task(config.evaluator, config.space.name)
+        setup = open_setup(config.evaluator, config.space.name)
         if winner.checkpoint:
-            _refuse_other_data(directory, task.fingerprint())
-        return export(task, winner, out, onnx, _with_progress)
+            _refuse_other_data(directory, setup.fingerprint())
+        return export(setup, winner, out, onnx, _with_progress)
 
 
 def _best(directory: RunDirectory) -> Best:

@@ -42,20 +42,20 @@ class TestSplit:
     def test_it_is_stratified_seeded_and_disjoint(self, npz):
         file = npz(x_train=PIXELS, y_train=np.repeat([0, 1, 2, 3], [60, 27, 2, 1]))
         data = load(file)
-        assert np.bincount(data.validation.labels).tolist() == [12, 5, 1]
-        both = np.concatenate([data.train.pixels, data.validation.pixels])
+        assert np.bincount(data.validation.targets).tolist() == [12, 5, 1]
+        both = np.concatenate([data.train.read(), data.validation.read()])
         assert sorted(map(bytes, both)) == sorted(map(bytes, PIXELS))
         assert data.digest() == load(file).digest() != load(file, split_seed=1).digest()
 
     def test_a_subset_is_for_the_search_only(self, npz):
         data = load(npz(x_train=PIXELS, y_train=LABELS), subset=30, image_size=[4, 6])
-        assert np.bincount(data.train.labels).tolist() == [8, 8, 8]
-        assert (len(data.validation), data.shape) == (6, (3, 4, 6))
-        assert data.load_everything().pixels.shape == (90, 4, 6, 3)
+        assert np.bincount(data.train.targets).tolist() == [8, 8, 8]
+        assert (len(data.validation), data.train.shape) == (6, (3, 4, 6))
+        assert data.load_everything().read().shape == (90, 4, 6, 3)
 
     def test_the_users_own_validation_set_is_kept(self, npz):
         data = load(npz(x_train=PIXELS[9:], y_train=LABELS[9:], x_val=PIXELS[:9], y_val=LABELS[:9]))
-        assert np.array_equal(data.validation.pixels, PIXELS[:9])
+        assert np.array_equal(data.validation.read(), PIXELS[:9])
         assert (len(data.train), len(data.load_everything())) == (81, 90)
 
     def test_data_too_large_for_memory_is_kept_on_disk(self, npz, monkeypatch):
@@ -63,7 +63,7 @@ class TestSplit:
         in_memory = load(file)
         monkeypatch.setattr(images, "MEMORY_SHARE", 0)
         on_disk = load(file)
-        assert isinstance(on_disk.train.pixels, np.memmap)
+        assert isinstance(on_disk.train.stored, np.memmap)
         assert on_disk.digest() == in_memory.digest()
 
     def test_data_too_large_for_the_disk_is_refused_at_the_first_image(self):
@@ -142,8 +142,8 @@ class TestFolders:
         (tmp_path / "grey" / "nested").mkdir(parents=True)
         Image.fromarray(np.full((4, 4), 2**15, np.uint16)).save(tmp_path / "grey/nested/16bit.png")
         loaded = load(tmp_path).load_everything()
-        assert loaded.pixels.shape == (7, 32, 32, 3)
-        assert [np.unique(image).tolist() for image in loaded.pixels] == [[128]] + [[255]] * 6
+        assert loaded.read().shape == (7, 32, 32, 3)
+        assert [np.unique(image).tolist() for image in loaded.read()] == [[128]] + [[255]] * 6
 
     def test_a_photo_is_turned_upright(self, tmp_path):
         upright = load(write_folder(tmp_path)).digest()
@@ -256,7 +256,7 @@ class TestNamed:
         data = load(name, data_dir=str(tmp_path))
         assert len(data.train) + len(data.validation) == 9 * len(files)
         assert (data.source.classes, data.source.mirrors) == (["a", "b", "c"], True)
-        assert np.array_equal(data.load_test().pixels, pixels)
+        assert np.array_equal(data.load_test().read(), pixels)
 
     def test_mnist_in_torchvisions_layout(self, tmp_path):
         raw = tmp_path / "MNIST" / "raw"
@@ -266,13 +266,17 @@ class TestNamed:
                 header = struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape)
                 (raw / f"{part}-{kind}-ubyte").write_bytes(header + array.astype("u1").tobytes())
         data = load("mnist", data_dir=str(tmp_path))
-        assert (data.shape, len(data.train), data.source.mirrors) == ((1, 8, 8), 72, False)
+        assert (data.train.shape, len(data.train), data.source.mirrors) == ((1, 8, 8), 72, False)
 
     def test_fashion_mnist_comes_from_debians_package(self, tmp_path):
         if not named.DEBIAN_FASHION_MNIST.is_dir():
             pytest.skip("Debian's dataset-fashion-mnist is not installed")
         data = load("fashion-mnist", data_dir=str(tmp_path), subset=500)
-        assert (data.shape, len(data.train), len(data.load_test())) == ((1, 28, 28), 400, 10_000)
+        assert (data.train.shape, len(data.train), len(data.load_test())) == (
+            (1, 28, 28),
+            400,
+            10_000,
+        )
 
     def test_a_failed_download_names_the_remedy(self, tmp_path):
         with pytest.raises(InputError, match=r"no network\s+Set data_dir"):

@@ -22,7 +22,7 @@ from evaluators.errors import InputError
 from evaluators.export.bundle import Winner, check_target, export
 from evaluators.export.formats import traced
 from evaluators.networks import BUILDERS
-from evaluators.training.task import Task
+from evaluators.training.evaluator import open_setup
 
 TEST_PIXELS, TEST_LABELS = stripes(30, seed=1)
 TEST_IMAGES = torch.from_numpy(TEST_PIXELS).permute(0, 3, 1, 2) / 255
@@ -40,15 +40,17 @@ def settings(tmp_path_factory):
 def exported(settings, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported")
     recording = train(settings.load(context()), folder / "job", epochs=(0, 1))
-    task = Task(settings, "nb201", "cpu")
+    setup = open_setup(settings, "nb201", "cpu")
     winner = Winner({"arch": CELL}, seed=0, epochs=1, checkpoint=recording.checkpoints[1])
-    return folder / "out", export(task, winner, folder / "out"), task, recording.reports[1]
+    return folder / "out", export(setup, winner, folder / "out"), setup, recording.reports[1]
 
 
 def test_with_torch_alone_it_gives_the_recorded_validation_score(exported, tmp_path):
-    out, card, task, recorded = exported
-    validation = task.data.validation
-    torch.save([torch.tensor(validation.pixels), torch.tensor(validation.labels)], tmp_path / "val")
+    out, card, setup, recorded = exported
+    validation = setup.task.validation
+    torch.save(
+        [torch.tensor(validation.read()), torch.tensor(validation.targets)], tmp_path / "val"
+    )
     usage = re.search(r"```python\n(.*?)```", (out / "model-card.md").read_text("utf-8"), re.S)[1]
     absent = ["evaluators", "evo", "fidelity", "numpy", "torchvision", "PIL", "pydantic"]
     code = f"""
@@ -91,9 +93,9 @@ def test_the_weights_and_the_cards_statistics_rebuild_the_program(exported):
 )
 def test_the_other_spaces_export_for_any_batch_size(settings, space, arch):
     sizes = {"width": 6, "depth": None if space == "darts" else 1}
-    task = Task(settings.model_copy(update=sizes), space, "cpu")
-    model = task.build({"arch": arch}, seed=0)
-    program = traced(model, task.data.shape).module()
+    setup = open_setup(settings.model_copy(update=sizes), space, "cpu")
+    model = setup.build({"arch": arch}, seed=0)
+    program = traced(model, setup.task.train.shape).module()
     for count in (1, 30):
         torch.testing.assert_close(program(TEST_IMAGES[:count]), model(TEST_IMAGES[:count]))
 
@@ -104,9 +106,9 @@ def test_retraining_takes_all_the_data_and_onnx_agrees(settings, tmp_path):
     def linear(_):
         return nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
 
-    task = Task(tiny(settings.data, model=linear, subset=30, shift=0, lr=0.01), None, "cpu")
-    card = export(task, Winner({"note": "```"}, 0, 5, checkpoint=None), tmp_path, onnx=True)
-    assert (card.training_images, list(card.scores)) == (90, ["test"])
+    setup = open_setup(tiny(settings.data, model=linear, subset=30, shift=0, lr=0.01), None, "cpu")
+    card = export(setup, Winner({"note": "```"}, 0, 5, checkpoint=None), tmp_path, onnx=True)
+    assert (card.training_samples, list(card.scores)) == (90, ["test"])
     assert card.scores["test"]["acc"] > 90
     assert "````json" in card.markdown()
     session = runtime.InferenceSession(tmp_path / "model.onnx")
@@ -120,9 +122,9 @@ def test_a_model_that_cannot_be_traced_is_refused_before_it_is_retrained(setting
         def forward(self, x):
             return super().forward(x.flatten(1) if x.sum() > 0 else -x.flatten(1))
 
-    task = Task(tiny(settings.data, model=lambda _: Branching(192, 3)), None, "cpu")
+    setup = open_setup(tiny(settings.data, model=lambda _: Branching(192, 3)), None, "cpu")
     with pytest.raises(InputError, match="cannot trace"):
-        export(task, Winner({}, 0, 10**9, checkpoint=None), tmp_path / "out")
+        export(setup, Winner({}, 0, 10**9, checkpoint=None), tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

@@ -2,12 +2,13 @@ import pytest
 import torch
 from training_support import CELL, context, job, stripes, tiny, train, write_stripes
 
-from evaluators.data.images import Images
+from evaluators.data.samples import Samples
 from evaluators.export.bundle import Winner, export
 from evaluators.proxies import ALL_PROXIES
 from evaluators.training import batches
-from evaluators.training.batches import Augmentation, Feed
-from evaluators.training.task import Task
+from evaluators.training.batches import Feed
+from evaluators.training.evaluator import open_setup
+from evaluators.training.image_classes import ShiftAndMirror
 
 pytestmark = [
     pytest.mark.gpu,
@@ -30,16 +31,16 @@ def test_a_checkpoint_from_the_cpu_is_finished_on_the_gpu_and_exported(settings,
         device="cuda",
     )
     winner = Winner({"arch": CELL}, seed=7, epochs=9, checkpoint=rest.checkpoints[9])
-    card = export(Task(settings, "nb201", "cuda"), winner, tmp_path / "model")
+    card = export(open_setup(settings, "nb201", "cuda"), winner, tmp_path / "model")
     assert card.scores["validation"]["acc"] == rest.reports[9]["val_acc"] > 90
 
 
 @pytest.mark.parametrize(("share", "place"), [(0.2, "cuda"), (0, "cpu")])
 def test_resident_and_streamed_batches_are_those_of_the_cpu(monkeypatch, share, place):
     monkeypatch.setattr(batches, "DEVICE_SHARE", share)
-    on_cpu, on_gpu = (Feed(Images(*stripes()), torch.device(name)) for name in ("cpu", "cuda"))
-    assert on_gpu.pixels.device.type == place
-    epochs = [list(feed.shuffled(16, Augmentation(True, 1), seed=0)) for feed in (on_cpu, on_gpu)]
+    on_cpu, on_gpu = (Feed(Samples.of(*stripes()), torch.device(name)) for name in ("cpu", "cuda"))
+    assert (on_gpu.resident is not None) == (place == "cuda")
+    epochs = [list(feed.shuffled(16, ShiftAndMirror(True, 1), seed=0)) for feed in (on_cpu, on_gpu)]
     torch.testing.assert_close(*epochs, check_device=False)
 
 

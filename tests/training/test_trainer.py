@@ -10,14 +10,14 @@ from sklearn import metrics
 from torch import nn
 from training_support import CELL, context, job, stripes, tiny, train, write_stripes
 
-from evaluators.data.images import Images
+from evaluators.data.samples import Samples
 from evaluators.errors import ContractError, InputError
 from evaluators.proxies import DEFAULT_PROXIES
 from evaluators.training import batches
-from evaluators.training.batches import Augmentation, Feed
-from evaluators.training.metrics import classification_scores
-from evaluators.training.settings import METRICS
+from evaluators.training.batches import Feed
+from evaluators.training.image_classes import ShiftAndMirror, classification_scores
 
+METRICS = ("val_acc", "val_loss", "val_balanced_acc", "val_macro_f1", "train_acc", "train_loss")
 CPU = torch.device("cpu")
 
 
@@ -169,9 +169,9 @@ def test_a_job_that_ran_out_of_memory_holds_none(data, tmp_path):
 
 def test_augmentation_is_a_shift_and_a_mirror_of_each_image():
     pixels = stripes()[0][:, :5]
-    feed = Feed(Images(np.ascontiguousarray(pixels), np.arange(90)), CPU)
+    feed = Feed(Samples.of(np.ascontiguousarray(pixels), np.arange(90)), CPU)
     seen, moves = [], set()
-    for images, rows in feed.shuffled(32, Augmentation(flip=True, shift=1), seed=0):
+    for images, rows in feed.shuffled(32, ShiftAndMirror(flip=True, shift=1), seed=0):
         assert images.shape == (30, 3, 5, 8)
         for image, row in zip((images * 255).round().permute(0, 2, 3, 1), rows, strict=True):
             padded = np.pad(pixels[row], ((1, 1), (1, 1), (0, 0)))

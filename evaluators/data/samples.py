@@ -1,0 +1,43 @@
+"""Inputs and their targets, in the one form that the trainer reads."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+_CHUNK_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Some rows of an array, which may be a file that other processes map too."""
+
+    stored: np.ndarray
+    """(row, ..., channel), as uint8 or float32."""
+    rows: np.ndarray
+    targets: np.ndarray
+    """One for each of `rows`."""
+
+    @classmethod
+    def of(cls, inputs: np.ndarray, targets: np.ndarray) -> "Samples":
+        return cls(inputs, np.arange(len(inputs)), targets)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: slice | np.ndarray) -> "Samples":
+        return Samples(self.stored, self.rows[which], self.targets[which])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one input, as torch orders it: the channels first."""
+        return self.stored.shape[-1], *self.stored.shape[1:-1]
+
+    def read(self) -> np.ndarray:
+        """A copy of the inputs, in memory."""
+        return np.asarray(self.stored[self.rows])
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """The inputs, a few megabytes at a time."""
+        step = max(1, _CHUNK_BYTES // self.stored[0].nbytes)
+        return (self[start : start + step].read() for start in range(0, len(self), step))

@@ -1,0 +1,87 @@
+"""What all of a search's candidates share: the task, the device and the way to a network."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from evaluators.errors import ContractError
+from evaluators.networks import BUILDERS
+from evaluators.networks.seeding import seeded
+from evaluators.references import resolve
+from evaluators.training.model import Model, channel_statistics
+from evaluators.training.recipe import Recipe, TrainingSettings
+from evaluators.training.task import Task
+
+_LEAST_AREA_FOR_CPU_BFLOAT16 = 24 * 24  # below it, the casts cost more than they save
+
+
+class Setup:
+    def __init__(
+        self, settings: TrainingSettings, kind: type[Task], space: str | None, device: str | None
+    ) -> None:
+        self.settings = settings
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self._space = space
+        # Before the data, which may take minutes to load.
+        self._users_builder = None if settings.model is None else resolve(settings.model)
+        self.task = kind(settings)
+        self._statistics = channel_statistics(self.task.train)
+        is_flat_map = len(self.task.train.shape) == 3
+        self._layout = torch.channels_last if is_flat_map else torch.contiguous_format
+
+    def fingerprint(self) -> str:
+        """Readable, as a refused resume shows it. Without defaults, so that keys can be added."""
+        recipe = self.settings.model_dump(include=set(Recipe.model_fields), exclude_defaults=True)
+        keys = (f"{key} {value}" for key, value in sorted(recipe.items()))
+        return ", ".join([self.task.fingerprint(), *keys])
+
+    def build(self, config: dict[str, Any], seed: int) -> Model:
+        """The untrained candidate, on the CPU, so that a seed gives the same weights anywhere."""
+        with seeded(seed):
+            if self._users_builder is None:
+                model = Model(self._built_in(config), *self._statistics)
+                model.lay_out(self._layout)
+                return model
+            return self._checked(self._users_builder(dict(config)))
+
+    @property
+    def uses_bfloat16(self) -> bool:
+        if self.settings.precision != "auto":
+            return self.settings.precision == "bfloat16"
+        if self.device.type == "cuda":
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        large = math.prod(self.task.train.shape[1:]) >= _LEAST_AREA_FOR_CPU_BFLOAT16
+        return large and torch.cpu._is_avx512_bf16_supported()
+
+    def _built_in(self, config: dict[str, Any]) -> nn.Module:
+        assert self._space is not None
+        sizes = self.settings.recipe_for(config).model_dump(
+            include={"width", "depth"}, exclude_none=True
+        )
+        channels, outputs = self.task.train.shape[0], len(self.task.output_names)
+        return BUILDERS[self._space](config["arch"], channels, outputs, **sizes)
+
+    @torch.no_grad()
+    def _checked(self, network: object) -> Model:
+        """Run the user's model once, which also gives lazy layers their weights."""
+        if not isinstance(network, nn.Module):
+            raise ContractError(f"build(config) must return an nn.Module, not {network!r:.80}")
+        model = Model(network.cpu(), *self._statistics).eval()
+        inputs = torch.zeros(2, *self.task.train.shape)
+        outputs = model(inputs)
+        expected, words = (2, len(self.task.output_names)), self.task.wording()
+        is_tensor = isinstance(outputs, torch.Tensor)
+        found = tuple(outputs.shape) if is_tensor else type(outputs).__name__
+        if found != expected:
+            raise ContractError(
+                f"for {words.inputs} of shape {tuple(inputs.shape)}, the model must return one "
+                f"tensor of {words.outputs} of shape {expected}, not {found}"
+            )
+        try:
+            model.lay_out(self._layout)
+            model(inputs)
+        except RuntimeError:  # such as from x.view(len(x), -1)
+            model.lay_out(torch.contiguous_format)
+        return model
