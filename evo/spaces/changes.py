@@ -1,10 +1,11 @@
 """Which changes to a space a resumed search can take: those that keep every old candidate."""
 
+import itertools
 from collections.abc import Hashable
 
 from evaluators.errors import InputError
 from evo.spaces.builtin import family_class
-from evo.spaces.genes import Choice, Gene, Interval
+from evo.spaces.genes import Choice, Gene, Interval, Real
 from evo.spaces.genes.geneset import Condition
 from evo.spaces.genes.values import as_json, shown, token
 from evo.spaces.settings import GeneSettings, SpaceSettings
@@ -32,10 +33,15 @@ def narrowings(old: SpaceSettings, new: SpaceSettings) -> list[str]:
 
 def _loss(old: Gene, new: Gene) -> str | None:
     if isinstance(old, Interval) and isinstance(new, Interval):
-        if type(old) is not type(new):
+        if type(old.low) is not type(new.low):
             return "changed between integers and floats"
         if new.low > old.low or new.high < old.high:
             return f"was narrowed from {old.low}..{old.high} to {new.low}..{new.high}"
+        # Both are evenly spaced, so two neighbours and the far end speak for all.
+        telling = [*itertools.islice(old.alleles(), 2), old.high]
+        lost_floats = isinstance(old, Real) and not old.fixed and not isinstance(new, Real)
+        if lost_floats or not all(_keeps(new, value) for value in telling):
+            return "has a step that leaves out earlier values"
         return None
     if not isinstance(old, Choice):
         return "changed from low and high to choices"
@@ -45,10 +51,15 @@ def _loss(old: Gene, new: Gene) -> str | None:
 
 def _keeps(gene: Gene, value: object) -> bool:
     """In the same spelling, since 1 and 1.0 give different keys."""
+    return _has(gene, value) and as_json(gene.value(gene.allele(value))) == as_json(value)
+
+
+def _has(gene: Gene, value: object) -> bool:
     try:
-        return as_json(gene.value(gene.allele(value))) == as_json(value)
+        gene.allele(value)
     except InputError:
         return False
+    return True
 
 
 def _dormant(old: SpaceSettings, new: SpaceSettings) -> set[str]:
@@ -77,5 +88,5 @@ def _passing(condition: Condition, parent: Gene) -> Hashable:
         return frozenset(map(token, condition.values)).intersection(parent.indices)
     assert isinstance(parent, Interval)
     if condition.values is None:
-        return condition.within(parent) or frozenset()
-    return frozenset(filter(Condition(None, parent.low, parent.high).spans, condition.values))
+        return parent.within(condition.low, condition.high) or frozenset()
+    return frozenset(value for value in condition.values if _has(parent, value))

@@ -6,12 +6,19 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.settings import Section
 from evo.spaces.builtin import NAMES, family_class
-from evo.spaces.genes import Choice, Gene, Integer, Real
+from evo.spaces.genes import Choice, Gene, Integer, Real, Stepped, notes
 from evo.spaces.genes.geneset import ARCH, Condition, GeneSet
 from evo.spaces.genes.values import is_number, plain, shown, token
 
@@ -19,6 +26,7 @@ MAX_GENES = 1000
 MAX_CHOICES = 10_000
 MAX_CHOICES_IN_ALL = 100_000
 MAX_INTEGER = 2**53
+MAX_STEPS = 10**12
 _GENE_FORMS = "either choices = [...], or low and high"
 
 
@@ -60,24 +68,35 @@ class GeneSettings(Section):
     """Its least value. It takes integers if both bounds are integers."""
     high: Number | None = None
     """Its greatest value."""
+    step: Number | None = None
+    """Take only `low`, `low + step` and so on: integers if it and both bounds are integers."""
     log: bool = False
     """Whether to search between the bounds on a logarithmic scale."""
     when: dict[str, Annotated[Any, BeforeValidator(_condition)]] = Field(default_factory=dict)
     """Active only if each gene named here has a listed value, or one within `min` and `max`."""
 
-    @model_validator(mode="before")
+    _conversion: str | None = PrivateAttr(None)
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _is_a_table(cls, given: Any) -> Any:
+    def _is_a_table(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(given, Mapping | cls):
             raise InputError(f"a gene is a table with {_GENE_FORMS}, not {shown(given)}.")
-        return given
+        gene = validate(given)
+        if isinstance(given, Mapping) and gene.choices:
+            gene._conversion = notes.on_conversion(given["choices"])
+        return gene
 
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:
         if self.choices is not None and self.low is None and self.high is None:
             _check_choices(self.choices, self.log)
+            if self.step is not None:
+                raise InputError("step goes with low and high, not with choices.")
         elif self.choices is None and self.low is not None and self.high is not None:
             _check_bounds(self.low, self.high, self.log)
+            if self.step is not None:
+                _check_step(self.low, self.high, self.step)
         else:
             raise InputError(f"a gene needs {_GENE_FORMS}.")
         return self
@@ -85,9 +104,17 @@ class GeneSettings(Section):
     def gene(self) -> Gene:
         if self.low is None or self.high is None:
             return Choice(self.choices or [])
+        if self.step is not None:
+            return Stepped(self.low, self.high, self.step, self.log)
         if isinstance(self.low, int) and isinstance(self.high, int):
             return Integer(self.low, self.high, self.log)
         return Real(float(self.low), float(self.high), self.log)
+
+    def note(self, name: str) -> str | None:
+        """How it is read otherwise than it was written, if it is."""
+        if self.low is None or self.high is None:
+            return self._conversion or notes.on_text(self.choices or [])
+        return notes.on_bounds(name, self.low, self.high, self.gene())
 
     def conditions(self) -> dict[str, Condition]:
         return {
@@ -114,6 +141,15 @@ def _check_bounds(low: float, high: float, log: bool) -> None:
         raise InputError(f"a log scale needs a low above 0, not {low}.")
     if not math.isfinite(high - low):
         raise InputError("the range from low to high is too wide for floating point.")
+
+
+def _check_step(low: float, high: float, step: float) -> None:
+    if step <= 0:
+        raise InputError(f"step must be above 0, not {step}.")
+    if low < high and step > (high - low) * (1 + 1e-9):
+        raise InputError(f"step ({step}) is more than the range from {low} to {high}.")
+    if max(abs(low), abs(high)) / step > MAX_STEPS or not math.isfinite(high - low + step):
+        raise InputError(f"step ({step}) does not suit such bounds in floating point. Remove it.")
 
 
 class SpaceSettings(Section):
@@ -145,6 +181,11 @@ class SpaceSettings(Section):
             raise InputError(f"a space may have {MAX_GENES:,} genes, not {len(genes):,}.")
         return genes
 
+    @field_validator("normal", "reduction", mode="before")
+    @classmethod
+    def _as_text(cls, cell: Any) -> Any:
+        return repr(cell) if isinstance(cell, list | tuple) else cell
+
     @field_validator("depth", mode="before")
     @classmethod
     def _is_a_depth(cls, depth: Any) -> Any:
@@ -175,6 +216,11 @@ class SpaceSettings(Section):
     def options(self) -> dict[str, Any]:
         """The built-in space's own settings, as far as they are given."""
         return self.model_dump(exclude={"name", "genes"}, exclude_none=True)
+
+    def notes(self) -> list[str]:
+        """A sentence for each gene that is read otherwise than it was written."""
+        found = {name: gene.note(name) for name, gene in self.genes.items()}
+        return [f"The gene {name!r} {note}" for name, note in found.items() if note]
 
     def gene_set(self) -> GeneSet:
         return GeneSet(

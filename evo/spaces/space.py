@@ -52,16 +52,30 @@ class Space:
 
     def validate(self, config: Mapping[str, Any] | str) -> Config:
         """A candidate as a user typed it, made canonical. A bare notation is its `arch`."""
+        arch, genes = self._split(config)
+        if self._archs is None:
+            return self._own.config(self._own.typed_genome(genes))
+        if arch is None:
+            raise InputError(f"the candidate {shown(config)} needs its architecture, as {ARCH!r}.")
+        return self._config(self._archs.family.read(arch), self._own.typed_genome(genes))
+
+    def complete(self, config: Mapping[str, Any] | str, rng: random.Random) -> Config:
+        """`validate`, for a candidate that may give only some genes. The rest are drawn."""
+        arch, genes = self._split(config)
+        if self._archs is not None:
+            family = self._archs.family
+            arch = family.sample(rng) if arch is None else family.read(arch, rng)
+        return self._config(arch, self._own.completed_genome(genes, rng))
+
+    def _split(self, config: Mapping[str, Any] | str) -> tuple[object, Mapping[str, Any]]:
+        """A typed candidate's architecture, if it gives one, and its other genes."""
         if isinstance(config, str) and self._archs is not None:
-            config = {ARCH: config}
+            return config, {}
         if not isinstance(config, Mapping):
             raise InputError(f"a candidate is a table of its genes' values, not {shown(config)}.")
         if self._archs is None:
-            return self._own.config(self._own.typed_genome(config))
-        if ARCH not in config:
-            raise InputError(f"the candidate {shown(config)} needs its architecture, as {ARCH!r}.")
-        genes = {name: value for name, value in config.items() if name != ARCH}
-        return self._config(self._archs.family.parse(config[ARCH]), self._own.typed_genome(genes))
+            return None, config
+        return config.get(ARCH), {name: value for name, value in config.items() if name != ARCH}
 
     def sample(self, rng: random.Random) -> Config:
         arch = None if self._archs is None else self._archs.family.sample(rng)

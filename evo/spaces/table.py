@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,24 @@ class TableSpace(Space):
             raise InputError(f"the candidate {self.key(typed)} breaks a constraint.")
         return self.config(row)
 
+    def complete(self, config: Mapping[str, Any] | str, rng: random.Random) -> Config:
+        """The row that is just this, or else a random one of those that have these values."""
+        with suppress(InputError):
+            return self.validate(config)
+        arch, genes = self._split(config)
+        rows = self._choices.tolist()
+        if self._archs is not None and self._texts is not None and arch is not None:
+            spellings = set(self._archs.family.spellings(self._archs.family.read(arch)))
+            rows = [row for row in rows if self._texts[row] in spellings]
+        for name, value in genes.items():
+            allele = self._own.typed_allele(name, value)
+            column = self._alleles[self._own.names.index(name)]
+            rows = [row for row in rows if column[row] == allele]
+        if not rows:
+            why = "" if self._allowed.all() else ", or each such row breaks a constraint"
+            raise InputError(f"the table has no row for the candidate {shown(config)}{why}.")
+        return self.config(rng.choice(rows))
+
     def sample(self, rng: random.Random) -> Config:
         return self.config(int(self._choices[rng.randrange(len(self._choices))]))
 
@@ -156,11 +175,11 @@ def _coded(name: str, column: Sequence[Any]) -> tuple[Choice, list[int | None]]:
     if not distinct:
         raise InputError(f"The table's column gene:{name} is empty. Fill it or remove it.")
     gene = Choice(list(distinct.values()))
-    if gene.width > MAX_CHOICES:
+    if not gene.ordered and len(gene.values) > MAX_CHOICES:
         text = next(value for value in gene.values if type(value) not in (int, float))
         raise InputError(
-            f"The table's column gene:{name} has {gene.width:,} values, and not all are numbers "
-            f"({shown(text)}). The limit for such a gene is {MAX_CHOICES:,}."
+            f"The table's column gene:{name} has {len(gene.values):,} values, and not all are "
+            f"numbers ({shown(text)}). The limit for such a gene is {MAX_CHOICES:,}."
         )
     return gene, list(map(gene.indices.get, tokens))
 

@@ -2,10 +2,11 @@
 
 import functools
 import itertools
+import random
 from collections.abc import Mapping
 from typing import Self
 
-from evaluators.architectures import darts
+from evaluators.architectures import darts, pasted
 from evaluators.architectures.darts import DEPTHS, OPERATIONS, STATES, Cell, Network
 from evaluators.errors import InputError
 from evo.spaces.builtin.family import Family
@@ -38,7 +39,7 @@ class Darts(Family[Network]):
             raise InputError(f"depth must be from {DEPTHS[0]} to {DEPTHS[-1]}, with low <= high.")
         self._depths = range(low, high + 1)
         self._held = {
-            role: None if text is None else darts.parse_cell(text, role)
+            role: None if text is None else darts.parse_cell(pasted.darts_cell(text, role), role)
             for role, text in (("normal", normal), ("reduction", reduction))
         }
         self.genes = [Integer(low, high), *_CELL_GENES * list(self._held.values()).count(None)]
@@ -65,6 +66,19 @@ class Darts(Family[Network]):
             if held not in (None, getattr(network, role)):
                 raise InputError(f"the {role} cell must be {held}, at which [space] holds it.")
         return network
+
+    def read(self, given: object, rng: random.Random | None = None) -> Network:
+        depth, cells = pasted.darts_network(given)
+        if depth is not None:
+            return self.parse(f"{depth}:{cells}")
+        if cells.count(":") != 1:
+            return self.parse(cells)
+        if rng is None and len(self._depths) > 1:
+            raise InputError(
+                "the architecture has no depth, and the space has several. "
+                f"Put one in front, as in {self._depths[0]}:Genotype(...)."
+            )
+        return self.parse(f"{rng.choice(self._depths) if rng else self._depths[0]}:{cells}")
 
     def genome(self, arch: Network) -> Genome:
         genome = [arch.depth]

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from evaluators.architectures import Architecture
+from evaluators.architectures import Architecture, pasted
 from evo.spaces.genes import Gene, Genome
 from fidelity.hotnn import Chain, Layout
 
@@ -31,6 +31,10 @@ class Family(ABC, Generic[A]):
     @abstractmethod
     def parse(self, text: str) -> A:
         """Raises InputError if the text is malformed or outside the space."""
+
+    def read(self, given: object, rng: random.Random | None = None) -> A:
+        """`parse`, for what a user typed or pasted. `rng` draws whatever that leaves open."""
+        return self.parse(pasted.bare(given))
 
     @abstractmethod
     def genome(self, arch: A) -> Genome:

@@ -1,9 +1,10 @@
 """NAS-Bench-101 cells: a gene for each possible edge of seven nodes, and for each inner node."""
 
 import itertools
+import random
 from collections.abc import Iterable, Iterator
 
-from evaluators.architectures import nb101
+from evaluators.architectures import nb101, pasted
 from evaluators.architectures.nb101 import MAX_EDGES, MAX_NODES, OPERATIONS, Cell
 from evo.spaces.builtin.family import Family
 from evo.spaces.builtin.operations import leaf
@@ -26,6 +27,9 @@ class Nb101(Family[Cell]):
 
     def parse(self, text: str) -> Cell:
         return nb101.parse(text)
+
+    def read(self, given: object, rng: random.Random | None = None) -> Cell:
+        return self.parse(pasted.nb101_cell(given))
 
     def genome(self, arch: Cell) -> Genome:
         """A smaller cell leaves the last inner nodes unused."""

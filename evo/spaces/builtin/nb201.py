@@ -1,6 +1,8 @@
 """NAS-Bench-201 cells."""
 
-from evaluators.architectures import nb201
+import random
+
+from evaluators.architectures import nb201, pasted
 from evo.spaces.builtin.dense import DenseFamily
 
 
@@ -10,3 +12,6 @@ class Nb201(DenseFamily[nb201.Cell]):
 
     def parse(self, text: str) -> nb201.Cell:
         return nb201.parse(text)
+
+    def read(self, given: object, rng: random.Random | None = None) -> nb201.Cell:
+        return self.parse(pasted.nb201_cell(given))

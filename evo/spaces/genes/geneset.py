@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from evaluators.errors import InputError, did_you_mean
-from evo.spaces.genes.kinds import Choice, Gene, Genome, Integer, Interval
+from evo.spaces.genes.kinds import Gene, Genome, Interval, Real
 from evo.spaces.genes.values import is_number, plain, shown
 
 ARCH = "arch"
 """Where a config holds the notation of a built-in space's architecture."""
 
 Config = dict[str, Any]
+
+_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -28,22 +30,25 @@ class Condition:
     def test_for(self, parent: Gene) -> Callable[[Any], bool]:
         """A test of the parent's allele. Raises InputError if no allele could pass it."""
         if self.values is not None:
-            if not isinstance(parent, Choice | Integer):
+            if isinstance(parent, Real):
                 raise InputError("a float is never exactly a listed value. Use min and max.")
             return frozenset(map(parent.allele, self.values)).__contains__
         if isinstance(parent, Interval):
-            if self.within(parent):
+            if parent.within(self.low, self.high):
                 return self.spans
         elif passing := [allele for allele in parent.alleles() if self.spans(parent.value(allele))]:
             return frozenset(passing).__contains__
         raise InputError(f"it never has a number from {self.low} to {self.high}.")
 
-    def within(self, parent: Interval) -> tuple[float, float] | None:
-        """The part of the parent's range that lies within the bounds, if any does."""
-        low, high = max(self.low, parent.low), min(self.high, parent.high)
-        if isinstance(parent, Integer):
-            low, high = math.ceil(low), math.floor(high)
-        return (low, high) if low <= high else None
+    def draw(self, parent: Gene, rng: random.Random) -> Any:
+        """An allele of the parent that passes."""
+        if self.values is not None:
+            return parent.allele(rng.choice(self.values))
+        if not isinstance(parent, Interval):
+            return rng.choice(list(filter(self.test_for(parent), parent.alleles())))
+        span = parent.within(self.low, self.high)
+        assert span is not None
+        return min(max(parent.at(rng.uniform(*map(parent.scaled, span))), span[0]), span[1])
 
     def spans(self, value: Any) -> bool:
         return is_number(value) and self.low <= value <= self.high
@@ -65,6 +70,7 @@ class GeneSet:
         self.genes = [genes[name] for name in self.names]
         self.optional = [bool(conditions.get(name)) or name in blank for name in self.names]
         self._places = {name: place for place, name in enumerate(self.names)}
+        self._conditions = conditions
         self._tests = [self._tests_of(name, conditions.get(name, {})) for name in self.names]
 
     def _tests_of(
@@ -110,24 +116,56 @@ class GeneSet:
 
     def typed_genome(self, config: Mapping[str, Any]) -> Genome:
         """Of a config that a user wrote. What it says of inactive genes is dropped."""
-        for name in config:
-            if name not in self._places:
-                raise InputError(
-                    f"{shown(name)} is not a gene.{did_you_mean(str(name), self.names)}"
-                )
+        self._check_names(config)
         genome: Genome = []
-        for place, (name, gene) in enumerate(zip(self.names, self.genes, strict=True)):
+        for place, name in enumerate(self.names):
             left_blank = self.optional[place] and not self._tests[place] and name not in config
             if left_blank or not self._is_active(place, genome):
                 genome.append(None)
             elif name not in config:
                 raise InputError(f"the candidate has no value for the gene {name!r}.")
             else:
-                try:
-                    genome.append(gene.allele(plain(config[name])))
-                except InputError as problem:
-                    raise InputError(f"gene {name!r}: {problem}") from None
+                genome.append(self.typed_allele(name, config[name]))
         return genome
+
+    def typed_allele(self, name: str, value: Any) -> Any:
+        self._check_names([name])
+        try:
+            return self.genes[self._places[name]].allele(plain(value))
+        except InputError as problem:
+            raise InputError(f"gene {name!r}: {problem}") from None
+
+    def completed_genome(self, config: Mapping[str, Any], rng: random.Random) -> Genome:
+        """`typed_genome`, with the missing genes drawn so that the given ones are active."""
+        self._check_names(config)
+        needs = self._needs(config)
+        genome: Genome = []
+        for place, (name, gene) in enumerate(zip(self.names, self.genes, strict=True)):
+            if not self._is_active(place, genome):
+                genome.append(None)
+            elif name in config:
+                genome.append(self.typed_allele(name, config[name]))
+            elif name in needs:
+                genome.append(_drawn_to_pass(name, gene, needs[name], rng))
+            else:
+                genome.append(gene.at(rng.random()))
+        return genome
+
+    def _needs(self, given: Collection[str]) -> dict[str, list[Condition]]:
+        """What each gene must pass for the given ones to be active."""
+        needs: dict[str, list[Condition]] = {}
+        for name in reversed(self.names):
+            if name in given or name in needs:
+                for parent, condition in self._conditions.get(name, {}).items():
+                    needs.setdefault(parent, []).append(condition)
+        return needs
+
+    def _check_names(self, names: Collection[str]) -> None:
+        for name in names:
+            if name not in self._places:
+                raise InputError(
+                    f"{shown(name)} is not a gene.{did_you_mean(str(name), self.names)}"
+                )
 
     def genomes(self) -> Iterator[Genome]:
         """Each genome once, lazily: an odometer whose inactive wheels have one position."""
@@ -144,6 +182,15 @@ class GeneSet:
             if not wheels:
                 return
             genome[-1] = allele
+
+
+def _drawn_to_pass(name: str, gene: Gene, conditions: list[Condition], rng: random.Random) -> Any:
+    tests = [condition.test_for(gene) for condition in conditions]
+    for _ in range(_DRAWS):
+        allele = rng.choice(conditions).draw(gene, rng)
+        if all(passes(allele) for passes in tests):
+            return allele
+    raise InputError(f"no value of {name!r} makes all the given genes active. Give it too.")
 
 
 def _parents_first(parents: Mapping[str, Collection[str]]) -> list[str]:

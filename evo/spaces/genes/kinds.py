@@ -6,6 +6,7 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
+from fractions import Fraction
 from typing import Any
 
 from evaluators.errors import InputError, did_you_mean
@@ -19,12 +20,12 @@ _FINEST_STEP, _COARSEST_STEP = 0.005, 0.3
 in a search the coarse ones help, and late the fine ones."""
 _RESET_RATE = 0.2
 """How often a step along an ordered gene goes anywhere instead."""
+_ROUNDING = 1e-14
+"""The share of its bounds by which a computed float may miss a step."""
 
 
 class Gene(ABC):
     ordered: bool
-    width: int
-    """Its columns in an encoding."""
     fixed: bool
     """Whether it has a single value."""
 
@@ -76,7 +77,6 @@ class Choice(Gene):
     def __init__(self, values: Sequence[Any]) -> None:
         self.ordered = set(map(type, values)) <= {int, float}
         self.values = sorted(values) if self.ordered else list(values)
-        self.width = 1 if self.ordered else len(values)
         self.fixed = len(values) == 1
         tokens = self.values if self.ordered else map(token, self.values)
         self.indices: dict[Hashable, int] = dict(zip(tokens, itertools.count()))
@@ -116,7 +116,6 @@ class Interval(Gene):
     """A number between inclusive bounds, on a linear or a logarithmic scale."""
 
     ordered = True
-    width = 1
 
     def __init__(self, low: float, high: float, log: bool = False) -> None:
         self.low, self.high, self.log = low, high, log
@@ -129,6 +128,11 @@ class Interval(Gene):
     def scaled(self, allele: float) -> float:
         low, high, here = (math.log(x) if self.log else x for x in (self.low, self.high, allele))
         return (here - low) / (high - low) if high > low else 0.0
+
+    def within(self, low: float, high: float) -> tuple[float, float] | None:
+        """Its least and greatest value within these bounds, if it has any."""
+        low, high = max(low, self.low), min(high, self.high)
+        return (low, high) if low <= high else None
 
     def _between(self, low: float, high: float, unit: float) -> float:
         if self.log:
@@ -155,11 +159,70 @@ class Integer(Interval):
     def alleles(self) -> Iterator[int]:
         return iter(range(self.low, self.high + 1))
 
+    def within(self, low: float, high: float) -> tuple[float, float] | None:
+        span = super().within(low, high)
+        return span and super().within(math.ceil(span[0]), math.floor(span[1]))
+
     def allele(self, value: Any) -> int:
         self._check(value)
         if value != int(value):
             raise InputError(f"{value} is not a whole number, as both bounds are.")
         return int(value)
+
+
+class Stepped(Interval):
+    """`low`, `low + step` and so on. Sums are exact in decimal: three steps of 0.1 are 0.3."""
+
+    def __init__(self, low: float, high: float, step: float, log: bool = False) -> None:
+        self._kind = int if all(isinstance(n, int) for n in (low, high, step)) else float
+        self._first, self._gap = Fraction(str(low)), Fraction(str(step))
+        self._slack = Fraction(_ROUNDING * max(abs(low), abs(high))) / self._gap
+        self._last = math.floor(self._steps_to(high) + self._slack)
+        self.gap = step
+        super().__init__(self._nth(0), self._nth(self._last), log)
+
+    @property
+    def domain(self) -> Hashable:
+        return as_json([self.low, self.high, self.log, self.gap])
+
+    def at(self, unit: float) -> float:
+        # Half a step beyond each bound gives the bounds their fair share.
+        below = min(self.gap, self.low) if self.log else self.gap
+        point = self._between(self.low - below / 2, self.high + self.gap / 2, unit)
+        return self._nth(min(max(round((point - self.low) / self.gap), 0), self._last))
+
+    def step(self, allele: float, rng: random.Random) -> float:
+        moved = self.at(self._unit_near(allele, rng))
+        if moved != allele:
+            return moved
+        here = round(self._steps_to(allele))
+        return self._nth(rng.choice([n for n in (here - 1, here + 1) if 0 <= n <= self._last]))
+
+    def alleles(self) -> Iterator[float]:
+        return map(self._nth, range(self._last + 1))
+
+    def allele(self, value: Any) -> float:
+        if is_number(value):
+            steps = self._steps_to(value)
+            nearest = round(steps)
+            if 0 <= nearest <= self._last and abs(steps - nearest) <= self._slack:
+                return self._nth(nearest)
+        raise InputError(
+            f"{shown(value)} is not a number from {self.low} to {self.high} in steps of {self.gap}."
+        )
+
+    def within(self, low: float, high: float) -> tuple[float, float] | None:
+        if (span := super().within(low, high)) is None:
+            return None
+        first = math.ceil(self._steps_to(span[0]) - self._slack)
+        last = math.floor(self._steps_to(span[1]) + self._slack)
+        return (self._nth(first), self._nth(last)) if first <= last else None
+
+    def _nth(self, steps: int) -> float:
+        return self._kind(self._first + steps * self._gap)
+
+    def _steps_to(self, value: float) -> Fraction:
+        return (Fraction(str(value)) - self._first) / self._gap
 
 
 class Real(Interval):
