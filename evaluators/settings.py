@@ -52,6 +52,13 @@ class EvaluatorSettings(Section):
     def name(self) -> str:
         """The evaluator's identity. A search does not resume if it changes."""
 
+    def sources(self) -> dict[str, object]:
+        """The user's code, by its key: a `Reference`, a command's words, or None.
+
+        A resumed search warns if it, or what it uses, has changed.
+        """
+        return {}
+
     @abstractmethod
     def load(self, context: Context) -> Evaluator:
         """Import and load all that jobs need. Called once in each worker; raises InputError."""
@@ -64,6 +71,9 @@ class UserCodeSettings(EvaluatorSettings):
     """`scores(job) -> {name: number}`: cheap scores of an untrained candidate, of either sign."""
     attributes: Reference | None = None
     """`attributes(config) -> {name: number}`: what constraints can check before training."""
+
+    def sources(self) -> dict[str, object]:
+        return {"proxies": self.proxies, "attributes": self.attributes}
 
     def evaluator_around(self, train: Callable[[Job], Any]) -> Evaluator:
         return Evaluator(
@@ -82,6 +92,9 @@ class FunctionSettings(UserCodeSettings):
     @property
     def name(self) -> str:
         return name_of(self.function)
+
+    def sources(self) -> dict[str, object]:
+        return super().sources() | {"function": self.function}
 
     def load(self, context: Context) -> Evaluator:
         return self.evaluator_around(resolve(self.function))
