@@ -21,7 +21,7 @@ from typing import IO
 import psutil
 from pydantic import Field, field_validator
 
-from evaluators.errors import ContractError, InputError
+from evaluators.errors import ContractError, InputError, ScriptFailed
 from evaluators.job import Job, scratch_folder
 from evaluators.settings import Context, Evaluator, UserCodeSettings
 
@@ -48,6 +48,9 @@ class CommandSettings(UserCodeSettings):
     def name(self) -> str:
         return shlex.join(self.command)
 
+    def sources(self) -> dict[str, object]:
+        return super().sources() | {"command": self.command}
+
     def load(self, context: Context) -> Evaluator:
         if shutil.which(self.command[0]) is None:
             raise InputError(
@@ -60,17 +63,16 @@ class CommandSettings(UserCodeSettings):
 def run_command(command: Sequence[str], job: Job) -> None:
     """Run the script for one job, doing to the job what its lines say."""
     scratch = scratch_folder(job).absolute()
-    try:
-        transcript = _Transcript(job, scratch)
-        with _started(command, _job_file(job, scratch)) as process:
-            for pipe, chunk in _chunks(process):
-                (transcript.read if pipe is process.stdout else transcript.log)(chunk)
-            transcript.end()
-            status = process.wait()
-        if problem := _problem(status, reported=transcript.epoch is not None):
-            raise ContractError(f"{shlex.join(command)} {problem}\n{transcript.tail}".rstrip())
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    transcript = _Transcript(job, scratch)
+    with _started(command, _job_file(job, scratch)) as process:
+        for pipe, chunk in _chunks(process):
+            (transcript.read if pipe is process.stdout else transcript.log)(chunk)
+        transcript.end()
+        status = process.wait()
+    if problem := _problem(status, reported=transcript.epoch is not None):
+        raise ScriptFailed(f"{shlex.join(command)} {problem}\n{transcript.tail}".rstrip())
+    # After a failure it is swept up later: the disk must still be full when the cause is sought.
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 class _Transcript:
@@ -138,7 +140,7 @@ class _Transcript:
 def _metric(pair: str) -> tuple[str, float]:
     name, _, value = pair.rpartition("=")
     with suppress(ValueError):
-        if name and name != "epoch":
+        if name:
             return name, float(value)
     raise ContractError(f"{pair!r:.80} in a report should be name=number, such as val_loss=0.25")
 

@@ -12,6 +12,10 @@ class ContractError(Exception):
     """An evaluator broke the Job contract. It fails that one job."""
 
 
+class ScriptFailed(ContractError):
+    """A command ended badly. The message ends with its last output, which may say why."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing where no known name is close."""
     close = difflib.get_close_matches(name, list(known), n=1)

@@ -1,15 +1,19 @@
 """The Job contract: all that an evaluator sees of a search."""
 
 import copy
+import logging
 import math
 import operator
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from evaluators.errors import ContractError, did_you_mean
+
+logger = logging.getLogger("evoladder.job")
 
 
 class StopRequested(BaseException):
@@ -52,7 +56,7 @@ class Job:
         epochs: the epochs to train, counted from 1.
         full_epochs: the length of a full training, for learning-rate schedules.
         checkpoint: the read-only folder last saved for this candidate, or None.
-        device: "cpu" or "cuda". A worker sees only its own GPU.
+        device: "cpu", "cuda" or "mps". A worker sees only its own GPUs.
     """
 
     def __init__(
@@ -68,22 +72,30 @@ class Job:
         self._spec = spec
         self._channel = channel
         self._epoch: int | None = None
-        self._names: set[str] = set()  # reported for that epoch
+        self._values: dict[str, float] = {}  # reported for that epoch, finite or not
         self._converged = False
         self._held: Path | None = None
 
-    def report(self, epoch: int, **metrics: Any) -> None:
-        """Record the metrics after an epoch. Only the job's last epoch must be reported."""
-        epoch = self._checked_epoch(epoch)
-        numbers = {name: as_number(name, value) for name, value in metrics.items()}
-        value = numbers.get(self._spec.metric, 0.0)
-        if not math.isfinite(value):
-            raise ContractError(f"{self._spec.metric} is {value} at epoch {epoch}")
-        if epoch != self._epoch:
-            self._epoch, self._names = epoch, set()
-        self._names.update(numbers)
+    def report(self, at: int | None = None, named: object = None, /, **metrics: Any) -> None:
+        """`report(epoch, **metrics)`: record the metrics after an epoch. They may also be a dict.
+
+        Only the job's last epoch must be reported, and only there must the search metric be finite.
+        A metric called `epoch` is left out, or serves as the epoch where no other is given.
+        """
+        if named is not None and not isinstance(named, Mapping):
+            raise ContractError(f"name the metrics: job.report(epoch, {self._spec.metric}=...)")
+        given = {str(name): value for name, value in (named or {}).items()} | metrics
+        epoch = self._checked_epoch(given.pop("epoch", None) if at is None else at)
+        if self._spec.metric != "epoch":
+            given.pop("epoch", None)  # a trainer's own count may start at 0, or have fractions
+        numbers = {name: as_number(name, value) for name, value in given.items()}
+        if epoch == self._spec.to_epoch:
+            self._check_finite(numbers, epoch)
         self._channel.reported(epoch, {k: v for k, v in numbers.items() if math.isfinite(v)})
-        if self._held is not None and self._spec.metric in self._names:
+        if epoch != self._epoch:
+            self._epoch, self._values = epoch, {}
+        self._values |= numbers
+        if self._held is not None and self._spec.metric in self._values:
             self._channel.saved(epoch, self._held)
             self._held = None
 
@@ -99,7 +111,7 @@ class Job:
         epoch = self._epoch or self._spec.to_epoch
         folder = self._channel.new_folder()
         yield folder
-        if epoch == self._spec.to_epoch and self._spec.metric not in self._names:
+        if epoch == self._spec.to_epoch and self._spec.metric not in self._values:
             self._held = folder  # a last epoch's checkpoint ends the job, so its result goes first
             return
         self._channel.saved(epoch, folder)
@@ -110,6 +122,10 @@ class Job:
         """Say that training has converged: return next, and the last report counts as full."""
         self._converged = True
         self._channel.converged()
+
+    def _check_finite(self, numbers: Mapping[str, float], epoch: int) -> None:
+        if not math.isfinite(value := numbers.get(self._spec.metric, 0.0)):
+            raise ContractError(f"{self._spec.metric} is {value} at epoch {epoch}")
 
     def _checked_epoch(self, epoch: Any) -> int:
         try:
@@ -134,19 +150,41 @@ def conclude(job: Job, returned: object) -> None:
             f"the evaluator returned after epoch {job._epoch}, before the job's last epoch, "
             f"{last}. If training has converged, call job.finish() first."
         )
-    if metric not in job._names and returned is not None:
+    if returned is not None:
         metrics = returned if isinstance(returned, Mapping) else {metric: returned}
-        job.report(job._epoch or last, **metrics)
+        if metric in job._values:
+            _take_beside_reports(job, metrics)
+        else:
+            job.report(job._epoch or last, metrics)
     if job._epoch is None:
         raise ContractError(
             f"the evaluator returned None and reported nothing: return {metric}, "
             f"or call job.report(epoch, {metric}=...)"
         )
-    if metric not in job._names:
+    if metric not in job._values:
         raise ContractError(
-            f"{metric!r} was not reported for epoch {job._epoch}, only {sorted(job._names)}."
-            + did_you_mean(metric, job._names)
+            f"{metric!r} was not reported for epoch {job._epoch}, only {sorted(job._values)}."
+            + did_you_mean(metric, job._values)
         )
+    job._check_finite(job._values, job._epoch)
+
+
+def _take_beside_reports(job: Job, returned: Mapping[Any, Any]) -> None:
+    """What was reported stands. Whatever is no number, such as the model, is not a result."""
+    numbers = {}
+    for name, value in returned.items():
+        with suppress(ContractError):
+            numbers[str(name)] = as_number(name, value)
+    for name, value in numbers.items():
+        reported = job._values.get(name, math.nan)
+        if math.isfinite(reported) and not math.isclose(value, reported, rel_tol=1e-6):
+            logger.warning(
+                "The evaluator returned %g for %s, but had reported %g at its last epoch. The "
+                "report counts, and the returned value is not used. If it should be, report it.",
+                *(value, name, reported),
+            )
+    if new := {name: value for name, value in numbers.items() if name not in job._values}:
+        job.report(job._epoch, new)
 
 
 def scratch_folder(job: Job) -> Path:
@@ -157,8 +195,11 @@ def scratch_folder(job: Job) -> Path:
 def as_number(name: str, value: Any) -> float:
     """Python numbers, numpy scalars and one-element tensors are numbers; text is not."""
     try:
+        masks = sys.modules.get("numpy.ma")
+        if masks and masks.is_masked(value) and value.size == 1:
+            return math.nan  # `item` would give whatever lies under the mask
         plain = value.item() if hasattr(value, "item") else value
-        if not isinstance(plain, str | bytes):
+        if not isinstance(plain, str | bytes | bytearray):
             return float(plain)
     except (TypeError, ValueError, RuntimeError, OverflowError):
         pass
