@@ -14,8 +14,8 @@ from benchmarks.protocol import Run, Trace
 from evaluators.tables import Table, read_table
 from evo.backends import simulated
 from evo.config.config import SearchConfig, parse_config
-from evo.engine.assembly import open_benchmark, table_scheduler
-from evo.store.rows import AttemptRow
+from evo.core.rows import AttemptRow
+from evo.running.assembly import open_benchmark, table_scheduler
 from evo.strategies import STRATEGIES
 
 BUDGET_PER_HORIZON = 1.2
@@ -29,7 +29,7 @@ def strategy_cache(strategy: str) -> Cache:
     roots = {STRATEGIES[strategy].partition(":")[0], simulated.__name__}
     roots |= graph.find_descendants("evo.spaces")  # Built-in spaces are imported by name.
     modules = roots.union(*map(graph.find_upstream_modules, roots))
-    modules |= {__name__, "evo.engine.assembly", "fidelity.rungs"}
+    modules |= {__name__, "evo.running.assembly", "fidelity.rungs"}
     return Cache(source_digest(_file_of(module) for module in modules))
 
 
@@ -88,4 +88,4 @@ def _follow(simulation: simulated.Simulation, table: simulated.Benchmark, run: R
             if done and row.to_epoch == table.lookup.epochs[-1]:
                 costs.append(cost)
                 values.append(row.value)
-    return Trace(costs, values, time.process_time() - started, simulation.scheduler.ledger.jobs)
+    return Trace(costs, values, time.process_time() - started, simulation.scheduler.jobs)

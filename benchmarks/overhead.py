@@ -96,7 +96,7 @@ def _decision_seconds(strategy: str, marks: list[int], data: Path) -> list[float
     scheduler = simulation.scheduler
 
     def advance_to(jobs: int) -> float:
-        while scheduler.ledger.jobs < jobs:
+        while scheduler.jobs < jobs:
             if not simulation.step():
                 raise SystemExit(f"{GROWTH_TABLE.name} is used up after {jobs} jobs: lower --jobs")
             scheduler.take_rows()

@@ -23,8 +23,8 @@ from evaluators.job import Job, JobSpec
 from evaluators.settings import Context, FunctionSettings
 from evo.backends import backend_class
 from evo.backends.base import Slot, WorkerSetup
-from evo.backends.messages import Assignment, Checkpoint, Progress, Reported, Saved
 from evo.backends.runner import EvaluatorSpec
+from evo.core.messages import Assignment, Checkpoint, JobUpdate, Reported, Saved
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_trainings
@@ -126,7 +126,7 @@ async def _timed_epoch(
 ) -> tuple[Checkpoint, float, float]:
     heard: dict[str, Any] = {}
 
-    def hear(message: Progress) -> None:
+    def hear(message: JobUpdate) -> None:
         if isinstance(message, Saved):
             heard.update(checkpoint=message.checkpoint, arrived=time.time())
         elif isinstance(message, Reported):

@@ -30,7 +30,7 @@ from evaluators.tables import Lookup, Table, read_table
 from evaluators.tables.writer import write_table
 from evo.backends.simulated import Simulation
 from evo.config.config import parse_config
-from evo.engine.assembly import open_benchmark, table_scheduler
+from evo.running.assembly import open_benchmark, table_scheduler
 
 NB101_CELLS = 423_624
 REPEATS = 3

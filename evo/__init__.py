@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evaluators.errors import InputError
     from evo.api import confirm, search, search_async
-    from evo.errors import SearchFailed
+    from evo.core.errors import SearchFailed
     from evo.reports.run import Run, load
 
 __all__ = ["InputError", "Run", "SearchFailed", "confirm", "load", "search", "search_async"]
@@ -18,7 +18,7 @@ __all__ = ["InputError", "Run", "SearchFailed", "confirm", "load", "search", "se
 _HOMES = {
     "InputError": "evaluators.errors",
     "Run": "evo.reports.run",
-    "SearchFailed": "evo.errors",
+    "SearchFailed": "evo.core.errors",
     "confirm": "evo.api",
     "load": "evo.reports.run",
     "search": "evo.api",

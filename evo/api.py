@@ -11,9 +11,10 @@ from evaluators.errors import InputError
 from evo.config.config import parse_config
 from evo.config.sections import TableSettings
 from evo.config.stored import stored_config
-from evo.engine.scheduler import Ending
-from evo.errors import SearchFailed
+from evo.core.errors import SearchFailed
+from evo.engine.protocol import Ending, State
 from evo.reports.live import live_view
+from evo.reports.record import read_record
 from evo.reports.run import Run, load
 from evo.running.blocking import run_blocking
 from evo.running.confirmation import Confirmation, Confirmed
@@ -64,15 +65,17 @@ def confirm(
 
     A search that was given a function needs it again as `evaluator`.
     """
-    invocation = confirming(RunDirectory.at(dir), Confirmation(top, seeds), evaluator)
+    directory, confirmation = RunDirectory.at(dir), Confirmation(top, seeds)
+    invocation = confirming(directory, confirmation, evaluator)
     _raise_unless_ended_well(invocation, run_blocking(invocation))
-    assert invocation.confirmation is not None
-    return invocation.confirmation.results(invocation.directory)
+    return confirmation.results(read_record(directory).history)
 
 
 def confirming(
     directory: RunDirectory, confirmation: Confirmation, evaluator: EvaluatorLike | None = None
 ) -> Invocation:
+    if min(confirmation) < 1:
+        raise InputError("top and seeds must each be at least 1")
     config = stored_config(directory, _evaluator_table(evaluator) if evaluator else {})
     if isinstance(config.evaluator, TableSettings):
         raise InputError("a table has one result a candidate, so there is no fresh seed to try")
@@ -121,5 +124,5 @@ def _raise_unless_ended_well(invocation: Invocation, ending: Ending) -> None:
         raise KeyboardInterrupt
     if stopped_by is not None:
         raise SystemExit(128 + stopped_by)
-    if ending.state == "failed":
+    if ending.state == State.FAILED:
         raise SearchFailed(ending.message)

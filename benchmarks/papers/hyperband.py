@@ -1,7 +1,7 @@
 """MPENAS-HB: MPENAS with Hyperband's fixed schedule in place of Algorithm 1."""
 
+from evo.core.candidate import Candidate
 from evo.strategies.base import Turn
-from evo.strategies.history import Candidate
 from evo.strategies.mpenas.strategy import Generation, Mpenas
 
 

@@ -52,7 +52,7 @@ def _scores(method: str, table: Benchmark, data: Path, seeds: Sequence[int]) -> 
         subclass = MpenasHyperband if variant else None
         running = simulation(table, data, subclass, strategy=strategy, seed=run.seed, budget=BUDGET)
         attempts = running.run()
-        full_epochs = running.scheduler.ledger.problem.full_epochs
+        full_epochs = running.scheduler.problem.full_epochs
         full = [
             (spent, attempt.value)
             for spent, attempt in zip(accumulate(a.cost for a in attempts), attempts, strict=True)

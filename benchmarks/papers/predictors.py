@@ -1,6 +1,7 @@
 """How well MPENAS's parts predict by themselves: the proxies' vote, and each rung's surrogate."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from benchmarks.catalogue import Benchmark, read_finals, read_frame, select
 from benchmarks.ours import open_table
 from benchmarks.papers.setting import CURVES, PAPERS_RUNGS, THIRTEEN_PROXIES, simulation
 from evo.backends import simulated
-from evo.strategies.history import Candidate
+from evo.core.candidate import Candidate
 from evo.strategies.mpenas.surrogates import Surrogate
 from fidelity.voting import vote
 
@@ -57,7 +58,7 @@ def _trial(table: Benchmark, data: Path, seed: int) -> Iterator[tuple[int, np.nd
     test = test[np.argsort(-finals[test])]
     rungs = PAPERS_RUNGS if table == CURVES else opened.lookup.epochs
     labels, unseen = ([_trained(opened, row, rungs) for row in rows] for rows in (train, test))
-    problem = simulation(table, data, strategy="mpenas").scheduler.ledger.problem
+    problem = simulation(table, data, strategy="mpenas").scheduler.problem
     known = {label.id: label.value for label in labels}  # Spares the fits for its own MAE.
     for rung in (0, *rungs[:-1]):
         surrogate = Surrogate(problem, rung, labels, known, seed)
@@ -66,14 +67,13 @@ def _trial(table: Benchmark, data: Path, seed: int) -> Iterator[tuple[int, np.nd
 
 def _trained(table: simulated.Benchmark, row: int, rungs: Sequence[int]) -> Candidate:
     config, lookup = table.space.config(row), table.lookup
-    candidate = Candidate(row, table.space.key(config), config, lookup.scores(row)[0])
-    for rung in rungs:
-        for epoch, metrics in lookup.train(row, candidate.epoch, rung).metrics.items():
+    curves: dict[str, dict[int, float]] = {}
+    for start, rung in pairwise((0, *rungs)):
+        for epoch, metrics in lookup.train(row, start, rung).metrics.items():
             for name, value in metrics.items():
-                candidate.curves.setdefault(name, {})[epoch] = value
-        candidate.epoch = rung
-    candidate.value = lookup.finals()[row]
-    return candidate
+                curves.setdefault(name, {})[epoch] = value
+    key, proxies, final = table.space.key(config), lookup.scores(row)[0], lookup.finals()[row]
+    return Candidate(row, key, config, proxies, curves=curves, epoch=rungs[-1], value=final)
 
 
 def _proxies(table: Benchmark, data: Path) -> np.ndarray:

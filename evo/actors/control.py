@@ -25,10 +25,14 @@ class Control:
     def limit_time(self, seconds: float | None) -> None:
         self._deadline = math.inf if seconds is None else self._began + seconds
 
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
     def reason_to_stop(self) -> str | None:
         if self.signal is not None:
             return f"Stopped by {signal.Signals(self.signal).name}."
-        return "The time is up." if time.monotonic() >= self._deadline else None
+        return "The time is up." if self.seconds_left <= 0 else None
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:

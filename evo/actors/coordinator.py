@@ -16,17 +16,27 @@ from evo.actors.control import Control
 from evo.actors.modeller import fit_models
 from evo.actors.worker import Crew
 from evo.backends.base import Backend, Slot
-from evo.backends.messages import Assignment, Cause, Ended, Ready, Saved
 from evo.config.sections import SearchSettings
-from evo.engine.events import Dispatch, Event, Instruction, JobSaid, StartFit, Stop
-from evo.engine.scheduler import Ending, Scheduler
+from evo.core.messages import Assignment, Cause, Ended, Ready, Saved
+from evo.engine.protocol import (
+    Dispatch,
+    Ending,
+    Input,
+    Instruction,
+    JobSaid,
+    StartFit,
+    Stop,
+    TimeLimit,
+    WorkersGone,
+)
+from evo.engine.scheduler import Scheduler
 
 TICK_SECONDS = 0.1
 
 logger = logging.getLogger("evoladder")
 
-Commit = Callable[[float, Callable[[], None]], None]
-"""Commit the scheduler's rows with the clock's reading, and then call back."""
+Commit = Callable[[Callable[[], None]], None]
+"""Commit the scheduler's rows, and then call back."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class Tick:
     pass
 
 
-Message = Event | Committed | Tick
+Message = Input | Committed | Tick
 
 
 class Mailbox:
@@ -92,6 +102,7 @@ class Coordinator:
 
     async def drive(self, scheduler: Scheduler, clock: float, commit: Commit) -> Ending:
         self._origin = time.monotonic() - clock
+        scheduler.handle(TimeLimit(self._control.seconds_left), clock)
         try:
             async with anyio.create_task_group() as actors:
                 actors.start_soon(self._tick)
@@ -114,8 +125,8 @@ class Coordinator:
                 self._receive(message, scheduler)
             instructions = list(iter(lambda: scheduler.next_instruction(self.now), None))
             # Reports wait for the next commit, so that they never delay one that a job waits for.
-            if scheduler.rows and (instructions or any(map(_is_pressing, messages))):
-                commit(self.now, partial(self._mailbox.post, Committed(instructions)))
+            if scheduler.has_rows and (instructions or any(map(_is_pressing, messages))):
+                commit(partial(self._mailbox.post, Committed(instructions)))
             if scheduler.ending() or self._grace_is_over(scheduler):
                 return
 
@@ -134,13 +145,13 @@ class Coordinator:
             self._to_modeller.send_nowait(instruction)
 
     def _grace_is_over(self, scheduler: Scheduler) -> bool:
-        if scheduler.stop and not self._stopping.is_set():
+        if scheduler.is_stopping and not self._stopping.is_set():
             self._stopping.set()
             self._grace_ends = self.now + self._settings.grace
             if self._control.signal:
                 grace = self._settings.grace
                 logger.warning(f"Stopping: jobs have {grace:g} s to save. Again to stop at once.")
-        return bool(scheduler.stop and self._control.is_urgent) or self.now >= self._grace_ends
+        return (scheduler.is_stopping and self._control.is_urgent) or self.now >= self._grace_ends
 
     def _wind_up(self, scheduler: Scheduler, commit: Commit) -> None:
         """Keep all that the workers said before they ended, however the search did."""
@@ -149,20 +160,19 @@ class Coordinator:
             scheduler.handle(Stop("Cancelled."), self.now)
         for message in last_words:
             scheduler.handle(message, self.now)
-        scheduler.interrupt_running(self.now, None)
-        commit(self.now, lambda: None)
+        scheduler.handle(WorkersGone(), self.now)
+        commit(lambda: None)
         for to_worker in self._to_workers:
             to_worker.close()
         self._to_modeller.close()
         self._fits.close()
 
-    def _warn_of(self, event: Event, scheduler: Scheduler) -> None:
+    def _warn_of(self, event: Input, scheduler: Scheduler) -> None:
         if not (isinstance(event, JobSaid) and isinstance(ended := event.message, Ended)):
             return
-        job = scheduler.ledger.open.get(event.job)
         if ended.cause == Cause.CHECKPOINT:
             logger.warning(f"Job {event.job}: {ended.error}. It falls back to an earlier epoch.")
-        elif job and job.scoring and ended.error and not self._has_warned_of_proxies:
+        elif ended.error and not self._has_warned_of_proxies and _is_scoring(event.job, scheduler):
             self._has_warned_of_proxies = True
             logger.warning(f"Proxies failed, and count as missing: {ended.error}")
 
@@ -184,6 +194,10 @@ class Coordinator:
             to_worker, mailbox = anyio.create_memory_object_stream[Assignment](1)
             self._to_workers.append(to_worker)
             actors.start_soon(crew.work, number, slot, mailbox)
+
+
+def _is_scoring(job: int, scheduler: Scheduler) -> bool:
+    return any(d.assignment.job == job and d.assignment.scoring for d in scheduler.running())
 
 
 def _is_pressing(message: Message) -> bool:

@@ -5,13 +5,12 @@ from collections.abc import Callable
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
 
-from evo.engine.events import Event, Fitted, StartFit
+from evo.engine.protocol import Input, StartFit
 
 
 async def fit_models(
-    mailbox: MemoryObjectReceiveStream[StartFit], tell: Callable[[Event], None]
+    mailbox: MemoryObjectReceiveStream[StartFit], tell: Callable[[Input], None]
 ) -> None:
     with mailbox:
         async for fit in mailbox:
-            model = await anyio.to_thread.run_sync(fit.compute, abandon_on_cancel=True)
-            tell(Fitted(fit.row, model))
+            tell(await anyio.to_thread.run_sync(fit.run, abandon_on_cancel=True))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
 
+from evo.core.rows import CheckpointRemoval, Row
 from evo.store import writer
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
-from evo.store.rows import CheckpointRemoval, Row
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import anyio
 from evo.actors.control import Control
 from evo.actors.coordinator import Commit
 from evo.backends.simulated import Benchmark, Simulation
-from evo.engine.scheduler import Ending, Scheduler
+from evo.engine.protocol import Ending, Stop
+from evo.engine.scheduler import Scheduler
 
 COMMIT_SECONDS = 0.1
 
@@ -20,19 +21,19 @@ class Simulator:
 
     async def drive(self, scheduler: Scheduler, clock: float, commit: Commit) -> Ending:
         simulation = Simulation(scheduler, self.benchmark, clock)
-        while (reason := self.control.reason_to_stop()) is None:
-            has_more = await anyio.to_thread.run_sync(_step_for_a_while, simulation)
+        while True:
+            if reason := self.control.reason_to_stop():
+                scheduler.handle(Stop(reason, at_once=True), simulation.now)
+            else:
+                await anyio.to_thread.run_sync(_step_for_a_while, simulation)
             committed = anyio.Event()
-            commit(simulation.now, committed.set)
+            commit(committed.set)
             await committed.wait()
-            if not has_more and (ending := scheduler.ending()):
+            if ending := scheduler.ending():
                 return ending
-        return Ending("interrupted", reason)
 
 
-def _step_for_a_while(simulation: Simulation) -> bool:
+def _step_for_a_while(simulation: Simulation) -> None:
     deadline = time.monotonic() + COMMIT_SECONDS
-    while simulation.step():
-        if time.monotonic() > deadline:
-            return True
-    return False
+    while simulation.step() and time.monotonic() < deadline:
+        pass

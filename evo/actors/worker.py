@@ -9,8 +9,8 @@ from anyio.streams.memory import MemoryObjectReceiveStream
 
 from evaluators.errors import InputError
 from evo.backends.base import Slot
-from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
-from evo.engine.events import Event, JobSaid, Stop, WorkerAway, WorkerIdle
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
+from evo.engine.protocol import Input, JobSaid, State, Stop, WorkerAway, WorkerIdle
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -21,7 +21,7 @@ class Crew:
     ready: Ready
     timeout: float | None
     checkpoints: CheckpointFolders
-    tell: Callable[[Event], None]
+    tell: Callable[[Input], None]
     stopping: anyio.Event
 
     async def work(
@@ -35,7 +35,7 @@ class Crew:
                     idle.cancel_scope.cancel()
                 await self._attempt(number, slot, assignment)
         except* InputError as errors:
-            self.tell(Stop(f"A new worker did not start: {errors.exceptions[0]}", failed=True))
+            self.tell(Stop(f"A new worker did not start: {errors.exceptions[0]}", State.FAILED))
         finally:
             mailbox.close()
             with anyio.CancelScope(shield=True):
@@ -53,7 +53,7 @@ class Crew:
             raise InputError("its evaluator or its data differs from the first worker's")
 
     async def _attempt(self, number: int, slot: Slot, assignment: Assignment) -> None:
-        def emit(message: Progress | Ended) -> None:
+        def emit(message: JobUpdate | Ended) -> None:
             self.tell(JobSaid(assignment.job, assignment.attempt, message))
 
         ended = Ended(Cause.STOPPED)

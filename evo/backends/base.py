@@ -11,8 +11,8 @@ import anyio
 
 from evaluators.settings import Section
 from evo.backends.logs import WorkerLog
-from evo.backends.messages import Assignment, Ended, Progress, Ready
 from evo.backends.runner import EvaluatorSpec
+from evo.core.messages import Assignment, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -47,7 +47,7 @@ class Slot(ABC):
 
     @abstractmethod
     async def run(
-        self, assignment: Assignment, emit: Callable[[Progress], None], stopping: anyio.Event
+        self, assignment: Assignment, emit: Callable[[JobUpdate], None], stopping: anyio.Event
     ) -> Ended:
         """Run one attempt, and pass on a stop request. Cancelling it kills the job for real."""
 

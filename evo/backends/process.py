@@ -16,10 +16,10 @@ from anyio.abc import TaskGroup
 from evaluators.errors import InputError
 from evo.backends.base import Backend, Slot, WorkerSetup
 from evo.backends.devices import usable_cores, visible_gpus
-from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
 from evo.backends.recycling import RecyclePolicy
 from evo.backends.runner import EvaluatorSpec
 from evo.backends.worker_process import EXIT_SECONDS, WorkerDied, WorkerProcess
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_DEFAULT_CPU_WORKERS = 4
@@ -110,7 +110,7 @@ class ProcessSlot(Slot):
         raise InputError(self.log.with_tail(failure))
 
     async def run(
-        self, assignment: Assignment, emit: Callable[[Progress], None], stopping: anyio.Event
+        self, assignment: Assignment, emit: Callable[[JobUpdate], None], stopping: anyio.Event
     ) -> Ended:
         child = self._child
         assert child is not None
@@ -167,7 +167,7 @@ class ProcessSlot(Slot):
             environment["CUDA_VISIBLE_DEVICES"] = self._gpu
         return environment
 
-    async def _listen(self, child: WorkerProcess, emit: Callable[[Progress], None]) -> Ended:
+    async def _listen(self, child: WorkerProcess, emit: Callable[[JobUpdate], None]) -> Ended:
         try:
             while not isinstance(message := await child.receive(), Ended):
                 emit(message)

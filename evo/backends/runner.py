@@ -16,19 +16,18 @@ from typing import Any
 from evaluators.errors import ContractError
 from evaluators.job import Job, JobSpec, StopRequested, conclude, finite_numbers
 from evaluators.settings import Context, EvaluatorSettings
-from evo.backends.messages import (
+from evo.core.messages import (
     Assignment,
     Cause,
     Converged,
     Ended,
+    JobUpdate,
     Measured,
-    Progress,
     Ready,
     Reported,
     Saved,
     Scored,
 )
-from evo.constraints import broken_limit
 from evo.store.checkpoints import CheckpointFolders
 
 # Libraries report a full disk in their own ways, so any failure with less room counts as one.
@@ -50,7 +49,7 @@ class JobChannel:
 
     assignment: Assignment
     folders: CheckpointFolders
-    send: Callable[[Progress], None]
+    send: Callable[[JobUpdate], None]
     stop_requested: Callable[[], bool]
     _saves: Counter[int] = field(default_factory=Counter)
 
@@ -141,7 +140,7 @@ class Runner:
         given = await self._call(self._evaluator.attributes, dict(spec.config))
         attributes = finite_numbers(given, "the attributes function")
         channel.send(Measured(spec.key, attributes))
-        return broken_limit(channel.assignment.limits, attributes)
+        return channel.assignment.constraints.broken_by(attributes)
 
     async def _call(self, function: Callable[[Any], Any], argument: object) -> Any:
         result = function(argument)

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evaluators.tables import Lookup
-from evo.backends.messages import Cause, Ended, Measured, Progress, Reported, Scored
-from evo.engine.events import Fitted, JobSaid, StartFit, WorkerIdle
-from evo.engine.ledger import OpenJob
-from evo.engine.pricing import SCORING_PER_TRAINING, UNBOUNDED, Usage
+from evo.core.budget import SCORING_PER_TRAINING, UNBOUNDED, Usage
+from evo.core.messages import Cause, Ended, JobUpdate, Measured, Reported, Scored
+from evo.core.rows import AttemptRow
+from evo.engine.protocol import Dispatch, JobSaid, StartFit, WorkerIdle
 from evo.engine.scheduler import Scheduler
 from evo.spaces import TableSpace
-from evo.store.rows import AttemptRow
 
 # Without a budget, proxies are allowed as if at least this much training were to come.
 ASSUMED_TRAINING = 20
@@ -49,10 +48,8 @@ class Simulation:
         self.now = now
         self._benchmark = benchmark
         self._due: list[tuple[float, int, AttemptEnd]] = []
-        busy = set()
-        for job in scheduler.ledger.open.values():
-            busy.add(self._look_up(job))
-        for worker in set(range(scheduler.ledger.problem.workers)) - busy:
+        busy = {self._look_up(dispatch) for dispatch in scheduler.running()}
+        for worker in set(range(scheduler.problem.workers)) - busy:
             scheduler.handle(WorkerIdle(worker, "table"), now)
 
     def run(self) -> list[AttemptRow]:
@@ -68,47 +65,46 @@ class Simulation:
         scheduler = self.scheduler
         instruction = scheduler.next_instruction(self.now)
         if isinstance(instruction, StartFit):
-            scheduler.handle(Fitted(instruction.row, instruction.compute()), self.now)
+            scheduler.handle(instruction.run(), self.now)
         elif instruction is not None:
-            self._look_up(scheduler.ledger.open[instruction.assignment.job])
+            self._look_up(instruction)
         elif self._due:
             self.now, job, end = heapq.heappop(self._due)
             for message in end.messages:
                 scheduler.handle(JobSaid(job, end.attempt, message), self.now)
-            if end.worker < scheduler.ledger.problem.workers:
+            if end.worker < scheduler.problem.workers:
                 scheduler.handle(WorkerIdle(end.worker, "table"), self.now)
         else:
             return False
         return True
 
-    def _look_up(self, job: OpenJob) -> int:
-        """Put the running attempt's end on the clock, and give its worker."""
-        attempt, lookup = job.running, self._benchmark.lookup
-        assert attempt is not None
-        messages: list[Progress | Ended] = []
+    def _look_up(self, dispatch: Dispatch) -> int:
+        """Put the attempt's end on the clock, and give its worker."""
+        assignment, lookup = dispatch.assignment, self._benchmark.lookup
+        messages: list[JobUpdate | Ended] = []
         seconds, ended = 0.0, Ended()
-        for candidate in job.candidates:
-            row = self._benchmark.space.row(candidate.key)
-            if not candidate.attributes:
-                messages.append(Measured(candidate.key, lookup.attributes(row)))
-            if job.scoring:
+        for spec in assignment.specs:
+            row = self._benchmark.space.row(spec.key)
+            if assignment.measure:
+                messages.append(Measured(spec.key, lookup.attributes(row)))
+            if assignment.scoring:
                 proxies, scoring_seconds = lookup.scores(row)
-                messages.append(Scored(candidate.key, proxies))
+                messages.append(Scored(spec.key, proxies))
                 seconds += scoring_seconds
                 continue
-            run = lookup.train(row, attempt.from_epoch, attempt.to_epoch)
+            run = lookup.train(row, spec.from_epoch, spec.to_epoch)
             messages.extend(Reported(*report) for report in run.metrics.items())
             seconds = run.seconds
             if run.failed:
                 messages.append(Reported(run.reached - 1, {}))
                 ended = Ended(Cause.ERROR, f"the table has no value at epoch {run.reached}")
-        end = AttemptEnd(attempt.attempt, attempt.worker, [*messages, ended])
-        heapq.heappush(self._due, (attempt.started_s + seconds, attempt.job, end))
-        return attempt.worker
+        end = AttemptEnd(assignment.attempt, dispatch.worker, [*messages, ended])
+        heapq.heappush(self._due, (dispatch.started_s + seconds, assignment.job, end))
+        return dispatch.worker
 
 
 @dataclass(frozen=True)
 class AttemptEnd:
     attempt: int
     worker: int
-    messages: list[Progress | Ended]
+    messages: list[JobUpdate | Ended]

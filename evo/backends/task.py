@@ -7,8 +7,8 @@ import anyio
 
 from evaluators.errors import InputError
 from evo.backends.base import Backend, Slot
-from evo.backends.messages import Assignment, Ended, Progress, Ready
 from evo.backends.runner import JobChannel, Runner
+from evo.core.messages import Assignment, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
 DEFAULT_WORKERS = 4
@@ -43,7 +43,7 @@ class TaskSlot(Slot):
         return self._runner.ready
 
     async def run(
-        self, assignment: Assignment, emit: Callable[[Progress], None], stopping: anyio.Event
+        self, assignment: Assignment, emit: Callable[[JobUpdate], None], stopping: anyio.Event
     ) -> Ended:
         return await self._runner.run(
             JobChannel(assignment, self._checkpoints, emit, stopping.is_set)

@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 
 from evaluators.errors import InputError
 from evo.backends.guardian import STOP_SIGNALS
-from evo.backends.messages import Assignment
 from evo.backends.runner import JobChannel, Runner, describe
+from evo.core.messages import Assignment
 
 
 class Worker:

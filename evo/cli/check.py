@@ -12,7 +12,7 @@ from evaluators.settings import EvaluatorSettings
 from evo.backends.devices import visible_gpus
 from evo.config.config import SearchConfig
 from evo.config.files import read_config
-from evo.engine.assembly import open_benchmark, starting_proposals, table_scheduler
+from evo.running.assembly import open_benchmark, starting_proposals, table_scheduler
 from evo.spaces import build_space
 
 

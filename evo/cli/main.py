@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evaluators.errors import InputError
-from evo.errors import SearchFailed
+from evo.core.errors import SearchFailed
 from evo.strategies import STRATEGIES
 
 _IMPORT_FORMATS = "nats, nb201, nb101, suite-zero, transnas-micro, transnas-macro or syne-tune"

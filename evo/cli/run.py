@@ -7,8 +7,8 @@ from pathlib import Path
 
 from evo.config.config import SearchConfig
 from evo.config.files import DEFAULT_SEARCH, read_config
-from evo.engine.scheduler import Ending
-from evo.errors import SearchFailed
+from evo.core.errors import SearchFailed
+from evo.engine.protocol import Ending, State
 from evo.reports.live import live_view
 from evo.reports.summary import summary
 from evo.running.blocking import run_blocking
@@ -31,13 +31,13 @@ def search_and_summarise(config: SearchConfig, path: Path, args: argparse.Namesp
     ending = run_blocking(invocation)
     if invocation.directory.database.exists():
         print(summary(replace(read_status(invocation.directory), message="")))
-        if ending.state == "interrupted":
+        if ending.state == State.INTERRUPTED:
             print(f"To go on: evoladder resume {shlex.quote(str(path))}")
     return exit_status(invocation, ending)
 
 
 def exit_status(invocation: Invocation, ending: Ending) -> int:
-    if ending.state == "failed":
+    if ending.state == State.FAILED:
         raise SearchFailed(ending.message)
     print(ending.message)
     return 128 + invocation.control.signal if invocation.control.signal else 0

@@ -14,7 +14,7 @@ from evaluators.errors import InputError, did_you_mean
 from evaluators.settings import Context, EvaluatorSettings, Section
 from evo.backends import BACKENDS, backend_class
 from evo.config.sections import Bound, SearchSettings, TableSettings
-from evo.constraints import Limits
+from evo.core.constraints import Constraints
 from evo.spaces import SpaceSettings
 from evo.strategies import STRATEGIES, strategy_class
 
@@ -39,7 +39,7 @@ class SearchConfig:
     search: SearchSettings
     space: SpaceSettings
     evaluator: EvaluatorSettings | TableSettings
-    constraints: Mapping[str, Bound]
+    bounds: Mapping[str, Bound]
     options: Mapping[str, Section]
     folder: Path
     """What paths are relative to, and the evaluator's working directory."""
@@ -47,8 +47,8 @@ class SearchConfig:
     """The time limit as the file gives it, whatever a flag has since made of it."""
 
     @property
-    def limits(self) -> Limits:
-        return {name: bound.interval for name, bound in self.constraints.items()}
+    def constraints(self) -> Constraints:
+        return Constraints.of({name: bound.model_dump() for name, bound in self.bounds.items()})
 
     @property
     def context(self) -> Context:
@@ -57,7 +57,7 @@ class SearchConfig:
             genes=frozenset(self.space.genes),
             metric=self.search.metric,
             epochs=self.search.epochs or (self.search.rungs or [1])[-1],
-            wanted=frozenset(self.constraints),
+            wanted=frozenset(self.bounds),
         )
 
     def options_for(self, name: str) -> Any:
@@ -83,7 +83,7 @@ class SearchConfig:
                 "search": given(self.search),
                 "space": given(self.space),
                 "evaluator": given(self.evaluator),
-                "constraints": {name: given(bound) for name, bound in self.constraints.items()},
+                "constraints": {name: given(bound) for name, bound in self.bounds.items()},
                 "options": {name: given(options) for name, options in self.options.items()},
             }
         )
@@ -114,7 +114,7 @@ def parse_config(data: Mapping[str, Any], folder: Path, source: str) -> SearchCo
         search=search,
         space=checker.section(SpaceSettings, tables["space"], ("space",)),
         evaluator=checker.evaluator(tables["evaluator"]),
-        constraints=checker.constraints(tables["constraints"]),
+        bounds=checker.constraints(tables["constraints"]),
         options=checker.options(tables["options"]),
         folder=folder,
         own_time=search.time,

@@ -1,6 +1,5 @@
 """The tables of the config file that belong to the engine."""
 
-import math
 import re
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +9,7 @@ from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_va
 from evaluators.errors import did_you_mean
 from evaluators.settings import Section
 from evo.backends import BACKENDS, MOST_WORKERS
+from evo.core.objectives import Objectives
 from evo.strategies import STRATEGIES
 
 MOST_EPOCHS = 1_000_000
@@ -86,8 +86,8 @@ class SearchSettings(Section):
     """SQLite's journal. `auto` takes `rollback` on a network file system, where WAL is unsafe."""
 
     @property
-    def sign(self) -> int:
-        return 1 if self.direction == "maximize" else -1
+    def objectives(self) -> Objectives:
+        return Objectives(self.metric, self.direction)
 
     @field_validator("metric")
     @classmethod
@@ -128,18 +128,11 @@ class Bound(Section):
     max: float | None = Field(None, allow_inf_nan=False)
     """The highest feasible value."""
 
-    @property
-    def interval(self) -> tuple[float, float]:
-        return (
-            -math.inf if self.min is None else self.min,
-            math.inf if self.max is None else self.max,
-        )
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.min is None and self.max is None:
             raise ValueError("give a min, a max or both")
-        if self.interval[0] > self.interval[1]:
+        if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is above max")
         return self
 

@@ -10,10 +10,10 @@ from typing import Any
 from evaluators.errors import InputError
 from evaluators.references import FROM_PYTHON
 from evo.config.config import SearchConfig, parse_config
+from evo.core.rows import Setting
 from evo.spaces import SpaceSettings, narrowings
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
-from evo.store.rows import Setting
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The scheduler, which is a state machine with no I/O, and the actors that drive it."""
+"""The scheduler: a state machine with no I/O, and the one door through which a search changes."""

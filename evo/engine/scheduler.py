@@ -1,86 +1,116 @@
-"""The scheduler: events in, rows and instructions out, and no I/O.
+"""The one door into a search: inputs in, rows and instructions out, and no I/O.
 
-Whoever drives it must commit the rows that it has made before carrying out an instruction.
+The actors, the simulated clock and ask-and-tell all drive it alike. Each must commit the rows that
+it has made before carrying out an instruction.
 """
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from evo.backends.messages import Cause, Ended, Saved
-from evo.constraints import Limits
+from evo.core.budget import Clock, Pricing
+from evo.core.history_builder import HistoryBuilder
+from evo.core.messages import Cause, Ended, Saved
+from evo.core.open_job import OpenJob
+from evo.core.rows import CheckpointRow, FitRow, Row, Setting, WorkerRow
 from evo.engine.attempts import Attempts
-from evo.engine.events import (
+from evo.engine.journal import Journal
+from evo.engine.planner import Planner
+from evo.engine.protocol import (
     Dispatch,
-    Event,
+    Ending,
     Fitted,
+    Input,
     Instruction,
     JobSaid,
     StartFit,
+    State,
     Stop,
+    TimeLimit,
     WorkerAway,
     WorkerIdle,
+    WorkersGone,
 )
-from evo.engine.ledger import Ledger, OpenJob
-from evo.engine.planner import Planner
-from evo.engine.pricing import Pricing
-from evo.engine.shelf import Shelf
+from evo.engine.retention import KeptCheckpoints
 from evo.engine.watchdog import Watchdog
 from evo.evolution import Proposal
-from evo.store.rows import Row, Setting, WorkerRow
-from evo.strategies.base import Problem, Strategy, Wait
+from evo.strategies.base import Strategy, Wait
 
 
 @dataclass(frozen=True)
 class Rules:
-    limits: Limits = field(default_factory=dict)
     start: Sequence[Proposal] = ()
     retries: int = 0
     max_failures: int | None = None
     checkpoint_limit: int | None = None
-
-
-@dataclass(frozen=True)
-class Ending:
-    state: str
-    message: str
-    blames_jobs: bool = False
-    """Whether it failed because its jobs did, so that a resume should try them again."""
+    confirming: tuple[int, int] | None = None
+    """Where given, it only retrains so many of the best, with so many fresh seeds each."""
 
 
 class Scheduler:
     def __init__(
         self,
-        problem: Problem,
-        strategy_class: type[Strategy],
-        options: object,
+        strategy: Strategy,
+        builder: HistoryBuilder,
         pricing: Pricing,
+        clock: Clock,
         rules: Rules,
     ) -> None:
+        self.problem = strategy.problem
+        self.history = builder.history
+        self.strategy = strategy
         self.rules = rules
-        self.rows: list[Row] = []
-        self.ledger = Ledger(problem, pricing, rules.limits)
-        self.shelf = Shelf(self.rows)
-        self.attempts = Attempts(self.ledger, self.shelf, self.rows)
-        strategy = strategy_class(problem, self.ledger.history, options)
-        self.planner = Planner(strategy, self.attempts, rules.start)
-        self.stop: Stop | None = None
-        self.watchdog = Watchdog(self.ledger, rules.max_failures)
+        self._clock = clock
+        self._journal = Journal(builder)
+        self._open_jobs = builder.open_jobs
+        self._checkpoints = KeptCheckpoints(self._journal)
+        self._attempts = Attempts(self.problem, pricing, self._journal, self._checkpoints)
+        self._planner = Planner(strategy, self._attempts, rules.start)
+        self._watchdog = Watchdog(builder, rules.max_failures)
+        self._stop: Stop | None = None
+        self._stored_ending: Ending | None = None
         self._devices: dict[int, str] = {}
         self._idle: set[int] = set()
         self._busy: set[int] = set()
         self._activities: dict[int, str] = {}
         self._wait: Wait | None = None
 
-    def take_rows(self) -> list[Row]:
-        rows = self.rows.copy()
-        self.rows.clear()
-        return rows
+    @property
+    def jobs(self) -> int:
+        """How many have been decided on."""
+        return self._journal.builder.jobs
 
-    def handle(self, event: Event, now: float) -> None:
-        match event:
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._journal.rows)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stop is not None
+
+    def restore(self, rows: Iterable[Row], step: int, clock: float, strategy_state: str) -> None:
+        """Take up a search from its rows, in their first order. No decision is made again."""
+        builder, planner = self._journal.builder, self._planner
+        for row in rows:
+            if type(row) is FitRow:
+                planner.publish(planner.prepare_fit(row).run())
+            elif type(row) is CheckpointRow:
+                self._checkpoints.restore(self._open_jobs[row.job].owner, row)
+            else:
+                builder.add(row)
+        self._journal.step, self._clock.now = step, clock
+        planner.restore_state(strategy_state)
+        if paused := [c for c in self.history.candidates if c.epoch and not c.full]:
+            builder.note_resumes(any(self._attempts.resume_epoch(c, 0) for c in paused))
+        self._store_best()  # the constraints may have changed
+        if self.rules.confirming:
+            planner.only_replicate(*self.rules.confirming)
+
+    def handle(self, told: Input, now: float) -> None:
+        self._clock.now = now
+        match told:
             case JobSaid():
-                self._hear(event, now)
+                self._hear(told, now)
             case WorkerIdle(worker, device):
                 self._devices[worker] = device
                 if worker not in self._busy:  # a slot may heal while its next job is on the way
@@ -89,63 +119,79 @@ class Scheduler:
                 self._idle.discard(worker)
                 self._devices.pop(worker, None)
                 self._show(worker, activity)
+            case WorkersGone(why):
+                for job in [job for job in self._open_jobs.values() if job.running]:
+                    self._end(job, Ended(Cause.STOPPED, why), now)
             case Fitted():
-                self.rows.append(self.planner.publish(event))
+                self._journal.write(self._planner.publish(told))
                 self._wait = None
+            case TimeLimit(seconds):
+                self._clock.deadline = now + seconds
             case Stop():
-                self.stop = self.stop or event
+                self._stop = told if told.at_once else self._stop or told
 
     def next_instruction(self, now: float) -> Instruction | None:
         """Make at most one decision. Call it until it gives None."""
-        if self.stop or not self._idle:
+        self._clock.now = now
+        if self._stop or not self._idle:
             return None
-        reserved = {job.alone_on for job in self.ledger.open.values() if job.alone_on}
+        reserved = {job.alone_on for job in self._open_jobs.values() if job.alone_on}
         free = [w for w in self._idle if self._devices[w] not in reserved]
-        for job in self.ledger.open.values():
+        for job in self._open_jobs.values():
             if job.running is None and (worker := self._worker_for(job, free)) is not None:
-                return self._dispatch(job, worker, now)
+                return self._start(job, worker, now)
         if free and self._wait is None:
-            decision = self.planner.decide()
+            decision = self._planner.decide()
             if isinstance(decision, StartFit):
                 return decision
             if isinstance(decision, OpenJob):
-                return self._dispatch(decision, min(free), now)
+                return self._start(decision, min(free), now)
             self._wait = decision
         reason = self._wait.reason if self._wait else "a job needs this device to itself"
         for worker in sorted(self._idle):
             self._show(worker, f"waiting: {reason}")
         return None
 
+    def running(self) -> list[Dispatch]:
+        """The attempts that have started, and not ended."""
+        return [self._dispatch(job) for job in self._open_jobs.values() if job.running]
+
+    def take_rows(self) -> list[Row]:
+        """All that is to be committed, in one transaction."""
+        journal, ending = self._journal, self.ending() or Ending(State.RUNNING, "")
+        rows, journal.rows = journal.rows, []
+        if ending != self._stored_ending and not self.rules.confirming:
+            self._stored_ending = ending
+            rows += [
+                Setting("state", json.dumps(ending.state)),
+                Setting("message", json.dumps(ending.message)),
+                Setting("retry_failures", json.dumps(ending.blames_jobs)),
+            ]
+        return [*rows, Setting("step", str(journal.step)), Setting("clock", repr(self._clock.now))]
+
     def ending(self) -> Ending | None:
         """How the search ends, once nothing more will happen."""
-        ledger = self.ledger
-        if self.stop:
-            if any(job.running for job in ledger.open.values()):
+        if stop := self._stop:
+            if not stop.at_once and any(job.running for job in self._open_jobs.values()):
                 return None
-            state = "failed" if self.stop.failed else "interrupted"
-            return Ending(state, self.stop.reason, self.stop.blames_jobs)
-        if ledger.open or self._wait is None:
+            return Ending(stop.state, stop.reason, stop.blames_jobs)
+        if self._open_jobs or self._wait is None:
             return None
-        spent = ledger.remaining <= 1e-9
-        if self.planner.fitting and not spent:
+        spent = self.problem.budget.remaining <= 1e-9
+        if self._planner.fitting and not spent:
             return None
-        if ledger.history.best:
+        if self.history.best:
             exhausted = f"Nothing is left to train: {self._wait.reason}."
-            return Ending("finished", "The budget is spent." if spent else exhausted)
-        if any(not candidate.feasible for candidate in ledger.history.candidates):
-            return Ending("finished", "No fully trained candidate meets the constraints.")
-        error = self.watchdog.last_error
-        last = f" The last failure:\n{error}" if error else ""
-        return Ending("failed", f"No full training succeeded.{last}", blames_jobs=True)
+            return Ending(State.FINISHED, "The budget is spent." if spent else exhausted)
+        if any(not candidate.feasible for candidate in self.history.candidates):
+            return Ending(State.FINISHED, "No fully trained candidate meets the constraints.")
+        errors = [a.row.error for a in self.history.attempts if a.row.status == "failed"]
+        last = f" The last failure:\n{errors[-1]}" if errors else ""
+        return Ending(State.FAILED, f"No full training succeeded.{last}", blames_jobs=True)
 
-    def interrupt_running(self, now: float, why: str | None) -> None:
-        """End the attempts whose workers are gone, as after a crash of the whole search."""
-        for job in [job for job in self.ledger.open.values() if job.running]:
-            self._end(job, Ended(Cause.STOPPED, why), now)
-
-    def store_best(self) -> None:
-        best = self.ledger.history.best
-        self.rows.append(Setting("best", json.dumps(best and best.id)))
+    def _store_best(self) -> None:
+        best = self.history.best
+        self._journal.write(Setting("best", json.dumps(best and best.id)))
 
     def _worker_for(self, job: OpenJob, free: list[int]) -> int | None:
         if neighbours := self._workers_on(job.alone_on):
@@ -155,43 +201,48 @@ class Scheduler:
     def _workers_on(self, device: str | None) -> list[int]:
         return [worker for worker, its_device in self._devices.items() if its_device == device]
 
-    def _dispatch(self, job: OpenJob, worker: int, now: float) -> Dispatch:
+    def _start(self, job: OpenJob, worker: int, now: float) -> Dispatch:
         self._idle.remove(worker)
         self._busy.add(worker)
         self._show(worker, "working")
-        self.attempts.start(job, worker, now)
-        is_start = job.candidates[0].key in self.planner.start_keys
-        return Dispatch(worker, self.attempts.assignment(job, enforce_limits=not is_start))
+        self._attempts.start(job, worker, now)
+        return self._dispatch(job)
+
+    def _dispatch(self, job: OpenJob) -> Dispatch:
+        assert job.running is not None
+        is_start = job.candidates[0].key in self._planner.start_keys
+        assignment = self._attempts.assignment(job, enforce_constraints=not is_start)
+        return Dispatch(job.running.worker, assignment, job.running.started_s)
 
     def _show(self, worker: int, activity: str) -> None:
         if self._activities.get(worker) != activity:
             self._activities[worker] = activity
-            self.rows.append(WorkerRow(worker, activity))
+            self._journal.write(WorkerRow(worker, activity))
 
-    def _hear(self, event: JobSaid, now: float) -> None:
-        job = self.ledger.open.get(event.job)
-        if job is None or job.running is None or job.running.attempt != event.attempt:
+    def _hear(self, said: JobSaid, now: float) -> None:
+        job = self._open_jobs.get(said.job)
+        if job is None or job.running is None or job.running.attempt != said.attempt:
             return  # a late word from an attempt that is over
-        if isinstance(event.message, Ended):
-            self._end(job, event.message, now)
+        if isinstance(said.message, Ended):
+            self._end(job, said.message, now)
             return
-        self.attempts.advance(job, event.message)
-        if isinstance(event.message, Saved):
-            self._evict()
+        self._attempts.advance(job, said.message)
+        if isinstance(said.message, Saved):
+            self._checkpoints.evict(self.rules.checkpoint_limit)
 
     def _end(self, job: OpenJob, ended: Ended, now: float) -> None:
-        best_before = self.ledger.history.best
-        row = self.attempts.end(job, ended, now, forgiven=self._forgive(job, ended))
+        best_before = self.history.best
+        row = self._attempts.end(job, ended, now, forgiven=self._forgive(job, ended))
         self._busy.discard(row.worker)
         self._wait = None
-        if self.ledger.history.best is not best_before:
-            self.store_best()
-        self._evict()
-        self.stop = self.stop or self.watchdog.verdict(job, row)
+        if self.history.best is not best_before:
+            self._store_best()
+        self._checkpoints.evict(self.rules.checkpoint_limit)
+        self._stop = self._stop or self._watchdog.verdict(job, row)
 
     def _forgive(self, job: OpenJob, ended: Ended) -> bool:
         assert job.running is not None
-        if self.stop:
+        if self._stop:
             return True
         if ended.cause == Cause.DIED:
             return job.deaths < self.rules.retries
@@ -200,10 +251,3 @@ class Scheduler:
             job.alone_on = device
             return True
         return False
-
-    def _evict(self) -> None:
-        if self.rules.checkpoint_limit is not None:
-            history = self.ledger.history
-            best = history.best.id if history.best else None
-            sign = self.ledger.problem.sign
-            self.shelf.evict(self.rules.checkpoint_limit, history.candidates, best, sign)

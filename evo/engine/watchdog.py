@@ -1,11 +1,12 @@
 """Stop a search that would only waste the rest of its budget."""
 
 from evaluators.errors import did_you_mean
-from evo.backends.messages import Cause
-from evo.engine.events import Stop
-from evo.engine.ledger import Ledger, OpenJob
-from evo.store.rows import AttemptRow
-from evo.strategies.history import Candidate
+from evo.core.candidate import Candidate
+from evo.core.history_builder import HistoryBuilder
+from evo.core.messages import Cause
+from evo.core.open_job import OpenJob
+from evo.core.rows import AttemptRow
+from evo.engine.protocol import State, Stop
 
 MOST_REJECTIONS_IN_A_ROW = 2000
 PATIENCE_AFTER_A_SUCCESS = 4
@@ -14,16 +15,16 @@ PATIENCE_AFTER_A_SUCCESS = 4
 class Watchdog:
     """With no `max_failures`, as on a table, failures and gaps are results like any other."""
 
-    def __init__(self, ledger: Ledger, max_failures: int | None) -> None:
-        self.last_error: str | None = None
-        self._ledger = ledger
+    def __init__(self, builder: HistoryBuilder, max_failures: int | None) -> None:
+        self._history = builder.history
+        self._constraints = builder.constraints
         self._max_failures = max_failures
         self._failures = 0
         self._rejections = 0
 
     def verdict(self, job: OpenJob, row: AttemptRow) -> Stop | None:
         if row.cause == Cause.DISK:
-            return Stop(f"{row.error} Make room, then resume.", failed=True)
+            return Stop(f"{row.error} Make room, then resume.", State.FAILED)
         if job.scoring or row.status == "interrupted":
             return None
         if row.status == "rejected":
@@ -39,24 +40,23 @@ class Watchdog:
         if self._rejections < MOST_REJECTIONS_IN_A_ROW:
             return None
         reason = f"No feasible candidate was found in {self._rejections} tries. In the last,"
-        return Stop(f"{reason} {row.error}.", failed=True)
+        return Stop(f"{reason} {row.error}.", State.FAILED)
 
     def _after_failure(self, row: AttemptRow) -> Stop | None:
-        self.last_error = row.error
         self._failures += 1
         if self._max_failures is None:
             return None
-        has_succeeded = any(result.outcome == "done" for result in self._ledger.history.results)
+        has_succeeded = any(result.outcome == "done" for result in self._history.results)
         if self._failures < self._max_failures * (PATIENCE_AFTER_A_SUCCESS if has_succeeded else 1):
             return None
         reason = f"Jobs keep failing ({self._failures} in a row). A resume tries them again."
-        return Stop(f"{reason} The last one:\n{row.error}", failed=True, blames_jobs=True)
+        return Stop(f"{reason} The last one:\n{row.error}", State.FAILED, blames_jobs=True)
 
     def _after_success(self, candidate: Candidate) -> Stop | None:
-        if self._max_failures is None or not candidate.full or self._ledger.history.best:
+        if self._max_failures is None or not candidate.full or self._history.best:
             return None
-        for name in self._ledger.unmeasured(candidate):
+        for name in self._constraints.unmeasured(candidate):
             hint = did_you_mean(name, [*candidate.attributes, *candidate.curves])
             reason = f"A constraint bounds {name!r}, which is neither an attribute nor a metric."
-            return Stop(f"{reason}{hint} Mend that, then resume.", failed=True)
+            return Stop(f"{reason}{hint} Mend that, then resume.", State.FAILED)
         return None

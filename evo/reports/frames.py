@@ -1,10 +1,12 @@
 """A search as pandas frames. The candidate's `key` joins them."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 import pandas as pd
 
-from evo.reports.record import Entry, read_record
+from evo.core.candidate import Candidate
+from evo.reports.record import read_record
+from evo.store import queries
 from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.reading import TRAINING_FIELDS, read_trainings
@@ -14,12 +16,16 @@ CURVE_FIELDS = ("key", "replicate", "epoch")
 
 
 def candidates_frame(directory: RunDirectory) -> pd.DataFrame:
-    entries = read_record(directory).entries
-    frame = pd.DataFrame([_fields(entry, entries) for entry in entries], columns=CANDIDATE_FIELDS)
+    candidates = read_record(directory).history.candidates
+    frame = pd.DataFrame(
+        [_fields(candidate, candidates) for candidate in candidates], columns=CANDIDATE_FIELDS
+    )
     frame = frame.astype({"value": float})
-    frame = _beside(frame, "gene", pd.DataFrame([entry.config for entry in entries]))
-    frame = _beside(frame, "attribute", pd.DataFrame([entry.attributes for entry in entries]))
-    proxies = pd.DataFrame([entry.proxies for entry in entries])
+    frame = _beside(frame, "gene", pd.DataFrame([candidate.config for candidate in candidates]))
+    frame = _beside(
+        frame, "attribute", pd.DataFrame([candidate.attributes for candidate in candidates])
+    )
+    proxies = pd.DataFrame([candidate.proxies or {} for candidate in candidates])
     return _beside(frame, "proxy", proxies.add_prefix("proxy:"))
 
 
@@ -31,11 +37,8 @@ def jobs_frame(directory: RunDirectory) -> pd.DataFrame:
 
 def curves_frame(directory: RunDirectory) -> pd.DataFrame:
     with snapshot(directory) as db:
-        keys = dict(db.execute("SELECT id, key FROM candidates"))
-        reports = db.execute(
-            """SELECT candidate, replicate, epoch, name, value FROM metrics JOIN jobs ON id = job
-            ORDER BY job, attempt"""
-        ).fetchall()
+        keys = dict(enumerate(queries.candidate_keys(db)))
+        reports = queries.all_reports(db)
     place = list(CURVE_FIELDS)
     wide = (
         pd.DataFrame(reports, columns=[*place, "name", "value"])
@@ -47,9 +50,17 @@ def curves_frame(directory: RunDirectory) -> pd.DataFrame:
     return _beside(frame, "metric", wide.reset_index(drop=True))
 
 
-def _fields(entry: Entry, entries: list[Entry]) -> tuple[object, ...]:
-    parents = tuple(entries[parent].key for parent in entry.parents)
-    return entry.id, entry.key, entry.state, entry.epoch, entry.value, entry.cost, parents
+def _fields(candidate: Candidate, candidates: Sequence[Candidate]) -> tuple[object, ...]:
+    parents = tuple(candidates[parent].key for parent in candidate.parents)
+    return (
+        candidate.id,
+        candidate.key,
+        candidate.state,
+        candidate.epoch,
+        candidate.value,
+        candidate.cost,
+        parents,
+    )
 
 
 def _beside(frame: pd.DataFrame, kind: str, more: pd.DataFrame) -> pd.DataFrame:

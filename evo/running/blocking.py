@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 
-from evo.engine.scheduler import Ending
+from evo.engine.protocol import Ending
 from evo.running.invocation import Invocation
 
 

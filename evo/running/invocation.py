@@ -1,14 +1,11 @@
 """Run a search in a directory until it ends or is stopped."""
 
-import json
 import math
-from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import anyio
-from anyio.streams.memory import MemoryObjectSendStream
 from threadpoolctl import threadpool_limits
 
 from evaluators.errors import InputError
@@ -18,16 +15,17 @@ from evo.actors.recorder import Batch, record
 from evo.actors.simulator import Simulator
 from evo.config.config import SearchConfig
 from evo.config.sections import TableSettings
-from evo.config.stored import Identity, config_rows, with_stored_defaults
-from evo.engine import assembly
-from evo.engine.scheduler import Ending, Scheduler
+from evo.config.stored import Identity, with_stored_defaults
+from evo.core.rows import Row
+from evo.engine.protocol import Ending, State, WorkersGone
+from evo.engine.scheduler import Scheduler
+from evo.running import assembly
 from evo.running.confirmation import Confirmation
 from evo.running.opening import open_run, sweep_checkpoints
 from evo.running.workforce import open_workforce
 from evo.spaces import build_space
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
-from evo.store.rows import Row, Setting
 
 View = Callable[[RunDirectory], AbstractContextManager[object]]
 
@@ -72,7 +70,7 @@ class Invocation:
                 # The surrogates' matrices are small, and the cores are the workers'.
                 with self.directory.locked(), threadpool_limits(1, "blas"):
                     return await self._search(setup)
-        return Ending("interrupted", "Stopped before the search began.")
+        return Ending(State.INTERRUPTED, "Stopped before the search began.")
 
     async def _cancel_if_signalled(self, scope: anyio.CancelScope, until: anyio.Event) -> None:
         while not until.is_set():
@@ -94,12 +92,14 @@ class Invocation:
         space = build_space(config.space)
         async with open_workforce(config, self.directory) as workforce:
             ready, workers = workforce.ready, workforce.backend.workers
-            scheduler = assembly.live_scheduler(config, space, ready.has_proxies, workers)
+            scheduler = assembly.live_scheduler(
+                config, space, ready.has_proxies, workers, self.confirmation
+            )
             driver = Coordinator(workforce, config.search, self.control, self.directory.logs)
             yield _Setup(scheduler, driver, self._identity(scheduler, evaluator.name, ready.data))
 
     def _identity(self, scheduler: Scheduler, evaluator: str, data: str) -> Identity:
-        search, rungs = self.config.search, scheduler.ledger.problem.rungs
+        search, rungs = self.config.search, scheduler.problem.rungs
         return Identity(
             metric=search.metric,
             direction=search.direction,
@@ -113,55 +113,30 @@ class Invocation:
 
     async def _search(self, setup: _Setup) -> Ending:
         scheduler = setup.scheduler
-        if self.confirmation:
-            scheduler.planner.replicates = deque()
-        clock = await anyio.to_thread.run_sync(
+        opened = await anyio.to_thread.run_sync(
             open_run, self.directory, self.config, setup.identity, scheduler
         )
+        if self.confirmation and not scheduler.history.best:
+            raise InputError(f"{self.directory.path} has no feasible, fully trained candidate")
         if isinstance(setup.driver, Coordinator):
-            scheduler.interrupt_running(clock, "the search was killed")
-        if self.confirmation:
-            self.confirmation.take_over(scheduler, self.directory)
-        else:
-            scheduler.rows += config_rows(self.config, setup.identity, self.directory)
-            scheduler.rows += _state_rows(Ending("running", ""))
+            scheduler.handle(WorkersGone("the search was killed"), opened.clock)
         to_recorder, batches = anyio.create_memory_object_stream[Batch](math.inf)
-        scribe = _Scribe(scheduler, to_recorder)
+
+        def commit(then: Callable[[], None], first: Sequence[Row] = ()) -> None:
+            # A recorder that has failed is ending the search, with an error that says why.
+            if to_recorder.statistics().open_receive_streams:
+                to_recorder.send_nowait(Batch([*first, *scheduler.take_rows()], then))
+
         async with AsyncExitStack() as view, anyio.create_task_group() as actors:
             actors.start_soon(record, self.directory, self.config.search.journal, batches)
             with to_recorder:
-                opened = anyio.Event()
-                scribe.commit(clock, opened.set)
-                await opened.wait()
+                is_open = anyio.Event()
+                commit(is_open.set, opened.rows)
+                await is_open.wait()
                 view.enter_context(self.view(self.directory))
-                ending = await setup.driver.drive(scheduler, clock, scribe.commit)
-                if not self.confirmation:
-                    scribe.send(_state_rows(ending), lambda: None)
+                ending = await setup.driver.drive(scheduler, opened.clock, commit)
         sweep_checkpoints(self.directory)
         return ending
-
-
-@dataclass(frozen=True)
-class _Scribe:
-    scheduler: Scheduler
-    to_recorder: MemoryObjectSendStream[Batch]
-
-    def commit(self, clock: float, then: Callable[[], None]) -> None:
-        stamp = [Setting("step", str(self.scheduler.ledger.step)), Setting("clock", repr(clock))]
-        self.send([*self.scheduler.take_rows(), *stamp], then)
-
-    def send(self, rows: list[Row], then: Callable[[], None]) -> None:
-        # A recorder that has failed is ending the search, with an error that says why.
-        if self.to_recorder.statistics().open_receive_streams:
-            self.to_recorder.send_nowait(Batch(rows, then))
-
-
-def _state_rows(ending: Ending) -> list[Row]:
-    return [
-        Setting("state", json.dumps(ending.state)),
-        Setting("message", json.dumps(ending.message)),
-        Setting("retry_failures", json.dumps(ending.blames_jobs)),
-    ]
 
 
 def _first_in(group: BaseExceptionGroup[BaseException]) -> BaseException:

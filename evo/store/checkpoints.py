@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from evo.backends.messages import Checkpoint
+from evo.core.messages import Checkpoint
 
 _OUR_NAMES = re.compile(r"job\d+\.\d+-epoch[\d.]+|partial")
 

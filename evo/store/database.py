@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from evaluators.errors import InputError
-from evo.errors import SearchFailed
+from evo.core.errors import SearchFailed
+from evo.core.rows import Setting
 from evo.store.directory import RunDirectory
 from evo.store.migrations import current_format, format_of, migrate
-from evo.store.rows import Setting
 
 APPLICATION_ID = int.from_bytes(b"EvoL")
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evo.core.objectives import Objectives
+from evo.core.rows import START_REASONS
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 
-START_REASONS = {"why": "a starting candidate"}
 TRAINING_FIELDS = (
     *("job", "attempt", "key", "config", "from_epoch", "to_epoch", "status", "value", "cost"),
     *("started_s", "finished_s", "target_epoch", "converged", "replicate", "seed", "worker"),
@@ -48,6 +49,10 @@ class Status:
     rungs: dict[int, int]
     """The number of jobs that ended at each rung; at 0, of candidates with proxies."""
     workers: dict[int, str]
+
+
+def stored_objectives(stored: dict[str, Any]) -> Objectives:
+    return Objectives(stored["identity"]["metric"], stored["identity"]["direction"])
 
 
 def read_status(directory: RunDirectory) -> Status:

@@ -9,9 +9,10 @@ from pathlib import Path
 import aiosqlite
 import psutil
 
+from evo.core.rows import CheckpointRemoval, Row
 from evo.store.database import storage_failure
 from evo.store.directory import RunDirectory
-from evo.store.rows import TABLES, CheckpointRemoval, Row
+from evo.store.tables import TABLES
 
 NETWORK_FILE_SYSTEMS = (
     *("nfs", "cifs", "smb", "afs", "afp", "9p", "virtiofs", "lustre", "gpfs", "beegfs"),

@@ -6,10 +6,10 @@ again. So a decision may depend only on:
 - `history`, and caches that are a function of it alone, however often they were brought up to date;
 - `state`, a small JSON object that is committed with each decision;
 - `models`, which a resume computes again from their stored `Fit`;
+- `problem.budget`;
 - the `turn`, whose `rng` derives from the seed and the decision's number.
 """
 
-import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -17,9 +17,12 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
 from evaluators.settings import Section
+from evo.core.budget import Budget
+from evo.core.candidate import Candidate
+from evo.core.history import History
+from evo.core.objectives import Objectives
 from evo.evolution import Breeder, Proposal
 from evo.spaces import Space
-from evo.strategies.history import Candidate, History
 
 Json = dict[str, Any]
 
@@ -27,18 +30,15 @@ Json = dict[str, Any]
 @dataclass(frozen=True)
 class Problem:
     space: Space
-    metric: str
-    sign: int
-    """1 or -1: `sign * value` is always to be maximised."""
     rungs: tuple[int, ...]
     """Rising epochs; the last is a full training."""
     rung_costs: tuple[float, ...]
     """The mean cost of training from scratch to each rung; the last is 1."""
     has_proxies: bool
     workers: int
+    objectives: Objectives
+    budget: Budget
     seed: int
-    budget: float = math.inf
-    """Infinite where only time bounds the search. It may be raised on a resume."""
 
     @property
     def full_epochs(self) -> int:
@@ -105,17 +105,6 @@ class Turn(Protocol):
 
     @property
     def rng(self) -> random.Random: ...
-
-    @property
-    def remaining(self) -> float:
-        """The budget that is neither spent nor in flight: positive, and maybe infinite."""
-
-    @property
-    def affordable_scores(self) -> int:
-        """How many more candidates may be scored now, with proxies under a fifth of all work.
-
-        On real workers it is small until the first trainings have been timed, and then grows.
-        """
 
     @property
     def fitting(self) -> frozenset[str]: ...

@@ -48,7 +48,7 @@ class Hotnas(Strategy):
 
     @property
     def _random_starts(self) -> int:
-        return int(np.clip(self.problem.budget / 5, 2, _RANDOM_STARTS))
+        return int(np.clip(self.problem.budget.total / 5, 2, _RANDOM_STARTS))
 
     def decide(self, turn: Turn) -> Action:
         if not self._has_enough_results():
@@ -132,7 +132,7 @@ class Hotnas(Strategy):
         values = np.array(
             [r.value if r.full and r.candidate.feasible else None for r in ended], float
         )
-        ranked = np.nan_to_num(self.problem.sign * values, nan=-np.finfo(float).max)
+        ranked = np.nan_to_num(self.problem.objectives.goodness(values), nan=-np.finfo(float).max)
         rows = np.argsort(-ranked, kind="stable")
         if len(rows) > _MOST_ROWS:
             best, rest = np.split(rows, [_MOST_ROWS // 2])

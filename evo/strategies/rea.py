@@ -21,7 +21,7 @@ class RegularisedEvolution(Strategy):
 
     def decide(self, turn: Turn) -> Action:
         latest_first = (
-            (self.problem.sign * result.value, result.candidate)
+            (self.problem.objectives.goodness(result.value), result.candidate)
             for result in reversed(self.history.results)
             if result.value is not None and result.full and result.candidate.feasible
         )

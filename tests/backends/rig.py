@@ -21,8 +21,9 @@ from evaluators.job import JobSpec
 from evaluators.settings import Context, FunctionSettings
 from evo.backends import backend_class
 from evo.backends.base import WorkerSetup
-from evo.backends.messages import Assignment, Ended, Reported, Saved
 from evo.backends.runner import EvaluatorSpec
+from evo.core.constraints import Constraints
+from evo.core.messages import Assignment, Ended, Reported, Saved
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_status
@@ -167,7 +168,7 @@ class Rig:
         )
         measure = limits is not None
         assignment = Assignment(
-            next(_job_numbers), 1, specs, scoring, checkpoint, measure, limits or {}
+            next(_job_numbers), 1, specs, scoring, checkpoint, measure, Constraints(limits or {})
         )
         return Attempt(slot, assignment, self.checkpoints)
 

@@ -7,9 +7,9 @@ import pytest
 from backends.rig import EPOCHS, ON_RAY, is_running, until
 
 from evaluators.errors import InputError
-from evo.backends.messages import Cause, Ended, Measured, Scored
 from evo.backends.ray.transfer import PARCEL_BYTES
 from evo.backends.worker_process import EXIT_SECONDS
+from evo.core.messages import Cause, Ended, Measured, Scored
 from evo.store.reading import read_trainings
 
 RAY = pytest.param("ray", marks=ON_RAY)

@@ -14,7 +14,7 @@ from backends.rig import EPOCHS, ON_RAY, PATIENCE_SECONDS, is_running, two_nodes
 
 import evo
 from evaluators.errors import InputError
-from evo.backends.messages import Cause, Ended
+from evo.core.messages import Cause, Ended
 from evo.store.database import snapshot
 from evo.store.reading import read_trainings
 

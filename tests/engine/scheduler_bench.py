@@ -1,18 +1,17 @@
 """Drive a scheduler by hand, with no event loop, over a real SQLite database in memory."""
 
-import json
 import sqlite3
 from pathlib import Path
 
 import evo.store
-from evo.backends.messages import Checkpoint, Ended, Reported, Saved
 from evo.config.config import parse_config
-from evo.engine.assembly import live_scheduler
-from evo.engine.events import Fitted, JobSaid, StartFit, WorkerIdle
+from evo.core.messages import Checkpoint, Ended, Reported, Saved
+from evo.core.rows import Setting
+from evo.engine.protocol import JobSaid, StartFit, WorkerIdle, WorkersGone
+from evo.running.assembly import live_scheduler
 from evo.running.opening import take_up
 from evo.spaces import build_space
 from evo.store.database import read_settings
-from evo.store.rows import Setting
 from evo.store.writer import statements
 
 GENES = {"x": {"low": 0.0, "high": 1.0}, "kind": {"choices": ["a", "b", "c"]}}
@@ -24,17 +23,16 @@ class MemoryStore:
         self.db.executescript(Path(evo.store.__file__).with_name("schema.sql").read_text())
 
     def commit(self, scheduler):
-        stamps = {
-            "step": scheduler.ledger.step,
-            "strategy_version": scheduler.planner.strategy.version,
-        }
-        rows = [*scheduler.take_rows(), *(Setting(k, json.dumps(v)) for k, v in stamps.items())]
-        for sql, batch in statements(rows):
-            self.db.executemany(sql, batch)
+        version = Setting("strategy_version", str(scheduler.strategy.version))
+        self._write([*scheduler.take_rows(), version])
 
     def restore(self, scheduler):
-        take_up(scheduler, self.db, read_settings(self.db))
+        self._write(take_up(scheduler, self.db, read_settings(self.db)))
         return scheduler
+
+    def _write(self, rows):
+        for sql, batch in statements(rows):
+            self.db.executemany(sql, batch)
 
     def dump(self):
         """Every row but what workers showed, and any note that there is no best yet."""
@@ -59,8 +57,8 @@ class Bench:
         space = build_space(self.config.space)
         self.scheduler = live_scheduler(self.config, space, self.proxies, self.workers)
         if restore:
-            self.store.restore(self.scheduler).interrupt_running(self.now, "killed")
-        self.ledger = self.scheduler.ledger
+            self.store.restore(self.scheduler).handle(WorkersGone("killed"), self.now)
+        self.history, self.budget = self.scheduler.history, self.scheduler.problem.budget
         self.running, self.fits = {}, []
         for worker in range(self.workers):
             self.tell(WorkerIdle(worker, "cpu"))
@@ -86,8 +84,7 @@ class Bench:
         return self.running
 
     def finish_fit(self):
-        fit = self.fits.pop(0)
-        self.tell(Fitted(fit.row, fit.compute()))
+        self.tell(self.fits.pop(0).run())
 
     def say(self, worker, message):
         assignment = self.running[worker]
@@ -113,6 +110,9 @@ class Bench:
             self.train(worker, **how)
             self.end(worker)
         return self.scheduler.ending()
+
+    def checkpoints(self, columns):
+        return self.store.db.execute(f"SELECT {columns} FROM checkpoints").fetchall()
 
     def attempts(self, columns):
         return self.store.db.execute(f"SELECT {columns} FROM trainings").fetchall()

@@ -3,9 +3,9 @@
 import pytest
 from scheduler_bench import Bench
 
-from evo.backends.messages import Cause, Converged, Ended, Measured, Reported
-from evo.engine.events import JobSaid, Stop
-from evo.engine.pricing import UNTIMED_SCORES, EpochPricing, Usage
+from evo.core.budget import UNTIMED_SCORES, EpochPricing, Usage
+from evo.core.messages import Cause, Converged, Ended, Measured, Reported
+from evo.engine.protocol import JobSaid, Stop
 from evo.strategies import STRATEGIES
 from evo.strategies.base import Strategy, Train
 
@@ -42,7 +42,7 @@ def test_a_promotion_that_restarts_pays_for_all():
     bench.run_to_the_end(save=False)
     expected = [(0, 2, 0.2), (0, 5, 0.5), (0, 10, 1.0)]
     assert bench.attempts("from_epoch, to_epoch, cost") == expected * 2
-    assert not bench.ledger.history.resumes
+    assert not bench.history.resumes
 
 
 def test_a_failure_pays_up_to_the_epoch_that_it_failed_in_and_is_not_retried():
@@ -65,7 +65,7 @@ def test_epochs_repeated_after_a_kill_are_not_charged_again():
         ("interrupted", 0, 6, 0.6),
         ("done", 4, 10, 0.4),
     ]
-    assert bench.ledger.history.best.curves["loss"][6] != 9.0
+    assert bench.history.best.curves["loss"][6] != 9.0
 
 
 @pytest.mark.parametrize("converges", [False, True])
@@ -78,20 +78,20 @@ def test_a_job_whose_end_was_saved_is_done_after_a_kill(converges):
     bench.restart()
     assert not bench.fill()
     assert bench.attempts("status, to_epoch") == [("done", 4 if converges else 10)]
-    assert bench.ledger.history.best.full
+    assert bench.history.best.full
 
 
 def test_no_job_starts_once_the_budget_is_spent_or_in_flight():
     bench = Bench(workers=8, budget=2.5)
     assert len(bench.fill()) == 3
     assert bench.run_to_the_end().state == "finished"
-    assert bench.ledger.usage.spent == 3
+    assert bench.budget.spent == 3
 
 
 def test_a_budget_of_two_buys_a_full_training_of_the_best_paused():
     bench = Bench(strategy="dabbler", workers=3, epochs=9, budget=2)
     bench.run_to_the_end()
-    history = bench.ledger.history
+    history = bench.history
     assert history.best.epoch == 9
     rivals = [result.value for result in history.results[:6]]
     assert history.best.curves["loss"][1] <= min(rivals)
@@ -126,7 +126,7 @@ def test_out_of_memory_beside_a_neighbour_is_tried_alone_before_it_is_blamed():
     bench.end(1)
     assert [(a.job, a.attempt) for a in bench.fill().values()] == [(1, 2)]
     bench.end(0, Cause.MEMORY)
-    assert bench.ledger.history.candidates[0].failed
+    assert bench.history.candidates[0].failed
     assert len(bench.fill()) == 2
 
 
@@ -150,8 +150,7 @@ def test_the_cap_evicts_the_least_promising_checkpoints_and_never_the_best():
     assert set(ranked[:8]) <= kept  # eviction leaves nine, and one is the running job's
     tight = Bench(budget=5, checkpoint_limit=1)
     tight.run_to_the_end(size=100)
-    assert tight.scheduler.shelf.latest((tight.ledger.history.best.id, 0))
-    assert tight.scheduler.shelf.size == 100
+    assert tight.checkpoints("job, size") == [(tight.history.best.attempts[-1].job.id, 100)]
 
 
 def test_the_best_is_the_best_feasible_one_or_none():
@@ -160,7 +159,7 @@ def test_the_best_is_the_best_feasible_one_or_none():
         bench.fill()
         bench.train(0, latency=latency, loss=value)
         bench.end(0)
-    assert bench.ledger.history.best.value == 0.5
+    assert bench.history.best.value == 0.5
     hopeless = Bench(budget=2, constraints={"latency": {"max": 5}})
     assert "meets the constraints" in hopeless.run_to_the_end(latency=9).message
 
@@ -168,10 +167,10 @@ def test_the_best_is_the_best_feasible_one_or_none():
 def test_a_misspelt_constraint_stops_the_search_and_loses_nothing():
     bench = Bench(budget=9, constraints={"latncy": {"max": 5}})
     assert "Did you mean 'latency'?" in bench.run_to_the_end(latency=1).message
-    assert (bench.attempts("status"), bench.ledger.history.best) == ([("done",)], None)
+    assert (bench.attempts("status"), bench.history.best) == ([("done",)], None)
     bench.config = Bench(budget=9, constraints={"latency": {"max": 5}}).config
     bench.restart()
-    assert bench.ledger.history.best.id == 0
+    assert bench.history.best.id == 0
 
 
 def test_test_metrics_are_stored_but_never_reach_a_strategy():
@@ -180,7 +179,7 @@ def test_test_metrics_are_stored_but_never_reach_a_strategy():
     bench.say(0, Measured(key, {"size": 1.0, "test_size": 2.0}))
     bench.run_to_the_end(test_loss=0.5)
     for _ in range(2):
-        best = bench.ledger.history.best
+        best = bench.history.best
         assert (list(best.curves), list(best.attributes)) == (["loss"], ["size"])
         bench.restart()
     assert bench.store.db.execute("SELECT value FROM metrics WHERE name = 'test_loss'").fetchall()
@@ -205,8 +204,8 @@ def test_a_space_smaller_than_the_budget_ends_cleanly_with_nothing_trained_twice
     bench = Bench(strategy=strategy, workers=2, epochs=9, budget=50, genes=genes)
     assert bench.run_to_the_end().state == "finished"
     assert len({key for (key,) in bench.attempts("key")}) == 6
-    assert bench.ledger.usage.spent <= 6 + 1e-9
-    assert bench.ledger.history.best.config["x"] == 0.3
+    assert bench.budget.spent <= 6 + 1e-9
+    assert bench.history.best.config["x"] == 0.3
 
 
 def test_proxies_are_allowed_under_a_fifth_of_worker_time():

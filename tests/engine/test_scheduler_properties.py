@@ -1,5 +1,7 @@
 """Drive every strategy through results, failures, reordering and restarts."""
 
+import json
+
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -13,7 +15,7 @@ from hypothesis.stateful import (
 )
 from scheduler_bench import Bench, loss
 
-from evo.backends.messages import Cause, Converged, Scored
+from evo.core.messages import Cause, Converged, Scored
 from evo.strategies import STRATEGIES
 
 MISHAPS = [Cause.ERROR, Cause.DIED, Cause.TIMEOUT, Cause.MEMORY, Cause.LOST, Cause.STOPPED]
@@ -76,14 +78,19 @@ class Search(RuleBasedStateMachine):
         self.bench.finish_fit()
         self.bench.fill(finish_fits=False)
 
+    # Resuming a search that has failed withdraws its failures, which is tested elsewhere.
+    @precondition(lambda self: not getattr(self.bench.scheduler.ending(), "blames_jobs", False))
     @rule()
     def the_search_is_killed_and_resumed(self):
-        before = self.bench.ledger
+        remaining, history = self.bench.budget.remaining, self.bench.history
         self.bench.restart()
-        after = self.bench.ledger
-        assert after.remaining == pytest.approx(before.remaining)
-        assert repr(after.history.candidates) == repr(before.history.candidates)
+        assert self.bench.budget.remaining == pytest.approx(remaining)
+        assert repr(self.bench.history.candidates) == repr(history.candidates)
         self.bench.fill(finish_fits=False)
+
+    @rule()
+    def time_passes(self):
+        self.bench.now += 1
 
     @invariant()
     def no_job_is_lost_or_doubled(self):
@@ -95,7 +102,10 @@ class Search(RuleBasedStateMachine):
         assert results.items() >= self.results.items()
         self.results = results
         jobs = [job for (job,) in self._sql("SELECT id FROM jobs")]
-        assert sorted([*results, *self.bench.ledger.open]) == jobs
+        assert jobs == list(range(1, self.bench.scheduler.jobs + 1))
+        batches = self._sql("SELECT id, coalesce(batch, json_array(candidate)) FROM jobs")
+        awaited = [id_ for job, batch in batches if job not in results for id_ in json.loads(batch)]
+        assert sorted(awaited) == sorted(self.bench.history.in_flight)
         running = self._sql("SELECT job, attempt FROM attempts WHERE status = 'running'")
         assert running == sorted((a.job, a.attempt) for a in self.bench.running.values())
 
@@ -107,7 +117,7 @@ class Search(RuleBasedStateMachine):
         )
         for cost, epochs in jobs:
             assert cost == pytest.approx(epochs / self.epochs)
-        assert self.bench.ledger.usage.spent == pytest.approx(sum(cost for cost, _ in jobs))
+        assert self.bench.budget.spent == pytest.approx(sum(cost for cost, _ in jobs))
 
     @invariant()
     def rungs_only_rise(self):
@@ -118,7 +128,7 @@ class Search(RuleBasedStateMachine):
 
     @invariant()
     def the_budget_holds(self):
-        assert self.bench.ledger.remaining > -1
+        assert self.bench.budget.remaining > -1
 
     @invariant()
     def the_search_is_busy_or_over(self):

@@ -7,7 +7,7 @@ from scheduler_bench import MemoryStore
 import evo
 from evo.backends.simulated import Simulation
 from evo.config.config import parse_config
-from evo.engine.assembly import open_benchmark, table_scheduler
+from evo.running.assembly import open_benchmark, table_scheduler
 from evo.strategies import STRATEGIES
 
 TABLE = 'table = "table.csv"'

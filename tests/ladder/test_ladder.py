@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from papers.papers_support import FULL, forgetful, hill, search
 
-from evo.store.rows import FitRow
+from evo.core.rows import FitRow
 from evo.strategies.base import Fit
 from evo.strategies.ladder import Ladder, tuning
 from evo.strategies.ladder.strategy import FORECAST, Mechanisms
@@ -178,7 +178,7 @@ def test_ngboost_joins_in_once_it_has_earned_a_place_and_survives_a_resume(monke
 
 def test_a_fit_sees_a_bounded_part_of_a_long_history():
     searched = search("random", hill(50, epochs=[FULL]), budget=2500)
-    strategy = Ladder(searched.scheduler.ledger.problem, searched.history, None)
+    strategy = Ladder(searched.scheduler.problem, searched.history, None)
     strategy._index.update()
     evidence = strategy._sampler.gather({}, random.Random(0))
     assert len(evidence.candidates) < 300
@@ -195,5 +195,5 @@ def test_it_never_waits_for_a_fit():
             return action
 
     searched = ladder(hill(), budget=6, subclass=Unlucky)
-    assert searched.scheduler.ledger.usage.spent >= 6
+    assert searched.scheduler.problem.budget.spent >= 6
     assert searched.history.best.curves["score"].keys() >= {1, FULL}

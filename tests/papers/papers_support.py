@@ -10,10 +10,10 @@ import numpy as np
 from evaluators.tables import Table
 from evo.backends.simulated import Simulation
 from evo.config.config import parse_config
-from evo.engine.assembly import open_benchmark, table_scheduler
+from evo.core.rows import JobRow
 from evo.engine.scheduler import Scheduler
+from evo.running.assembly import open_benchmark, table_scheduler
 from evo.spaces import SpaceSettings, build_space
-from evo.store.rows import JobRow
 
 FULL = 9
 
@@ -37,13 +37,14 @@ def cells(space_name, count=40):
 @dataclass
 class Searched:
     scheduler: Scheduler
+    written: list
 
     @property
     def history(self):
-        return self.scheduler.ledger.history
+        return self.scheduler.history
 
     def rows(self, kind):
-        return [row for row in self.scheduler.rows if isinstance(row, kind)]
+        return [row for row in self.written if isinstance(row, kind)]
 
     @property
     def trainings(self):
@@ -72,7 +73,7 @@ def search(strategy, columns, *, subclass=None, options=None, resumable=True, ta
     simulation = Simulation(scheduler, benchmark)
     while simulation.step():
         pass
-    return Searched(scheduler)
+    return Searched(scheduler, scheduler.take_rows())
 
 
 def forgetful(strategy_class):

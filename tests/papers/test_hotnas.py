@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from papers_support import FULL, cells, forgetful, hill, search
 
-from evo.store.rows import AttemptRow, FitRow
+from evo.core.rows import AttemptRow, FitRow
 from evo.strategies import hotnas
 from evo.strategies.hotnas import Hotnas
 

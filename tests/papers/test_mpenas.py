@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from papers_support import FULL, cells, forgetful, hill, search
 
-from evo.store.rows import AttemptRow, FitRow, PredictionRow
+from evo.core.rows import AttemptRow, FitRow, PredictionRow
 from evo.strategies.mpenas import Mpenas
 
 
@@ -88,7 +88,7 @@ def test_separate_schedules_are_run_in_the_warm_start_if_they_are_cheap():
     searched = search("mpenas", columns, budget=12, workers=1, resumable=False, rungs=[1, 6])
     epochs = [epoch for _, epoch, _ in searched.trainings]
     assert epochs[:11] == [FULL] + [1, FULL] * 5
-    assert list(searched.scheduler.planner.strategy.surrogates.rungs) == [0, 1]
+    assert list(searched.scheduler.strategy.surrogates.rungs) == [0, 1]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -96,7 +96,7 @@ def test_a_space_smaller_than_the_budget_is_trained_once_and_whole(seed):
     columns = hill(side=3, epochs=[FULL])
     searched = search("mpenas", columns, workers=1, seed=seed, options={"population": 5})
     assert Counter(c.full for c in searched.history.candidates) == {True: 9}
-    assert searched.scheduler.ledger.usage.spent == pytest.approx(9)
+    assert searched.scheduler.problem.budget.spent == pytest.approx(9)
     assert searched.scheduler.ending().state == "finished"
 
 
@@ -104,7 +104,7 @@ def test_a_space_smaller_than_the_budget_is_trained_once_and_whole(seed):
 def test_any_budget_buys_a_result_and_is_spent(budget, workers):
     searched = search("mpenas", with_proxy(hill()), budget=budget, workers=workers)
     assert searched.history.best is not None
-    assert budget - 1e-6 <= searched.scheduler.ledger.usage.spent < budget + 1
+    assert budget - 1e-6 <= searched.scheduler.problem.budget.spent < budget + 1
 
 
 def test_failures_constraints_and_a_starting_candidate():

@@ -15,11 +15,13 @@ from reports_support import GENES, MARKUP, report, scores, search, train, verdic
 
 import evo
 from evo.cli.main import main
+from evo.core.candidate import Candidate
+from evo.core.history import History
 from evo.reports.page import findings
 from evo.reports.page.diagrams import ancestry, architecture_diagrams, traits
 from evo.reports.page.importance import gene_effects, proxy_standings
 from evo.reports.page.layout import arrange
-from evo.reports.record import Entry, Record, read_record
+from evo.reports.record import Record, read_record
 from evo.reports.summary import printable
 from evo.spaces import SpaceSettings, build_space
 from evo.spaces.builtin import NAMES
@@ -122,7 +124,7 @@ def test_every_space_is_drawn_without_overlap(space):
     record = Record({"config": {"space": {"name": space}}}, [], [], {})
     sample, rng = build_space(SpaceSettings(name=space)).sample, random.Random(0)
     for _ in range(40):
-        entry = Entry(0, "", sample(rng), [])
+        entry = Candidate(0, "", sample(rng))
         diagrams = architecture_diagrams(record, entry)
         assert diagrams and len(traits(record, entry)) > 1
         for diagram in diagrams:
@@ -134,7 +136,7 @@ def test_every_space_is_drawn_without_overlap(space):
 def test_a_cells_drawing_has_its_wiring():
     record = Record({"config": {"space": {"name": "nb201"}}}, [], [], {})
     arch = "|nor_conv_3x3~0|+|none~0|none~1|+|skip_connect~0|avg_pool_3x3~1|none~2|"
-    (cell,) = architecture_diagrams(record, Entry(0, arch, {"arch": arch}, []))
+    (cell,) = architecture_diagrams(record, Candidate(0, arch, {"arch": arch}))
     assert {(cell.nodes[u].label, cell.nodes[v].label) for u, v in cell.edges} == {
         *(("input", "conv 3x3"), ("conv 3x3", "sum 1"), ("sum 1", "avg pool 3x3")),
         *(("avg pool 3x3", "output"), ("input", "skip"), ("skip", "output")),
@@ -142,8 +144,8 @@ def test_a_cells_drawing_has_its_wiring():
 
 
 def test_a_long_ancestry_is_cut_to_the_nearest():
-    entries = [Entry(n, "", {}, [p for p in (n - 1, n - 2) if p >= 0]) for n in range(5000)]
-    diagram = ancestry(Record({}, entries, [], {}), entries[-1])
+    entries = [Candidate(n, "", {}, parents=(n - 1, n - 2)[:n]) for n in range(5000)]
+    diagram = ancestry(Record({}, History(None, (), entries), [], {}), entries[-1])
     assert sorted(diagram.nodes) == list(range(4987, 5000))
     assert all(diagram.nodes[u].row < diagram.nodes[v].row for u, v in diagram.edges)
 

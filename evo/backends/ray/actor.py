@@ -11,12 +11,12 @@ import ray
 
 from evaluators.errors import InputError
 from evo.backends.logs import WorkerLog
-from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
 from evo.backends.process import PackedSetup, ProcessSlot, import_path
 from evo.backends.ray.cluster import live_nodes
 from evo.backends.ray.outbox import Outbox
 from evo.backends.ray.resources import SlotResources
 from evo.backends.ray.transfer import Parcel, unpack
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
 UNSENT_OUTPUT_BYTES = 1_000_000
@@ -81,7 +81,7 @@ class NodeActor:
     async def stop(self) -> None:
         self._stopping.set()
 
-    async def news(self) -> list[Progress | Ended]:
+    async def news(self) -> list[JobUpdate | Ended]:
         return await self._outbox.take()
 
     async def next_parcel(self) -> Parcel | None:

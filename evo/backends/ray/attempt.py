@@ -8,8 +8,8 @@ import anyio
 from anyio.to_thread import run_sync
 from ray.exceptions import RayError
 
-from evo.backends.messages import Assignment, Cause, Checkpoint, Ended, Progress, Saved
 from evo.backends.ray.transfer import parcels_of, unpack
+from evo.core.messages import Assignment, Cause, Checkpoint, Ended, JobUpdate, Saved
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -26,7 +26,7 @@ class RemoteAttempt:
     assignment: Assignment
     checkpoints: CheckpointFolders
 
-    async def run(self, emit: Callable[[Progress], None], stopping: anyio.Event) -> Ended:
+    async def run(self, emit: Callable[[JobUpdate], None], stopping: anyio.Event) -> Ended:
         """Raises AttemptAbandoned or RayError, perhaps in a group."""
         if self.assignment.checkpoint:
             await self._send(self.assignment.checkpoint)
@@ -37,7 +37,7 @@ class RemoteAttempt:
             tasks.cancel_scope.cancel()
         return ended
 
-    async def _listen(self, emit: Callable[[Progress], None]) -> Ended:
+    async def _listen(self, emit: Callable[[JobUpdate], None]) -> Ended:
         while True:
             for message in await self.actor.news.remote():
                 if isinstance(message, Ended):

@@ -11,10 +11,10 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from evaluators.errors import InputError
 from evo.backends.logs import WorkerLog
-from evo.backends.messages import Cause, Ended, Ready
 from evo.backends.ray.actor import NodeActor, Placement
 from evo.backends.ray.cluster import Cluster, live_nodes
 from evo.backends.worker_process import EXIT_SECONDS
+from evo.core.messages import Cause, Ended, Ready
 
 PLACEMENT_SECONDS = 1
 VERDICT_SECONDS = 5

@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Iterator
 
-from evo.backends.messages import Ended, Progress, Saved
 from evo.backends.ray.transfer import Parcel, parcels_of
+from evo.core.messages import Ended, JobUpdate, Saved
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -19,12 +19,12 @@ class Outbox:
     def __init__(self, checkpoints: CheckpointFolders) -> None:
         self.parcels: Iterator[Parcel] = iter(())
         self._checkpoints = checkpoints
-        self._messages: deque[Progress | Ended] = deque()
+        self._messages: deque[JobUpdate | Ended] = deque()
         self._arrived = asyncio.Event()
         self._waiting: Saved | None = None
         self._on_its_way: Saved | None = None
 
-    def put(self, message: Progress | Ended) -> None:
+    def put(self, message: JobUpdate | Ended) -> None:
         if isinstance(message, Saved):
             if self._waiting:
                 self._messages.remove(self._waiting)
@@ -33,7 +33,7 @@ class Outbox:
         self._messages.append(message)
         self._arrived.set()
 
-    async def take(self) -> list[Progress | Ended]:
+    async def take(self) -> list[JobUpdate | Ended]:
         """Wait for messages. If the last is Saved, its `parcels` last until the next call."""
         if self._on_its_way:
             self._checkpoints.remove([self._on_its_way.checkpoint.name])

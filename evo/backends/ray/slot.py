@@ -9,11 +9,11 @@ from ray.exceptions import RayError
 
 from evaluators.errors import InputError
 from evo.backends.base import Slot
-from evo.backends.messages import Assignment, Cause, Ended, Progress, Ready
 from evo.backends.process import STARTS
 from evo.backends.ray.attempt import AttemptAbandoned, RemoteAttempt
 from evo.backends.ray.cluster import Cluster
 from evo.backends.ray.handle import ActorHandle, Reservation
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -56,7 +56,7 @@ class RaySlot(Slot):
                 )
 
     async def run(
-        self, assignment: Assignment, emit: Callable[[Progress], None], stopping: anyio.Event
+        self, assignment: Assignment, emit: Callable[[JobUpdate], None], stopping: anyio.Event
     ) -> Ended:
         assert self._handle is not None
         attempt = RemoteAttempt(self._handle.actor, assignment, self._checkpoints)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from evo.reports.wording import duration, headline, number, one_line
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
+from evo.store.queries import latest_failures
 from evo.store.reading import Status, read_status
 
 FAILURES_KEPT = 3
@@ -91,9 +92,5 @@ class Tracker:
         if self._last and self._last.failed == status.trainings.get("failed", 0):
             return self._last.failures
         with snapshot(self._directory) as db:
-            rows = db.execute(
-                """SELECT job, error FROM trainings WHERE status = 'failed' AND NOT replicate
-                ORDER BY step DESC LIMIT ?""",
-                (FAILURES_KEPT,),
-            ).fetchall()
-        return [Failure(job, headline(error)) for job, error in reversed(rows)]
+            rows = latest_failures(db, FAILURES_KEPT)
+        return [Failure(row.job, headline(row.error)) for row in rows]

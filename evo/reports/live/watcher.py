@@ -9,7 +9,7 @@ from dataclasses import replace
 from logging.handlers import QueueHandler
 from queue import Empty, SimpleQueue
 
-from evo.errors import SearchFailed
+from evo.core.errors import SearchFailed
 from evo.reports.live.progress import Tracker
 from evo.reports.live.screens import Screen, open_screen
 from evo.reports.summary import printable

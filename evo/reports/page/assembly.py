@@ -13,6 +13,7 @@ from typing import Any
 
 import jinja2
 
+from evo.core.objectives import Objectives
 from evo.reports import wording
 from evo.reports.page import charts, findings, layout
 from evo.reports.page.curves import sample_curves
@@ -83,19 +84,19 @@ def _in_short(message: str) -> str:
 
 def _comparisons(searches: list[Search]) -> list[dict[str, Any]]:
     """Only searches with one metric and direction can share an axis."""
-    groups: dict[tuple[str, int], list[Search]] = defaultdict(list)
+    groups: dict[Objectives, list[Search]] = defaultdict(list)
     for search in searches:
-        groups[search.record.metric, search.record.sign].append(search)
+        groups[search.record.history.objectives].append(search)
     comparisons = []
-    for (metric, sign), group in groups.items():
+    for objectives, group in groups.items():
         ascents = [findings.ascent(search.record) for search in group]
         identities = [search.record.settings["identity"] for search in group]
         problems = {(i["evaluator"], i["data"], i["epochs"]) for i in identities}
         comparisons.append(
             {
-                "metric": metric,
+                "metric": objectives.metric,
                 "rows": list(zip(group, ascents, charts.line_colours(len(group)), strict=True)),
-                "chart": charts.compared(metric, sign, ascents),
+                "chart": charts.compared(objectives, ascents),
                 "problems_differ": len(problems) > 1,
             }
         )

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from evo.core.objectives import Objectives
 from evo.reports.wording import one_line
 
 INK, FAINT, GRID = "#1f2937", "#9aa4b2", "#e8ebf0"
@@ -74,12 +75,17 @@ def drawable(points: ArrayLike) -> np.ndarray:
     return np.asarray(points, dtype=float).reshape(-1, 2).clip(-LARGEST_DRAWN, LARGEST_DRAWN)
 
 
-def readable_span(values: ArrayLike, sign: int, keep: Sequence[float] = ()) -> tuple[float, float]:
+def readable_span(
+    values: ArrayLike, objectives: Objectives, keep: Sequence[float] = ()
+) -> tuple[float, float]:
     """Limits that hold the good values, and `keep`. One diverged loss must not flatten the rest."""
-    good = sign * np.asarray(values, dtype=float)
+    good = objectives.goodness(np.asarray(values, dtype=float))
     quartile = np.quantile(good, 0.25, method="lower")
     fence = quartile - 5 * (good.max() - quartile or np.inf)
-    shown = [*(sign * good[good >= fence]), *np.clip(keep, -LARGEST_DRAWN, LARGEST_DRAWN)]
+    shown = [
+        *objectives.value_of(good[good >= fence]),
+        *np.clip(keep, -LARGEST_DRAWN, LARGEST_DRAWN),
+    ]
     low, high = min(shown), max(shown)
     margin = max(0.06 * (high - low), 1e-9 * abs(high)) if high > low else 0.01 * abs(high) or 1.0
     return low - margin, high + margin

@@ -12,6 +12,8 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
+from evo.core.candidate import Attempt, Candidate
+from evo.core.objectives import Objectives
 from evo.reports.page.canvas import (
     BLUE,
     FAINT,
@@ -26,7 +28,7 @@ from evo.reports.page.canvas import (
 )
 from evo.reports.page.curves import Curves
 from evo.reports.page.findings import Ascent
-from evo.reports.record import Attempt, Entry, Record
+from evo.reports.record import Record
 
 COST = "cost, in full trainings"
 MOST_RUNG_TICKS = 8
@@ -45,22 +47,22 @@ def best_against_cost(record: Record, ascent: Ascent) -> Chart | None:
     with drawing(chart, COST, record.metric) as axes:
         _dots(axes, points, BLUE)
         _staircase(axes, ascent, GOLD)
-        _limit_values(chart, axes, points, record.sign)
+        _limit_values(chart, axes, points, record.history.objectives)
         axes.set_xlim(left=0)
     return chart
 
 
-def compared(metric: str, sign: int, ascents: Sequence[Ascent]) -> Chart | None:
+def compared(objectives: Objectives, ascents: Sequence[Ascent]) -> Chart | None:
     points = drawable([point for ascent in ascents for point in ascent.bests])
     if not len(points):
         return None
     chart = Chart()
-    with drawing(chart, COST, f"best {metric}") as axes:
+    with drawing(chart, COST, f"best {objectives.metric}") as axes:
         for ascent, colour in zip(ascents, line_colours(len(ascents)), strict=True):
             if ascent.bests:
                 _staircase(axes, ascent, colour)
         finals = [ascent.bests[-1].value for ascent in ascents if ascent.bests]
-        _limit_values(chart, axes, points, sign, finals)
+        _limit_values(chart, axes, points, objectives, finals)
         axes.set_xlim(left=0)
     return chart
 
@@ -71,11 +73,11 @@ def line_colours(count: int) -> list[str]:
 
 
 def learning_curves(record: Record, curves: Curves) -> Chart | None:
-    if not curves or record.rungs[-1] == 1:
+    if not curves or record.history.rungs[-1] == 1:
         return None
     by_fate = defaultdict(list)
-    for entry, curve in curves.items():
-        by_fate[_fate(record, entry)].append(drawable(curve))
+    for candidate, curve in curves.items():
+        by_fate[_fate(record, candidate)].append(drawable(curve))
     chart = Chart(legend={fate: colour for fate, colour in _FATES.items() if fate in by_fate})
     with drawing(chart, "epoch", record.metric) as axes:
         for layer, (fate, colour) in enumerate(chart.legend.items(), start=2):
@@ -85,17 +87,17 @@ def learning_curves(record: Record, curves: Curves) -> Chart | None:
             axes.add_collection(traces)
             _dots(axes, np.array([line[-1] for line in lines]), colour, layer)
         ends = drawable([curve[-1] for curve in curves.values()])
-        _limit_values(chart, axes, ends, record.sign, _typical_start(curves))
-        _mark_rungs(axes, record.rungs)
+        _limit_values(chart, axes, ends, record.history.objectives, _typical_start(curves))
+        _mark_rungs(axes, record.history.rungs)
     return chart
 
 
 def predicted_against_actual(record: Record) -> Chart | None:
     pairs = defaultdict(list)
-    for entry in record.by_rung[record.rungs[-1]]:
-        for rung, expected in entry.predictions.items():
-            if rung < record.rungs[-1]:
-                pairs[rung].append((expected, entry.results[record.rungs[-1]]))
+    for candidate in record.by_rung[record.history.rungs[-1]]:
+        for rung, expected in candidate.predictions.items():
+            if rung < record.history.rungs[-1]:
+                pairs[rung].append((expected, candidate.results[record.history.rungs[-1]]))
     if not pairs:
         return None
     chart, colours = Chart(), _rung_colours(record)
@@ -105,7 +107,7 @@ def predicted_against_actual(record: Record) -> Chart | None:
             chart.legend[f"at epoch {rung}" if rung else "untrained"] = colour
             _dots(axes, drawable(pairs[rung]), colour)
         points = drawable([pair for at_rung in pairs.values() for pair in at_rung])
-        low, high = span = readable_span(points.ravel(), record.sign)
+        low, high = span = readable_span(points.ravel(), record.history.objectives)
         axes.plot(span, span, color=INK, lw=0.7, ls="--")
         axes.set(xlim=span, ylim=span)
         chart.off_scale = int(((points < low) | (points > high)).any(axis=1).sum())
@@ -150,9 +152,9 @@ def _staircase(axes: Axes, ascent: Ascent, colour: str) -> None:
 
 
 def _limit_values(
-    chart: Chart, axes: Axes, points: np.ndarray, sign: int, keep: Sequence[float] = ()
+    chart: Chart, axes: Axes, points: np.ndarray, objectives: Objectives, keep: Sequence[float] = ()
 ) -> None:
-    low, high = readable_span(points[:, 1], sign, keep)
+    low, high = readable_span(points[:, 1], objectives, keep)
     axes.set_ylim(low, high)
     chart.off_scale = int(((points[:, 1] < low) | (points[:, 1] > high)).sum())
 
@@ -161,15 +163,15 @@ def _typical_start(curves: Curves) -> list[float]:
     return [sorted(curve[0][1] for curve in curves.values())[len(curves) // 2]]
 
 
-def _fate(record: Record, entry: Entry) -> str:
-    if entry is record.best:
+def _fate(record: Record, candidate: Candidate) -> str:
+    if candidate is record.best:
         return "the best"
-    if entry.state == "failed":
+    if candidate.state == "failed":
         return "failed"
-    return "fully trained" if entry.is_full else "cut short"
+    return "fully trained" if candidate.full else "cut short"
 
 
-def _mark_rungs(axes: Axes, rungs: list[int]) -> None:
+def _mark_rungs(axes: Axes, rungs: Sequence[int]) -> None:
     if 1 < len(rungs) <= MOST_RUNG_TICKS:
         axes.set_xscale("log")
         axes.set_xticks(rungs, map(str, rungs))

@@ -14,8 +14,9 @@ from evaluators.architectures import (
     transnas_macro,
     transnas_micro,
 )
+from evo.core.candidate import Candidate
 from evo.reports.page.layout import Diagram, Node
-from evo.reports.record import Entry, Record
+from evo.reports.record import Record
 from evo.reports.wording import one_line
 from evo.spaces import ARCH
 
@@ -28,8 +29,8 @@ Wire = tuple[int, int, str]
 """From one state to another, through an operation."""
 
 
-def architecture_diagrams(record: Record, entry: Entry) -> list[Diagram]:
-    match _architecture(record, entry):
+def architecture_diagrams(record: Record, candidate: Candidate) -> list[Diagram]:
+    match _architecture(record, candidate):
         case nb201.Cell(operations) | transnas_micro.Cell(operations):
             return [_dense_cell(operations)]
         case nb101.Cell() as cell:
@@ -44,10 +45,10 @@ def architecture_diagrams(record: Record, entry: Entry) -> list[Diagram]:
     return []
 
 
-def traits(record: Record, entry: Entry) -> dict[str, Any]:
+def traits(record: Record, candidate: Candidate) -> dict[str, Any]:
     """The candidate's genes, with its architecture taken apart."""
-    own = {name: v for name, v in entry.config.items() if name != ARCH or not record.space}
-    match _architecture(record, entry):
+    own = {name: v for name, v in candidate.config.items() if name != ARCH or not record.space}
+    match _architecture(record, candidate):
         case nb201.Cell(operations) | transnas_micro.Cell(operations):
             edges = zip(dense.EDGES, operations, strict=True)
             return {f"edge {u}→{v}": operation for (u, v), operation in edges} | own
@@ -63,11 +64,11 @@ def traits(record: Record, entry: Entry) -> dict[str, Any]:
     return own
 
 
-def ancestry(record: Record, entry: Entry) -> Diagram:
+def ancestry(record: Record, candidate: Candidate) -> Diagram:
     """The nearest ancestors, each above its children."""
-    family = [entry]
+    family = [candidate]
     for member in family:
-        parents = [record.entries[parent] for parent in dict.fromkeys(member.parents)]
+        parents = [record.history.candidates[parent] for parent in dict.fromkeys(member.parents)]
         family += [p for p in parents if p not in family][: MOST_ANCESTORS + 1 - len(family)]
     edges = [(p.id, child.id) for child in family for p in family if p.id in child.parents]
     rows = dict.fromkeys((member.id for member in family), 0)
@@ -76,7 +77,7 @@ def ancestry(record: Record, entry: Entry) -> Diagram:
     nodes = {
         member.id: Node(
             f"#{member.id}" + ("" if member.value is None else f" · {member.value:.4g}"),
-            "best" if member is entry else member.state,
+            "best" if member is candidate else member.state,
             rows[member.id],
             tip=f"At epoch {member.epoch}: {one_line(member.key)}",
             candidate=member.id,
@@ -86,8 +87,8 @@ def ancestry(record: Record, entry: Entry) -> Diagram:
     return Diagram("Ancestry", nodes, edges)
 
 
-def _architecture(record: Record, entry: Entry) -> Architecture | None:
-    return NOTATIONS[record.space](entry.config[ARCH]) if record.space else None
+def _architecture(record: Record, candidate: Candidate) -> Architecture | None:
+    return NOTATIONS[record.space](candidate.config[ARCH]) if record.space else None
 
 
 def _counts(prefix: str, used: Iterable[str], known: Sequence[str]) -> dict[str, int]:

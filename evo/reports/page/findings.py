@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from evo.reports.record import Attempt, Record
+from evo.core.candidate import Attempt
+from evo.reports.record import Record
 from evo.reports.wording import headline
 
 
@@ -45,10 +46,10 @@ def ascent(record: Record) -> Ascent:
         spent += attempt.row.cost
         if attempt.job.candidate is None or attempt.row.value is None:
             continue
-        entry = record.entries[attempt.job.candidate]
-        if entry.state == "full" and attempt is entry.attempts[-1]:
+        candidate = record.history.candidates[attempt.job.candidate]
+        if candidate.state == "full" and attempt is candidate.attempts[-1]:
             trainings.append(point := Point(spent, attempt.row.value))
-            if not bests or record.sign * (point.value - bests[-1].value) > 0:
+            if not bests or record.history.objectives.is_better(point.value, bests[-1].value):
                 bests.append(point)
     return Ascent(trainings, bests, spent)
 
@@ -60,7 +61,7 @@ def latest_figure(record: Record, name: str) -> Any:
 
 def funnel(record: Record) -> list[Rung]:
     figures = {rung["epoch"]: rung for rung in latest_figure(record, "rungs") or []}
-    highest = [max(entry.results, default=0) for entry in record.entries]
+    highest = [max(candidate.results, default=0) for candidate in record.history.candidates]
     counts = {epoch: sum(top >= epoch for top in highest) for epoch in (0, *record.by_rung)}
     return [
         Rung(epoch, count, figures.get(epoch, {}).get("mae"), figures.get(epoch, {}).get("range"))

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from evo.core.candidate import Candidate
 from evo.reports.page.diagrams import traits
 from evo.reports.page.findings import latest_figure
-from evo.reports.record import Entry, Record
+from evo.reports.record import Record
 from evo.reports.wording import number
 from fidelity.scores import quantiles, rank_correlation
 
@@ -46,39 +47,41 @@ class Measured:
 
 
 def gene_effects(record: Record) -> Measured:
-    rung, entries = _evidence(record, record.entries)
-    ranks = quantiles(_goodness(record, entries, rung))
-    genes = [traits(record, entry) for entry in entries]
+    rung, candidates = _evidence(record, record.history.candidates)
+    ranks = quantiles(_goodness(record, candidates, rung))
+    genes = [traits(record, candidate) for candidate in candidates]
     names = dict.fromkeys(name for own in genes for name in own)
     effects = [_effect(name, [own.get(name) for own in genes], ranks) for name in names]
     rows = sorted(filter(None, effects), key=lambda effect: -effect.share)
-    return Measured(rung, len(entries), rows)
+    return Measured(rung, len(candidates), rows)
 
 
 def proxy_standings(record: Record) -> Measured:
-    scored = [entry for entry in record.entries if entry.proxies]
+    scored = [candidate for candidate in record.history.candidates if candidate.proxies]
     trust = latest_figure(record, "trust") or {}
-    rung, entries = _evidence(record, scored)
-    goodness = _goodness(record, entries, rung)
+    rung, candidates = _evidence(record, scored)
+    goodness = _goodness(record, candidates, rung)
     rows = []
-    for name in sorted(set(trust).union(*(entry.proxies for entry in scored))):
-        scores = np.array([entry.proxies.get(name, np.nan) for entry in entries])
+    for name in sorted(set(trust).union(*(candidate.proxies or () for candidate in scored))):
+        scores = np.array([(candidate.proxies or {}).get(name, np.nan) for candidate in candidates])
         is_known = np.isfinite(scores).sum() >= FEWEST_RESULTS
         correlation = rank_correlation(scores, goodness) if is_known else None
         rows.append(Standing(name, trust.get(name), correlation))
     rows.sort(key=lambda row: (-abs(row.trust or 0), -abs(row.correlation or 0)))
-    return Measured(rung, len(entries), rows)
+    return Measured(rung, len(candidates), rows)
 
 
-def _evidence(record: Record, among: Sequence[Entry]) -> tuple[int, list[Entry]]:
+def _evidence(record: Record, among: Sequence[Candidate]) -> tuple[int, list[Candidate]]:
     """The highest rung with enough results, or else the one with most."""
-    rungs = {rung: [entry for entry in among if rung in entry.results] for rung in record.by_rung}
+    rungs = {rung: [c for c in among if c in results] for rung, results in record.by_rung.items()}
     rung = max(rungs, key=lambda rung: (min(len(rungs[rung]), ENOUGH_RESULTS), rung))
     return rung, rungs[rung] if len(rungs[rung]) >= FEWEST_RESULTS else []
 
 
-def _goodness(record: Record, entries: list[Entry], rung: int) -> np.ndarray:
-    return np.array([record.sign * entry.results[rung] for entry in entries])
+def _goodness(record: Record, candidates: list[Candidate], rung: int) -> np.ndarray:
+    return record.history.objectives.goodness(
+        np.array([record.by_rung[rung][e] for e in candidates])
+    )
 
 
 def _effect(gene: str, values: list[Any], ranks: np.ndarray) -> Effect | None:

@@ -7,7 +7,8 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
 
-from evo.reports.record import Attempt, Entry, Record
+from evo.core.candidate import Attempt, Candidate
+from evo.reports.record import Record
 from evo.reports.wording import counted, headline, number, one_line
 
 LONGEST_KEY = 2_000
@@ -34,15 +35,17 @@ def verdicts(record: Record, state: str) -> list[dict[str, Any]]:
     judge = _Judge(record, state)
     return [
         {
-            "id": entry.id,
-            "key": one_line(entry.key, LONGEST_KEY),
-            "state": entry.state,
-            "result": f"{number(entry.value)} at epoch {entry.epoch}" if entry.results else "",
-            "why": judge.why(entry),
-            "parents": entry.parents,
-            "steps": [judge.step(attempt, entry) for attempt in entry.attempts],
+            "id": candidate.id,
+            "key": one_line(candidate.key, LONGEST_KEY),
+            "state": candidate.state,
+            "result": f"{number(candidate.value)} at epoch {candidate.epoch}"
+            if candidate.results
+            else "",
+            "why": judge.why(candidate),
+            "parents": candidate.parents,
+            "steps": [judge.step(attempt, candidate) for attempt in candidate.attempts],
         }
-        for entry in sorted(record.entries, key=judge.precedence)
+        for candidate in sorted(record.history.candidates, key=judge.precedence)
     ]
 
 
@@ -53,27 +56,23 @@ class _Judge:
         self._is_over = state == "finished"
         self._fields = {
             rung: _Field(
-                [-record.sign * entry.results[rung] for entry in entries],
-                [
-                    entry.results[rung]
-                    for entry in entries
-                    if entry.attempts[-1].job.to_epoch > rung
-                ],
+                [self._loss(value) for value in results.values()],
+                [value for c, value in results.items() if c.attempts[-1].job.to_epoch > rung],
             )
-            for rung, entries in record.by_rung.items()
+            for rung, results in record.by_rung.items()
         }
 
-    def precedence(self, entry: Entry) -> tuple[bool, int, float]:
-        loss = -self._record.sign * (entry.value or 0.0)
-        return entry is not self._record.best, -max(entry.results, default=0), loss
+    def precedence(self, candidate: Candidate) -> tuple[bool, int, float]:
+        loss = self._loss(candidate.value or 0.0)
+        return candidate is not self._record.best, -max(candidate.results, default=0), loss
 
-    def why(self, entry: Entry) -> str:
-        if entry.state == "untrained":
-            return f"{'Never' if self._is_over else 'Not yet'} trained.{self._outlook(entry)}"
-        if entry.state == "infeasible":
-            return f"Ruled out by a constraint: {one_line(str(entry.broken_limit))}."
-        last = entry.attempts[-1]
-        match entry.state:
+    def why(self, candidate: Candidate) -> str:
+        if candidate.state == "untrained":
+            return f"{'Never' if self._is_over else 'Not yet'} trained.{self._outlook(candidate)}"
+        if candidate.state == "infeasible":
+            return f"Ruled out by a constraint: {one_line(str(candidate.breach))}."
+        last = candidate.attempts[-1]
+        match candidate.state:
             case "running":
                 return f"Now in training, up to epoch {last.job.to_epoch}."
             case "interrupted":
@@ -83,10 +82,10 @@ class _Judge:
             case "failed":
                 return f"Failed in epoch {last.row.to_epoch}: {headline(last.row.error)}"
             case "full":
-                return self._why_full(entry, last)
-        return self._why_stopped(entry, max(entry.results))
+                return self._why_full(candidate, last)
+        return self._why_stopped(candidate, max(candidate.results))
 
-    def step(self, attempt: Attempt, entry: Entry) -> list[str]:
+    def step(self, attempt: Attempt, candidate: Candidate) -> list[str]:
         """The job, its epochs, its result, the forecast after it, and why it was started."""
         row, reasons = attempt.row, attempt.reasons
         why = [str(reasons.pop("why"))] if "why" in reasons else []
@@ -97,16 +96,19 @@ class _Judge:
             str(row.job),
             f"{row.from_epoch}–{row.to_epoch}",
             row.status if row.value is None else number(row.value),
-            number(None if row.value is None else entry.predictions.get(row.to_epoch)),
+            number(None if row.value is None else candidate.predictions.get(row.to_epoch)),
             one_line(" ".join([*why, f"({figures})"] if figures else why)),
         ]
 
-    def _why_full(self, entry: Entry, last: Attempt) -> str:
-        how = f"Converged at epoch {entry.epoch}" if last.row.converged else "Fully trained"
-        crown = " It is the search's best." if entry is self._record.best else ""
-        return f"{how}, {self._standing(entry, self._record.rungs[-1])}.{crown}"
+    def _loss(self, value: float) -> float:
+        return -self._record.history.objectives.goodness(value)
 
-    def _why_stopped(self, entry: Entry, rung: int) -> str:
+    def _why_full(self, candidate: Candidate, last: Attempt) -> str:
+        how = f"Converged at epoch {candidate.epoch}" if last.row.converged else "Fully trained"
+        crown = " It is the search's best." if candidate is self._record.best else ""
+        return f"{how}, {self._standing(candidate, self._record.history.rungs[-1])}.{crown}"
+
+    def _why_stopped(self, candidate: Candidate, rung: int) -> str:
         promoted = self._fields[rung].promoted
         others = (
             f"{len(promoted):,} went on, the weakest of them with {number(promoted[-1])}."
@@ -114,21 +116,20 @@ class _Judge:
             else "None went on."
         )
         how = "Stopped" if self._is_over else "Paused"
-        return (
-            f"{how} at epoch {rung}, {self._standing(entry, rung)}. {others}{self._outlook(entry)}"
-        )
+        standing = self._standing(candidate, rung)
+        return f"{how} at epoch {rung}, {standing}. {others}{self._outlook(candidate)}"
 
-    def _standing(self, entry: Entry, rung: int) -> str:
-        value, losses = entry.results[rung], self._fields[rung].losses
-        place = bisect_left(losses, -self._record.sign * value) + 1
+    def _standing(self, candidate: Candidate, rung: int) -> str:
+        value, losses = candidate.results[rung], self._fields[rung].losses
+        place = bisect_left(losses, self._loss(value)) + 1
         return (
             f"with {self._metric} {number(value)}: "
             f"place {place:,} of {counted(len(losses), 'candidate')} at that rung"
         )
 
-    def _outlook(self, entry: Entry) -> str:
-        if not entry.predictions:
+    def _outlook(self, candidate: Candidate) -> str:
+        if not candidate.predictions:
             return ""
-        best, expected = self._record.best, entry.predictions[max(entry.predictions)]
+        best, expected = self._record.best, candidate.predictions[max(candidate.predictions)]
         against = f", against the best's {number(best.value)}" if best else ""
         return f" It was expected to end at {number(expected)}{against}."

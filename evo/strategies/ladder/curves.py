@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evo.strategies.history import Candidate
+from evo.core.candidate import Candidate
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.rung_index import RungIndex
 from fidelity.curves import FEATURES, curve_features
@@ -35,7 +35,7 @@ class CurveFeatures:
         index = self._index
         if not (self._enabled and index.rungs[0].reached):
             return ()
-        curves, searched = index.rungs[0].reached[0].curves, index.problem.metric
+        curves, searched = index.rungs[0].reached[0].curves, index.problem.objectives.metric
         if len(curves) == 1 and curves.get(searched, {}).keys() <= set(index.problem.rungs):
             return ()
         names = sorted(curves, key=lambda name: (name != searched, "loss" not in name, name))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evo.strategies.history import Candidate
+from evo.core.candidate import Candidate
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.curves import CurveFeatures
 from evo.strategies.ladder.forecast import Counts, FitMemory
@@ -97,7 +97,7 @@ class EvidenceSampler:
         kept = [history.candidates[number] for number in memory.get("shortlist", ())]
         new = scored[max(memory.get("scored", 0), len(scored) - tuning.MOST_NEWLY_SCORED) :]
         # The breeder never repeats a candidate, so those dropped earlier need a way back in.
-        return kept + new + rng.sample(scored, min(tuning.LOTTERY, len(scored)))
+        return [*kept, *new, *rng.sample(scored, min(tuning.LOTTERY, len(scored)))]
 
     def _proxy_names(self) -> list[str]:
         sample = evenly(self._index.history.scored, tuning.RECENT)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.distance import pdist
 
+from evo.core.candidate import Candidate
 from evo.evolution import Proposal
 from evo.spaces import Space
-from evo.strategies.history import Candidate
 from evo.strategies.ladder.evidence import Evidence
 from fidelity.chain.kernel import Points
 from fidelity.chain.links import Rows

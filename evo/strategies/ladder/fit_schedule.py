@@ -1,6 +1,5 @@
 """When to fit again, and how much to ask of the fit."""
 
-from evo.strategies.base import Turn
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.forecast import FitMemory, FitRequest, Forecast
 from evo.strategies.ladder.rung_index import RungIndex
@@ -26,7 +25,7 @@ class FitSchedule:
             return True
         return now.results - then.results >= self._results_between_fits(ending)
 
-    def request(self, turn: Turn, last: Forecast | None) -> FitRequest:
+    def request(self, last: Forecast | None) -> FitRequest:
         index = self._index
         news = len(index.history.results) - (last.counts.results if last else 0)
         training = sum(bool(candidate.target) for candidate in index.history.in_flight.values())
@@ -35,7 +34,7 @@ class FitSchedule:
         starts = (
             2 * max(self._results_between_fits(), min(news, tuning.MOST_IDLE)) + idle + tuning.SPARE
         )
-        scoring = self._starter.can_score(turn)
+        scoring = self._starter.can_score()
         return FitRequest(
             starts=starts,
             explorers=self._starter.explorers_among(starts),

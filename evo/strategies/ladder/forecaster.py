@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evo.core.candidate import Candidate
 from evo.evolution import Breeder, Proposal
 from evo.strategies.base import Json, Problem
-from evo.strategies.history import Candidate
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Encoder, Features
@@ -122,7 +122,9 @@ class Forecaster:
             return np.ones(len(prospects), dtype=bool)
         finals = self._evidence.values[self._evidence.viable, -1]
         best = np.sort(finals[np.isfinite(finals)])[-1:]
-        predicted = self._problem.sign * np.array([p.expected for p in prospects], dtype=float)
+        predicted = self._problem.objectives.goodness(
+            np.array([p.expected for p in prospects], dtype=float)
+        )
         rivals = np.sort(np.concatenate([predicted, best]))[::-1]
         inside: np.ndarray = predicted >= rivals[effective_range(rivals, mae) - 1]
         return inside
@@ -134,7 +136,7 @@ class Forecaster:
         if self._evidence.training[-1].size:
             values = self._surrogate.chain.links[-1].scale.values
             means, spread = appraisal.means, np.sqrt(appraisal.variances)
-            expected = (self._problem.sign * values(means)).tolist()
+            expected = self._problem.objectives.value_of(values(means)).tolist()
             deviations = (values(means + spread) / 2 - values(means - spread) / 2).tolist()
         bounds, chances = (
             appraisal.bounds(tuning.CLIMB_OPTIMISM).tolist(),

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from evo.core.candidate import Candidate
 from evo.strategies.base import Json, Train, Turn, Wait
-from evo.strategies.history import Candidate
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.forecast import Forecast, Prospect
 from evo.strategies.ladder.rung_index import RungIndex
@@ -34,14 +34,14 @@ class Promoter:
                 return self._climb(turn, forecast, candidate, target, why)
         return None
 
-    def is_end_game(self, turn: Turn) -> bool:
+    def is_end_game(self) -> bool:
         """Whether too little of the budget is left for a new candidate to climb all the rungs."""
         problem = self._problem
         reserve = min(
-            tuning.END_GAME_SHARE * problem.budget,
+            tuning.END_GAME_SHARE * problem.budget.total,
             max(tuning.END_GAME_TRAININGS, problem.workers / 2),
         )
-        return turn.remaining <= max(reserve, 1)
+        return problem.budget.remaining <= max(reserve, 1)
 
     def finish(self, turn: Turn, forecast: Forecast) -> Train | Wait | None:
         """Train the best paused candidate fully."""

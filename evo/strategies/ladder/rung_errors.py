@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from evo.strategies.history import Candidate
+from evo.core.candidate import Candidate
 from evo.strategies.ladder import tuning
 
 

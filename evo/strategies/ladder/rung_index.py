@@ -5,8 +5,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from evo.core.candidate import Candidate
+from evo.core.history import History, Result
 from evo.strategies.base import Problem
-from evo.strategies.history import Candidate, History, Result
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.forecast import Counts
 
@@ -57,11 +58,11 @@ class RungIndex:
         problem = self.problem
         values = [math.nan] * len(problem.rungs)
         if candidate.value is not None:
-            curve = candidate.curves.get(problem.metric, {})
+            curve = candidate.curves.get(problem.objectives.metric, {})
             for level, epoch in enumerate(problem.rungs[: self.level(candidate) + 1]):
                 # A run that converged early keeps its last value at every rung after that.
                 value = candidate.value if epoch >= candidate.epoch else curve.get(epoch, math.nan)
-                values[level] = problem.sign * value
+                values[level] = problem.objectives.goodness(value)
         return values
 
     def leaders(self, rung: Rung) -> list[Candidate]:
@@ -101,7 +102,9 @@ class RungIndex:
         rung = self.rungs[level]
         rung.stopped += 1
         if self._was_feasible(result):
-            bisect.insort(rung.podium, (-self.problem.sign * result.value, candidate.id))
+            bisect.insort(
+                rung.podium, (-self.problem.objectives.goodness(result.value), candidate.id)
+            )
             del rung.podium[tuning.LEADERS :]
 
     @staticmethod

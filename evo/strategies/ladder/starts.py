@@ -14,11 +14,12 @@ class Starter:
     def __init__(self, index: RungIndex, breeder: Breeder, has_proxies: bool) -> None:
         self._index = index
         self._history = index.history
+        self._budget = index.problem.budget
         self._breeder = breeder
         self._has_proxies = has_proxies
 
-    def can_score(self, turn: Turn) -> bool:
-        return self._has_proxies and turn.affordable_scores > 0
+    def can_score(self) -> bool:
+        return self._has_proxies and self._budget.affordable_scores > 0
 
     def is_untried(self, prospect: Prospect) -> bool:
         subject = prospect.subject
@@ -38,16 +39,18 @@ class Starter:
     def survey(self, turn: Turn) -> Score | None:
         """This worker's share of the first random sample."""
         history = self._history
-        if len(history.scored) >= tuning.SURVEY or not self.can_score(turn):
+        if len(history.scored) >= tuning.SURVEY or not self.can_score():
             return None
         scoring = sum(candidate.target == 0 for candidate in history.in_flight.values())
         share = math.ceil(tuning.SURVEY / self._index.problem.workers)
-        count = min(tuning.SURVEY - len(history.scored) - scoring, share, turn.affordable_scores)
+        count = min(
+            tuning.SURVEY - len(history.scored) - scoring, share, self._budget.affordable_scores
+        )
         return _score(turn, self._breeder.random(max(count, 0), turn.rng))
 
     def score(self, turn: Turn, forecast: Forecast) -> Score | None:
         fresh = [p for p in forecast.to_score if p.identity not in self._history.identities]
-        return _score(turn, fresh[: turn.affordable_scores])
+        return _score(turn, fresh[: self._budget.affordable_scores])
 
     def explore(self, turn: Turn, forecast: Forecast) -> Train | None:
         if not self.explorers_among(1):

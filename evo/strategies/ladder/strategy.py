@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from evo.core.history import History
 from evo.strategies.base import Action, Fit, Problem, Strategy, Turn, Wait
-from evo.strategies.history import History
 from evo.strategies.ladder.evidence import EvidenceSampler
 from evo.strategies.ladder.features import Encoder
 from evo.strategies.ladder.fit_schedule import FitSchedule
@@ -47,11 +47,11 @@ class Ladder(Strategy):
     def decide(self, turn: Turn) -> Action:
         self._index.update()
         forecast: Forecast | None = self.models.get(FORECAST)
-        ending = self._promoter.is_end_game(turn)
+        ending = self._promoter.is_end_game()
         if not ending and (survey := self._starter.survey(turn)):
             return survey
         if FORECAST not in turn.fitting and self._fit_schedule.is_stale(forecast, ending):
-            return Fit(FORECAST, dict(self._fit_schedule.request(turn, forecast)))
+            return Fit(FORECAST, dict(self._fit_schedule.request(forecast)))
         forecast = forecast or Forecast.blank(self.problem)
         action = self._finish(turn, forecast) if ending else self._advance(turn, forecast)
         return (

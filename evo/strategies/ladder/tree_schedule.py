@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evo.strategies.history import Candidate
+from evo.core.candidate import Candidate
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.forecast import TreeWeight
 from evo.strategies.ladder.rung_index import RungIndex, evenly

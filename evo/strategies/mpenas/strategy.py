@@ -7,8 +7,9 @@ from random import Random
 from pydantic import Field
 
 from evaluators.settings import Section
+from evo.core.candidate import Candidate
+from evo.core.history import History
 from evo.strategies.base import Action, Fit, Json, Problem, Strategy, Train, Turn, Wait
-from evo.strategies.history import Candidate, History
 from evo.strategies.mpenas.supply import Supply, score_some
 from evo.strategies.mpenas.surrogates import Surrogates, labelled, prepare_fit, reported
 from evo.strategies.mpenas.warm_start import WarmStart
@@ -50,7 +51,7 @@ class Mpenas(Strategy):
 
     def __init__(self, problem: Problem, history: History, options: MpenasOptions) -> None:
         super().__init__(problem, history, options)
-        self._population = max(1, int(min(options.population, problem.budget / 2)))
+        self._population = max(1, int(min(options.population, problem.budget.total / 2)))
         self._portions = portions(self._population)
         self._fallback_size = self._portions[:2][-1]
         """How many are trained fully when no rung can cut the survivors any further."""
@@ -88,7 +89,8 @@ class Mpenas(Strategy):
         """Algorithm 1: how many of the survivors go on, and to which rung."""
         kept = ranked[: round_up(self._range_among(ranked, generation.rung), self._portions)]
         # A step must leave half of the remaining budget, and enough for a full training.
-        allowance = min(turn.remaining / 2, turn.remaining - 1)
+        remaining = self.problem.budget.remaining
+        allowance = min(remaining / 2, remaining - 1)
         costs = {r: self._cost(kept, r) for r in self.surrogates.rungs if r > generation.rung}
         rungs = [rung for rung, cost in costs.items() if cost <= allowance]
         ranges = [(rung, self._expected_range(generation, rung)) for rung in rungs]
@@ -119,7 +121,7 @@ class Mpenas(Strategy):
     ) -> Action | None:
         """A job that brings a survivor to its generation's rung, unless all have had theirs."""
         if generation.rung == 0:
-            return score_some(survivors, turn) if self.problem.has_proxies else None
+            return score_some(survivors, self.problem.budget) if self.problem.has_proxies else None
         for place, survivor in enumerate(survivors, start=1):
             if survivor.trainable and survivor.epoch < generation.rung:
                 reasons = {
@@ -165,7 +167,7 @@ class Mpenas(Strategy):
         parents = self._best_first([c for c in labels + alive if c.feasible])[: self._population]
         size = self._population
         if self.problem.has_proxies:
-            size = min(size, max(turn.affordable_scores, 2 * self._fallback_size))
+            size = min(size, max(self.problem.budget.affordable_scores, 2 * self._fallback_size))
         children = [child.id for child in self._supply.offspring(parents, size, turn)]
         if not children:
             return Wait("every candidate has been tried")
@@ -186,7 +188,7 @@ class Mpenas(Strategy):
 
     def _predict(self, candidates: list[Candidate], rung: int, turn: Turn) -> list[Candidate]:
         """Record the predictions for those that have this rung's features, and return them."""
-        ready = [c for c in candidates if reported(c, rung, self.problem.metric)]
+        ready = [c for c in candidates if reported(c, rung, self.problem.objectives.metric)]
         if ready:
             values = self.surrogates.rungs[rung].predict(ready)
             for candidate, value in zip(ready, values, strict=True):
@@ -199,7 +201,7 @@ class Mpenas(Strategy):
         return sum(costs[rung] - paid.get(c.epoch, 0) for c in candidates if c.epoch < rung)
 
     def _best_first(self, candidates: list[Candidate]) -> list[Candidate]:
-        return sorted(candidates, key=lambda candidate: -self.problem.sign * _estimate(candidate))
+        return self.problem.objectives.best_first(candidates, _estimate)
 
     def _candidates(self, ids: list[int]) -> list[Candidate]:
         return [self.history.candidates[index] for index in ids]

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+from evo.core.budget import Budget
+from evo.core.candidate import Candidate
+from evo.core.history import History
 from evo.evolution import Breeder, Proposal
 from evo.spaces import Space
 from evo.strategies.base import Score, Turn
-from evo.strategies.history import Candidate, History
 
 _SCORES_A_JOB = 25
 
@@ -18,10 +20,7 @@ class Supply:
     """
 
     def __init__(self, space: Space, history: History) -> None:
-        self._space = space
-        self._history = history
-        self._by_identity: dict[str, Candidate] = {}
-        self._indexed = 0
+        self._known = history.identities.get
         self._breeder = Breeder(space, taken=self)
 
     def __contains__(self, identity: object) -> bool:
@@ -41,22 +40,14 @@ class Supply:
     def _admit(self, proposals: Iterable[Proposal], turn: Turn) -> list[Candidate]:
         return [self._known(proposal.identity) or turn.enrol(proposal) for proposal in proposals]
 
-    def _known(self, identity: str) -> Candidate | None:
-        if identity not in self._history.identities:
-            return None
-        for candidate in self._history.candidates[self._indexed :]:
-            self._by_identity.setdefault(self._space.identity(candidate.config), candidate)
-        self._indexed = len(self._history.candidates)
-        return self._by_identity[identity]
 
-
-def scoring_batch(turn: Turn) -> int:
+def scoring_batch(budget: Budget) -> int:
     """How many candidates the next job of scoring may take."""
-    return min(_SCORES_A_JOB, turn.affordable_scores)
+    return min(_SCORES_A_JOB, budget.affordable_scores)
 
 
-def score_some(candidates: Iterable[Candidate], turn: Turn) -> Score | None:
-    """A job for as many of the unscored among these as the turn can afford, if any."""
+def score_some(candidates: Iterable[Candidate], budget: Budget) -> Score | None:
+    """A job for as many of the unscored among these as the budget can afford, if any."""
     unscored = [c for c in candidates if c.proxies is None and c.trainable and not c.epoch]
-    batch = unscored[: scoring_batch(turn)]
+    batch = unscored[: scoring_batch(budget)]
     return Score(batch) if batch else None

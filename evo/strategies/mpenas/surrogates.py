@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from evo.core.candidate import Candidate
+from evo.core.history import History
 from evo.strategies.base import Json, Problem
-from evo.strategies.history import Candidate, History
 from fidelity.boosting import Booster, out_of_fold
 from fidelity.curves import FEATURES, curve_features
 from fidelity.ranges import effective_range
@@ -61,8 +62,10 @@ class Surrogate:
         self._problem = problem
         self._rung = rung
         self._proxies = proxy_names(labels)
-        others = sorted({name for label in labels for name in label.curves} - {problem.metric})
-        self._metrics = [problem.metric, *others] if rung else []
+        others = sorted(
+            {name for label in labels for name in label.curves} - {problem.objectives.metric}
+        )
+        self._metrics = [problem.objectives.metric, *others] if rung else []
 
         features = self._features(labels)
         targets = np.array([label.value for label in labels], dtype=float)
@@ -87,7 +90,7 @@ class Surrogate:
         return predictions
 
     def range_of(self, predictions: Sequence[float]) -> int:
-        return effective_range(self._problem.sign * np.array(predictions), self.mae)
+        return effective_range(self._problem.objectives.goodness(np.array(predictions)), self.mae)
 
     def figures(self, effective: int | None) -> Json:
         mae = self.mae if np.isfinite(self.mae) else None
@@ -130,7 +133,9 @@ def prepare_fit(
     def fit() -> Surrogates:
         rungs, ranges = {}, {}
         for rung, predictions in recorded.items():
-            usable = [c for c in labels if reported(c, rung, problem.metric)][-_MOST_LABELS:]
+            usable = [c for c in labels if reported(c, rung, problem.objectives.metric)][
+                -_MOST_LABELS:
+            ]
             if rung and len(usable) < _FEWEST_CURVES:
                 continue
             rungs[rung] = Surrogate(problem, rung, usable, predictions, seed)

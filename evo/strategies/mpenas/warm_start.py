@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from evo.core.candidate import Candidate
+from evo.core.history import History
 from evo.evolution import Breeder
 from evo.strategies.base import Action, Problem, Score, Train, Turn, Wait
-from evo.strategies.history import Candidate, History
 from evo.strategies.mpenas.supply import Supply, scoring_batch
 from evo.strategies.mpenas.surrogates import labelled, proxy_matrix, proxy_names, reported
 from fidelity.scores import rank_correlation
@@ -48,9 +49,9 @@ class WarmStart:
         if not self._problem.has_proxies:
             return None
         sampled = len(self._history.candidates)
-        affordable = int(_SHARE_OF_SCORES * (sampled + turn.affordable_scores))
+        affordable = int(_SHARE_OF_SCORES * (sampled + self._problem.budget.affordable_scores))
         missing = min(_SAMPLES_A_MEMBER * self._size, affordable) - sampled
-        count = min(missing, scoring_batch(turn))
+        count = min(missing, scoring_batch(self._problem.budget))
         proposals = self._newcomers.random(count, turn.rng) if count > 0 else []
         return Score([turn.enrol(proposal) for proposal in proposals]) if proposals else None
 
@@ -87,8 +88,8 @@ class WarmStart:
         if len(scored) < _RESULTS_TO_LEARN_A_SIGN:
             return 0
         values = np.array([label.value for label in scored], dtype=float)
-        agreement = rank_correlation(proxy_matrix(scored, [proxy]), values)
-        return self._problem.sign * int(np.sign(agreement))
+        goodness = self._problem.objectives.goodness(values)
+        return int(np.sign(rank_correlation(proxy_matrix(scored, [proxy]), goodness)))
 
     def _next_stop(self, candidate: Candidate, labels: list[Candidate]) -> int:
         """Full training, unless that would leave the rungs' surrogates nothing to learn from.
@@ -103,6 +104,7 @@ class WarmStart:
         silent = (
             rung
             for rung in stops
-            if rung > candidate.epoch and not all(reported(c, rung, problem.metric) for c in labels)
+            if rung > candidate.epoch
+            and not all(reported(c, rung, problem.objectives.metric) for c in labels)
         )
         return next(silent, problem.full_epochs)

@@ -4,9 +4,11 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Container, Iterable
 
-from evo.backends.messages import Checkpoint
-from evo.store.rows import CheckpointRemoval, CheckpointRow, Row
-from evo.strategies.history import Candidate
+from evo.core.candidate import Candidate
+from evo.core.messages import Checkpoint
+from evo.core.objectives import Objectives
+from evo.core.rows import CheckpointRemoval, CheckpointRow
+from evo.engine.journal import Journal
 
 # Evicting below the cap spares a sort of all checkpoints at every save.
 EVICT_TO = 0.9
@@ -15,9 +17,9 @@ Owner = tuple[int, int]
 """A candidate's id and a replicate."""
 
 
-class Shelf:
-    def __init__(self, rows: list[Row]) -> None:
-        self._rows = rows
+class KeptCheckpoints:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._kept: dict[Owner, list[CheckpointRow]] = {}
         self.size = 0
 
@@ -33,7 +35,7 @@ class Shelf:
 
     def add(self, owner: Owner, row: CheckpointRow, in_use: Checkpoint | None) -> None:
         """Keep the new checkpoint, and the one that its job started from and may still read."""
-        self._rows.append(row)
+        self._journal.write(row)
         self.restore(owner, row)
         self._keep_only(owner, {row.name, in_use.name if in_use else row.name})
 
@@ -47,18 +49,19 @@ class Shelf:
         """Stop using a damaged checkpoint. Its files stay, for the user to look at."""
         row = self._kept[owner].pop()
         self.size -= row.size
-        self._rows.append(row._replace(damaged=True))
+        self._journal.write(row._replace(damaged=True))
         if not self._kept[owner]:
             del self._kept[owner]
 
-    def evict(self, limit: int, candidates: list[Candidate], best: int | None, sign: int) -> None:
-        if self.size <= limit:
+    def evict(self, limit: int | None) -> None:
+        if limit is None or self.size <= limit:
             return
-        holders = [candidates[id_] for id_, replicate in self._kept if not replicate]
-        for candidate in _least_promising_first(holders, sign):
+        history = self._journal.history
+        holders = [history.candidates[id_] for id_, replicate in self._kept if not replicate]
+        for candidate in _least_promising_first(holders, history.objectives):
             if self.size <= EVICT_TO * limit:
                 break
-            if candidate.id != best and candidate.target is None:
+            if candidate is not history.best and candidate.target is None:
                 self.remove((candidate.id, 0))
 
     def _keep_only(self, owner: Owner, names: Container[str]) -> None:
@@ -67,12 +70,14 @@ class Shelf:
                 self._kept.setdefault(owner, []).append(row)
             else:
                 self.size -= row.size
-                self._rows.append(CheckpointRemoval(row.name))
+                self._journal.write(CheckpointRemoval(row.name))
 
 
-def _least_promising_first(candidates: Iterable[Candidate], sign: int) -> list[Candidate]:
+def _least_promising_first(
+    candidates: Iterable[Candidate], objectives: Objectives
+) -> list[Candidate]:
     """Those with no future first; then by the share of their own rung that they beat."""
-    scores = {c: sign * c.value for c in candidates if c.value is not None}
+    scores = {c: objectives.goodness(c.value) for c in candidates if c.value is not None}
     by_rung: dict[int, list[float]] = defaultdict(list)
     for candidate in sorted(scores, key=scores.__getitem__):
         by_rung[candidate.epoch].append(scores[candidate])

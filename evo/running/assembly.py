@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from evaluators.tables import Lookup, Table, read_table
 from evo.backends.simulated import Benchmark
 from evo.config.config import SearchConfig
 from evo.config.sections import SearchSettings, TableSettings
-from evo.engine.pricing import EpochPricing, Pricing
+from evo.core.budget import Budget, Clock, EpochPricing, Pricing
+from evo.core.history_builder import HistoryBuilder
 from evo.engine.scheduler import Rules, Scheduler
 from evo.evolution import Proposal
 from evo.spaces import Space, table_space
@@ -19,6 +21,16 @@ from evo.strategies.base import Problem, Strategy
 from fidelity.rungs import geometric_rungs
 
 SIMULATED_WORKERS = 4
+
+
+class _Shape(NamedTuple):
+    """The part of a Problem that depends on the evaluator."""
+
+    space: Space
+    rungs: tuple[int, ...]
+    rung_costs: tuple[float, ...]
+    has_proxies: bool
+    workers: int
 
 
 def open_benchmark(config: SearchConfig, table: Table | None = None) -> Benchmark:
@@ -48,23 +60,23 @@ def table_scheduler(
     rungs = _rungs(search, lookup.epochs)
     costs = tuple(lookup.mean_seconds(rung) / lookup.unit_seconds for rung in rungs)
     workers = search.workers or SIMULATED_WORKERS
-    problem = _problem(search, benchmark.space, rungs, costs, lookup.has_proxies, workers)
+    shape = _Shape(benchmark.space, rungs, costs, lookup.has_proxies, workers)
     # A table's failures are results like any other, so no number of them stops the search.
-    scheduler = _scheduler(config, problem, benchmark, strategy, max_failures=None)
-    scheduler.ledger.history.resumes = benchmark.resumes_freely
-    return scheduler
+    return _scheduler(config, shape, benchmark, strategy, max_failures=None)
 
 
 def live_scheduler(
-    config: SearchConfig, space: Space, has_proxies: bool, workers: int
+    config: SearchConfig,
+    space: Space,
+    has_proxies: bool,
+    workers: int,
+    confirming: tuple[int, int] | None = None,
 ) -> Scheduler:
-    search = config.search
-    epochs = config.context.epochs
+    search, epochs = config.search, config.context.epochs
     rungs = _rungs(search, range(1, epochs + 1))
-    costs = tuple(rung / epochs for rung in rungs)
-    problem = _problem(search, space, rungs, costs, has_proxies, workers)
+    shape = _Shape(space, rungs, tuple(rung / epochs for rung in rungs), has_proxies, workers)
     pricing = EpochPricing(epochs, workers * (search.time or math.inf))
-    return _scheduler(config, problem, pricing, None, search.max_failures)
+    return _scheduler(config, shape, pricing, None, search.max_failures, confirming)
 
 
 def starting_proposals(search: SearchSettings, space: Space) -> list[Proposal]:
@@ -82,37 +94,32 @@ def _rungs(search: SearchSettings, epochs: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted({*search.rungs, epochs[-1]})) if search.rungs else geometric_rungs(epochs)
 
 
-def _problem(
-    search: SearchSettings,
-    space: Space,
-    rungs: tuple[int, ...],
-    costs: tuple[float, ...],
-    has_proxies: bool,
-    workers: int,
-) -> Problem:
-    budget = search.budget or math.inf
-    return Problem(
-        space, search.metric, search.sign, rungs, costs, has_proxies, workers, search.seed, budget
-    )
-
-
 def _scheduler(
     config: SearchConfig,
-    problem: Problem,
+    shape: _Shape,
     pricing: Pricing,
     strategy: type[Strategy] | None,
     max_failures: int | None,
+    confirming: tuple[int, int] | None = None,
 ) -> Scheduler:
-    search = config.search
-    start = starting_proposals(search, problem.space)
-    rules = Rules(config.limits, start, search.retries, max_failures, search.checkpoint_limit)
-    strategy = strategy or strategy_class(search.strategy)
-    return Scheduler(problem, strategy, config.options_for(search.strategy), pricing, rules)
+    search, clock = config.search, Clock()
+    builder = HistoryBuilder(
+        search.objectives, config.constraints, shape.rungs, shape.space.identity
+    )
+    builder.note_resumes(pricing.resumes_freely or not isinstance(pricing, Benchmark))
+    budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
+    problem = Problem(*shape, search.objectives, budget, search.seed)
+    start = starting_proposals(search, shape.space)
+    rules = Rules(start, search.retries, max_failures, search.checkpoint_limit, confirming)
+    made = (strategy or strategy_class(search.strategy))(
+        problem, builder.history, config.options_for(search.strategy)
+    )
+    return Scheduler(made, builder, pricing, clock, rules)
 
 
 def _feasible_rows(config: SearchConfig, table: Table) -> np.ndarray | None:
     """Bounds on attributes mask rows at once. Bounds on metrics wait for their reports."""
-    limits = {name: bounds for name, bounds in config.limits.items() if name not in table.curves}
+    limits = {n: ends for n, ends in config.constraints.limits.items() if n not in table.curves}
     if not limits:
         return None
     allowed = np.ones(len(table), dtype=bool)

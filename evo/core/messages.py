@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from evaluators.job import JobSpec
-from evo.constraints import Limits
+from evo.core.constraints import Constraints
 
 
 class Cause(StrEnum):
@@ -51,7 +51,7 @@ class Assignment:
     checkpoint: Checkpoint | None
     measure: bool
     """Whether the candidates' attributes are still to be found."""
-    limits: Limits
+    constraints: Constraints
 
 
 @dataclass(frozen=True)
@@ -90,4 +90,4 @@ class Ended:
     error: str | None = None
 
 
-Progress = Measured | Scored | Reported | Converged | Saved
+JobUpdate = Measured | Scored | Reported | Converged | Saved

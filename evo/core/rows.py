@@ -1,6 +1,8 @@
-"""The database's rows. Their fields are the columns of `schema.sql`, in order."""
+"""The database's rows. Their fields are the columns of `store/schema.sql`, in order."""
 
 from typing import NamedTuple
+
+START_REASONS = {"why": "a starting candidate"}
 
 
 class Setting(NamedTuple):
@@ -44,6 +46,10 @@ class AttemptRow(NamedTuple):
     error: str | None = None
     retried: bool = False
     step: int | None = None
+
+    @property
+    def seconds(self) -> float:
+        return 0.0 if self.finished_s is None else self.finished_s - self.started_s
 
 
 class MetricRow(NamedTuple):
@@ -113,17 +119,3 @@ Row = (
     | CheckpointRemoval
     | WorkerRow
 )
-
-TABLES: dict[type, str] = {
-    Setting: "search",
-    CandidateRow: "candidates",
-    JobRow: "jobs",
-    AttemptRow: "attempts",
-    MetricRow: "metrics",
-    ProxyRow: "proxies",
-    AttributeRow: "attributes",
-    PredictionRow: "predictions",
-    FitRow: "fits",
-    CheckpointRow: "checkpoints",
-    WorkerRow: "workers",
-}

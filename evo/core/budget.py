@@ -1,0 +1,134 @@
+"""What work costs, and what is left, in full trainings and in seconds."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from evo.core.open_job import OpenJob
+from evo.core.rows import AttemptRow
+
+# Proxies stay under a fifth of all work: under a quarter of the training, with a margin.
+SCORING_PER_TRAINING = 0.22
+UNTIMED_SCORES = 16
+UNBOUNDED = 1_000_000
+
+
+@dataclass
+class Usage:
+    """The work done so far, by finished attempts."""
+
+    training_cost: float = 0.0
+    training_seconds: float = 0.0
+    scoring_cost: float = 0.0
+    scoring_seconds: float = 0.0
+    scored: int = 0
+    fastest_unit_seconds: float = math.inf
+    """The best pace seen, since a worker's first jobs also pay for its warm-up."""
+
+    @property
+    def spent(self) -> float:
+        return self.training_cost + self.scoring_cost
+
+    def add(self, job: OpenJob, row: AttemptRow) -> None:
+        if job.scoring:
+            self.scoring_cost += row.cost
+            self.scoring_seconds += row.seconds
+            self.scored += len(job.candidates)
+            return
+        self.training_cost += row.cost
+        self.training_seconds += row.seconds
+        if row.status == "done" and row.cost:
+            self.fastest_unit_seconds = min(self.fastest_unit_seconds, row.seconds / row.cost)
+
+
+class Pricing(Protocol):
+    @property
+    def resumes_freely(self) -> bool:
+        """Whether training goes on where it stopped with no checkpoint, as on most tables."""
+
+    def training(self, key: str, from_epoch: int, to_epoch: int) -> float: ...
+
+    def scoring(self, keys: Sequence[str]) -> float: ...
+
+    def affordable_scores(self, usage: Usage, budget: float) -> int: ...
+
+
+@dataclass(frozen=True)
+class EpochPricing:
+    """Real training costs its share of the epochs; proxies cost nothing, but are timed."""
+
+    full_epochs: int
+    worker_seconds: float = math.inf
+    """The most that the time limit allows."""
+    resumes_freely: bool = False
+
+    def training(self, key: str, from_epoch: int, to_epoch: int) -> float:
+        return (to_epoch - from_epoch) / self.full_epochs
+
+    def scoring(self, keys: Sequence[str]) -> float:
+        return 0.0
+
+    def affordable_scores(self, usage: Usage, budget: float) -> int:
+        if not usage.scoring_seconds:
+            return UNTIMED_SCORES
+        ahead = max(budget - usage.spent, 0) * usage.fastest_unit_seconds
+        ahead = min(ahead, self.worker_seconds / 2) if math.isfinite(ahead) else 0
+        allowance = SCORING_PER_TRAINING * (usage.training_seconds + ahead) - usage.scoring_seconds
+        return min(int(allowance * max(usage.scored, 1) / usage.scoring_seconds), UNBOUNDED)
+
+
+@dataclass
+class Clock:
+    """The search's own, in seconds. It stands still between invocations."""
+
+    now: float = 0.0
+    deadline: float = math.inf
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Read-only, and always up to date. A cost of 1 is one full training."""
+
+    total: float
+    """Infinite where only time bounds the search. It may be raised on a resume."""
+    _pricing: Pricing
+    _usage: Usage
+    _open_jobs: Mapping[int, OpenJob]
+    _clock: Clock
+
+    @property
+    def spent(self) -> float:
+        return self._usage.spent
+
+    @property
+    def remaining(self) -> float:
+        """What is neither spent nor in flight."""
+        jobs = self._open_jobs.values()
+        in_flight = math.fsum(self._owed(job) for job in jobs if not job.row.replicate)
+        return self.total - self.spent - in_flight
+
+    @property
+    def seconds_left(self) -> float:
+        """Until this invocation's time is up. Infinite without a limit, and on a table."""
+        return max(self._clock.deadline - self._clock.now, 0.0)
+
+    @property
+    def affordable_scores(self) -> int:
+        """How many more candidates may be scored now, with proxies under a fifth of all work.
+
+        On real workers it is small until the first trainings have been timed, and then grows.
+        """
+        in_flight = sum(len(job.candidates) for job in self._open_jobs.values() if job.scoring)
+        return max(self._pricing.affordable_scores(self._usage, self.total) - in_flight, 0)
+
+    def _owed(self, job: OpenJob) -> float:
+        if job.price is None:
+            job.price = price_of(job, self._pricing)
+        return max(job.price - job.paid, 0.0)
+
+
+def price_of(job: OpenJob, pricing: Pricing) -> float:
+    if job.scoring:
+        return pricing.scoring([candidate.key for candidate in job.candidates])
+    return pricing.training(job.candidates[0].key, job.row.from_epoch, job.row.to_epoch)

@@ -1,0 +1,88 @@
+"""A candidate, with all that has become of it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from evo.core.readonly import ReadOnlyDict
+from evo.core.rows import AttemptRow, JobRow
+
+_NOTHING: Mapping[Any, Any] = ReadOnlyDict()
+
+
+class Attempt(NamedTuple):
+    """One try at a job."""
+
+    job: JobRow
+    row: AttemptRow
+    rung: int
+    """The one that it counts at: its job's, or the last if its training converged."""
+
+    @property
+    def reasons(self) -> dict[str, Any]:
+        return json.loads(self.job.reasons) if self.job.reasons else {}
+
+
+def _nothing() -> Mapping[Any, Any]:
+    return _NOTHING
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Candidate:
+    """Read-only. It is brought up to date in place, as its jobs start and end."""
+
+    id: int
+    """Its index in `History.candidates`."""
+    key: str
+    config: dict[str, Any]
+    proxies: Mapping[str, float] | None = None
+    """None until scored. A proxy that failed is absent."""
+    attributes: Mapping[str, float] = field(default_factory=_nothing)
+    curves: Mapping[str, Mapping[int, float]] = field(default_factory=_nothing)
+    """Metric, then epoch, from finished jobs. Any epoch but a job's last may be absent."""
+    predictions: Mapping[int, float] = field(default_factory=_nothing)
+    """The latest prediction of its final value that was recorded at each rung."""
+    replicates: Mapping[int, float] = field(default_factory=_nothing)
+    """The results of its full trainings with fresh seeds, by number."""
+    epoch: int = 0
+    """Where its last successful job ended."""
+    value: float | None = None
+    """The search metric at that epoch."""
+    full: bool = False
+    """Trained to the last rung, or converged at any epoch before it."""
+    failed: bool = False
+    breach: str | None = None
+    """How it is known to break a constraint."""
+    target: int | None = None
+    """The epoch that its job in flight is bound for; 0 while its proxies are being scored."""
+    parents: tuple[int, ...] = ()
+    attempts: tuple[Attempt, ...] = field(default=(), repr=False)
+    """Its trainings, in order, without replicates."""
+
+    @property
+    def feasible(self) -> bool:
+        return self.breach is None
+
+    @property
+    def trainable(self) -> bool:
+        """Whether a job may be started for it now."""
+        return self.target is None and self.breach is None and not (self.full or self.failed)
+
+    @property
+    def results(self) -> dict[int, float]:
+        """Its value at each rung where a job of its ended."""
+        return {rung: row.value for _, row, rung in self.attempts if row.value is not None}
+
+    @property
+    def cost(self) -> float:
+        return sum((attempt.row.cost for attempt in self.attempts), 0.0)
+
+    @property
+    def state(self) -> str:
+        last = self.attempts[-1].row.status if self.attempts else None
+        if last in ("running", "interrupted", "failed"):
+            return last
+        if self.breach:
+            return "infeasible"
+        return "full" if self.full else "stopped" if self.epoch else "untrained"

@@ -1,0 +1,178 @@
+"""Fold rows into a History: the only code that writes to one.
+
+A live search, a resumed one and a report pass it the same rows, so they cannot disagree.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from evo.core.budget import Usage
+from evo.core.candidate import Attempt, Candidate
+from evo.core.constraints import Constraints
+from evo.core.history import History, Result
+from evo.core.messages import Cause
+from evo.core.objectives import Objectives
+from evo.core.open_job import OpenJob
+from evo.core.readonly import ReadOnlyDict
+from evo.core.rows import (
+    AttemptRow,
+    AttributeRow,
+    CandidateRow,
+    JobRow,
+    MetricRow,
+    PredictionRow,
+    ProxyRow,
+    Row,
+)
+
+# The ways past the guards that make a History read-only to all others.
+_set: Any = object.__setattr__
+_append: Any = list.append
+_put: Any = dict.__setitem__
+_delete: Any = dict.__delitem__
+
+_VERDICTS = ("done", "failed", "rejected")
+
+
+class HistoryBuilder:
+    def __init__(
+        self,
+        objectives: Objectives,
+        constraints: Constraints,
+        rungs: tuple[int, ...],
+        identity: Callable[[dict[str, Any]], str] | None,
+    ) -> None:
+        """With an `identity`, the history is for a strategy, and so holds no test metric."""
+        self.history = History(objectives, rungs)
+        self.constraints = constraints
+        self.usage = Usage()
+        self.open_jobs: dict[int, OpenJob] = {}
+        self.jobs = 0
+        self._identity = identity
+        self._shows = cache(
+            lambda name: not (identity and objectives.is_secret(name)) or name in constraints.limits
+        )
+        # What is said of a candidate counts once its job has ended.
+        self._attributes: dict[int, dict[str, float]] = defaultdict(dict)
+        self._proxies: dict[int, dict[str, float]] = defaultdict(dict)
+        self._folds: dict[type, Callable[[Any], None]] = {
+            CandidateRow: self._add_candidate,
+            JobRow: self._add_job,
+            AttemptRow: self._add_attempt,
+            MetricRow: self._add_metric,
+            PredictionRow: self._add_prediction,
+            AttributeRow: lambda row: _put(self._attributes[row.candidate], row.name, row.value),
+            ProxyRow: lambda row: _put(self._proxies[row.candidate], row.name, row.value),
+        }
+
+    def add(self, row: Row) -> None:
+        if fold := self._folds.get(type(row)):
+            fold(row)
+
+    def note_resumes(self, resumes: bool) -> None:
+        _set(self.history, "resumes", resumes)
+
+    def _add_candidate(self, row: CandidateRow) -> None:
+        history, config = self.history, ReadOnlyDict(json.loads(row.config))
+        parents = () if row.parents == "[]" else tuple(map(int, row.parents[1:-1].split(",")))
+        candidate = Candidate(row.id, row.key, config, parents=parents)
+        _append(history.candidates, candidate)
+        _put(history.by_key, row.key, candidate)
+        if self._identity and (identity := self._identity(config)) not in history.identities:
+            _put(history.identities, identity, candidate)
+
+    def _add_prediction(self, row: PredictionRow) -> None:
+        candidate = self.history.candidates[row.candidate]
+        _set(candidate, "predictions", ReadOnlyDict({**candidate.predictions, row.rung: row.value}))
+
+    def _add_job(self, row: JobRow) -> None:
+        ids = json.loads(row.batch or "[]") if row.candidate is None else [row.candidate]
+        candidates = [self.history.candidates[id_] for id_ in ids]
+        self.open_jobs[row.id] = OpenJob(row, candidates, paid_to=row.from_epoch)
+        self.jobs = row.id
+        if not row.replicate:
+            for candidate in candidates:
+                _set(candidate, "target", row.to_epoch)
+                _put(self.history.in_flight, candidate.id, candidate)
+
+    def _add_metric(self, row: MetricRow) -> None:
+        job_id, _, epoch, name, value = row
+        job = self.open_jobs[job_id]
+        job.reached = epoch
+        if self._shows(name):
+            job.curves[name][epoch] = value
+
+    def _add_attempt(self, row: AttemptRow) -> None:
+        job = self.open_jobs[row.job]
+        attempt = Attempt(
+            job.row, row, self.history.rungs[-1] if row.converged else job.row.to_epoch
+        )
+        if not (job.scoring or job.row.replicate):
+            candidate = job.candidates[0]
+            earlier = candidate.attempts[:-1] if job.running else candidate.attempts
+            _set(candidate, "attempts", (*earlier, attempt))
+        job.attempts = row.attempt
+        if row.status == "running":
+            job.reached = job.reached if job.running else row.from_epoch
+            job.running = row
+            return
+        _append(self.history.attempts, attempt)
+        job.running = None
+        job.deaths += row.cause == Cause.DIED and row.status == "interrupted"
+        job.paid += row.cost
+        job.paid_to = max(job.paid_to, row.to_epoch)
+        if not job.row.replicate:
+            self.usage.add(job, row)
+        if row.status in _VERDICTS and not row.retried:
+            del self.open_jobs[row.job]
+            (self._close_replicate if job.row.replicate else self._close)(job, row)
+
+    def _close_replicate(self, job: OpenJob, row: AttemptRow) -> None:
+        if row.value is not None:
+            values = {**job.candidates[0].replicates, job.row.replicate: row.value}
+            _set(job.candidates[0], "replicates", ReadOnlyDict(sorted(values.items())))
+
+    def _close(self, job: OpenJob, row: AttemptRow) -> None:
+        for candidate in job.candidates:
+            _set(candidate, "target", None)
+            _delete(self.history.in_flight, candidate.id)
+            if measured := self._attributes.pop(candidate.id, None):
+                _set(candidate, "attributes", self._shown({**candidate.attributes, **measured}))
+            if job.scoring:
+                _set(candidate, "proxies", self._shown(self._proxies.pop(candidate.id, {})))
+                self._judge(candidate)
+                _append(self.history.scored, candidate)
+        if not job.scoring:
+            self._add_result(job, row)
+
+    def _add_result(self, job: OpenJob, row: AttemptRow) -> None:
+        history, candidate = self.history, job.candidates[0]
+        if row.status == "done":
+            _set(candidate, "curves", job.whole_curves(row.to_epoch))
+            _set(candidate, "epoch", row.to_epoch)
+            _set(candidate, "value", row.value)
+            _set(candidate, "full", bool(row.converged) or row.to_epoch == history.rungs[-1])
+        elif row.status == "failed":
+            _set(candidate, "failed", True)
+        self._judge(candidate)
+        outcome = (row.status, job.row.to_epoch, row.value, candidate.full)
+        _append(history.results, Result(candidate, *outcome, row.from_epoch, row.seconds))
+        if candidate.full and candidate.feasible and self._beats_best(candidate):
+            _set(history, "best", candidate)
+
+    def _judge(self, candidate: Candidate) -> None:
+        if self.constraints.limits:
+            _set(candidate, "breach", self.constraints.breach(candidate))
+
+    def _beats_best(self, candidate: Candidate) -> bool:
+        if (best := self.history.best) is None:
+            return True
+        assert candidate.value is not None and best.value is not None
+        return self.history.objectives.is_better(candidate.value, than=best.value)
+
+    def _shown(self, values: Mapping[str, float]) -> Mapping[str, float]:
+        """Sorted, because the database does not keep the order in which they arrived."""
+        return ReadOnlyDict((name, values[name]) for name in sorted(values) if self._shows(name))

@@ -1,0 +1,100 @@
+"""All that passes the scheduler's door: what it is told, and what it asks for in return."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from evo.core.messages import Assignment, Ended, JobUpdate
+from evo.core.rows import FitRow
+from evo.strategies.base import Model
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    INTERRUPTED = "interrupted"
+    FINISHED = "finished"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: State
+    message: str
+    blames_jobs: bool = False
+    """Whether it failed because its jobs did, so that a resume should try them again."""
+
+
+@dataclass(frozen=True, slots=True)
+class TimeLimit:
+    """This invocation will be stopped after so many more seconds."""
+
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerIdle:
+    worker: int
+    device: str
+    """Workers with the same one share its memory."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerAway:
+    """It can take no job for now: it is starting, or waits for resources."""
+
+    worker: int
+    activity: str
+
+
+@dataclass(frozen=True, slots=True)
+class WorkersGone:
+    """Every running attempt is over, as after a crash of the whole search."""
+
+    why: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class JobSaid:
+    job: int
+    attempt: int
+    message: JobUpdate | Ended
+
+
+@dataclass(frozen=True, slots=True)
+class Fitted:
+    row: FitRow
+    model: Model
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Start nothing more, and end like this once the running jobs have."""
+
+    reason: str
+    state: State = State.INTERRUPTED
+    blames_jobs: bool = False
+    at_once: bool = False
+    """Leave the running jobs as they are, for the next invocation to take up."""
+
+
+Input = TimeLimit | WorkerIdle | WorkerAway | WorkersGone | JobSaid | Fitted | Stop
+
+
+@dataclass(frozen=True, slots=True)
+class Dispatch:
+    worker: int
+    assignment: Assignment
+    started_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class StartFit:
+    row: FitRow
+    compute: Callable[[], Model]
+
+    def run(self) -> Fitted:
+        """The slow part, for any thread. Tell the scheduler what it gives."""
+        return Fitted(self.row, self.compute())
+
+
+Instruction = Dispatch | StartFit

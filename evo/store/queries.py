@@ -1,0 +1,56 @@
+"""What is read straight from the database, as a History leaves it out or would be too slow."""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+from typing import Any
+
+from evo.core.rows import AttemptRow, WorkerRow
+
+
+def fit_summaries(db: sqlite3.Connection) -> dict[str, dict[str, Any]]:
+    """The last of each model, oldest first."""
+    fits = db.execute("SELECT name, summary, max(step) FROM fits GROUP BY name ORDER BY 3")
+    return {name: json.loads(summary) for name, summary, _ in fits}
+
+
+def candidate_keys(db: sqlite3.Connection) -> list[str]:
+    return [key for (key,) in db.execute("SELECT key FROM candidates ORDER BY id")]
+
+
+def all_reports(db: sqlite3.Connection) -> list[tuple[int, int, int, str, float]]:
+    """Each candidate, replicate, epoch, metric and value, in the order of their jobs."""
+    return db.execute(
+        """SELECT candidate, replicate, epoch, name, value FROM metrics JOIN jobs ON id = job
+        ORDER BY job, attempt"""
+    ).fetchall()
+
+
+def reports_of(
+    db: sqlite3.Connection, metric: str, jobs: Iterable[int]
+) -> list[tuple[int, int, float]]:
+    """Each job, epoch and value, also from attempts that did not end well."""
+    return db.execute(
+        """SELECT job, epoch, value FROM metrics
+        WHERE name = ? AND job IN (SELECT value FROM json_each(?)) ORDER BY job, attempt""",
+        (metric, json.dumps(list(jobs))),
+    ).fetchall()
+
+
+def latest_failures(db: sqlite3.Connection, most: int) -> list[AttemptRow]:
+    """Of the search's trainings, oldest first."""
+    rows = db.execute(
+        """SELECT attempts.* FROM attempts JOIN jobs ON id = job
+        WHERE status = 'failed' AND candidate IS NOT NULL AND NOT replicate
+        ORDER BY attempts.step DESC LIMIT ?""",
+        (most,),
+    )
+    return [AttemptRow(*row) for row in rows][::-1]
+
+
+def checkpoint_names(db: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM checkpoints")}
+
+
+def workers(db: sqlite3.Connection) -> list[WorkerRow]:
+    return [WorkerRow(*row) for row in db.execute("SELECT * FROM workers")]
