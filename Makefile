@@ -2,6 +2,7 @@ PYTHON ?= python3
 DATA ?= ../shared
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+SITE_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 
 .PHONY: run test lint wheel soak gpu bench
 
@@ -27,8 +28,8 @@ gpu: .venv/installed
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks.trainer --device cuda
 
-bench: .venv/installed .venv-peers/installed
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.compare --data $(DATA) --plot docs/anytime.png
+bench: .venv-peers/installed .venv-peers-numpy1/installed
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.compare --data $(DATA) --keep --plot docs/anytime.png
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.scaling --data $(DATA)
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.overhead
 
@@ -37,7 +38,13 @@ bench: .venv/installed .venv-peers/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,onnx,ray]'
 	touch $@
 
-.venv-peers/installed: benchmarks/peers/requirements.txt
+.venv-peers/installed: benchmarks/peers/requirements.txt .venv/installed
 	$(PYTHON) -m venv .venv-peers
+	$(BIN)/python -c '$(SITE_PACKAGES)' > "$$(.venv-peers/bin/python -c '$(SITE_PACKAGES)')/product.pth"
 	.venv-peers/bin/pip install --quiet --no-deps --requirement $<
+	touch $@
+
+.venv-peers-numpy1/installed: benchmarks/peers/requirements-numpy1.txt
+	$(PYTHON) -m venv .venv-peers-numpy1
+	.venv-peers-numpy1/bin/pip install --quiet --no-deps --requirement $<
 	touch $@

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,6 +12,12 @@ from benchmarks.protocol import Run, Trace
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    # Not the system's temporary folder: that may be in memory, where commits cost nothing.
+    RESULTS.mkdir(exist_ok=True)
+    return tempfile.TemporaryDirectory(dir=RESULTS)
 
 
 def digest(*parts: object) -> str:

@@ -10,6 +10,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+Direction = Literal["maximize", "minimize"]
+
 
 @dataclass(frozen=True)
 class Benchmark:
@@ -20,7 +22,7 @@ class Benchmark:
     family: str
     space: str | None
     metric: str
-    direction: Literal["maximize", "minimize"] = "maximize"
+    direction: Direction = "maximize"
     resumable: bool = True
     horizon: float = 50.0
     """The highest cost at which results are read."""
@@ -32,6 +34,11 @@ class Benchmark:
     def sign(self) -> int:
         """The factor that turns the metric into a loss."""
         return -1 if self.direction == "maximize" else 1
+
+    @property
+    def has_rungs(self) -> bool:
+        """Whether anything is recorded before full training."""
+        return not self.name.startswith(_ONE_RUNG)
 
     def path(self, data: Path) -> Path:
         return data / "tables" / self.file
@@ -55,6 +62,40 @@ _TASKSET_TASKS = (
     "patch32-vrnn128-tanh-bs128",
     "patch32-vrnn64-relu-avg-bs128",
 )
+_ARLBENCH_TASKS = (
+    "dqn-atari-phoenix",
+    "dqn-box2d-lunar-lander",
+    "dqn-cc-mountain-car",
+    "ppo-minigrid-unlock",
+    "sac-box2d-bipedal-walker",
+    "sac-brax-ant",
+    "sac-cc-pendulum",
+)
+_GENE_FAMILIES: dict[str, tuple[str, Direction, tuple[str, ...]]] = {
+    "boosting": ("val_loss", "minimize", ("diabetes", "digits-odd")),
+    "arlbench": ("return", "maximize", _ARLBENCH_TASKS),
+    "opda": ("val_acc", "maximize", ("imagenet-alexnet", "mnli-deberta-base")),
+    "lcbench": (
+        "val_acc",
+        "maximize",
+        (
+            "curves-blood-transfusion-service-center",
+            *(f"final-{data}" for data in ("covertype", "fashion-mnist", "higgs", "segment")),
+        ),
+    ),
+    "xgboost": ("error", "minimize", ("a6a", "heart", "ijcnn1", "madelon", "svmguide1")),
+    "deepar": (
+        "crps",
+        "minimize",
+        ("electricity", "exchange-rate", "m4-daily", "m4-monthly", "m4-yearly", "solar"),
+    ),
+    "noisy-arlbench": (
+        "return",
+        "maximize",
+        ("dqn-atari-phoenix", "dqn-box2d-lunar-lander", "sac-brax-ant"),
+    ),
+}
+_ONE_RUNG = ("transnas-", "taskset-last-", "lcbench-final-", "xgboost-", "deepar-")
 
 
 def _table(name: str, family: str, space: str | None, metric: str) -> Benchmark:
@@ -77,10 +118,22 @@ def _list_benchmarks() -> Iterable[Benchmark]:
                 horizon=25.0,
                 last_epoch_only=family == "taskset-last",
             )
+    for family, (metric, direction, tasks) in _GENE_FAMILIES.items():
+        for task in tasks:
+            table = _table(f"{family}-{task}", family, None, metric)
+            yield replace(table, direction=direction, horizon=25.0)
 
 
 CATALOGUE = {benchmark.name: benchmark for benchmark in _list_benchmarks()}
 FAMILIES = tuple(dict.fromkeys(benchmark.family for benchmark in CATALOGUE.values()))
+GENE_FAMILIES = ("boosting", "arlbench", "opda", "lcbench", "xgboost", "deepar", "taskset")
+"""Those over which the default strategy's ratio to the peers is taken."""
+SET_ASIDE = frozenset(
+    name
+    for family in GENE_FAMILIES
+    for name in sorted(name for name, table in CATALOGUE.items() if table.family == family)[1::3]
+)
+"""Every third table of a family, from the second. No constant of ours is chosen on these."""
 
 
 def select(patterns: Iterable[str]) -> list[Benchmark]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import evo
 from benchmarks import markdown
 from benchmarks.arguments import seed_range
-from benchmarks.protocol import REPORTING_SEEDS, WORKERS
+from benchmarks.protocol import EXPERIMENT_SEEDS, WORKERS
 from evaluators import Job
 
 TRIALS = 150
@@ -95,7 +95,7 @@ def _row(edge: Edge, strategy: str, seeds: range) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=seed_range, default=REPORTING_SEEDS, help="such as 0-9")
+    parser.add_argument("--seeds", type=seed_range, default=EXPERIMENT_SEEDS, help="such as 0-9")
     parser.add_argument("--methods", nargs="+", default=["ladder", "random"])
     args = parser.parse_args()
     header = [

@@ -18,7 +18,9 @@ from evo.strategies import STRATEGIES
 
 FIRST_COST = 6
 """Before it, most methods have not finished a full training."""
-COLUMNS = 3
+COLUMNS = 4
+LEFT_OUT = ("taskset-last", "noisy-arlbench")
+"""Variants of families that have a panel."""
 FEWEST_SEEDS_FOR_A_BAND = 5
 """With fewer, it would cover the panel."""
 COLOURS = {
@@ -33,6 +35,12 @@ COLOURS = {
     "bohb": "#9467bd",
     "dehb": "#bcbd22",
     "smac": "#222222",
+    "optuna-gp": "#00796b",
+    "optuna-gp-halving": "#80cbc4",
+    "cqr": "#f9a825",
+    "cqr-halving": "#ef6c00",
+    "priorband": "#6a1b9a",
+    "hebo": "#5d4037",
 }
 
 
@@ -95,12 +103,12 @@ def _draw_ranks(axes: Axes, standings: Standings, family: str) -> None:
 
 def draw(standings: Standings, path: Path) -> None:
     """A panel for each NAS-Bench-201 table, and one for each other family. Higher is better."""
-    families = [family for family in FAMILIES if standings.methods(family)]
+    families = [f for f in FAMILIES if standings.methods(f) and f not in LEFT_OUT]
     panels = [p for f in families for p in (standings.tables(f) if f == "nb201" else [f])]
     if not panels:
         return
     rows = math.ceil(len(panels) / COLUMNS)
-    figure = Figure(figsize=(13, 3.6 * rows + 0.6), dpi=110, layout="constrained")
+    figure = Figure(figsize=(15, 3.3 * rows + 0.6), dpi=100, layout="constrained")
     legend = {}
     for number, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, min(COLUMNS, len(panels)), number)

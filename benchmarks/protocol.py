@@ -17,8 +17,10 @@ import numpy as np
 from benchmarks.catalogue import Benchmark
 
 WORKERS = 4
-REPORTING_SEEDS = range(1000, 1020)
-"""Settings are tuned on seeds below these, and never on these."""
+REPORTING_SEEDS = range(20)
+"""Settings are tuned on seeds from 100 up, and never on these."""
+EXPERIMENT_SEEDS = range(1000, 1020)
+"""Those of the experiments that have no peer, such as the papers'."""
 
 
 def split_method(method: str) -> tuple[str, dict[str, Any]]:
@@ -68,13 +70,18 @@ def geometric_mean(numbers: Iterable[float]) -> float:
     return statistics.geometric_mean(numbers)
 
 
+def sorted_losses(benchmark: Benchmark, finals: np.ndarray) -> np.ndarray:
+    """The table's results from best to worst, without its failures."""
+    return np.sort(benchmark.sign * finals[np.isfinite(finals)])
+
+
 class Scores:
     """One method's traces on one table, one a seed, read against that table's final results."""
 
     def __init__(self, benchmark: Benchmark, finals: np.ndarray, traces: Sequence[Trace]) -> None:
         self.traces = traces
         self._sign = benchmark.sign
-        self._sorted_losses = np.sort(self._sign * finals[np.isfinite(finals)])
+        self._sorted_losses = sorted_losses(benchmark, finals)
 
     @property
     def optimum(self) -> float:

@@ -12,6 +12,13 @@ TITLES = {
     "transnas": "TransNAS-Bench-101",
     "taskset": "TaskSet",
     "taskset-last": "TaskSet, last epoch only",
+    "boosting": "LightGBM",
+    "arlbench": "ARLBench",
+    "opda": "OPDA",
+    "lcbench": "LCBench",
+    "xgboost": "XGBoost",
+    "deepar": "DeepAR",
+    "noisy-arlbench": "ARLBench, one noisy run",
 }
 
 

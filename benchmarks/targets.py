@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from benchmarks import markdown
-from benchmarks.catalogue import select
+from benchmarks.catalogue import GENE_FAMILIES, SET_ASIDE, select
+from benchmarks.ratios import Ratios
 from benchmarks.standings import TITLES, Standings
 
 NB201_ACCURACIES = {25: (91.52, 73.20, 46.45), 50: (91.59, 73.45, 46.65)}
 NB201_COSTS_TO_PUBLISHED = (10, 15, 20)
 TRANSNAS_TABLES_TO_WIN = 12
+MOST_TO_BASELINES, MOST_TO_ALL_PEERS, MOST_IN_A_FAMILY, MOST_TO_RANDOM = 0.5, 0.7, 1.1, 2
 
 
 class Check(NamedTuple):
@@ -72,3 +74,30 @@ def _taskset(standings: Standings, method: str) -> Iterator[Check]:
 def check_targets(standings: Standings, method: str) -> list[Check]:
     """Each target whose tables and rivals were all run."""
     return [*_nb201(standings, method), *_transnas(standings, method), *_taskset(standings, method)]
+
+
+def check_ratios(baselines: Ratios, strongest: Ratios) -> list[Check]:
+    """None unless every table of the families was run."""
+    if len(strongest.by_table()) < len(select(GENE_FAMILIES)):
+        return []
+
+    def at_most(figure: str, value: float | None, most: float) -> Check:
+        measured = f"{value:.2f}" if value else "not run"
+        return Check(figure, f"at most {most}", measured, bool(value and value <= most))
+
+    checks = []
+    for peers, ratios, most in (
+        ("the baselines", baselines, MOST_TO_BASELINES),
+        ("all peers", strongest, MOST_TO_ALL_PEERS),
+    ):
+        checks.append(at_most(f"ratio to {peers}", ratios.overall(), most))
+        checks.append(at_most("the same, on the tables set aside", ratios.overall(SET_ASIDE), most))
+        if families := ratios.by_family():
+            family = max(families, key=families.__getitem__)
+            figure = f"the worst family's ratio to {peers}: {TITLES[family]}"
+            checks.append(at_most(figure, families[family].value, MOST_IN_A_FAMILY))
+    if to_random := baselines.by_table(["random"]):
+        table = max(to_random, key=to_random.__getitem__)
+        figure = f"the worst table's ratio to random search: {table.name}"
+        checks.append(at_most(figure, to_random[table].value, MOST_TO_RANDOM))
+    return checks

@@ -7,17 +7,17 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.arguments import seed_range
 from benchmarks.papers import algorithm1, hotnas, mpenas, predictors
-from benchmarks.protocol import REPORTING_SEEDS
+from benchmarks.protocol import EXPERIMENT_SEEDS
 
-TEN_SEEDS = REPORTING_SEEDS[:10]
+TEN_SEEDS = EXPERIMENT_SEEDS[:10]
 EXPERIMENTS = {
     "nb201": (mpenas.nb201, TEN_SEEDS),
     "transnas": (mpenas.transnas, TEN_SEEDS),
     "algorithm1": (algorithm1.report, TEN_SEEDS),
-    "proxies": (predictors.proxies_alone, REPORTING_SEEDS),
+    "proxies": (predictors.proxies_alone, EXPERIMENT_SEEDS),
     "surrogates": (predictors.surrogates, TEN_SEEDS),
-    "hotnas": (hotnas.against_baselines, REPORTING_SEEDS),
-    "ablation": (hotnas.ablation, REPORTING_SEEDS),
+    "hotnas": (hotnas.against_baselines, EXPERIMENT_SEEDS),
+    "ablation": (hotnas.ablation, EXPERIMENT_SEEDS),
 }
 
 

@@ -1,5 +1,5 @@
 """Other search libraries, driven on the benchmark tables under the protocol's clock.
 
-They run in an environment of their own (`requirements.txt`), since DEHB needs numpy 1. Nothing
-here imports the product, and only the `*_peer` modules import a peer.
+They run in environments of their own (`requirements*.txt`). Nothing here imports the product, and
+only the modules named after a peer import it.
 """

@@ -1,4 +1,4 @@
-"""Optuna's TPE, through ask and tell, with or without its successive-halving pruner."""
+"""Optuna's TPE and GP samplers, through ask and tell, with or without successive halving."""
 
 import math
 from collections.abc import Callable
@@ -8,29 +8,47 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from benchmarks.peers.clock import Trial
-from benchmarks.peers.problem import Locator, Problem
+from benchmarks.peers.problem import Locator, Params, Problem
 from benchmarks.peers.settings import Halving
+
+GP_STARTUP_TRIALS = 5
+"""The default, 10, would take up half of a search this short. TPE gains nothing by fewer."""
 
 
 def tpe(problem: Problem, halving: Halving | None, seed: int) -> Callable[[], Trial]:
+    sampler = optuna.samplers.TPESampler(seed=seed)
+    return _drive(sampler, Locator(problem, seed).row, problem, halving)
+
+
+def gp(problem: Problem, halving: Halving | None, seed: int) -> Callable[[], Trial]:
+    sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=GP_STARTUP_TRIALS)
+    # It learns nothing from a pruned trial, and would propose it again for ever.
+    return _drive(sampler, Locator(problem, seed).nearest_untried, problem, halving)
+
+
+def _drive(
+    sampler: optuna.samplers.BaseSampler,
+    locate: Callable[[Params], int],
+    problem: Problem,
+    halving: Halving | None,
+) -> Callable[[], Trial]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     pruner: optuna.pruners.BasePruner = optuna.pruners.NopPruner()
     rungs = [problem.full_epochs]
     if halving:
         pruner = optuna.pruners.SuccessiveHalvingPruner(halving.first, halving.eta)
         rungs = problem.rungs(halving.first, halving.eta)
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed), pruner=pruner)
+    study = optuna.create_study(sampler=sampler, pruner=pruner)
     space: dict[str, BaseDistribution] = {
         name: CategoricalDistribution(choices) if choices else FloatDistribution(0, 1)
         for name, choices in problem.domains.items()
     }
-    locator = Locator(problem, seed)
 
     def new_trial() -> Trial:
         trial = study.ask(space)
-        row = locator.row(trial.params)
+        row = locate(trial.params)
         if trial.params != problem.rows[row]:
-            # TPE ignores failed trials, so it learns from the row that is really trained.
+            # Samplers ignore failed trials, so they learn from the row that is really trained.
             study.tell(trial, state=TrialState.FAIL)
             study.enqueue_trial(dict(problem.rows[row]))
             trial = study.ask(space)

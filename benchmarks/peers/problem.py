@@ -1,5 +1,6 @@
 """A table as the peers see it: a box of parameters, and a loss at each epoch."""
 
+import math
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -29,8 +30,18 @@ def _choices(arch: str, space: str) -> list[str]:
 def _parameters(frame: pd.DataFrame, space: str | None) -> pd.DataFrame:
     if space is None:
         # Genes span orders of magnitude, so the peers get their ranks, as our strategies do.
-        return (frame.filter(like="gene:").rank() - 0.5) / len(frame)
+        genes = frame.filter(like="gene:")
+        # A gene that does not apply to a row is put in the middle.
+        return ((genes.rank() - 0.5) / genes.count()).fillna(0.5)
     return pd.DataFrame([_choices(arch, space) for arch in frame["arch"]]).add_prefix("x")
+
+
+def _seconds(frame: pd.DataFrame, epochs: list[int]) -> np.ndarray:
+    """By row and epoch. Gaps are filled as ours are: at the row's last pace, or at the mean one."""
+    recorded = frame.reindex(columns=[f"seconds@{epoch}" for epoch in epochs])
+    pace = (recorded / epochs).ffill(axis=1).iloc[:, -1]
+    pace = pace.fillna(pace.mean()).fillna(1.0)
+    return np.where(recorded.notna(), recorded, np.outer(pace, epochs))
 
 
 class Problem:
@@ -55,9 +66,8 @@ class Problem:
         alive = np.logical_and.accumulate(np.isfinite(values), axis=1)
         self._losses = np.where(alive, benchmark.sign * values, np.inf)
         self._last_run = np.minimum(alive.sum(axis=1), len(self.epochs) - 1)
-        full = frame.get(f"seconds@{self.full_epochs}", pd.Series(1.0, frame.index))
-        seconds = [frame.get(f"seconds@{e}", full * e / self.full_epochs) for e in self.epochs]
-        self._times = np.column_stack(seconds) / full.mean()
+        seconds = _seconds(frame, self.epochs)
+        self._times = seconds / seconds[:, -1].mean()
 
     def point(self, params: Params) -> tuple[Any, ...]:
         return tuple(params[name] for name in self.domains)
@@ -105,10 +115,29 @@ class Locator:
         point = self._problem.point(params)
         row = self._problem.row_of.get(point, self._moved.get(point))
         if row is None:
-            distances = self._problem.distances(params)
-            if not self._tried.all():
-                distances[self._tried] = np.inf
-            row = int(self._rng.choice(np.flatnonzero(distances == distances.min())))
-            self._moved[point] = row
+            row = self._moved[point] = self.nearest_untried(params)
         self._tried[row] = True
         return row
+
+    def nearest_untried(self, params: Params) -> int:
+        """For a peer that would otherwise be stuck on a proposal that it repeats."""
+        distances = self._problem.distances(params)
+        if not self._tried.all():
+            distances[self._tried] = np.inf
+        row = int(self._rng.choice(np.flatnonzero(distances == distances.min())))
+        self._tried[row] = True
+        return row
+
+
+class Failures:
+    """For a peer whose model takes no infinite loss."""
+
+    def __init__(self) -> None:
+        self._losses: list[float] = []
+
+    def as_worst(self, loss: float) -> float:
+        """A failure counts as the worst loss so far. Before there is one, it stays infinite."""
+        if math.isfinite(loss):
+            self._losses.append(loss)
+            return loss
+        return max(self._losses, default=loss)

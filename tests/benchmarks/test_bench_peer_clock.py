@@ -62,3 +62,13 @@ def test_a_peer_that_only_repeats_itself_still_ends():
 def test_a_proposal_outside_the_table_moves_to_the_nearest_untried_row():
     locator = Locator(Problem(BENCHMARK, FRAME), seed=0)
     assert [locator.row({"gene:rate": rank}) for rank in (0.9, 0.91, 0.9)] == [3, 2, 3]
+
+
+def test_a_run_that_failed_with_no_time_recorded_is_charged_at_the_mean_pace():
+    problem = Problem(BENCHMARK, FRAME.assign(**{"seconds@4": [10.0, 30.0, math.nan, 20.0]}))
+    assert problem.time(2, 4) == 0.25
+
+
+def test_a_gene_that_does_not_apply_to_a_row_is_put_in_the_middle():
+    problem = Problem(BENCHMARK, FRAME.assign(**{"gene:rate": [math.nan, 2, 1, math.nan]}))
+    assert [row["gene:rate"] for row in problem.rows] == [0.5, 0.75, 0.25, 0.5]
