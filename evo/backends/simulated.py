@@ -33,6 +33,9 @@ class Benchmark:
         seconds = sum(self.lookup.scores(self.space.row(key))[1] for key in keys)
         return seconds / self.lookup.unit_seconds
 
+    def time_spent(self, usage: Usage, seconds: float) -> float:
+        return 0.0  # the table says in which epoch it failed
+
     def affordable_scores(self, usage: Usage, budget: float) -> int:
         price = self.lookup.mean_proxy_seconds / self.lookup.unit_seconds
         training = 0.8 * budget if budget < math.inf else max(usage.training_cost, ASSUMED_TRAINING)

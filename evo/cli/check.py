@@ -12,7 +12,7 @@ from evaluators.settings import EvaluatorSettings
 from evo.backends.devices import visible_gpus
 from evo.config.config import SearchConfig
 from evo.config.files import read_config
-from evo.running.assembly import open_benchmark, starting_proposals, table_scheduler
+from evo.running.assembly import open_benchmark, starting_requests, table_scheduler
 from evo.spaces import build_space
 
 
@@ -33,8 +33,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_one_candidate(config: SearchConfig, settings: EvaluatorSettings) -> list[str]:
     space = build_space(config.space)
-    start = starting_proposals(config.search, space)
-    candidate = start[0].config if start else space.sample(random.Random(config.search.seed))
+    start = starting_requests(config.search, space)
+    candidate = (
+        start[0].proposal.config if start else space.sample(random.Random(config.search.seed))
+    )
     context = replace(config.context, device="cuda" if visible_gpus() else "cpu")
     print(f"Trying {space.key(candidate)} on {context.device}.", flush=True)
     with chdir(config.folder):

@@ -50,10 +50,16 @@ class SearchSettings(Section):
     """The reported metric to optimise. Its name may not start with `test_`."""
     direction: Literal["maximize", "minimize"]
     """Whether higher or lower is better."""
+    score: Literal["last", "best"] = "last"
+    """The epoch at which a candidate counts. With `best`, that epoch's checkpoint is kept."""
     budget: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """The total cost, in full trainings. It may be left out where `time` is given."""
+    """The total cost, in full trainings. Give this, `time`, `target` or `patience`."""
     time: Duration | None = None
     """How long each invocation may run, such as "8h". The search then stops, and can be resumed."""
+    target: float | None = Field(None, allow_inf_nan=False)
+    """Finish once the best is this good."""
+    patience: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """Finish after this many full trainings' worth without a better one."""
     epochs: Epoch | None = None
     """The length of a full training. Leave it out for a table or a single-fidelity black box."""
     rungs: list[Epoch] | None = Field(None, min_length=1, max_length=64)
@@ -63,7 +69,7 @@ class SearchSettings(Section):
     seed: int = Field(0, ge=0, lt=2**63)
     """The source of all the search's randomness, and of each job's seed."""
     start: list[dict[str, Any] | str] = Field(default_factory=list)
-    """Your own candidates, trained fully before any other. The summary compares with them."""
+    """Your own candidates, trained fully before any other. Genes that you leave out are drawn."""
     workers: int | None = Field(None, ge=1, le=MOST_WORKERS)
     """Jobs at a time. By default one a GPU, or else one a core up to 4; on a table, 4."""
     backend: str | None = None
@@ -87,7 +93,7 @@ class SearchSettings(Section):
 
     @property
     def objectives(self) -> Objectives:
-        return Objectives(self.metric, self.direction)
+        return Objectives(self.metric, self.direction, self.score)
 
     @field_validator("metric")
     @classmethod

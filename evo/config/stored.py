@@ -28,6 +28,7 @@ class Identity:
     data: str
     strategy: str
     seed: int
+    score: str
 
 
 def config_rows(config: SearchConfig, identity: Identity, directory: RunDirectory) -> list[Setting]:
@@ -74,7 +75,7 @@ def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> Sea
 def refuse_another_search(
     config: SearchConfig, identity: Identity, stored: Mapping[str, Any], directory: RunDirectory
 ) -> None:
-    before, now = stored["identity"], asdict(identity)
+    before, now = {"score": "last"} | stored["identity"], asdict(identity)
     changed = [name for name in before if before[name] != now[name]]
     differences = [
         f"{name} was {json.dumps(before[name])}, and is now {json.dumps(now[name])}"

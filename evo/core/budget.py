@@ -25,6 +25,9 @@ class Usage:
     scored: int = 0
     fastest_unit_seconds: float = math.inf
     """The best pace seen, since a worker's first jobs also pay for its warm-up."""
+    done_cost: float = 0.0
+    done_seconds: float = 0.0
+    """Of the trainings that ended well."""
 
     @property
     def spent(self) -> float:
@@ -39,6 +42,8 @@ class Usage:
         self.training_cost += row.cost
         self.training_seconds += row.seconds
         if row.status == "done" and row.cost:
+            self.done_cost += row.cost
+            self.done_seconds += row.seconds
             self.fastest_unit_seconds = min(self.fastest_unit_seconds, row.seconds / row.cost)
 
 
@@ -50,6 +55,9 @@ class Pricing(Protocol):
     def training(self, key: str, from_epoch: int, to_epoch: int) -> float: ...
 
     def scoring(self, keys: Sequence[str]) -> float: ...
+
+    def time_spent(self, usage: Usage, seconds: float) -> float:
+        """What a job that failed after so long has cost at least, whatever it had reported."""
 
     def affordable_scores(self, usage: Usage, budget: float) -> int: ...
 
@@ -68,6 +76,9 @@ class EpochPricing:
 
     def scoring(self, keys: Sequence[str]) -> float:
         return 0.0
+
+    def time_spent(self, usage: Usage, seconds: float) -> float:
+        return seconds * usage.done_cost / usage.done_seconds if usage.done_seconds else 0.0
 
     def affordable_scores(self, usage: Usage, budget: float) -> int:
         if not usage.scoring_seconds:
@@ -105,7 +116,7 @@ class Budget:
     def remaining(self) -> float:
         """What is neither spent nor in flight."""
         jobs = self._open_jobs.values()
-        in_flight = math.fsum(self._owed(job) for job in jobs if not job.row.replicate)
+        in_flight = math.fsum(self._owed(job) for job in jobs if job.row.is_charged)
         return self.total - self.spent - in_flight
 
     @property

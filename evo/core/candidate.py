@@ -48,7 +48,7 @@ class Candidate:
     epoch: int = 0
     """Where its last successful job ended."""
     value: float | None = None
-    """The search metric at that epoch."""
+    """The search metric at that epoch, or at its best so far where the objectives say so."""
     full: bool = False
     """Trained to the last rung, or converged at any epoch before it."""
     failed: bool = False
@@ -56,6 +56,8 @@ class Candidate:
     """How it is known to break a constraint."""
     target: int | None = None
     """The epoch that its job in flight is bound for; 0 while its proxies are being scored."""
+    repeating: int = 0
+    """How many of its `Repeat`s are in flight."""
     parents: tuple[int, ...] = ()
     attempts: tuple[Attempt, ...] = field(default=(), repr=False)
     """Its trainings, in order, without replicates."""

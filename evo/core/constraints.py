@@ -1,11 +1,18 @@
 """What is feasible, and when that is known."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import sub
 from typing import Self
 
 from evo.core.candidate import Candidate
+
+FLAT_CURVES_OF_A_CONSTANT = 3
+MARGIN = 2
+"""A curve may yet move this many times as far as any has."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +50,44 @@ class Constraints:
             n for n in self.limits if n not in candidate.attributes and n not in candidate.curves
         ]
 
+
+class FeasibilityJudge:
+    """Rules a candidate out before its last epoch only if training is known not to mend the fault.
+
+    An accuracy that is too low at epoch 1 says nothing, and a latency that is too high says all.
+    Which kind a metric is, is learnt from how far the curves so far have moved.
+    """
+
+    def __init__(self, constraints: Constraints) -> None:
+        self._constraints = constraints
+        self._rises = dict.fromkeys(constraints.limits, 0.0)
+        self._falls = dict.fromkeys(constraints.limits, 0.0)
+        self._curves_seen = Counter[str]()
+        self._seen_whole: set[str] = set()
+
     def breach(self, candidate: Candidate) -> str | None:
-        """Why it is infeasible, by what is known of it now."""
-        latest = {name: curve[max(curve)] for name, curve in candidate.curves.items()}
-        unproven = (f"{n} was never reported" for n in self.unmeasured(candidate) if candidate.full)
-        return self.broken_by({**candidate.attributes, **latest}) or next(unproven, None)
+        """Why it is infeasible, by all that is known now."""
+        constraints, known = self._constraints, dict(candidate.attributes)
+        for name in constraints.limits:
+            if values := list(candidate.curves.get(name, {}).values()):
+                self._learn(name, values, candidate.full)
+                if candidate.full or self._is_past_mending(name, values[-1]):
+                    known[name] = values[-1]
+        missing = constraints.unmeasured(candidate) if candidate.full else []
+        unproven = (f"{name} was never reported" for name in missing)
+        return constraints.broken_by(known) or next(unproven, None)
+
+    def _learn(self, name: str, values: list[float], is_whole: bool) -> None:
+        if len(values) < 2:
+            return
+        self._curves_seen[name] += 1
+        self._seen_whole |= {name} if is_whole else set()
+        self._rises[name] = max(self._rises[name], *map(sub, values, accumulate(values, min)))
+        self._falls[name] = max(self._falls[name], *map(sub, accumulate(values, max), values))
+
+    def _is_past_mending(self, name: str, value: float) -> bool:
+        rise, fall = self._rises[name], self._falls[name]
+        is_constant = not (rise or fall) and self._curves_seen[name] >= FLAT_CURVES_OF_A_CONSTANT
+        low, high = self._constraints.limits[name]
+        is_far = value + MARGIN * rise < low or value - MARGIN * fall > high
+        return is_far and (is_constant or name in self._seen_whole)

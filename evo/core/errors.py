@@ -1,5 +1,9 @@
-"""The error of a search that began, and could not go on."""
+"""The exceptions that end a search."""
 
 
 class SearchFailed(RuntimeError):
     """All that was committed is kept, and the search can be resumed once the cause is mended."""
+
+
+class StopSearch(Exception):
+    """A callback raises it to finish the search. Its message becomes the search's."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from evo.core.budget import Usage
 from evo.core.candidate import Attempt, Candidate
-from evo.core.constraints import Constraints
+from evo.core.constraints import Constraints, FeasibilityJudge
 from evo.core.history import History, Result
 from evo.core.messages import Cause
 from evo.core.objectives import Objectives
@@ -25,6 +25,7 @@ from evo.core.rows import (
     MetricRow,
     PredictionRow,
     ProxyRow,
+    RequestRow,
     Row,
 )
 
@@ -51,6 +52,10 @@ class HistoryBuilder:
         self.usage = Usage()
         self.open_jobs: dict[int, OpenJob] = {}
         self.jobs = 0
+        self.requests: dict[str, Candidate] = {}
+        self.last_replicates: dict[int, int] = {}
+        self.spent_at_best = 0.0
+        self._feasibility = FeasibilityJudge(constraints)
         self._identity = identity
         self._shows = cache(
             lambda name: not (identity and objectives.is_secret(name)) or name in constraints.limits
@@ -64,6 +69,7 @@ class HistoryBuilder:
             AttemptRow: self._add_attempt,
             MetricRow: self._add_metric,
             PredictionRow: self._add_prediction,
+            RequestRow: self._add_request,
             AttributeRow: lambda row: _put(self._attributes[row.candidate], row.name, row.value),
             ProxyRow: lambda row: _put(self._proxies[row.candidate], row.name, row.value),
         }
@@ -84,6 +90,9 @@ class HistoryBuilder:
         if self._identity and (identity := self._identity(config)) not in history.identities:
             _put(history.identities, identity, candidate)
 
+    def _add_request(self, row: RequestRow) -> None:
+        self.requests[row.name] = self.history.candidates[row.candidate]
+
     def _add_prediction(self, row: PredictionRow) -> None:
         candidate = self.history.candidates[row.candidate]
         _set(candidate, "predictions", ReadOnlyDict({**candidate.predictions, row.rung: row.value}))
@@ -93,8 +102,12 @@ class HistoryBuilder:
         candidates = [self.history.candidates[id_] for id_ in ids]
         self.open_jobs[row.id] = OpenJob(row, candidates, paid_to=row.from_epoch)
         self.jobs = row.id
-        if not row.replicate:
-            for candidate in candidates:
+        for candidate in candidates:
+            if row.replicate:
+                _set(candidate, "repeating", candidate.repeating + row.repeat)
+                last = self.last_replicates.get(candidate.id, 0)
+                self.last_replicates[candidate.id] = max(last, row.replicate)
+            else:
                 _set(candidate, "target", row.to_epoch)
                 _put(self.history.in_flight, candidate.id, candidate)
 
@@ -124,16 +137,18 @@ class HistoryBuilder:
         job.deaths += row.cause == Cause.DIED and row.status == "interrupted"
         job.paid += row.cost
         job.paid_to = max(job.paid_to, row.to_epoch)
-        if not job.row.replicate:
+        if job.row.is_charged:
             self.usage.add(job, row)
         if row.status in _VERDICTS and not row.retried:
             del self.open_jobs[row.job]
             (self._close_replicate if job.row.replicate else self._close)(job, row)
 
     def _close_replicate(self, job: OpenJob, row: AttemptRow) -> None:
+        (candidate,) = job.candidates
+        _set(candidate, "repeating", candidate.repeating - job.row.repeat)
         if row.value is not None:
-            values = {**job.candidates[0].replicates, job.row.replicate: row.value}
-            _set(job.candidates[0], "replicates", ReadOnlyDict(sorted(values.items())))
+            values = {**candidate.replicates, job.row.replicate: row.value}
+            _set(candidate, "replicates", ReadOnlyDict(sorted(values.items())))
 
     def _close(self, job: OpenJob, row: AttemptRow) -> None:
         for candidate in job.candidates:
@@ -162,10 +177,11 @@ class HistoryBuilder:
         _append(history.results, Result(candidate, *outcome, row.from_epoch, row.seconds))
         if candidate.full and candidate.feasible and self._beats_best(candidate):
             _set(history, "best", candidate)
+            self.spent_at_best = self.usage.spent
 
     def _judge(self, candidate: Candidate) -> None:
         if self.constraints.limits:
-            _set(candidate, "breach", self.constraints.breach(candidate))
+            _set(candidate, "breach", self._feasibility.breach(candidate))
 
     def _beats_best(self, candidate: Candidate) -> bool:
         if (best := self.history.best) is None:

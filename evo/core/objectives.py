@@ -1,6 +1,6 @@
 """What is better, and which metrics are secret."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -18,6 +18,8 @@ Values = TypeVar("Values", float, "np.ndarray")
 class Objectives:
     metric: str
     direction: Direction
+    score: Literal["last", "best"] = "last"
+    """The epoch at which a candidate counts."""
 
     def goodness(self, values: Values) -> Values:
         """The metric on a scale where higher is always better."""
@@ -33,6 +35,13 @@ class Objectives:
     def best_first(self, items: Iterable[T], value: Callable[[T], float | None]) -> list[T]:
         """Ties keep their order. Every item must have a value."""
         return sorted(items, key=lambda item: -self.goodness(value(item) or 0.0))
+
+    def scored_epoch(self, curve: Mapping[int, float], reached: int) -> int:
+        """The epoch that counts for a training that has got so far. Of equals, the earliest."""
+        if self.score == "last":
+            return reached
+        epochs = sorted(epoch for epoch in curve if epoch <= reached)
+        return max(epochs, key=lambda epoch: self.goodness(curve[epoch]), default=reached)
 
     def is_secret(self, name: str) -> bool:
         """Whether it is a test metric, which is stored but may steer nothing."""

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-START_REASONS = {"why": "a starting candidate"}
-
 
 class Setting(NamedTuple):
     name: str
@@ -28,6 +26,12 @@ class JobRow(NamedTuple):
     to_epoch: int
     reasons: str | None
     step: int
+    repeat: bool = False
+    """Whether a replicate is the strategy's own, and not one of `confirm`'s."""
+
+    @property
+    def is_charged(self) -> bool:
+        return self.repeat or not self.replicate
 
 
 class AttemptRow(NamedTuple):
@@ -100,6 +104,13 @@ class CheckpointRemoval(NamedTuple):
     name: str
 
 
+class RequestRow(NamedTuple):
+    """A candidate of the user's own, from `start` or `evoladder add`."""
+
+    name: str
+    candidate: int
+
+
 class WorkerRow(NamedTuple):
     worker: int
     activity: str
@@ -117,5 +128,6 @@ Row = (
     | FitRow
     | CheckpointRow
     | CheckpointRemoval
+    | RequestRow
     | WorkerRow
 )

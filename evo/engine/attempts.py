@@ -106,7 +106,7 @@ class Attempts:
                     write(MetricRow(attempt.job, attempt.attempt, epoch, name, value))
             case Saved(saved):
                 row = CheckpointRow(saved.name, attempt.job, saved.epoch, saved.size, saved.digest)
-                self.checkpoints.add(job.owner, row, in_use=job.checkpoint)
+                self.checkpoints.add(job, row)
             case Converged():
                 write(attempt._replace(converged=True))
             case Measured(key, attributes):
@@ -127,12 +127,17 @@ class Attempts:
             status = "interrupted"
         # A failure also pays for the epoch that it failed in.
         reached = min(job.reached + (status == "failed"), attempt.to_epoch)
+        cost = self._cost(job, reached)
+        if status == "failed":
+            # It may have trained for long without a report.
+            timed = self.pricing.time_spent(self.journal.builder.usage, now - attempt.started_s)
+            cost = max(cost, min(timed, price_of(job, self.pricing) - job.paid))
         self.journal.step += 1
         row = attempt._replace(
             to_epoch=reached,
             status=status,
             value=self._value(job) if status == "done" else None,
-            cost=self._cost(job, reached),
+            cost=cost,
             finished_s=now,
             cause=ended.cause,
             error=ended.error,
@@ -151,7 +156,12 @@ class Attempts:
         return at_end and saved and self._value(job) is not None
 
     def _value(self, job: OpenJob) -> float | None:
-        return job.curves.get(self.problem.objectives.metric, {}).get(job.reached)
+        objectives = self.problem.objectives
+        last = job.curves.get(objectives.metric, {}).get(job.reached)
+        if last is None or objectives.score == "last":
+            return last
+        curve = job.whole_curves(job.reached)[objectives.metric]
+        return curve[objectives.scored_epoch(curve, job.reached)]
 
     def _cost(self, job: OpenJob, reached: int) -> float:
         if job.scoring:
@@ -168,7 +178,7 @@ class Attempts:
         if job.row.replicate:
             self.checkpoints.remove(job.owner)
             return
-        self.checkpoints.keep_latest(job.owner)
+        self.checkpoints.settle(job)
         candidate = job.candidates[0]
         if row.status == "done" and not candidate.full:
             self.journal.builder.note_resumes(self.resume_epoch(candidate, 0) > 0)

@@ -1,5 +1,6 @@
-"""The rows that a search has made since they were last taken."""
+"""The rows and events that a search has made since they were last taken."""
 
+from evo.core.events import Event
 from evo.core.history_builder import HistoryBuilder
 from evo.core.rows import Row
 
@@ -12,6 +13,7 @@ class Journal:
         self.history = builder.history
         self.open_jobs = builder.open_jobs
         self.rows: list[Row] = []
+        self.events: list[Event] = []
         self.step = 0
         """Counts decisions and the ends of attempts, and so orders them."""
 

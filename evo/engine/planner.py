@@ -4,38 +4,57 @@ import json
 import math
 import random
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evaluators.errors import InputError
 from evo.core.candidate import Candidate
 from evo.core.open_job import OpenJob
-from evo.core.rows import START_REASONS, CandidateRow, FitRow, JobRow, PredictionRow, Setting
+from evo.core.rows import CandidateRow, FitRow, JobRow, PredictionRow, RequestRow, Setting
 from evo.engine.attempts import Attempts, job_seed
-from evo.engine.protocol import Fitted, StartFit
+from evo.engine.checks import Impossible, as_json, check_action, check_enrolled
+from evo.engine.models import Models
+from evo.engine.protocol import Request, StartFit
+from evo.engine.safety_net import securing_a_result
 from evo.evolution import Proposal
-from evo.strategies.base import Action, Fit, Score, Strategy, Train, Wait
+from evo.strategies.base import Action, Fit, Repeat, Score, Strategy, Train, Wait
+
+MOST_FITS_IN_A_ROW = 1000
 
 
 class Planner:
     """It is also the `Turn` that the strategy is given."""
 
-    def __init__(self, strategy: Strategy, attempts: Attempts, start: Sequence[Proposal]) -> None:
-        self.strategy = strategy
-        self.start_keys = {proposal.key for proposal in start}
-        self.fitting: frozenset[str] = frozenset()
+    def __init__(
+        self, strategy: Strategy, attempts: Attempts, models: Models, start: Sequence[Request]
+    ) -> None:
         self.rng = random.Random(0)
-        self._models: dict[str, Any] = {}
-        strategy.models = self._models
+        self._strategy = strategy
         self._attempts = attempts
+        self._models = models
         self._problem = attempts.problem
         self._journal = attempts.journal
         self._history = attempts.journal.history
+        self._requests = attempts.journal.builder.requests
         self._start = deque(start)
+        self._requested: list[Candidate] = []
         self._replicates: deque[tuple[Candidate, int]] | None = None
         self._stored_state = "{}"
+        self._fits_in_a_row = 0
 
-    def enrol(self, proposal: Proposal) -> Candidate:
-        by_key = self._history.by_key
+    @property
+    def fitting(self) -> frozenset[str]:
+        return self._models.unavailable
+
+    def enrol(self, proposal: Proposal | Mapping[str, Any]) -> Candidate:
+        by_key, space = self._history.by_key, self._problem.space
+        if not isinstance(proposal, Proposal):
+            try:
+                proposal = Proposal.of(space.validate(proposal), space)
+            except InputError as error:
+                raise Impossible(f"enrolled what is not in the space: {error}") from None
+            if twin := self._history.identities.get(proposal.identity):
+                return twin
         if proposal.key not in by_key:
             parents = str([by_key[key].id for key in proposal.parents if key in by_key])
             config, step = json.dumps(proposal.config), self._journal.step
@@ -43,8 +62,21 @@ class Planner:
         return by_key[proposal.key]
 
     def predict(self, candidate: Candidate, rung: int, value: float) -> None:
+        check_enrolled(candidate, self._history)
         if math.isfinite(value):
-            self._journal.write(PredictionRow(self._journal.step, candidate.id, rung, float(value)))
+            step = self._journal.step
+            self._journal.write(PredictionRow(step, candidate.id, int(rung), float(value)))
+
+    def restore(self, state: str) -> None:
+        self._strategy.state = json.loads(state)
+        self._stored_state = state
+        self._requested = list(self._requests.values())
+
+    def take(self, request: Request) -> None:
+        if request.name not in self._requests:
+            candidate = self.enrol(request.proposal)
+            self._journal.write(RequestRow(request.name, candidate.id))
+            self._requested.append(candidate)
 
     def only_replicate(self, top: int, seeds: int) -> None:
         """From now on, run nothing but the missing replicates of the best candidates."""
@@ -60,6 +92,7 @@ class Planner:
         )
 
     def decide(self) -> OpenJob | StartFit | Wait:
+        """Raises Impossible, or whatever the strategy does, before any job is written."""
         journal = self._journal
         if self._replicates is not None:
             return self._next_replicate(self._replicates)
@@ -68,51 +101,44 @@ class Planner:
         rows_before = len(journal.rows)
         journal.step += 1
         self.rng = random.Random(f"{self._problem.seed}/{journal.step}")
-        action = self._next_start() or self._securing_a_result(self.strategy.decide(self))
-        self._store_state()
+        action = self._next_request() or self._ask_the_strategy()
         match action:
             case Train(candidate, epoch, reasons):
-                if not candidate.trainable or epoch <= candidate.epoch:
-                    raise RuntimeError(f"the strategy asked for epoch {epoch} of {candidate}")
                 return self._open_training(candidate, epoch, 0, reasons)
+            case Repeat(candidate, reasons):
+                number = journal.builder.last_replicates.get(candidate.id, 0) + 1
+                return self._open_training(candidate, self._problem.full_epochs, number, reasons)
             case Score(candidates):
                 batch, id_ = str([candidate.id for candidate in candidates]), self._next_job_id
                 return self._open(JobRow(id_, None, batch, 0, None, 0, 0, None, journal.step))
             case Fit(name, settings):
-                results = len(self._history.results)
-                return self.prepare_fit(
-                    FitRow(journal.step, name, results, json.dumps(settings), "")
-                )
+                results, stored = len(self._history.results), as_json(settings, "a fit's settings")
+                return self._models.start(FitRow(journal.step, name, results, stored, ""))
         if len(journal.rows) == rows_before:
             journal.step -= 1  # a resumed search asks again, and must draw the same numbers after
         return action
 
-    def prepare_fit(self, row: FitRow) -> StartFit:
-        rng = random.Random(f"{self._problem.seed}/{row.step}/fit")
-        self.fitting |= {row.name}
-        return StartFit(row, self.strategy.fitter(Fit(row.name, json.loads(row.settings)), rng))
-
-    def publish(self, fitted: Fitted) -> FitRow:
-        self.fitting -= {fitted.row.name}
-        self._models[fitted.row.name] = fitted.model
-        return fitted.row._replace(summary=json.dumps(fitted.model.summary))
-
-    def restore_state(self, state: str) -> None:
-        self.strategy.state = json.loads(state)
-        self._stored_state = state
-
-    def _store_state(self) -> None:
-        state = json.dumps(self.strategy.state)
+    def _ask_the_strategy(self) -> Action:
+        action = self._strategy.decide(self)
+        check_action(action, self._problem, self._history, self.fitting)
+        self._fits_in_a_row = self._fits_in_a_row + 1 if isinstance(action, Fit) else 0
+        if self._fits_in_a_row > MOST_FITS_IN_A_ROW:
+            raise Impossible(f"asked for {MOST_FITS_IN_A_ROW:,} fits in a row, and for no job")
+        state = as_json(self._strategy.state, "its state")
         if state != self._stored_state:
             self._stored_state = state
             self._journal.write(Setting("strategy_state", state))
+        return securing_a_result(action, self._attempts, bool(self._models.under_way))
 
-    def _next_start(self) -> Train | None:
-        while self._start:
-            candidate = self.enrol(self._start.popleft())
-            if candidate.trainable:
-                return Train(candidate, self._problem.full_epochs, START_REASONS)
-        return None
+    def _next_request(self) -> Train | None:
+        """One that is in a shorter job of the strategy's keeps its place."""
+        while True:
+            self._requested = [c for c in self._requested if c.trainable or c.target is not None]
+            if candidate := next((c for c in self._requested if c.trainable), None):
+                return Train(candidate, self._problem.full_epochs, {"why": "a starting candidate"})
+            if not self._start:
+                return None
+            self.take(self._start.popleft())
 
     def _next_replicate(self, replicates: deque[tuple[Candidate, int]]) -> OpenJob | Wait:
         if not replicates:
@@ -120,32 +146,6 @@ class Planner:
         candidate, number = replicates.popleft()
         self._journal.step += 1
         return self._open_training(candidate, self._problem.full_epochs, number, None)
-
-    def _securing_a_result(self, action: Action) -> Action:
-        """Divert the last of the budget to a full training, if there would be none."""
-        problem, open_jobs, pricing = self._problem, self._journal.open_jobs, self._attempts.pricing
-        full_epochs, budget = problem.full_epochs, problem.budget
-        if self._history.best or any(job.row.to_epoch == full_epochs for job in open_jobs.values()):
-            return action
-        match action:
-            case Train(candidate, epoch) if epoch < full_epochs:
-                start = self._attempts.resume_epoch(candidate, 0)
-                spare = budget.remaining - pricing.training(candidate.key, start, epoch)
-                untried = [candidate]
-            case Score(candidates):
-                spare = budget.remaining - pricing.scoring([c.key for c in candidates])
-                untried = list(candidates)
-            case Wait() if not (open_jobs or self.fitting):
-                spare, untried = 0.0, []
-            case _:
-                return action
-        if spare >= 1:
-            return action
-        paused = (c for c in self._history.candidates if c.trainable and c.epoch)
-        ranked = problem.objectives.best_first(paused, lambda candidate: candidate.value)
-        for candidate in (*sorted(ranked, key=lambda candidate: -candidate.epoch), *untried):
-            return Train(candidate, full_epochs, {"why": "the search had no full training yet"})
-        return action
 
     @property
     def _next_job_id(self) -> int:
@@ -165,6 +165,7 @@ class Planner:
                 to_epoch=epoch,
                 reasons=json.dumps(reasons) if reasons else None,
                 step=self._journal.step,
+                repeat=replicate > 0 and self._replicates is None,
             )
         )
 

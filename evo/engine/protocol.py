@@ -1,11 +1,14 @@
 """All that passes the scheduler's door: what it is told, and what it asks for in return."""
 
+import json
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from evo.core.messages import Assignment, Ended, JobUpdate
 from evo.core.rows import FitRow
+from evo.evolution import Proposal
 from evo.strategies.base import Model
 
 
@@ -14,6 +17,8 @@ class State(StrEnum):
     INTERRUPTED = "interrupted"
     FINISHED = "finished"
     FAILED = "failed"
+    WAITING = "waiting"
+    """For jobs that were asked for from a shell."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,20 @@ class Fitted:
 
 
 @dataclass(frozen=True, slots=True)
+class FitFailed:
+    row: FitRow
+    error: str
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A candidate of the user's, to be trained fully. One that is told again counts once."""
+
+    name: str
+    proposal: Proposal
+
+
+@dataclass(frozen=True, slots=True)
 class Stop:
     """Start nothing more, and end like this once the running jobs have."""
 
@@ -77,7 +96,17 @@ class Stop:
     """Leave the running jobs as they are, for the next invocation to take up."""
 
 
-Input = TimeLimit | WorkerIdle | WorkerAway | WorkersGone | JobSaid | Fitted | Stop
+Input = (
+    TimeLimit
+    | WorkerIdle
+    | WorkerAway
+    | WorkersGone
+    | JobSaid
+    | Fitted
+    | FitFailed
+    | Request
+    | Stop
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,9 +121,14 @@ class StartFit:
     row: FitRow
     compute: Callable[[], Model]
 
-    def run(self) -> Fitted:
+    def run(self) -> Fitted | FitFailed:
         """The slow part, for any thread. Tell the scheduler what it gives."""
-        return Fitted(self.row, self.compute())
+        try:
+            model = self.compute()
+            summary = json.dumps(dict(getattr(model, "summary", {})))
+        except Exception as error:
+            return FitFailed(self.row, "".join(traceback.format_exception(error)).strip())
+        return Fitted(self.row._replace(summary=summary), model)
 
 
 Instruction = Dispatch | StartFit

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable
 from evo.core.candidate import Candidate
 from evo.core.messages import Checkpoint
 from evo.core.objectives import Objectives
+from evo.core.open_job import OpenJob
 from evo.core.rows import CheckpointRemoval, CheckpointRow
 from evo.engine.journal import Journal
 
@@ -33,14 +34,17 @@ class KeptCheckpoints:
         self._kept.setdefault(owner, []).append(row)
         self.size += row.size
 
-    def add(self, owner: Owner, row: CheckpointRow, in_use: Checkpoint | None) -> None:
+    def add(self, job: OpenJob, row: CheckpointRow) -> None:
         """Keep the new checkpoint, and the one that its job started from and may still read."""
         self._journal.write(row)
-        self.restore(owner, row)
-        self._keep_only(owner, {row.name, in_use.name if in_use else row.name})
+        self.restore(job.owner, row)
+        in_use = job.checkpoint or row
+        self._keep_only(job.owner, {row.name, in_use.name, *self._that_counts(job)})
 
-    def keep_latest(self, owner: Owner) -> None:
-        self._keep_only(owner, {row.name for row in self._kept.get(owner, [])[-1:]})
+    def settle(self, job: OpenJob) -> None:
+        """Once a job has ended: keep the one that counts, and any to go on from."""
+        latest = [] if job.candidates[0].full else self._kept.get(job.owner, [])[-1:]
+        self._keep_only(job.owner, {*(row.name for row in latest), *self._that_counts(job)})
 
     def remove(self, owner: Owner) -> None:
         self._keep_only(owner, ())
@@ -63,6 +67,16 @@ class KeptCheckpoints:
                 break
             if candidate is not history.best and candidate.target is None:
                 self.remove((candidate.id, 0))
+
+    def _that_counts(self, job: OpenJob) -> list[str]:
+        """The latest; or, where a candidate counts at its best epoch, the best that was saved."""
+        objectives, kept = self._journal.history.objectives, self._kept.get(job.owner, [])
+        if objectives.score == "best":
+            curve = job.whole_curves(job.reached).get(objectives.metric, {})
+            saved = {row.epoch: curve[row.epoch] for row in kept if row.epoch in curve}
+            epoch = objectives.scored_epoch(saved, job.reached)
+            kept = [row for row in kept if row.epoch == epoch] or kept
+        return [row.name for row in kept[-1:]]
 
     def _keep_only(self, owner: Owner, names: Container[str]) -> None:
         for row in self._kept.pop(owner, []):

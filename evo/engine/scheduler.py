@@ -5,24 +5,32 @@ it has made before carrying out an instruction.
 """
 
 import json
+import traceback
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 from evo.core.budget import Clock, Pricing
+from evo.core.events import Event, NewBest, SearchEnded, Warned
 from evo.core.history_builder import HistoryBuilder
 from evo.core.messages import Cause, Ended, Saved
 from evo.core.open_job import OpenJob
 from evo.core.rows import CheckpointRow, FitRow, Row, Setting, WorkerRow
+from evo.engine import announcements
 from evo.engine.attempts import Attempts
+from evo.engine.checks import Impossible
 from evo.engine.journal import Journal
+from evo.engine.models import Models
 from evo.engine.planner import Planner
 from evo.engine.protocol import (
     Dispatch,
     Ending,
+    FitFailed,
     Fitted,
     Input,
     Instruction,
     JobSaid,
+    Request,
     StartFit,
     State,
     Stop,
@@ -33,16 +41,19 @@ from evo.engine.protocol import (
 )
 from evo.engine.retention import KeptCheckpoints
 from evo.engine.watchdog import Watchdog
-from evo.evolution import Proposal
 from evo.strategies.base import Strategy, Wait
 
 
 @dataclass(frozen=True)
 class Rules:
-    start: Sequence[Proposal] = ()
+    strategy: str
+    """Its name, for messages."""
+    start: Sequence[Request] = ()
     retries: int = 0
     max_failures: int | None = None
     checkpoint_limit: int | None = None
+    target: float | None = None
+    patience: float | None = None
     confirming: tuple[int, int] | None = None
     """Where given, it only retrains so many of the best, with so many fresh seeds each."""
 
@@ -60,12 +71,15 @@ class Scheduler:
         self.history = builder.history
         self.strategy = strategy
         self.rules = rules
+        self.announces_jobs = False
+        """Whether anybody listens for the many events of each job."""
         self._clock = clock
         self._journal = Journal(builder)
         self._open_jobs = builder.open_jobs
         self._checkpoints = KeptCheckpoints(self._journal)
         self._attempts = Attempts(self.problem, pricing, self._journal, self._checkpoints)
-        self._planner = Planner(strategy, self._attempts, rules.start)
+        self._models = Models(strategy)
+        self._planner = Planner(strategy, self._attempts, self._models, rules.start)
         self._watchdog = Watchdog(builder, rules.max_failures)
         self._stop: Stop | None = None
         self._stored_ending: Ending | None = None
@@ -93,18 +107,19 @@ class Scheduler:
         builder, planner = self._journal.builder, self._planner
         for row in rows:
             if type(row) is FitRow:
-                planner.publish(planner.prepare_fit(row).run())
+                self._models.finish(self._models.start(row).run())
             elif type(row) is CheckpointRow:
                 self._checkpoints.restore(self._open_jobs[row.job].owner, row)
             else:
                 builder.add(row)
         self._journal.step, self._clock.now = step, clock
-        planner.restore_state(strategy_state)
+        planner.restore(strategy_state)
         if paused := [c for c in self.history.candidates if c.epoch and not c.full]:
             builder.note_resumes(any(self._attempts.resume_epoch(c, 0) for c in paused))
         self._store_best()  # the constraints may have changed
         if self.rules.confirming:
             planner.only_replicate(*self.rules.confirming)
+        self._stop = self._goal_reached()
 
     def handle(self, told: Input, now: float) -> None:
         self._clock.now = now
@@ -122,8 +137,11 @@ class Scheduler:
             case WorkersGone(why):
                 for job in [job for job in self._open_jobs.values() if job.running]:
                     self._end(job, Ended(Cause.STOPPED, why), now)
-            case Fitted():
-                self._journal.write(self._planner.publish(told))
+            case Fitted() | FitFailed():
+                self._hear_of_a_fit(told)
+            case Request():
+                self._journal.step += 1
+                self._planner.take(told)
                 self._wait = None
             case TimeLimit(seconds):
                 self._clock.deadline = now + seconds
@@ -141,7 +159,7 @@ class Scheduler:
             if job.running is None and (worker := self._worker_for(job, free)) is not None:
                 return self._start(job, worker, now)
         if free and self._wait is None:
-            decision = self._planner.decide()
+            decision = self._decide()
             if isinstance(decision, StartFit):
                 return decision
             if isinstance(decision, OpenJob):
@@ -162,6 +180,8 @@ class Scheduler:
         rows, journal.rows = journal.rows, []
         if ending != self._stored_ending and not self.rules.confirming:
             self._stored_ending = ending
+            if ending.state not in (State.RUNNING, State.WAITING):
+                journal.events.append(SearchEnded(str(ending.state), ending.message))
             rows += [
                 Setting("state", json.dumps(ending.state)),
                 Setting("message", json.dumps(ending.message)),
@@ -169,25 +189,74 @@ class Scheduler:
             ]
         return [*rows, Setting("step", str(journal.step)), Setting("clock", repr(self._clock.now))]
 
+    def take_events(self) -> list[Event]:
+        """What the rows just taken mean, to be told once they are committed."""
+        events, self._journal.events = self._journal.events, []
+        return events
+
     def ending(self) -> Ending | None:
         """How the search ends, once nothing more will happen."""
-        if stop := self._stop:
+        stop, is_searching = self._stop, not self.rules.confirming
+        spent = is_searching and not self._open_jobs and self.problem.budget.remaining <= 1e-9
+        if stop and not (spent and stop.state in (State.INTERRUPTED, State.WAITING)):
             if not stop.at_once and any(job.running for job in self._open_jobs.values()):
                 return None
             return Ending(stop.state, stop.reason, stop.blames_jobs)
-        if self._open_jobs or self._wait is None:
+        if spent:
+            return self._conclusion("The budget is spent.")
+        if self._open_jobs or self._wait is None or self._models.under_way:
             return None
-        spent = self.problem.budget.remaining <= 1e-9
-        if self._planner.fitting and not spent:
-            return None
+        return self._conclusion(f"Nothing is left to train: {self._wait.reason}.")
+
+    def _conclusion(self, why: str) -> Ending:
         if self.history.best:
-            exhausted = f"Nothing is left to train: {self._wait.reason}."
-            return Ending(State.FINISHED, "The budget is spent." if spent else exhausted)
+            failures, name = self._models.failures, self.rules.strategy
+            note = f" {failures} of {name}'s fits failed, and it went on from its last good one."
+            return Ending(State.FINISHED, why + note if failures else why)
         if any(not candidate.feasible for candidate in self.history.candidates):
             return Ending(State.FINISHED, "No fully trained candidate meets the constraints.")
         errors = [a.row.error for a in self.history.attempts if a.row.status == "failed"]
         last = f" The last failure:\n{errors[-1]}" if errors else ""
         return Ending(State.FAILED, f"No full training succeeded.{last}", blames_jobs=True)
+
+    def _decide(self) -> OpenJob | StartFit | Wait:
+        try:
+            return self._planner.decide()
+        except Impossible as error:
+            self._blame_the_strategy(f"{str(error).removesuffix('.')}. Mend that, then resume.")
+        except Exception as error:
+            self._blame_the_strategy(f"raised:\n{''.join(traceback.format_exception(error))}")
+        return Wait("the strategy has failed")
+
+    def _blame_the_strategy(self, what: str) -> None:
+        reason = f"The strategy {self.rules.strategy} {what.strip()}"
+        self._stop = self._stop or Stop(reason, State.FAILED)
+
+    def _hear_of_a_fit(self, outcome: Fitted | FitFailed) -> None:
+        self._models.finish(outcome)
+        self._wait = None
+        if isinstance(outcome, Fitted):
+            self._journal.write(outcome.row)
+        elif not self.strategy.outlives_failed_fits:
+            self._blame_the_strategy(f"raised in its fit {outcome.row.name!r}:\n{outcome.error}")
+        elif self._models.failures == 1:
+            message = f"A fit of {self.rules.strategy}'s failed. It goes on from its last good one."
+            self._journal.events.append(Warned(f"{message}\n{outcome.error}"))
+
+    def _goal_reached(self) -> Stop | None:
+        best, rules = self.history.best, self.rules
+        if best is None or best.value is None or rules.confirming:
+            return None
+        if rules.target is not None and not self.problem.objectives.is_better(
+            rules.target, best.value
+        ):
+            return Stop(f"The target of {rules.target:g} is reached.", State.FINISHED)
+        in_vain = self.problem.budget.spent - self._journal.builder.spent_at_best
+        if rules.patience is not None and in_vain >= rules.patience - 1e-9:
+            return Stop(
+                f"No better one in {rules.patience:g} full trainings' worth.", State.FINISHED
+            )
+        return None
 
     def _store_best(self) -> None:
         best = self.history.best
@@ -206,11 +275,13 @@ class Scheduler:
         self._busy.add(worker)
         self._show(worker, "working")
         self._attempts.start(job, worker, now)
+        if self.announces_jobs:
+            self._journal.events += announcements.of_start(job)
         return self._dispatch(job)
 
     def _dispatch(self, job: OpenJob) -> Dispatch:
         assert job.running is not None
-        is_start = job.candidates[0].key in self._planner.start_keys
+        is_start = job.candidates[0] in self._journal.builder.requests.values()
         assignment = self._attempts.assignment(job, enforce_constraints=not is_start)
         return Dispatch(job.running.worker, assignment, job.running.started_s)
 
@@ -227,6 +298,8 @@ class Scheduler:
             self._end(job, said.message, now)
             return
         self._attempts.advance(job, said.message)
+        if self.announces_jobs:
+            self._journal.events += announcements.of_update(job, said.message)
         if isinstance(said.message, Saved):
             self._checkpoints.evict(self.rules.checkpoint_limit)
 
@@ -235,10 +308,14 @@ class Scheduler:
         row = self._attempts.end(job, ended, now, forgiven=self._forgive(job, ended))
         self._busy.discard(row.worker)
         self._wait = None
-        if self.history.best is not best_before:
+        if self.announces_jobs:
+            self._journal.events += announcements.of_end(job, row, self.problem)
+        if (best := self.history.best) is not best_before and best and best.value is not None:
             self._store_best()
+            spent = self.problem.budget.spent
+            self._journal.events.append(NewBest(best.key, deepcopy(best.config), best.value, spent))
         self._checkpoints.evict(self.rules.checkpoint_limit)
-        self._stop = self._stop or self._watchdog.verdict(job, row)
+        self._stop = self._stop or self._watchdog.verdict(job, row) or self._goal_reached()
 
     def _forgive(self, job: OpenJob, ended: Ended) -> bool:
         assert job.running is not None

@@ -1,5 +1,8 @@
 """Stop a search that would only waste the rest of its budget."""
 
+import difflib
+import re
+
 from evaluators.errors import did_you_mean
 from evo.core.candidate import Candidate
 from evo.core.history_builder import HistoryBuilder
@@ -10,6 +13,7 @@ from evo.engine.protocol import State, Stop
 
 MOST_REJECTIONS_IN_A_ROW = 2000
 PATIENCE_AFTER_A_SUCCESS = 4
+TYPO_SIMILARITY = 0.8
 
 
 class Watchdog:
@@ -53,10 +57,25 @@ class Watchdog:
         return Stop(f"{reason} The last one:\n{row.error}", State.FAILED, blames_jobs=True)
 
     def _after_success(self, candidate: Candidate) -> Stop | None:
-        if self._max_failures is None or not candidate.full or self._history.best:
+        """A bounded metric may come with the last epoch alone, unless it looks like a typo."""
+        if self._max_failures is None or self._history.best:
             return None
+        known = [*candidate.attributes, *candidate.curves]
         for name in self._constraints.unmeasured(candidate):
-            hint = did_you_mean(name, [*candidate.attributes, *candidate.curves])
-            reason = f"A constraint bounds {name!r}, which is neither an attribute nor a metric."
-            return Stop(f"{reason}{hint} Mend that, then resume.", State.FAILED)
+            twin = _misspelling_of(name, [k for k in known if k not in self._constraints.limits])
+            if candidate.full or twin:
+                hint = f" Did you mean {twin!r}?" if twin else did_you_mean(name, known)
+                reason = (
+                    f"A constraint bounds {name!r}, which is neither an attribute nor a metric."
+                )
+                hint = hint or f" There are: {', '.join(known)}."
+                return Stop(f"{reason}{hint} Mend that, then resume.", State.FAILED)
         return None
+
+
+def _misspelling_of(name: str, known: list[str]) -> str | None:
+    """Names that differ in their digits, as top1 and top5 do, are two metrics."""
+    digits = re.findall(r"\d+", name)
+    folded = {other.casefold(): other for other in known if re.findall(r"\d+", other) == digits}
+    close = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=TYPO_SIMILARITY)
+    return folded[close[0]] if close else None

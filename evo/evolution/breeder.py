@@ -24,6 +24,10 @@ class Proposal:
     parents: tuple[str, ...] = ()
     """Their keys."""
 
+    @classmethod
+    def of(cls, config: Config, space: Space) -> "Proposal":
+        return cls(space.key(config), space.identity(config), config)
+
 
 @dataclass(frozen=True)
 class _Parent:

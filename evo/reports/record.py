@@ -23,7 +23,7 @@ class Record:
     """The `search` table."""
     history: History
     attempts: list[Attempt]
-    """Of trainings and of proxies, running ones too, in order, without replicates."""
+    """Of trainings and of proxies, running ones too, in order, without those of `confirm`."""
     fits: dict[str, dict[str, Any]]
     """The last summary of each model, oldest first."""
 
@@ -75,5 +75,5 @@ def read_record(directory: RunDirectory) -> Record:
         fits = fit_summaries(db)
     open_jobs = builder.open_jobs.values()
     running = [Attempt(j.row, j.running, j.row.to_epoch) for j in open_jobs if j.running]
-    attempts = [a for a in (*builder.history.attempts, *running) if not a.job.replicate]
+    attempts = [a for a in (*builder.history.attempts, *running) if a.job.is_charged]
     return Record(settings, builder.history, sorted(attempts, key=lambda a: a.row[:2]), fits)

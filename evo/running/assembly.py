@@ -1,6 +1,9 @@
 """Turn a config into a scheduler."""
 
+import json
 import math
+import random
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +16,7 @@ from evo.config.config import SearchConfig
 from evo.config.sections import SearchSettings, TableSettings
 from evo.core.budget import Budget, Clock, EpochPricing, Pricing
 from evo.core.history_builder import HistoryBuilder
+from evo.engine.protocol import Request
 from evo.engine.scheduler import Rules, Scheduler
 from evo.evolution import Proposal
 from evo.spaces import Space, table_space
@@ -61,8 +65,7 @@ def table_scheduler(
     costs = tuple(lookup.mean_seconds(rung) / lookup.unit_seconds for rung in rungs)
     workers = search.workers or SIMULATED_WORKERS
     shape = _Shape(benchmark.space, rungs, costs, lookup.has_proxies, workers)
-    # A table's failures are results like any other, so no number of them stops the search.
-    return _scheduler(config, shape, benchmark, strategy, max_failures=None)
+    return _scheduler(config, shape, benchmark, strategy)
 
 
 def live_scheduler(
@@ -76,18 +79,22 @@ def live_scheduler(
     rungs = _rungs(search, range(1, epochs + 1))
     shape = _Shape(space, rungs, tuple(rung / epochs for rung in rungs), has_proxies, workers)
     pricing = EpochPricing(epochs, workers * (search.time or math.inf))
-    return _scheduler(config, shape, pricing, None, search.max_failures, confirming)
+    return _scheduler(config, shape, pricing, None, confirming)
 
 
-def starting_proposals(search: SearchSettings, space: Space) -> list[Proposal]:
-    proposals = []
+def starting_requests(search: SearchSettings, space: Space) -> list[Request]:
+    """Named by what was given, so that a resume knows them even if it would draw other genes."""
+    requests, seen = [], Counter[str]()
     for number, given in enumerate(search.start, 1):
+        text = json.dumps(given, sort_keys=True, default=str)
+        seen[text] += 1
+        name = f"start {seen[text]} {text}"
         try:
-            config = space.validate(given)
+            config = space.complete(given, random.Random(f"{search.seed}/{name}"))
         except InputError as error:
             raise InputError(f"search.start, candidate {number}: {error}") from None
-        proposals.append(Proposal(space.key(config), space.identity(config), config, ()))
-    return proposals
+        requests.append(Request(name, Proposal.of(config, space)))
+    return requests
 
 
 def _rungs(search: SearchSettings, epochs: Sequence[int]) -> tuple[int, ...]:
@@ -99,18 +106,27 @@ def _scheduler(
     shape: _Shape,
     pricing: Pricing,
     strategy: type[Strategy] | None,
-    max_failures: int | None,
     confirming: tuple[int, int] | None = None,
 ) -> Scheduler:
     search, clock = config.search, Clock()
     builder = HistoryBuilder(
         search.objectives, config.constraints, shape.rungs, shape.space.identity
     )
-    builder.note_resumes(pricing.resumes_freely or not isinstance(pricing, Benchmark))
+    is_live = not isinstance(pricing, Benchmark)
+    builder.note_resumes(is_live or pricing.resumes_freely)
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
-    problem = Problem(*shape, search.objectives, budget, search.seed)
-    start = starting_proposals(search, shape.space)
-    rules = Rules(start, search.retries, max_failures, search.checkpoint_limit, confirming)
+    problem = Problem(*shape, search.objectives, budget, search.seed, can_repeat=is_live)
+    rules = Rules(
+        search.strategy,
+        starting_requests(search, shape.space),
+        search.retries,
+        # A table's failures are results like any other, so no number of them stops the search.
+        search.max_failures if is_live else None,
+        search.checkpoint_limit,
+        search.target,
+        search.patience,
+        confirming,
+    )
     made = (strategy or strategy_class(search.strategy))(
         problem, builder.history, config.options_for(search.strategy)
     )

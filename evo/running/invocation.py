@@ -50,9 +50,10 @@ class Invocation:
     async def run(self) -> Ending:
         """Raises InputError before anything is written, or SearchFailed if the disk fails."""
         if self.confirmation is None:
-            if self.config.search.budget is None and self.config.search.time is None:
+            search = self.config.search
+            if (search.budget, search.time, search.target, search.patience) == (None,) * 4:
                 raise InputError("give a budget, a time, or both (search.budget, --budget, --time)")
-            self.control.limit_time(self.config.search.time)
+            self.control.limit_time(search.time)
         if self.directory.database.exists():
             with snapshot(self.directory) as db:
                 self.config = with_stored_defaults(self.config, read_settings(db))
@@ -109,6 +110,7 @@ class Invocation:
             data=data,
             strategy=search.strategy,
             seed=search.seed,
+            score=search.score,
         )
 
     async def _search(self, setup: _Setup) -> Ending:

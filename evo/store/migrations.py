@@ -5,8 +5,21 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+
+def _add_requests_and_repeats(db: sqlite3.Connection) -> None:
+    db.execute("ALTER TABLE jobs ADD COLUMN repeat INTEGER NOT NULL DEFAULT 0")
+    db.execute(
+        """CREATE TABLE requests (
+            name TEXT NOT NULL UNIQUE, candidate INTEGER NOT NULL REFERENCES candidates)"""
+    )
+    db.execute(
+        """INSERT INTO requests SELECT 'job ' || id, candidate FROM jobs
+        WHERE reasons = '{"why": "a starting candidate"}' ORDER BY id"""
+    )
+
+
 # MIGRATIONS[n - 1] turns format n into format n + 1. A released one is never edited.
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = []
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_add_requests_and_repeats]
 
 
 def current_format() -> int:
@@ -32,6 +45,10 @@ def upgrade(database: Path) -> None:
         found = format_of(connection)
         if found == current_format():
             return
-        with closing(sqlite3.connect(f"{database}.format{found}")) as backup:
+        draft = Path(f"{database}.copying")  # so that a kill leaves no half copy under that name
+        for leftover in database.parent.glob(f"{draft.name}*"):
+            leftover.unlink()
+        with closing(sqlite3.connect(draft)) as backup:
             connection.backup(backup)
+        draft.replace(f"{database}.format{found}")
         migrate(connection)

@@ -37,6 +37,11 @@ def reports_of(
     ).fetchall()
 
 
+def curve_of(db: sqlite3.Connection, candidate: int, metric: str) -> dict[int, float]:
+    jobs = db.execute("SELECT id FROM jobs WHERE candidate = ? AND NOT replicate", (candidate,))
+    return {epoch: value for _, epoch, value in reports_of(db, metric, (id_ for (id_,) in jobs))}
+
+
 def latest_failures(db: sqlite3.Connection, most: int) -> list[AttemptRow]:
     """Of the search's trainings, oldest first."""
     rows = db.execute(

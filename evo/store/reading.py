@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from evo.core.objectives import Objectives
-from evo.core.rows import START_REASONS
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
+from evo.store.queries import curve_of
 
 TRAINING_FIELDS = (
     *("job", "attempt", "key", "config", "from_epoch", "to_epoch", "status", "value", "cost"),
@@ -28,7 +28,9 @@ class Best:
     config: dict[str, Any]
     value: float
     checkpoint: Path | None
-    """The folder that it saved last, or None if it saved none."""
+    """The folder that it saved last, or its best one if `score` says so. None if it saved none."""
+    epoch: int
+    """That of its value."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ class Status:
 
 
 def stored_objectives(stored: dict[str, Any]) -> Objectives:
-    return Objectives(stored["identity"]["metric"], stored["identity"]["direction"])
+    identity = stored["identity"]
+    return Objectives(identity["metric"], identity["direction"], identity.get("score", "last"))
 
 
 def read_status(directory: RunDirectory) -> Status:
@@ -60,6 +63,7 @@ def read_status(directory: RunDirectory) -> Status:
     with snapshot(directory) as db:
         stored = read_settings(db)
         identity = stored["identity"]
+        objectives, best = stored_objectives(stored), stored.get("best")
         state = stored.get("state", "running")
         spent, trainings, rungs = _tally(db, identity["rungs"], is_live)
         return Status(
@@ -71,8 +75,8 @@ def read_status(directory: RunDirectory) -> Status:
             spent=spent,
             budget=stored["budget"],
             clock_s=stored.get("clock", 0.0),
-            best=None if stored.get("best") is None else _best(db, stored["best"], directory),
-            start=_starting_values(db) if stored["config"]["search"].get("start") else {},
+            best=None if best is None else read_winner(db, best, objectives, directory),
+            start=_starting_values(db, identity["epochs"]),
             trainings=trainings,
             rungs=rungs,
             workers=_activities(db) if is_live else {},
@@ -113,7 +117,7 @@ def _tally(
     rungs |= dict.fromkeys(epochs, 0)
     for status, rung, count, cost in db.execute(
         """SELECT status, jobs.to_epoch, count(*), total(cost) FROM attempts
-        JOIN jobs ON jobs.id = job WHERE NOT replicate GROUP BY 1, 2"""
+        JOIN jobs ON jobs.id = job WHERE NOT replicate OR repeat GROUP BY 1, 2"""
     ):
         spent += cost
         if rung:
@@ -122,23 +126,31 @@ def _tally(
     return round(spent, 9), dict(trainings), rungs
 
 
-def _best(db: sqlite3.Connection, candidate: int, directory: RunDirectory) -> Best:
+def read_winner(
+    db: sqlite3.Connection, candidate: int, objectives: Objectives, directory: RunDirectory
+) -> Best:
     jobs = "SELECT id FROM jobs WHERE candidate = ? AND NOT replicate"
-    key, config, value = db.execute(
-        f"""SELECT key, config, value FROM trainings WHERE status = 'done' AND job IN ({jobs})
-        ORDER BY job DESC""",
+    key, config, value, epoch = db.execute(
+        f"""SELECT key, config, value, to_epoch FROM trainings
+        WHERE status = 'done' AND job IN ({jobs}) ORDER BY job DESC""",
         (candidate,),
     ).fetchone()
+    if objectives.score == "best":
+        epoch = objectives.scored_epoch(curve_of(db, candidate, objectives.metric), epoch)
     saved = db.execute(
         f"SELECT name FROM checkpoints WHERE NOT damaged AND job IN ({jobs}) ORDER BY rowid DESC",
         (candidate,),
     ).fetchone()
-    return Best(key, json.loads(config), value, saved and directory.checkpoints / saved[0])
+    return Best(key, json.loads(config), value, saved and directory.checkpoints / saved[0], epoch)
 
 
-def _starting_values(db: sqlite3.Connection) -> dict[str, float | None]:
-    query = "SELECT key, value FROM trainings WHERE reasons = ? ORDER BY job, attempt"
-    return dict(db.execute(query, (json.dumps(START_REASONS),)))
+def _starting_values(db: sqlite3.Connection, epochs: int) -> dict[str, float | None]:
+    asked = "SELECT key FROM requests JOIN candidates ON id = candidate ORDER BY requests.rowid"
+    values: dict[str, float | None] = dict.fromkeys(key for (key,) in db.execute(asked))
+    results = """SELECT key, value FROM trainings WHERE status = 'done' AND NOT replicate
+        AND (converged OR to_epoch = ?) AND job IN
+        (SELECT id FROM jobs WHERE candidate IN (SELECT candidate FROM requests))"""
+    return values and values | dict(db.execute(results, (epochs,)))
 
 
 def _activities(db: sqlite3.Connection) -> dict[int, str]:

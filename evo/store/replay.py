@@ -19,6 +19,7 @@ from evo.core.rows import (
     MetricRow,
     PredictionRow,
     ProxyRow,
+    RequestRow,
     Row,
 )
 from evo.store.tables import TABLES
@@ -53,6 +54,7 @@ def rows_in_order(
             while checkpoint is not None and checkpoint.job == row.id:
                 yield checkpoint
                 checkpoint = next(checkpoints, None)
+    yield from _select(db, RequestRow, "ORDER BY rowid")
     for row in _select(db, AttemptRow, "WHERE step IS NULL"):
         yield row
         # Again, as they tell how far it had got.

@@ -1,4 +1,4 @@
--- Format 1. docs/run-directory.md describes every column.
+-- Format 2. docs/run-directory.md describes every column.
 
 CREATE TABLE search (
     name TEXT PRIMARY KEY,
@@ -22,7 +22,8 @@ CREATE TABLE jobs (
     from_epoch INTEGER NOT NULL,
     to_epoch INTEGER NOT NULL,
     reasons TEXT,
-    step INTEGER NOT NULL
+    step INTEGER NOT NULL,
+    repeat INTEGER NOT NULL DEFAULT 0
 );
 
 CREATE TABLE attempts (
@@ -96,6 +97,11 @@ CREATE TABLE checkpoints (
 CREATE TABLE workers (
     worker INTEGER PRIMARY KEY,
     activity TEXT NOT NULL
+);
+
+CREATE TABLE requests (
+    name TEXT NOT NULL UNIQUE,
+    candidate INTEGER NOT NULL REFERENCES candidates
 );
 
 CREATE VIEW trainings AS

@@ -13,5 +13,6 @@ TABLES: dict[type, str] = {
     rows.PredictionRow: "predictions",
     rows.FitRow: "fits",
     rows.CheckpointRow: "checkpoints",
+    rows.RequestRow: "requests",
     rows.WorkerRow: "workers",
 }

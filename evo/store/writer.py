@@ -1,9 +1,9 @@
-"""The one connection that writes to a run's database."""
+"""The one connection that writes to a run's database: the recorder's, or else a blocking one."""
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import aiosqlite
@@ -37,13 +37,19 @@ def journal_mode(wanted: str, path: Path) -> str:
     return "WAL" if wanted == "wal" else "DELETE"
 
 
+def _durably(journal: str, directory: RunDirectory) -> str:
+    # A rollback journal commits by being deleted, which only EXTRA flushes; under WAL, EXTRA is
+    # FULL. A Mac's plain fsync leaves the data in the drive's cache.
+    mode = journal_mode(journal, directory.path)
+    return f"PRAGMA journal_mode = {mode}; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON;"
+
+
 @asynccontextmanager
 async def connect(directory: RunDirectory, journal: str) -> AsyncIterator[aiosqlite.Connection]:
     """Use it under a shield: cancelling aiosqlite stops the wait, but not the statement."""
     try:
         async with aiosqlite.connect(directory.database, timeout=READER_PATIENCE_SECONDS) as db:
-            mode = journal_mode(journal, directory.path)
-            await db.executescript(f"PRAGMA journal_mode = {mode}; PRAGMA synchronous = FULL;")
+            await db.executescript(_durably(journal, directory))
             yield db
     except sqlite3.DatabaseError as error:
         raise storage_failure(directory, error) from None
@@ -61,3 +67,30 @@ async def commit(db: aiosqlite.Connection, rows: Iterable[Row]) -> None:
     for sql, batch in statements(rows):
         await db.executemany(sql, batch)
     await db.commit()
+
+
+class BlockingWriter:
+    """For a search with no event loop. Any thread may use it, one at a time."""
+
+    def __init__(self, directory: RunDirectory, journal: str) -> None:
+        self._directory = directory
+        with self._explaining_failures():
+            self._db = sqlite3.connect(
+                directory.database, timeout=READER_PATIENCE_SECONDS, check_same_thread=False
+            )
+            self._db.executescript(_durably(journal, directory))
+
+    def commit(self, rows: Iterable[Row]) -> None:
+        with self._explaining_failures(), self._db:
+            for sql, batch in statements(rows):
+                self._db.executemany(sql, batch)
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def _explaining_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise storage_failure(self._directory, error) from None

@@ -39,6 +39,8 @@ class Problem:
     objectives: Objectives
     budget: Budget
     seed: int
+    can_repeat: bool = True
+    """Whether a fresh seed gives a fresh result, as it does except on a table."""
 
     @property
     def full_epochs(self) -> int:
@@ -53,6 +55,17 @@ class Train:
     epoch: int
     reasons: Json | None = None
     """Stored with the job, for users to read: flat, with a short sentence under "why"."""
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Train a fully trained candidate again with a fresh seed, and pay for it.
+
+    The result joins its `replicates`, and changes neither its value nor the best.
+    """
+
+    candidate: Candidate
+    reasons: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -85,7 +98,7 @@ class Wait:
     reason: str
 
 
-Action = Train | Score | Fit | Wait
+Action = Train | Repeat | Score | Fit | Wait
 
 
 class Model(Protocol):
@@ -109,8 +122,11 @@ class Turn(Protocol):
     @property
     def fitting(self) -> frozenset[str]: ...
 
-    def enrol(self, proposal: Proposal) -> Candidate:
-        """Add a candidate to the history and the database. The breeder never repeats it."""
+    def enrol(self, proposal: Proposal | Mapping[str, Any]) -> Candidate:
+        """Add a proposal, or a config of your own, to the history. The breeder never repeats it.
+
+        If the same network is there already, that candidate is returned.
+        """
 
     def predict(self, candidate: Candidate, rung: int, value: float) -> None:
         """Record the final value expected from what is known at epoch `rung` (0: untrained)."""
@@ -128,6 +144,9 @@ class Strategy(ABC):
     version: ClassVar[int] = 1
     """Of `state` and `Fit.settings`. Those of another version are dropped on a resume, so a
     strategy must be able to carry on from any history with no state and no model."""
+    outlives_failed_fits: ClassVar[bool] = False
+    """Whether the search goes on when a fit raises. The last good model then stays, and the fit's
+    name stays in `Turn.fitting` until the next result."""
 
     def __init__(self, problem: Problem, history: History, options: Any) -> None:
         self.problem = problem

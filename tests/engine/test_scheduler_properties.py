@@ -112,12 +112,14 @@ class Search(RuleBasedStateMachine):
     @invariant()
     def cost_is_counted_once(self):
         jobs = self._sql(
-            """SELECT total(cost), max(attempts.to_epoch) - jobs.from_epoch FROM attempts
-            JOIN jobs ON id = job WHERE status != 'running' GROUP BY job"""
+            """SELECT total(cost), max(attempts.to_epoch) - jobs.from_epoch,
+                jobs.to_epoch - jobs.from_epoch, max(status = 'failed')
+            FROM attempts JOIN jobs ON id = job WHERE status != 'running' GROUP BY job"""
         )
-        for cost, epochs in jobs:
-            assert cost == pytest.approx(epochs / self.epochs)
-        assert self.bench.budget.spent == pytest.approx(sum(cost for cost, _ in jobs))
+        for cost, reached, planned, failed in jobs:
+            most = planned if failed else reached  # a failure also pays for its time
+            assert reached - 1e-9 <= cost * self.epochs <= most + 1e-9
+        assert self.bench.budget.spent == pytest.approx(sum(cost for cost, *_ in jobs))
 
     @invariant()
     def rungs_only_rise(self):

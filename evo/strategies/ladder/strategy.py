@@ -33,6 +33,7 @@ class Ladder(Strategy):
     """It keeps no `state`: all that lasts is in the history and the latest forecast."""
 
     mechanisms: ClassVar[Mechanisms] = Mechanisms()
+    outlives_failed_fits = True
 
     def __init__(self, problem: Problem, history: History, options: Any) -> None:
         super().__init__(problem, history, options)

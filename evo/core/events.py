@@ -1,0 +1,66 @@
+"""What a search tells its callbacks, once it is on disk. `key` names the candidate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class JobStarted:
+    """An attempt at training the epochs after `from_epoch`, up to `to_epoch`."""
+
+    job: int
+    key: str
+    config: dict[str, Any]
+    from_epoch: int
+    to_epoch: int
+    replicate: int
+
+
+@dataclass(frozen=True)
+class EpochReported:
+    job: int
+    key: str
+    config: dict[str, Any]
+    epoch: int
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class JobEnded:
+    job: int
+    key: str
+    config: dict[str, Any]
+    status: str
+    """"done", "failed", "rejected" or "interrupted"."""
+    epoch: int
+    value: float | None
+    full: bool
+    """Whether it ended a full training."""
+    error: str | None
+    spent: float
+    """By the whole search, in full trainings."""
+
+
+@dataclass(frozen=True)
+class NewBest:
+    key: str
+    config: dict[str, Any]
+    value: float
+    spent: float
+
+
+@dataclass(frozen=True)
+class Warned:
+    """Something has gone wrong, and the search goes on. It is also logged."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class SearchEnded:
+    state: str
+    """"finished", "interrupted" or "failed"."""
+    message: str
+
+
+Event = JobStarted | EpochReported | JobEnded | NewBest | Warned | SearchEnded
