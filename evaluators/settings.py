@@ -32,6 +32,8 @@ class Context:
     wanted: frozenset[str]
     """The names that constraints bound."""
     device: str = "cpu"
+    resumed: str = ""
+    """The fingerprint of the data that the search began with, if it is not new."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Evaluator:
     """What is known of a config before training, for constraints and reports."""
     data: str = ""
     """A fingerprint of the data and its split. A search does not resume if it changes."""
+    account: str = ""
+    """What was understood of the data. The user is shown it once, before any job."""
 
 
 class EvaluatorSettings(Section):

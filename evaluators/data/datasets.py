@@ -1,43 +1,93 @@
 """The user's function that returns a torch `Dataset`, or a dict of them."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from evaluators.data.arrays import array_examples, as_pixels
-from evaluators.data.images import PARTS, Examples, Size, Source, as_rgb, stacked
-from evaluators.data.labels import Classes
+from evaluators.data import pictures, released
+from evaluators.data.arrays import array_images, stored_examples
+from evaluators.data.cache import ImageCache
+from evaluators.data.dataset_classes import class_names, leaves, renumbered
+from evaluators.data.images import (
+    Examples,
+    Reading,
+    Source,
+    alike,
+    all_readable,
+    content_signature,
+    skipped_note,
+    some_of,
+)
+from evaluators.data.labels import Classes, are_placeholders
+from evaluators.data.parts import Part, part_of
+from evaluators.data.settings import DataSettings
 from evaluators.errors import InputError
 from evaluators.networks.seeding import seeded
 from evaluators.references import Function
 
 
-def dataset_source(function: Function, name: str, size: Size | None) -> Source:
+def dataset_source(
+    function: Function, name: str, settings: DataSettings, cache: ImageCache, as_released: bool
+) -> Source:
     """Each item is an (image, label) pair, and is read once."""
+    notes: list[str] = []
+    parts = _parts(function, name, notes)
+    reader = _Reader(settings, cache, notes)
+    where = f"{name} (train)"
+    pixels, labels, rows = reader.read(parts["train"], where)
+    names = (released.names_of_classes if as_released else class_names)(parts["train"])
+    matched = None if as_released else names
+    labels = renumbered(parts["train"], labels, rows, matched, where, notes)
+    classes = Classes(labels, where, names)
+
+    def held_out(dataset: Any, where: str) -> Examples | None:
+        if not _holds_bare_images(dataset, where):
+            pixels, labels, rows = reader.read(dataset, where)
+            if not are_placeholders(labels):
+                labels = renumbered(dataset, labels, rows, matched, where, notes)
+                return stored_examples(where, pixels, classes.indices(labels, where))
+        notes.append(f"Left out {where}: it has no labels.")
+        return None
+
+    def test() -> Examples | None:
+        # Called again, so that no worker holds on to the user's copy of the data.
+        return held_out(_parts(function, name, [])["test"], f"{name} (test)")
+
+    return Source(
+        classes.names,
+        stored_examples(where, pixels, classes.indices(labels, where)),
+        held_out(parts["val"], f"{name} (val)") if "val" in parts else None,
+        test if "test" in parts else None,
+        f"{name} (test)" if "test" in parts else "",
+        notes,
+        sixteen_bits=reader.depth == 16,
+    )
+
+
+def _parts(function: Function, name: str, notes: list[str]) -> dict[Part, Any]:
     with _users_code(name):
         returned = function()
     given = returned if isinstance(returned, Mapping) else {"train": returned}
-    parts = {PARTS.get(key): dataset for key, dataset in given.items()}
-    if "train" not in parts or None in parts:
-        raise InputError(f"{name} returned the keys {list(given)}: use train, and val or test")
-
-    def read(key: str) -> tuple[np.ndarray, np.ndarray]:
-        with _users_code(f"{name} ({key})"):
-            return _read(parts[key], f"{name} ({key})", size)
-
-    def examples(key: str, pixels: np.ndarray, labels: np.ndarray) -> Examples:
-        return array_examples(pixels, classes.indices(labels, f"{name} ({key})"))
-
-    pixels, labels = read("train")
-    classes = Classes(labels, f"{name} (train)", _class_names(parts["train"]))
-    validation = examples("val", *read("val")) if "val" in parts else None
-    test = (lambda: examples("test", *read("test"))) if "test" in parts else None
-    return Source(classes.names, examples("train", pixels, labels), validation, test)
+    parts: dict[Part, Any] = {}
+    for key, dataset in given.items():
+        part = part_of(str(key))
+        if part == "unlabelled":
+            notes.append(f"Left out {name} ({key}): it is no part to train or score on.")
+        elif part is None or part in parts:
+            break
+        else:
+            parts[part] = dataset
+    else:
+        if "train" in parts:
+            return parts
+    raise InputError(f"{name} returned the keys {list(given)}: use train, and val or test")
 
 
 @contextmanager
@@ -58,35 +108,123 @@ def _users_code(name: str) -> Iterator[None]:
         np.random.set_state(states[1])
 
 
-def _read(dataset: Any, where: str, size: Size | None) -> tuple[np.ndarray, np.ndarray]:
-    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
-        raise InputError(
-            f"{where} must be a Dataset with a length and an index, not {type(dataset).__name__}"
-        )
-    labels = []
+class _Reader:
+    """Reads the parts of one source alike."""
 
-    def images() -> Iterator[np.ndarray]:
+    def __init__(self, settings: DataSettings, cache: ImageCache, notes: list[str]) -> None:
+        self._settings, self._cache, self._notes = settings, cache, notes
+        self.depth: pictures.BitDepth | None = None
+        self._has_bytes = self._exceeds_bytes = False
+
+    def read(self, dataset: Any, where: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The pixels, labels and indices of the items that can be read."""
+        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+            raise InputError(
+                f"{where} must be a Dataset with a length and an index, "
+                f"not {type(dataset).__name__}"
+            )
+        labels: dict[int, np.ndarray] = {}
+        skipped: list[str] = []
+        was_narrow = not self._exceeds_bytes
+        try:
+            with _users_code(where):
+                pixels = self._store(dataset, where, labels, skipped)
+        except InputError:
+            if was_narrow and self._has_bytes and self._exceeds_bytes:
+                return self.read(dataset, where)  # the first images only happened to be dark
+            raise
+        if skipped:
+            self._notes.append(skipped_note(skipped))
+        self._note_clipping(dataset, where)
+        return pixels, np.array(list(labels.values())), np.array(list(labels))
+
+    def _store(
+        self, dataset: Any, where: str, labels: dict[int, np.ndarray], skipped: list[str]
+    ) -> np.ndarray:
+        def readable(readings: Iterator[Reading]) -> Iterator[np.ndarray]:
+            for reading in readings:
+                if isinstance(reading, str):
+                    skipped.append(reading)
+                else:
+                    yield reading
+
+        if not len(dataset):
+            raise InputError(f"{where} is empty")
+        readings = alike(self._readings(dataset, where, labels), self._settings.size)
+        images = (readable if self._settings.skip_unreadable else all_readable)(readings)
+        if (first := next(images, None)) is None:
+            raise InputError(f"none of the images can be read: {some_of(skipped)}")
+        name = f"{where} {content_signature(first)}"
+        return self._cache.fetch_by_content(name, len(dataset), chain([first], images))
+
+    def _readings(
+        self, dataset: Any, where: str, labels: dict[int, np.ndarray]
+    ) -> Iterator[Reading]:
         for row in range(len(dataset)):
-            item = dataset[row]
+            try:
+                item = dataset[row]
+                if isinstance(item, tuple | list) and item and isinstance(item[0], Image.Image):
+                    item = (pictures.as_rgb(item[0], self._depth(dataset, item[0])), *item[1:])
+            except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+                yield f"{where}, item {row} ({pictures.why_unreadable(error)})"
+                continue
             if not isinstance(item, tuple | list) or len(item) != 2:
                 raise InputError(
                     f"{where} must be a Dataset of (image, label) pairs, "
                     f"but its item {row} is a {type(item).__name__}"
                 )
-            labels.append(_as_array(item[1]))
-            yield as_pixels(_as_array(item[0])[None], f"{where}, item {row},")[0]
+            labels[row] = _as_array(item[1])
+            yield self._pixels(_as_array(item[0]), f"{where}, item {row},")
 
-    return stacked(images(), len(dataset), size), np.array(labels)
+    def _pixels(self, given: np.ndarray, where: str) -> np.ndarray:
+        (image,) = array_images(given[None], where, np.zeros(1, int))
+        if given.dtype.kind not in "iu" or given.dtype == np.uint8:
+            return image
+        self._has_bytes |= image.dtype == np.uint8
+        self._exceeds_bytes |= image.dtype != np.uint8
+        return image.astype(np.float32, copy=False) if self._exceeds_bytes else image
+
+    def _depth(self, dataset: Any, first: Image.Image) -> pictures.BitDepth:
+        if self.depth is None:
+            rows = pictures.sampled_rows(len(dataset)) if pictures.is_deep_grey(first) else ()
+            with _users_code("reading a sample of the images"):
+                sample = _deep_items(dataset, rows)
+                self.depth = pictures.choose_depth(sample, self._settings.bit_depth, self._notes)
+        return self.depth
+
+    def _note_clipping(self, dataset: Any, where: str) -> None:
+        folder, _ = next(leaves(dataset, np.empty(0, int)))
+        if getattr(getattr(folder, "loader", None), "__module__", "").startswith("torchvision"):
+            samples = getattr(folder, "samples", ())
+            files = (Path(samples[row][0]) for row in pictures.sampled_rows(len(samples)))
+            if any(True for _ in pictures.deep_images(files)):
+                self._notes.append(
+                    f"{where} has 16-bit images, which torchvision's loader clips or cuts to "
+                    "8 bits. Give the folder itself as data, to keep their depth."
+                )
+
+
+def _deep_items(dataset: Any, rows: Sequence[int]) -> Iterator[np.ndarray]:
+    for row in rows:
+        try:
+            if pictures.is_deep_grey(image := dataset[row][0]):
+                yield pictures.as_rgb(image, 16)
+        except pictures.DECODING_ERRORS:
+            continue  # it is named when its turn comes
+
+
+def _holds_bare_images(dataset: Any, where: str) -> bool:
+    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and len(dataset)):
+        return False
+    with _users_code(where):
+        try:
+            item = dataset[0]
+        except pictures.DECODING_ERRORS:
+            return False
+    if isinstance(item, tuple | list):
+        return len(item) == 1 or (len(item) == 2 and item[1] is None)
+    return isinstance(item, Image.Image | np.ndarray | torch.Tensor)
 
 
 def _as_array(value: Any) -> np.ndarray:
-    if isinstance(value, Image.Image):
-        return as_rgb(value)
     return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
-
-
-def _class_names(dataset: Any) -> Any:
-    """torchvision's `classes`, seen through any `Subset`, unless the labels are transformed."""
-    while isinstance(dataset, torch.utils.data.Subset):
-        dataset = dataset.dataset
-    return None if getattr(dataset, "target_transform", None) else getattr(dataset, "classes", None)

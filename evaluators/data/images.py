@@ -1,41 +1,36 @@
-"""Images in the one form that the trainer reads, and the sources that they are read from."""
+"""The sources that images are read from."""
 
-import math
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-import psutil
 from PIL import Image
 
-from evaluators.data.samples import Samples
 from evaluators.errors import InputError
 
 Size = tuple[int, int]
 """Height and width."""
-PARTS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-"""What users call the parts of their data, and what we do."""
-MEMORY_SHARE = 0.25
-"""Pixels that would take more of the free memory are kept in a temporary file."""
+Reading = np.ndarray | str
+"""An image as (height, width, channel), or else which one cannot be read, and why."""
+
+_NAMED_AT_MOST = 5
 
 
 @dataclass(frozen=True)
 class Examples:
     """Images that are not read until it is known which are wanted."""
 
+    where: str
+    """What the user calls them."""
     labels: np.ndarray
-    read: Callable[[np.ndarray], Iterable[np.ndarray]]
-    """Gives those rows' images, each as (height, width, channel)."""
-
-    def load(self, size: Size | None, rows: np.ndarray | None = None) -> Samples:
-        rows = np.arange(len(self.labels)) if rows is None else rows
-        return Samples.of(stacked(self.read(rows), len(rows), size), self.labels[rows])
+    read: Callable[[np.ndarray], Iterable[Reading]]
+    """Gives those rows' images."""
+    signature: Callable[[], str]
+    """Changes whenever `read` would give other images."""
+    stored: np.ndarray | None = None
+    """All of them, if they had to be read already."""
 
 
 @dataclass(frozen=True)
@@ -43,26 +38,62 @@ class Source:
     classes: Sequence[str]
     train: Examples
     validation: Examples | None = None
-    test: Callable[[], Examples] | None = None
-    """Nothing of the test set is read until this is called."""
+    test: Callable[[], Examples | None] | None = None
+    """Nothing of the test set is read until this is called. None, if it has no labels."""
+    test_origin: str = ""
+    notes: list[str] = field(default_factory=list)
+    """What was left out, or read otherwise than the user may expect."""
     mirrors: bool = False
     """Whether a mirrored image is known to keep its class."""
+    sixteen_bits: bool = False
+    """Whether the pixels are floats that were divided by 65,535."""
 
 
-def stacked(images: Iterable[np.ndarray], count: int, size: Size | None) -> np.ndarray:
-    """One array of all the images. Without a `size`, they take that of the first."""
-    pixels: np.ndarray = np.empty(0)
-    for row, image in enumerate(images):
-        if row == 0:
-            size = size or (image.shape[0], image.shape[1])
-            pixels = _allocate((count, *size, image.shape[2]), image.dtype)
-        elif (image.shape[2], image.dtype) != (pixels.shape[3], pixels.dtype):
+def content_signature(pixels: np.ndarray) -> str:
+    return f"{pixels.shape} {hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()}"
+
+
+def file_signature(about: os.stat_result) -> str:
+    """Copying can keep the time of modification, but not that of the last change."""
+    return f"{about.st_size} {about.st_mtime_ns} {about.st_ctime_ns}"
+
+
+def alike(readings: Iterable[Reading], size: Size | None) -> Iterator[Reading]:
+    """The images at one size, which is by default that of the first."""
+    first = None
+    for row, image in enumerate(readings):
+        if isinstance(image, str):
+            yield image
+            continue
+        if first is None:
+            first, size = image, size or (image.shape[0], image.shape[1])
+        elif (image.shape[2], image.dtype) != (first.shape[2], first.dtype):
             raise InputError(
                 f"image {row} has {image.shape[2]} channels of {image.dtype}, but the first has "
-                f"{pixels.shape[3]} of {pixels.dtype}: make them alike"
+                f"{first.shape[2]} of {first.dtype}: make them alike"
             )
-        pixels[row] = resized(image, size)
-    return pixels
+        yield resized(image, size)
+
+
+def all_readable(readings: Iterable[Reading]) -> Iterator[np.ndarray]:
+    """Goes on past an unreadable image, so that one message names several."""
+    problems = []
+    for image in readings:
+        if not isinstance(image, str):
+            yield image
+            continue
+        problems.append(image)
+        if len(problems) == _NAMED_AT_MOST:
+            break
+    if problems:
+        raise InputError(
+            "these images cannot be read; convert or remove them, or set skip_unreadable = true "
+            "under [evaluator]:\n  " + "\n  ".join(problems)
+        )
+
+
+def skipped_note(problems: Sequence[str]) -> str:
+    return f"Left out {counted(len(problems), 'unreadable image')}: {some_of(problems)}."
 
 
 def resized(image: np.ndarray, size: Size | None) -> np.ndarray:
@@ -75,25 +106,10 @@ def resized(image: np.ndarray, size: Size | None) -> np.ndarray:
     return np.stack([np.asarray(plane) for plane in planes], axis=2)
 
 
-def as_rgb(image: Image.Image) -> np.ndarray:
-    """Any mode as 8-bit RGB, with what is transparent laid on white."""
-    if image.mode in ("I", "F"):
-        raise ValueError("32-bit pixels have no known range")
-    if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+def some_of(names: Sequence[object], most: int = _NAMED_AT_MOST) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
 
 
-def _allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    needed = math.prod(shape) * dtype.itemsize
-    if needed <= MEMORY_SHARE * psutil.virtual_memory().available:
-        return np.empty(shape, dtype)
-    if needed > shutil.disk_usage(tempfile.gettempdir()).free:
-        raise InputError(
-            f"the images take {needed / 1e9:,.1f} GB, more than {tempfile.gettempdir()} has free: "
-            "lower image_size, set subset, or point TMPDIR at a larger disk"
-        )
-    with tempfile.TemporaryFile() as file:  # has no name, so even a killed worker leaves nothing
-        return np.memmap(file, dtype, "w+", shape=shape)
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"

@@ -1,5 +1,7 @@
 """Labels as users store them, turned into class indices."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +16,7 @@ class Classes:
     """
 
     def __init__(self, labels: np.ndarray, where: str, names: Sequence[object] | None = None):
-        values = np.unique(_flat(labels, where)).tolist()
+        values = np.unique(flat(labels, where)).tolist()
         self.names = [str(value) for value in values]
         if names is not None and isinstance(values[0], int):
             if values[0] < 0 or values[-1] >= len(names):
@@ -25,17 +27,32 @@ class Classes:
             self.names = np.asarray(names).astype(str).tolist()
             values = list(range(len(names)))
         self._index = {value: index for index, value in enumerate(values)}
+        loose = [loosely(name) for name in self.names]
+        counts = Counter(loose)
+        self._by_name = {name: index for index, name in enumerate(loose) if counts[name] == 1}
 
     def indices(self, labels: np.ndarray, where: str) -> np.ndarray:
-        try:
-            return np.array([self._index[v] for v in _flat(labels, where).tolist()], np.int64)
-        except KeyError as unknown:
-            raise InputError(
-                f"{where} has the class {unknown}, which the training data lacks"
-            ) from None
+        values, places = np.unique(flat(labels, where), return_inverse=True)
+        return np.array([self._index_of(v, where) for v in values.tolist()], np.int64)[places]
+
+    def _index_of(self, value: object, where: str) -> int:
+        index = self._index.get(value, self._by_name.get(loosely(str(value))))
+        if index is None:
+            raise InputError(f"{where} has the class {value!r}, which the training data lacks")
+        return index
 
 
-def _flat(labels: np.ndarray, where: str) -> np.ndarray:
+def loosely(name: str) -> str:
+    """`Golden Retriever` in one part is `golden_retriever` in another."""
+    return re.sub(r"(?<=\w)[\s_-]+", "_", name.strip().casefold())
+
+
+def are_placeholders(labels: np.ndarray) -> bool:
+    """Published test sets often withhold their labels so."""
+    return labels.dtype.kind in "if" and bool(((labels == -1) | np.isnan(labels)).all())
+
+
+def flat(labels: np.ndarray, where: str) -> np.ndarray:
     """One whole number or text an image, from a list, a column or one-hot rows."""
     if labels.size == 0:
         raise InputError(f"{where} is empty")

@@ -1,13 +1,15 @@
 """The data sets that a config may name."""
 
 import gzip
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
 
-from evaluators.data.arrays import array_examples, as_pixels
-from evaluators.data.images import Examples, Source
+from evaluators.data.arrays import array_images, stored_examples
+from evaluators.data.images import Examples, Source, content_signature
 from evaluators.errors import InputError
 
 _TORCHVISION = {
@@ -24,11 +26,12 @@ DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 def named_source(name: str, root: Path) -> Source:
     if name == "digits":
         return _digits()
-    classes, train = _torchvision(name, root, train=True)
+    dataset = _torchvision(name, root, train=True)
     return Source(
-        classes,
-        train,
-        test=lambda: _torchvision(name, root, train=False)[1],
+        dataset.classes,
+        _examples(dataset, name, root),
+        test=lambda: _examples(_torchvision(name, root, train=False), name, root),
+        test_origin=f"{name}'s own",
         mirrors=name != "mnist",
     )
 
@@ -37,11 +40,22 @@ def _digits() -> Source:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    pixels = as_pixels(digits.images / 16, "digits")
-    return Source(list("0123456789"), array_examples(pixels, digits.target.astype(np.int64)))
+    pixels, labels = (digits.images[..., None] / 16).astype(np.float32), digits.target
+    return Source(list("0123456789"), stored_examples("digits", pixels, labels.astype(np.int64)))
 
 
-def _torchvision(name: str, root: Path, train: bool) -> tuple[list[str], Examples]:
+def _examples(dataset: Any, name: str, root: Path) -> Examples:
+    """They do not hold on to the data set, of which every worker would have a copy."""
+    train, signature = dataset.train, content_signature(np.asarray(dataset.data))
+
+    def read(rows: np.ndarray) -> Iterator[np.ndarray]:
+        return array_images(np.asarray(_torchvision(name, root, train).data), name, rows)
+
+    where = name if train else f"{name} (test)"
+    return Examples(where, np.array(np.asarray(dataset.targets), np.int64), read, lambda: signature)
+
+
+def _torchvision(name: str, root: Path, train: bool) -> Any:
     from torchvision import datasets
 
     try:
@@ -49,14 +63,12 @@ def _torchvision(name: str, root: Path, train: bool) -> tuple[list[str], Example
         with FileLock(root / f"{name}.lock"):  # workers start together, and one download will do
             if name == "fashion-mnist":
                 _unpack_missing(DEBIAN_FASHION_MNIST, root / "FashionMNIST" / "raw")
-            dataset = getattr(datasets, _TORCHVISION[name])(root, train=train, download=True)
+            return getattr(datasets, _TORCHVISION[name])(root, train=train, download=True)
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"{name} could not be downloaded to or read from {root}: {error}\n"
             "Set data_dir to a writable folder that holds torchvision's copy of it."
         ) from error
-    pixels = as_pixels(np.asarray(dataset.data), name)
-    return dataset.classes, array_examples(pixels, np.asarray(dataset.targets, np.int64))
 
 
 def _unpack_missing(source: Path, target: Path) -> None:

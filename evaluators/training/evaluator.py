@@ -28,16 +28,24 @@ _LATENCY_RUNS = 12
 def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     keep_freed_memory()
     _check_names(context, ImageClassification.reported_names())
-    setup = open_setup(settings, context.space, context.device)
+    setup = open_setup(settings, context.space, context.device, context.resumed)
     trainer = _Trainer(setup, times_latency="latency_ms" in context.wanted)
     # The first optimiser imports for seconds, and that job's time would mislead the search.
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])
     scores = trainer.scores if settings.proxies else None
-    return Evaluator(trainer.train, scores, trainer.attributes, setup.fingerprint())
+    return Evaluator(
+        trainer.train,
+        scores,
+        trainer.attributes,
+        setup.fingerprint(),
+        account=setup.task.description(),
+    )
 
 
-def open_setup(settings: TrainingSettings, space: str | None, device: str | None = None) -> Setup:
-    return Setup(settings, ImageClassification, space, device)
+def open_setup(
+    settings: TrainingSettings, space: str | None, device: str | None = None, resumed: str = ""
+) -> Setup:
+    return Setup(settings, ImageClassification, space, device, resumed)
 
 
 def _check_names(context: Context, metrics: tuple[str, ...]) -> None:

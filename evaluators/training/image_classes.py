@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from evaluators.data.description import describe
 from evaluators.data.samples import Samples
 from evaluators.data.settings import DataSettings
 from evaluators.data.splits import load_splits
@@ -32,6 +33,7 @@ print(classes[model(images).argmax(1)[0]])
 class ShiftAndMirror:
     flip: bool
     shift: int
+    fill: float = 0
 
     def draw(self, count: int, generator: torch.Generator) -> tuple[Tensor, ...]:
         offsets = torch.randint(2 * self.shift + 1, (count, 2), generator=generator)
@@ -42,7 +44,7 @@ class ShiftAndMirror:
         if not (self.flip or self.shift):
             return inputs
         (offsets, mirrored), (count, height, width, channels) = draws, inputs.shape
-        padded = nn.functional.pad(inputs, (0, 0, *[self.shift] * 4))
+        padded = nn.functional.pad(inputs, (0, 0, *[self.shift] * 4), value=self.fill)
         images, ys, xs = (torch.arange(n, device=inputs.device) for n in (count, height, width))
         ys = images[:, None] * padded.shape[1] + ys + offsets[:, :1]
         xs = torch.where(mirrored[:, None], xs.flip(0), xs) + offsets[:, 1:]
@@ -54,10 +56,13 @@ class ImageClassification(Task):
     metric_names = ("acc", "balanced_acc", "macro_f1")
     headline = "acc"
 
-    def __init__(self, settings: DataSettings) -> None:
-        self._splits = splits = load_splits(settings)
+    def __init__(self, settings: DataSettings, resumed: str = "") -> None:
+        self._splits = splits = load_splits(settings, resumed)
         self.train, self.validation = splits.train, splits.validation
         self.output_names = splits.source.classes
+        # Pictures that use a narrow band of their 16 bits would be swamped by a black border.
+        some = self.train[:: 1 + len(self.train) // 64]
+        self._fill = float(some.read().mean(dtype=float)) if splits.source.sixteen_bits else 0
 
     def load_everything(self) -> Samples:
         return self._splits.load_everything()
@@ -66,13 +71,17 @@ class ImageClassification(Task):
         return self._splits.load_test()
 
     def fingerprint(self) -> str:
-        return f"images {self._splits.digest()}"
+        return f"images {self._splits.digest}"
+
+    def description(self) -> str:
+        return describe(self._splits)
 
     def augmentation(self, recipe: Recipe) -> ShiftAndMirror:
         side = min(self.train.shape[1:])
         return ShiftAndMirror(
             flip=self._splits.source.mirrors if recipe.flip is None else recipe.flip,
             shift=side // 8 if recipe.shift is None else min(recipe.shift, side),
+            fill=self._fill,
         )
 
     def loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None = None) -> Tensor:
@@ -86,7 +95,11 @@ class ImageClassification(Task):
         return classification_scores(predictions.numpy(force=True), targets.numpy(force=True))
 
     def wording(self) -> Wording:
-        from_bytes = self.train.stored.dtype == np.uint8
+        scale = "scaled as the data was"
+        if self._splits.source.sixteen_bits:
+            scale = "with 16-bit values divided by 65535, and grey repeated as RGB"
+        elif self.train.stored.dtype == np.uint8:
+            scale = "with bytes divided by 255"
         return Wording(
             title="Image classifier",
             one_input="an image",
@@ -99,7 +112,7 @@ class ImageClassification(Task):
                 "loss": ("loss", "{:.4f}"),
             },
             usage=_USAGE.format(
-                scale="with bytes divided by 255" if from_bytes else "scaled as the data was",
+                scale=scale,
                 shape=", ".join(map(str, self.train.shape)),
             ),
         )

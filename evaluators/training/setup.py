@@ -19,14 +19,19 @@ _LEAST_AREA_FOR_CPU_BFLOAT16 = 24 * 24  # below it, the casts cost more than the
 
 class Setup:
     def __init__(
-        self, settings: TrainingSettings, kind: type[Task], space: str | None, device: str | None
+        self,
+        settings: TrainingSettings,
+        kind: type[Task],
+        space: str | None,
+        device: str | None,
+        resumed: str = "",
     ) -> None:
         self.settings = settings
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._space = space
         # Before the data, which may take minutes to load.
         self._users_builder = None if settings.model is None else resolve(settings.model)
-        self.task = kind(settings)
+        self.task = kind(settings, resumed)
         self._statistics = channel_statistics(self.task.train)
         is_flat_map = len(self.task.train.shape) == 3
         self._layout = torch.channels_last if is_flat_map else torch.contiguous_format

@@ -39,8 +39,8 @@ class Task(ABC):
     """A model gives one number for each."""
 
     @abstractmethod
-    def __init__(self, settings: DataSettings) -> None:
-        """Load and split the data, or raise InputError."""
+    def __init__(self, settings: DataSettings, resumed: str = "") -> None:
+        """Load and split the data, or raise InputError. `resumed` is as in `Context`."""
 
     @classmethod
     def reported_names(cls) -> tuple[str, ...]:
@@ -57,6 +57,10 @@ class Task(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """Of what is trained and validated on. Run directories keep it, so it must not change."""
+
+    @abstractmethod
+    def description(self) -> str:
+        """What was understood of the data, and what was left out."""
 
     @abstractmethod
     def augmentation(self, recipe: Recipe) -> Augmentation: ...

@@ -79,6 +79,7 @@ class Runner:
             is_async=any(map(is_async, functions)),
             data=evaluator.data,
             pid=os.getpid(),
+            account=evaluator.account,
         )
         self._loop = asyncio.Runner()
 

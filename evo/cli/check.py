@@ -40,4 +40,7 @@ def _check_one_candidate(config: SearchConfig, settings: EvaluatorSettings) -> l
     context = replace(config.context, device="cuda" if visible_gpus() else "cpu")
     print(f"Trying {space.key(candidate)} on {context.device}.", flush=True)
     with chdir(config.folder):
-        return check(settings.load(context), space.key(candidate), candidate, context)
+        evaluator = settings.load(context)
+        if evaluator.account:
+            print(evaluator.account, flush=True)
+        return check(evaluator, space.key(candidate), candidate, context)

@@ -16,7 +16,6 @@ from evo.config.sections import MOST_EPOCHS
 from evo.config.stored import stored_config
 from evo.engine.attempts import job_seed
 from evo.reports.summary import printable
-from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.reading import Best, read_status
 
@@ -59,10 +58,14 @@ def export_best(
         epochs or config.context.epochs,
         checkpoint=None if epochs else best.checkpoint,
     )
+    resumed = config.resumed_data if winner.checkpoint else ""
     with chdir(config.folder):
-        setup = open_setup(config.evaluator, config.space.name)
-        if winner.checkpoint:
-            _refuse_other_data(directory, setup.fingerprint())
+        setup = open_setup(config.evaluator, config.space.name, resumed=resumed)
+        if winner.checkpoint and setup.fingerprint() != resumed:
+            raise InputError(
+                "the data has changed since the search, so the weights no longer go with it. "
+                "Put it back, or give --epochs to train on it as it is now."
+            )
         return export(setup, winner, out, onnx, _with_progress)
 
 
@@ -74,16 +77,6 @@ def _best(directory: RunDirectory) -> Best:
             f"carry on with `evoladder resume {shlex.quote(str(directory.path))}`"
         )
     return best
-
-
-def _refuse_other_data(directory: RunDirectory, fingerprint: str) -> None:
-    with snapshot(directory) as db:
-        searched = read_settings(db)["identity"]["data"]
-    if fingerprint != searched:
-        raise InputError(
-            "the data has changed since the search, so the weights no longer go with it. "
-            "Put it back, or give --epochs to train on it as it is now."
-        )
 
 
 def _with_progress(epochs: range) -> Iterable[int]:

@@ -45,6 +45,8 @@ class SearchConfig:
     """What paths are relative to, and the evaluator's working directory."""
     own_time: float | None
     """The time limit as the file gives it, whatever a flag has since made of it."""
+    resumed_data: str = ""
+    """The data's fingerprint, as the run directory has it."""
 
     @property
     def constraints(self) -> Constraints:
@@ -58,6 +60,7 @@ class SearchConfig:
             metric=self.search.metric,
             epochs=self.search.epochs or (self.search.rungs or [1])[-1],
             wanted=frozenset(self.bounds),
+            resumed=self.resumed_data,
         )
 
     def options_for(self, name: str) -> Any:

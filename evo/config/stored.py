@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,7 @@ def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> Sea
         unset.discard("rungs")  # the change of epochs is the one to report
     if config.search.epochs is None and "table" not in stored["config"]["evaluator"]:
         unset.discard("rungs")
+    config = replace(config, resumed_data=stored["identity"]["data"])
     return config.with_search(**{key: stored["identity"][key] for key in unset})
 
 

@@ -29,6 +29,7 @@ class Ready:
     is_async: bool
     data: str
     pid: int = field(compare=False)
+    account: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,10 @@ async def _open(
     async with backend.opened():
         slot = backend.new_slot(0)
         try:
-            yield Workforce(backend, slot, await slot.prepare(_announce))
+            ready = await slot.prepare(_announce)
+            if ready.account:
+                logger.warning(ready.account)
+            yield Workforce(backend, slot, ready)
         finally:
             with anyio.CancelScope(shield=True):
                 await slot.aclose()

@@ -6,20 +6,13 @@ import unicodedata
 import numpy as np
 import pytest
 import torch
+from image_files import LABELS, PIXELS, load, write_folder
 from PIL import Image
 from torch.utils.data import TensorDataset, random_split
 from training_support import stripes
 
-from evaluators.data import images, named
-from evaluators.data.settings import DataSettings
-from evaluators.data.splits import load_splits
+from evaluators.data import named
 from evaluators.errors import InputError
-
-PIXELS, LABELS = stripes()
-
-
-def load(data, **settings):
-    return load_splits(DataSettings(data=data, **settings))
 
 
 @pytest.fixture
@@ -31,13 +24,6 @@ def npz(tmp_path):
     return write
 
 
-def write_folder(root, count=12, names=("blue", "café", "red")):
-    for row in range(count):
-        (root / names[LABELS[row]]).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(PIXELS[row]).save(root / names[LABELS[row]] / f"{row}.png")
-    return root
-
-
 class TestSplit:
     def test_it_is_stratified_seeded_and_disjoint(self, npz):
         file = npz(x_train=PIXELS, y_train=np.repeat([0, 1, 2, 3], [60, 27, 2, 1]))
@@ -45,7 +31,7 @@ class TestSplit:
         assert np.bincount(data.validation.targets).tolist() == [12, 5, 1]
         both = np.concatenate([data.train.read(), data.validation.read()])
         assert sorted(map(bytes, both)) == sorted(map(bytes, PIXELS))
-        assert data.digest() == load(file).digest() != load(file, split_seed=1).digest()
+        assert data.digest == load(file).digest != load(file, split_seed=1).digest
 
     def test_a_subset_is_for_the_search_only(self, npz):
         data = load(npz(x_train=PIXELS, y_train=LABELS), subset=30, image_size=[4, 6])
@@ -57,18 +43,6 @@ class TestSplit:
         data = load(npz(x_train=PIXELS[9:], y_train=LABELS[9:], x_val=PIXELS[:9], y_val=LABELS[:9]))
         assert np.array_equal(data.validation.read(), PIXELS[:9])
         assert (len(data.train), len(data.load_everything())) == (81, 90)
-
-    def test_data_too_large_for_memory_is_kept_on_disk(self, npz, monkeypatch):
-        file = npz(x_train=PIXELS, y_train=LABELS)
-        in_memory = load(file)
-        monkeypatch.setattr(images, "MEMORY_SHARE", 0)
-        on_disk = load(file)
-        assert isinstance(on_disk.train.stored, np.memmap)
-        assert on_disk.digest() == in_memory.digest()
-
-    def test_data_too_large_for_the_disk_is_refused_at_the_first_image(self):
-        with pytest.raises(InputError, match="lower image_size"):
-            images.stacked(PIXELS, 10**9, (2048, 2048))
 
 
 class TestArrays:
@@ -83,8 +57,8 @@ class TestArrays:
         ],
     )
     def test_however_they_are_saved_the_data_is_the_same(self, npz, arrays):
-        clean = load(npz(x_train=PIXELS, y_train=LABELS)).digest()
-        assert load(npz(**arrays)).digest() == clean
+        clean = load(npz(x_train=PIXELS, y_train=LABELS)).digest
+        assert load(npz(**arrays)).digest == clean
 
     @pytest.mark.parametrize(
         ("changes", "message"),
@@ -130,7 +104,7 @@ class TestFolders:
         for hidden in ("__MACOSX", "red/.ipynb_checkpoints"):
             shutil.copytree(root / "blue", root / hidden)
         messy = load(root)
-        assert (messy.digest(), messy.source.classes) == (clean.digest(), ["blue", "café", "red"])
+        assert (messy.digest, messy.source.classes) == (clean.digest, ["blue", "café", "red"])
 
     def test_sizes_and_modes_may_be_mixed(self, tmp_path):
         white = Image.new("RGB", (9, 5), "white")
@@ -146,11 +120,11 @@ class TestFolders:
         assert [np.unique(image).tolist() for image in loaded.read()] == [[128]] + [[255]] * 6
 
     def test_a_photo_is_turned_upright(self, tmp_path):
-        upright = load(write_folder(tmp_path)).digest()
+        upright = load(write_folder(tmp_path)).digest
         exif = Image.Exif()
         exif[0x0112] = 6
         Image.fromarray(np.rot90(PIXELS[0])).save(tmp_path / "blue" / "0.png", exif=exif)
-        assert load(tmp_path).digest() == upright
+        assert load(tmp_path).digest == upright
 
     def test_every_unreadable_image_is_named_at_once(self, tmp_path):
         write_folder(tmp_path)
@@ -167,9 +141,9 @@ class TestFolders:
         assert [len(part) for part in (data.train, data.validation, data.load_test())] == [12, 6, 3]
 
     def test_a_folder_that_could_be_a_class_or_a_part_is_refused(self, tmp_path):
-        for part in ("train", "dev"):
+        for part in ("train", "extra"):
             write_folder(tmp_path / part)
-        with pytest.raises(InputError, match="dev stands beside train/"):
+        with pytest.raises(InputError, match="extra stands beside train/"):
             load(tmp_path)
 
     def test_pixels_of_unknown_range_are_refused(self, tmp_path):
@@ -193,10 +167,10 @@ class TestFolders:
 
 class TestDatasets:
     def test_pillow_images_and_tensors_give_what_arrays_do(self, npz):
-        expected = load(npz(x_train=PIXELS, y_train=LABELS)).digest()
+        expected = load(npz(x_train=PIXELS, y_train=LABELS)).digest
         pictures = list(zip(map(Image.fromarray, PIXELS), LABELS, strict=True))
         tensors = TensorDataset(torch.tensor(PIXELS).permute(0, 3, 1, 2), torch.tensor(LABELS))
-        assert load(lambda: pictures).digest() == load(lambda: tensors).digest() == expected
+        assert load(lambda: pictures).digest == load(lambda: tensors).digest == expected
 
     def test_every_worker_draws_the_same_random_split(self):
         def split():
@@ -205,7 +179,7 @@ class TestDatasets:
 
         data = load(split)
         torch.rand(1)
-        assert data.digest() == load(split).digest()
+        assert data.digest == load(split).digest
         assert len(data.load_test()) == 4
 
     @pytest.mark.parametrize(

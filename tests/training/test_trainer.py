@@ -188,9 +188,10 @@ def test_augmentation_is_a_shift_and_a_mirror_of_each_image():
 
 def test_streaming_from_disk_in_small_chunks_changes_nothing(data, tmp_path, monkeypatch):
     resident = train(tiny(data).load(context()), tmp_path / "resident", epochs=(0, 2))
-    monkeypatch.setattr("evaluators.data.images.MEMORY_SHARE", 0)
+    monkeypatch.setattr("evaluators.data.cache.IN_MEMORY_BYTES", 0)
     monkeypatch.setattr(batches, "CHUNK_VALUES", 1)
-    streamed = train(tiny(data).load(context()), tmp_path / "streamed", epochs=(0, 2))
+    mapped = tiny(data, data_dir=str(tmp_path)).load(context())
+    streamed = train(mapped, tmp_path / "streamed", epochs=(0, 2))
     assert streamed.reports == resident.reports
 
 

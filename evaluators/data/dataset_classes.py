@@ -1,0 +1,78 @@
+"""Match the classes of torch `Dataset`s by name, as each `ImageFolder` numbers its own from 0."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import ConcatDataset, Subset
+
+from evaluators.data.images import some_of
+from evaluators.data.labels import flat, loosely
+from evaluators.errors import InputError
+
+
+def leaves(dataset: Any, rows: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    """The data sets inside any `Subset` and `ConcatDataset`, each with a mask of its `rows`."""
+    if isinstance(dataset, Subset):
+        yield from leaves(dataset.dataset, np.asarray(dataset.indices)[rows] % len(dataset.dataset))  # type: ignore[arg-type]
+    elif isinstance(dataset, ConcatDataset):
+        ends = dataset.cumulative_sizes
+        for inner, start, end in zip(dataset.datasets, [0, *ends], ends, strict=False):
+            inside = (start <= rows) & (rows < end)
+            for leaf, among in leaves(inner, rows[inside] - start):
+                mask = inside.copy()
+                mask[inside] = among
+                yield leaf, mask
+    else:
+        yield dataset, np.ones(len(rows), bool)
+
+
+def class_names(dataset: Any) -> list[str] | None:
+    """What its labels index, if torchvision's `classes` says."""
+    found = [_own_names(leaf) for leaf, _ in leaves(dataset, np.empty(0, int))]
+    lists = [names for names in found if names is not None]
+    if len(lists) < len(found):
+        return None
+    are_alike = all(names == lists[0] for names in lists)
+    return lists[0] if are_alike else sorted({name for names in lists for name in names})
+
+
+def renumbered(
+    dataset: Any,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    names: Sequence[str] | None,
+    where: str,
+    notes: list[str],
+) -> np.ndarray:
+    """The labels of those rows, as indices into the training data's `names`."""
+    labels = flat(labels, where).copy()
+    if names is None or labels.dtype.kind != "i":
+        return labels
+    places = {loosely(name): at for at, name in enumerate(names)}
+    places |= {name: at for at, name in enumerate(names)}
+    for leaf, mask in leaves(dataset, rows):
+        own = _own_names(leaf)
+        if own is None or own == names:
+            continue
+        matched = np.array([places.get(name, places.get(loosely(name), -1)) for name in own])
+        if len(own) == len(names) and (matched < 0).all():
+            notes.append(
+                f"{where} calls its classes {some_of(own)}, and the training data "
+                f"{some_of(names)}. They are matched in that order."
+            )
+            continue
+        for label in np.unique(labels[mask]):
+            if not 0 <= label < len(own) or matched[label] < 0:
+                name = own[label] if 0 <= label < len(own) else int(label)
+                raise InputError(f"{where} has the class {name!r}, which the training data lacks")
+        labels[mask] = matched[labels[mask]]
+    return labels
+
+
+def _own_names(dataset: Any) -> list[str] | None:
+    """None also where the labels are transformed, and may no longer index them."""
+    names = getattr(dataset, "classes", None)
+    if getattr(dataset, "target_transform", None) or not hasattr(names, "__len__"):
+        return None
+    return [name.decode() if isinstance(name, bytes) else str(name) for name in dataset.classes]

@@ -1,0 +1,77 @@
+"""Walk a folder once, and keep its images as a tree."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evaluators.data.images import counted, some_of
+
+# Pillow reads HEIC only with a plug-in. It is listed so that such photos are named, not ignored.
+_IMAGE_NAME = re.compile(r"\.(avif|bmp|gif|hei[cf]|jfif|jpe?g|p[bgp]m|png|tiff?|webp)$", re.I)
+_CLUTTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini"})
+
+
+@dataclass
+class Folder:
+    path: Path
+    images: list[Path] = field(default_factory=list)
+    """Those that lie directly in it."""
+    folders: dict[str, "Folder"] = field(default_factory=dict)
+    """Those with images at any depth, sorted by name."""
+
+    def all_images(self) -> list[Path]:
+        """Each once, though a link may lead to a folder that is in this one anyway."""
+        folders = sorted(self._walk(), key=lambda entry: entry[0])
+        first = {folder.path.resolve(): folder for _, folder in reversed(folders)}
+        images = (image for folder in first.values() for image in folder.images)
+        return sorted(images, key=lambda image: _composed(image.as_posix()))
+
+    def _walk(self, links: int = 0) -> Iterator[tuple[int, "Folder"]]:
+        yield links, self
+        for folder in self.folders.values():
+            yield from folder._walk(links + folder.path.is_symlink())
+
+
+def list_folder(root: Path, notes: list[str]) -> Folder:
+    """Links are followed. What is left out gets a note, unless it is hidden."""
+    left_out: dict[str, list[Path]] = {}
+
+    def leave_out(kind: str, path: Path) -> None:
+        left_out.setdefault(kind, []).append(path.relative_to(root))
+
+    def read(path: Path, above: tuple[Path, ...]) -> Folder:
+        folder = Folder(path)
+        with os.scandir(path) as scan:
+            entries = sorted(scan, key=lambda entry: _composed(entry.name))
+        for entry in entries:
+            here = path / entry.name
+            if entry.name.startswith(".") or entry.name in _CLUTTER:
+                continue
+            is_broken = entry.is_symlink() and not os.path.exists(here)
+            if not is_broken and entry.is_dir():
+                real = here.resolve()
+                if any(outer.is_relative_to(real) for outer in above):
+                    leave_out("link{} back to an outer folder", here)
+                elif (inner := read(here, (*above, real))).images or inner.folders:
+                    folder.folders[_composed(entry.name)] = inner
+                else:
+                    leave_out("folder{} without images", here)
+            elif _IMAGE_NAME.search(entry.name):
+                folder.images.append(here)
+            else:
+                leave_out("broken link{}" if is_broken else "file{} of no image format", here)
+        return folder
+
+    tree = read(root, (root.resolve(),))
+    for kind, paths in left_out.items():
+        noun, _, rest = kind.partition("{}")
+        notes.append(f"Left out {counted(len(paths), noun)}{rest}: {some_of(paths, 3)}.")
+    return tree
+
+
+def _composed(name: str) -> str:
+    """macOS stores names decomposed. Composed, they sort and compare alike on any system."""
+    return unicodedata.normalize("NFC", name)

@@ -1,0 +1,161 @@
+"""An .npz file of images and labels."""
+
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.lib import format as npy
+
+from evaluators.data import released
+from evaluators.data.arrays import array_images
+from evaluators.data.cache import IN_MEMORY_BYTES, ImageCache
+from evaluators.data.images import Examples, Source, counted, file_signature, some_of
+from evaluators.data.labels import Classes, are_placeholders
+from evaluators.data.parts import Part, names_only_a_part, part_of, words
+from evaluators.errors import InputError
+
+_Role = Literal["x", "y"]
+_ROLES: dict[str, _Role] = {
+    **dict.fromkeys(("x", "image", "images", "img", "imgs", "data", "inputs"), "x"),
+    **dict.fromkeys(("y", "label", "labels", "target", "targets"), "y"),
+}
+_CLASS_NAMES = ("classnames", "labelnames", "targetnames")
+
+
+def npz_source(path: Path, cache: ImageCache, as_released: bool) -> Source:
+    """`x_train` and `y_train`, with `x_val`, `y_val`, `x_test`, `y_test` and `classes` optional."""
+    archive = _Archive(path, cache)
+    keys = [key for key in archive.keys if not as_released or released.reads_array(key)]
+    arrays = _arrays_by_meaning(keys)
+
+    def key(role: _Role, part: Part) -> str:
+        if (role, part) not in arrays:
+            raise InputError(
+                f"{path} has no array '{role}_{part}', only {', '.join(archive.keys):.200}"
+            )
+        return arrays[role, part]
+
+    def examples(part: Part) -> Examples:
+        x, y = key("x", part), key("y", part)
+        labels = classes.indices(archive.read(y), f"{path}: {y}")
+
+        def read(rows: np.ndarray) -> Iterator[np.ndarray]:
+            images = archive.mapped(x)
+            if images.ndim and len(images) != len(labels):
+                raise InputError(
+                    f"{path}: {x} has {len(images)} images, but {y} {len(labels)} labels"
+                )
+            return array_images(images, f"{path}: {x}", rows)
+
+        return Examples(f"{path}: {x}", labels, read, lambda: file_signature(path.stat()))
+
+    classes, names_key = _classes(archive, keys, key("y", "train"), path)
+    parts: list[Part] = ["train"]
+    if ("x", "val") in arrays or ("y", "val") in arrays:
+        parts.append("val")
+    notes, test_origin = [], ""
+    if ("x", "test") in arrays:
+        labels = archive.read(key("y", "test")) if ("y", "test") in arrays else None
+        if labels is None or are_placeholders(labels):
+            notes.append(f"Left out {arrays.pop(('x', 'test'))}: it has no labels.")
+        else:
+            test_origin = f"{counted(len(np.atleast_1d(labels)), 'image')} in {key('x', 'test')}"
+    understood = {names_key, *(name for (_, part), name in arrays.items() if part != "unlabelled")}
+    unused = [k for k in archive.keys if k not in understood and _meaning(k) != ("x", "test")]
+    if unused:
+        notes.append(f"Left out {counted(len(unused), 'other array')}: {some_of(unused)}.")
+    return Source(
+        classes.names,
+        examples("train"),
+        examples("val") if "val" in parts else None,
+        (lambda: examples("test")) if test_origin else None,
+        test_origin,
+        notes,
+    )
+
+
+def _classes(
+    archive: "_Archive", keys: list[str], labels_key: str, path: Path
+) -> tuple[Classes, str | None]:
+    """And the array that names them. But for `classes`, it must have one name for each."""
+    labels, where = archive.read(labels_key), f"{path}: {labels_key}"
+    spelt = {"".join(words(name)): name for name in keys}
+    if key := spelt.get("classes"):
+        return Classes(labels, where, archive.read(key).ravel().tolist()), key
+    unnamed = Classes(labels, where)
+    for key in filter(None, map(spelt.get, _CLASS_NAMES)):
+        with suppress(InputError):
+            if len(names := archive.read(key).ravel().tolist()) == len(unnamed.names):
+                return Classes(labels, where, names), key
+    return unnamed, None
+
+
+def _meaning(key: str) -> tuple[_Role, Part] | None:
+    """Of `X_train`, `trainY` or `val_images`; and of a bare `images`, which is to be split."""
+    spelt = words(key)
+    for at, word in reversed(list(enumerate(spelt))):
+        if role := _ROLES.get(word):
+            rest = "_".join(spelt[:at] + spelt[at + 1 :])
+            if not rest:
+                return role, "train"
+            if names_only_a_part(rest) and (part := part_of(rest)):
+                return role, part
+    if len(spelt) == 1 and key[0] in "xy" and (part := part_of(key[1:])):
+        return _ROLES[key[0]], part
+    return None
+
+
+def _arrays_by_meaning(keys: list[str]) -> dict[tuple[_Role, Part], str]:
+    """Of two arrays with one meaning, that which is spelt as in the manual counts."""
+    ranked = sorted(keys, key=lambda key: (key.lower().startswith(("x_", "y_")), len(words(key))))
+    return {meaning: key for key in ranked if (meaning := _meaning(key))}
+
+
+class _Archive:
+    """An .npz file, open only while an array is read."""
+
+    def __init__(self, path: Path, cache: ImageCache) -> None:
+        if not zipfile.is_zipfile(path):
+            raise InputError(f"{path} is not a whole .npz file: write it with numpy.savez")
+        self._path, self._cache = path, cache
+        with np.load(path) as arrays:
+            self.keys: list[str] = list(arrays)
+
+    def read(self, key: str) -> np.ndarray:
+        with self._reading(key), np.load(self._path) as arrays:
+            return np.asarray(arrays[key])
+
+    def mapped(self, key: str) -> np.ndarray:
+        """A large array is unpacked into a file, as it may not fit in memory."""
+        with self._reading(key), zipfile.ZipFile(self._path) as archive:
+            member = archive.infolist()[self.keys.index(key)]
+            if member.file_size <= IN_MEMORY_BYTES:
+                return self.read(key)
+            with archive.open(member) as packed, self._cache.scratch_file(member.file_size) as file:
+                is_first_version = npy.read_magic(packed) == (1, 0)
+                header = (
+                    npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+                )
+                shape, is_fortran, dtype = header(packed)
+                if dtype.hasobject:
+                    raise ValueError("it holds Python objects")
+                shutil.copyfileobj(packed, file, 2**20)
+                file.flush()
+                order: Literal["C", "F"] = "F" if is_fortran else "C"
+                return np.asarray(np.memmap(file, dtype, "r", shape=shape, order=order))
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"{self._path}: {key} must be a plain array of numbers or text ({error})"
+            ) from None
