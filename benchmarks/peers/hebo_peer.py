@@ -12,6 +12,10 @@ from benchmarks.peers.clock import Trial
 from benchmarks.peers.problem import Failures, Locator, Params, Problem
 from benchmarks.protocol import WORKERS
 
+MODEL = {"lr": 0.01, "noise_lb": 8e-4, "pred_likeli": False, "optimizer": "adam"}
+"""Its defaults but for the optimizer. Its own, pSGLD, adds noise that grows as a gradient vanishes.
+On a gene with many ties that takes the length scale to zero, and the model to NaN."""
+
 
 def hebo(problem: Problem, halving: None, seed: int) -> Callable[[], Trial]:
     np.random.seed(seed)
@@ -19,7 +23,7 @@ def hebo(problem: Problem, halving: None, seed: int) -> Callable[[], Trial]:
     space = DesignSpace().parse(
         [{"name": name, "type": "num", "lb": 0, "ub": 1} for name in problem.domains]
     )
-    optimizer = HEBO(space, rand_sample=WORKERS + 1, scramble_seed=seed)
+    optimizer = HEBO(space, rand_sample=WORKERS + 1, model_config=MODEL, scramble_seed=seed)
     locator, failures = Locator(problem, seed), Failures()
     batch: list[Params] = []
 

@@ -79,9 +79,9 @@ PEERS = {
     "optuna-gp": Peer("optuna", "optuna_peer:gp", _FULL_TRAININGS, range(5)),
     "optuna-gp-halving": Peer("optuna", "optuna_peer:gp", _OPTUNA_HALVING, range(5), "optuna-gp"),
     "cqr": Peer("syne-tune", "syne_tune_peer:cqr", _FULL_TRAININGS, range(5)),
-    "cqr-halving": Peer("syne-tune", "syne_tune_peer:asha_cqr", _HALVING, range(3), "cqr"),
+    "cqr-halving": Peer("syne-tune", "syne_tune_peer:asha_cqr", _HALVING, range(1), "cqr"),
     "priorband": Peer(
-        "neural-pipeline-search", "neps_peer:priorband", _HALVING, range(5), "random"
+        "neural-pipeline-search", "neps_peer:priorband", _HALVING, range(10), "random"
     ),
     "hebo": Peer("HEBO", "hebo_peer:hebo", _FULL_TRAININGS, range(2)),
     "bohb": Peer("syne-tune", "syne_tune_peer:bohb", {"nb201": Halving(8, 12)}, range(10)),

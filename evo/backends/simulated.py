@@ -63,15 +63,15 @@ class Simulation:
             finished += (row for row in rows if isinstance(row, AttemptRow) and row.step)
         return finished
 
-    def step(self) -> bool:
-        """Make one decision or finish one job. False where there is neither to do."""
+    def step(self, until: float = math.inf) -> bool:
+        """Make one decision, or finish a job that is due by `until`. False if there is neither."""
         scheduler = self.scheduler
         instruction = scheduler.next_instruction(self.now)
         if isinstance(instruction, StartFit):
             scheduler.handle(instruction.run(), self.now)
         elif instruction is not None:
             self._look_up(instruction)
-        elif self._due:
+        elif self._due and self._due[0][0] <= until:
             self.now, job, end = heapq.heappop(self._due)
             for message in end.messages:
                 scheduler.handle(JobSaid(job, end.attempt, message), self.now)
