@@ -44,7 +44,7 @@ Reference = Annotated[
 ]
 
 
-def resolve(reference: str | Function) -> Function:
+def resolve(reference: str | Function, kind: str = "function") -> Function:
     """Import the function, relative to the working directory, or raise InputError."""
     if not isinstance(reference, str):
         return reference
@@ -57,7 +57,7 @@ def resolve(reference: str | Function) -> Function:
         raise InputError(f"{source} does not import: {_describe(error)}") from error
     function = getattr(module, name, None)
     if not callable(function):
-        raise InputError(f"{source} has no function {name!r}.{did_you_mean(name, vars(module))}")
+        raise InputError(f"{source} has no {kind} {name!r}.{did_you_mean(name, vars(module))}")
     return function  # type: ignore[no-any-return]
 
 

@@ -10,26 +10,98 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evaluators.errors import InputError
     from evo.api import confirm, search, search_async
-    from evo.core.errors import SearchFailed
+    from evo.core.candidate import Candidate
+    from evo.core.errors import SearchFailed, StopSearch
+    from evo.core.events import (
+        EpochReported,
+        Event,
+        JobEnded,
+        JobStarted,
+        NewBest,
+        SearchEnded,
+        Warned,
+    )
+    from evo.core.history import History
     from evo.reports.run import Run, load
+    from evo.strategies.base import (
+        Action,
+        Fit,
+        Problem,
+        Repeat,
+        Score,
+        Strategy,
+        StrategyOptions,
+        Train,
+        Turn,
+        Wait,
+    )
 
-__all__ = ["InputError", "Run", "SearchFailed", "confirm", "load", "search", "search_async"]
+__all__ = [
+    "Action",
+    "Candidate",
+    "EpochReported",
+    "Event",
+    "Fit",
+    "History",
+    "InputError",
+    "JobEnded",
+    "JobStarted",
+    "NewBest",
+    "Problem",
+    "Repeat",
+    "Run",
+    "Score",
+    "SearchEnded",
+    "SearchFailed",
+    "StopSearch",
+    "Strategy",
+    "StrategyOptions",
+    "Train",
+    "Turn",
+    "Wait",
+    "Warned",
+    "confirm",
+    "load",
+    "search",
+    "search_async",
+]
 
 _HOMES = {
-    "InputError": "evaluators.errors",
-    "Run": "evo.reports.run",
-    "SearchFailed": "evo.core.errors",
-    "confirm": "evo.api",
-    "load": "evo.reports.run",
-    "search": "evo.api",
-    "search_async": "evo.api",
+    "evaluators.errors": ("InputError",),
+    "evo.api": ("confirm", "search", "search_async"),
+    "evo.core.candidate": ("Candidate",),
+    "evo.core.errors": ("SearchFailed", "StopSearch"),
+    "evo.core.events": (
+        "EpochReported",
+        "Event",
+        "JobEnded",
+        "JobStarted",
+        "NewBest",
+        "SearchEnded",
+        "Warned",
+    ),
+    "evo.core.history": ("History",),
+    "evo.reports.run": ("Run", "load"),
+    "evo.strategies.base": (
+        "Action",
+        "Fit",
+        "Problem",
+        "Repeat",
+        "Score",
+        "Strategy",
+        "StrategyOptions",
+        "Train",
+        "Turn",
+        "Wait",
+    ),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(home), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -39,7 +39,8 @@ def search(space: SpaceLike, evaluator: EvaluatorLike, **settings: Any) -> Run:
             [evaluator] table.
         **settings: any key of [search]; `dir` (by default "runs/search"); `constraints` and
             `options`, as in the config file; `proxies`, `attributes` and `resumable`, as in
-            [evaluator]; and `progress=False` for silence.
+            [evaluator]; `callbacks`, functions that get each event once it is on disk;
+            `fresh=True` to set the directory's search aside; and `progress=False` for silence.
 
     Raises:
         InputError: for bad arguments, before anything is written.
@@ -86,6 +87,7 @@ def _invocation(space: SpaceLike, evaluator: EvaluatorLike, given: Mapping[str, 
     settings = {key: value for key, value in given.items() if value is not None}
     directory = RunDirectory.at(settings.pop("dir", "runs/search"))
     view = live_view if settings.pop("progress", True) else nullcontext
+    steering = {key: settings.pop(key) for key in ("callbacks", "fresh") if key in settings}
     extras = {key: settings.pop(key) for key in _EVALUATOR_ARGUMENTS if key in settings}
     data = {
         "space": _space_table(space),
@@ -95,7 +97,7 @@ def _invocation(space: SpaceLike, evaluator: EvaluatorLike, given: Mapping[str, 
         "search": settings,
     }
     config = parse_config(data, Path.cwd(), "the arguments of evo.search")
-    return Invocation(config, directory, view)
+    return Invocation(config, directory, view, **steering)
 
 
 def _space_table(space: SpaceLike) -> object:
@@ -119,6 +121,8 @@ def _evaluator_table(evaluator: EvaluatorLike) -> dict[str, Any]:
 
 
 def _raise_unless_ended_well(invocation: Invocation, ending: Ending) -> None:
+    if invocation.steering.error:
+        raise invocation.steering.error
     stopped_by = invocation.control.signal
     if stopped_by == signal.SIGINT:
         raise KeyboardInterrupt

@@ -14,6 +14,7 @@ from anyio.streams.memory import MemoryObjectSendStream
 
 from evo.actors.control import Control
 from evo.actors.modeller import fit_models
+from evo.actors.steering import Steering
 from evo.actors.worker import Crew
 from evo.backends.base import Backend, Slot
 from evo.config.sections import SearchSettings
@@ -82,11 +83,17 @@ class Mailbox:
 
 class Coordinator:
     def __init__(
-        self, workforce: Workforce, settings: SearchSettings, control: Control, logs: Path
+        self,
+        workforce: Workforce,
+        settings: SearchSettings,
+        control: Control,
+        steering: Steering,
+        logs: Path,
     ) -> None:
         self._workforce = workforce
         self._settings = settings
         self._control = control
+        self._steering = steering
         self._logs = logs
         self._mailbox = Mailbox()
         self._to_modeller, self._fits = anyio.create_memory_object_stream[StartFit](math.inf)
@@ -121,6 +128,7 @@ class Coordinator:
             messages = await self._mailbox.receive()
             if reason := self._control.reason_to_stop():
                 scheduler.handle(Stop(reason), self.now)
+            self._steering.steer(scheduler, self.now)
             for message in messages:
                 self._receive(message, scheduler)
             instructions = list(iter(lambda: scheduler.next_instruction(self.now), None))

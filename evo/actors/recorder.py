@@ -1,6 +1,6 @@
 """The recorder: it owns the one writing connection, and commits in groups."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from evo.store.directory import RunDirectory
 @dataclass(frozen=True)
 class Batch:
     rows: list[Row]
-    on_commit: Callable[[], None]
+    on_commit: Sequence[Callable[[], None]]
 
 
 def _waiting_in(mailbox: MemoryObjectReceiveStream[Batch]) -> Iterator[Batch]:
@@ -37,6 +37,7 @@ async def record(
                 rows = [row for batch in group for row in batch.rows]
                 await writer.commit(db, rows)
                 for batch in group:
-                    batch.on_commit()
+                    for follow_up in batch.on_commit:
+                        follow_up()
                 if removed := [row.name for row in rows if isinstance(row, CheckpointRemoval)]:
                     await anyio.to_thread.run_sync(folders.remove, removed)

@@ -61,11 +61,17 @@ def build_parser() -> argparse.ArgumentParser:
         "config", type=Path, nargs="?", metavar="SEARCH.toml", help="default: a demo on digits"
     )
     run.add_argument("--dir", type=Path, help="the run directory (default: runs/<the file's stem>)")
-    run.add_argument("--strategy", help=", ".join(STRATEGIES))
+    run.add_argument("--strategy", help=", ".join([*STRATEGIES, "or file.py:Class"]))
     run.add_argument("--seed", type=int, help="the search's seed")
+    run.add_argument("--fresh", action="store_true", help="set the old run aside, and start anew")
     _add_limits(run)
 
     _add_limits(command_on_a_run("resume", "carry on a search from its directory"))
+
+    add = command_on_a_run("add", "queue a candidate of your own, also while the search runs")
+    add.add_argument(
+        "config", nargs="+", metavar="CONFIG", help="gene=value words, JSON or an architecture"
+    )
 
     status = command_on_a_run("status", "say where a search stands")
     status.add_argument("--json", action="store_true", help="for programs")

@@ -1,6 +1,7 @@
 """`evoladder run`."""
 
 import argparse
+import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -19,15 +20,26 @@ from evo.store.reading import read_status
 
 def run(args: argparse.Namespace) -> int:
     path: Path = args.config or DEFAULT_SEARCH
-    config = read_config(path).with_search(strategy=args.strategy, seed=args.seed)
+    config = read_config(path)
     if args.config is None:
         config = replace(config, folder=Path.cwd())
-    return search_and_summarise(config, args.dir or Path("runs", path.stem), args)
+    config = config.with_search(
+        strategy=_as_seen_from(config.folder, args.strategy), seed=args.seed
+    )
+    return search_and_summarise(config, args.dir or Path("runs", path.stem), args, args.fresh)
 
 
-def search_and_summarise(config: SearchConfig, path: Path, args: argparse.Namespace) -> int:
+def _as_seen_from(folder: Path, strategy: str | None) -> str | None:
+    """A flag's file is relative to the shell, and a config's to its own folder."""
+    source, _, name = (strategy or "").rpartition(":")
+    return f"{os.path.relpath(source, folder)}:{name}" if source.endswith(".py") else strategy
+
+
+def search_and_summarise(
+    config: SearchConfig, path: Path, args: argparse.Namespace, fresh: bool = False
+) -> int:
     config = config.with_search(budget=args.budget, time=args.time, workers=args.workers)
-    invocation = Invocation(config, RunDirectory.at(path), live_view)
+    invocation = Invocation(config, RunDirectory.at(path), live_view, fresh=fresh)
     ending = run_blocking(invocation)
     if invocation.directory.database.exists():
         print(summary(replace(read_status(invocation.directory), message="")))

@@ -11,12 +11,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from evaluators.errors import InputError, did_you_mean
+from evaluators.references import FROM_PYTHON
 from evaluators.settings import Context, EvaluatorSettings, Section
 from evo.backends import BACKENDS, backend_class
 from evo.config.sections import Bound, SearchSettings, TableSettings
 from evo.core.constraints import Constraints
 from evo.spaces import SpaceSettings
-from evo.strategies import STRATEGIES, strategy_class
+from evo.strategies import STRATEGIES, short_name, strategy_class
 
 TABLES = ("search", "space", "evaluator", "constraints", "options")
 
@@ -73,7 +74,9 @@ class SearchConfig:
         checker = _Checker()
         search = checker.section(SearchSettings, given, ("search",))
         checker.conclude("the flags")
-        return replace(self, search=search)
+        known = (*STRATEGIES, *BACKENDS, short_name(search.strategy))
+        options = {name: table for name, table in self.options.items() if name in known}
+        return replace(self, search=search, options=options)
 
     def as_json(self) -> str:
         """What the user gave, in a form that `parse_config` takes back."""
@@ -118,7 +121,7 @@ def parse_config(data: Mapping[str, Any], folder: Path, source: str) -> SearchCo
         space=checker.section(SpaceSettings, tables["space"], ("space",)),
         evaluator=checker.evaluator(tables["evaluator"]),
         bounds=checker.constraints(tables["constraints"]),
-        options=checker.options(tables["options"]),
+        options=checker.options(tables["options"], search.strategy, folder),
         folder=folder,
         own_time=search.time,
     )
@@ -174,16 +177,20 @@ class _Checker:
                 self.note(("constraints", name), "a search may not select on a test metric.")
         return {name: self.section(Bound, table[name], ("constraints", name)) for name in table}
 
-    def options(self, table: Mapping[str, Any]) -> dict[str, Section]:
-        known = [*STRATEGIES, *BACKENDS]
-        for name in table:
+    def options(
+        self, table: Mapping[str, Any], strategy: str | type, folder: Path
+    ) -> dict[str, Section]:
+        own, checked = short_name(strategy), {}
+        known = list(dict.fromkeys([*STRATEGIES, *BACKENDS, own]))
+        for name, given in table.items():
             if name not in known:
                 self.note(("options", name), "no strategy or backend." + did_you_mean(name, known))
-        return {
-            name: self.section(options_class(name), table[name], ("options", name))
-            for name in table
-            if name in known
-        }
+            elif name != own:
+                checked[name] = self.section(options_class(name), given, ("options", name))
+            elif not str(strategy).startswith(FROM_PYTHON):
+                model = strategy_class(strategy, folder).Options
+                checked[name] = self.section(model, given, ("options", name))
+        return checked
 
 
 def _explain(model: type[BaseModel], details: ErrorDetails) -> str:

@@ -4,13 +4,23 @@ import re
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from evaluators.errors import did_you_mean
+from evaluators.references import name_of
 from evaluators.settings import Section
 from evo.backends import BACKENDS, MOST_WORKERS
 from evo.core.objectives import Objectives
-from evo.strategies import STRATEGIES
+from evo.strategies import located
 
 MOST_EPOCHS = 1_000_000
 
@@ -35,6 +45,20 @@ def _one_of(name: str, known: list[str]) -> str:
     return name
 
 
+def _strategy(reference: object) -> object:
+    if isinstance(reference, str):
+        located(reference)
+    elif not isinstance(reference, type):
+        raise ValueError(f'must be a name, "file.py:Class" or a class, not {reference!r:.60}')
+    return reference
+
+
+StrategyReference = Annotated[
+    str | type,
+    PlainValidator(_strategy),
+    PlainSerializer(name_of, when_used="json"),
+    WithJsonSchema({"type": "string"}),
+]
 Duration = Annotated[
     float,
     Field(ge=0, allow_inf_nan=False),
@@ -64,8 +88,8 @@ class SearchSettings(Section):
     """The length of a full training. Leave it out for a table or a single-fidelity black box."""
     rungs: list[Epoch] | None = Field(None, min_length=1, max_length=64)
     """The epochs at which a candidate may be stopped. By default, a geometric series."""
-    strategy: str = "ladder"
-    """`ladder`, `mpenas`, `hotnas`, `rea` or `random`."""
+    strategy: StrategyReference = "ladder"
+    """`ladder`, `mpenas`, `hotnas`, `rea`, `random`, an installed plug-in, or "file.py:Class"."""
     seed: int = Field(0, ge=0, lt=2**63)
     """The source of all the search's randomness, and of each job's seed."""
     start: list[dict[str, Any] | str] = Field(default_factory=list)
@@ -101,11 +125,6 @@ class SearchSettings(Section):
         if metric.startswith("test_"):
             raise ValueError("a search may not select on a test metric: use a validation one")
         return metric
-
-    @field_validator("strategy")
-    @classmethod
-    def _known_strategy(cls, name: str) -> str:
-        return _one_of(name, list(STRATEGIES))
 
     @field_validator("backend")
     @classmethod

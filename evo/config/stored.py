@@ -86,7 +86,10 @@ def refuse_another_search(
     differences += narrowings(SpaceSettings(**stored["config"]["space"]), config.space)
     if differences:
         lines = [f"{directory.path} holds a different search:", *differences]
-        raise InputError("\n  ".join(lines) + "\nChange that back, or choose another directory.")
+        raise InputError(
+            "\n  ".join(lines)
+            + "\nChange that back, choose another directory, or start anew with --fresh."
+        )
 
 
 def _locate(

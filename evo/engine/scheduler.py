@@ -99,6 +99,10 @@ class Scheduler:
         return bool(self._journal.rows)
 
     @property
+    def has_events(self) -> bool:
+        return bool(self._journal.events)
+
+    @property
     def is_stopping(self) -> bool:
         return self._stop is not None
 

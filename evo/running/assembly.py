@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import traceback
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,18 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from evaluators.errors import InputError
+from evaluators.references import name_of
 from evaluators.tables import Lookup, Table, read_table
 from evo.backends.simulated import Benchmark
 from evo.config.config import SearchConfig
 from evo.config.sections import SearchSettings, TableSettings
+from evo.config.stored import Identity
 from evo.core.budget import Budget, Clock, EpochPricing, Pricing
 from evo.core.history_builder import HistoryBuilder
 from evo.engine.protocol import Request
 from evo.engine.scheduler import Rules, Scheduler
 from evo.evolution import Proposal
 from evo.spaces import Space, table_space
-from evo.strategies import strategy_class
+from evo.strategies import short_name, strategy_class
 from evo.strategies.base import Problem, Strategy
+from evo.strategies.random_search import RandomSearch
 from fidelity.rungs import geometric_rungs
 
 SIMULATED_WORKERS = 4
@@ -79,7 +83,23 @@ def live_scheduler(
     rungs = _rungs(search, range(1, epochs + 1))
     shape = _Shape(space, rungs, tuple(rung / epochs for rung in rungs), has_proxies, workers)
     pricing = EpochPricing(epochs, workers * (search.time or math.inf))
-    return _scheduler(config, shape, pricing, None, confirming)
+    # A confirmation asks no strategy, so it need not load the search's own.
+    return _scheduler(config, shape, pricing, RandomSearch if confirming else None, confirming)
+
+
+def identity_of(config: SearchConfig, scheduler: Scheduler, evaluator: str, data: str) -> Identity:
+    search, rungs = config.search, scheduler.problem.rungs
+    return Identity(
+        metric=search.metric,
+        direction=search.direction,
+        epochs=rungs[-1],
+        rungs=list(rungs),
+        evaluator=evaluator,
+        data=data,
+        strategy=name_of(search.strategy),
+        seed=search.seed,
+        score=search.score,
+    )
 
 
 def starting_requests(search: SearchSettings, space: Space) -> list[Request]:
@@ -117,7 +137,7 @@ def _scheduler(
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
     problem = Problem(*shape, search.objectives, budget, search.seed, can_repeat=is_live)
     rules = Rules(
-        search.strategy,
+        short_name(search.strategy),
         starting_requests(search, shape.space),
         search.retries,
         # A table's failures are results like any other, so no number of them stops the search.
@@ -127,9 +147,16 @@ def _scheduler(
         search.patience,
         confirming,
     )
-    made = (strategy or strategy_class(search.strategy))(
-        problem, builder.history, config.options_for(search.strategy)
-    )
+    kind = strategy or strategy_class(search.strategy, config.folder)
+    try:
+        made = kind(problem, builder.history, config.options.get(rules.strategy) or kind.Options())
+    except InputError:
+        raise
+    except Exception as error:
+        raised = "".join(traceback.format_exception(error, limit=-3)).strip()
+        raise InputError(f"the strategy {rules.strategy} could not be made:\n{raised}") from error
+    if not hasattr(made, "problem"):
+        raise InputError(f"the strategy {rules.strategy} must call super().__init__ in its own")
     return Scheduler(made, builder, pricing, clock, rules)
 
 

@@ -39,10 +39,10 @@ def open_run(
         refuse_another_search(config, identity, stored, directory)
         same_limits = stored["config"]["constraints"] == json.loads(config.as_json())["constraints"]
         rows = take_up(scheduler, db, stored, same_limits)
-        rows += [version, *(worker._replace(activity="") for worker in queries.workers(db))]
+        rows += [worker._replace(activity="") for worker in queries.workers(db)]
     migrations.upgrade(directory.database)
     sweep_checkpoints(directory)
-    rows += [] if scheduler.rules.confirming else settings
+    rows += [] if scheduler.rules.confirming else [*settings, version]
     return Opened(float(stored.get("clock", 0.0)), rows)
 
 
@@ -62,8 +62,10 @@ def take_up(
         retried = failures_to_retry(db, PATIENCE_AFTER_A_SUCCESS * rules.max_failures)
     fits_since, state = stored.get("fits_since", 0), json.dumps(stored.get("strategy_state", {}))
     changes: list[Row] = [*retried]
+    if rules.confirming and same_limits:
+        fits_since = math.inf
     # The strategy's memory is void if it is another release's, or rests on verdicts now changed.
-    if retried or not same_limits or stored["strategy_version"] != scheduler.strategy.version:
+    elif retried or not same_limits or stored["strategy_version"] != scheduler.strategy.version:
         fits_since, state = math.inf, "{}"
         changes += [Setting("strategy_state", state), Setting("fits_since", str(step))]
     with no_garbage_collection():

@@ -35,9 +35,9 @@ class CheckpointFolders:
     def adopt(self, draft: Path, checkpoint: Checkpoint) -> None:
         for path in (*draft.rglob("*"), draft):
             if not path.is_symlink():
-                _flush(path)
+                flush(path)
         draft.rename(self.root / checkpoint.name)
-        _flush(self.root)
+        flush(self.root)
 
     def is_intact(self, checkpoint: Checkpoint) -> bool:
         folder = self.root / checkpoint.name
@@ -74,7 +74,7 @@ def _fingerprint(folder: Path) -> tuple[int, str]:
     return size, digest.hexdigest()
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

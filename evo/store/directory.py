@@ -1,11 +1,12 @@
 """The run directory's layout, and the lock that keeps it to one search at a time."""
 
 import fcntl
+import itertools
 import os
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,10 @@ class RunDirectory:
     @property
     def logs(self) -> Path:
         return self.path / "logs"
+
+    @property
+    def queue(self) -> Path:
+        return self.path / "queue"
 
     @property
     def _lock(self) -> Path:
@@ -69,6 +74,32 @@ class RunDirectory:
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
             os.close(descriptor)
+
+    @contextmanager
+    def in_turn(self) -> Iterator[None]:
+        """Wait for the other commands that hold the directory for a moment, as `ask` does."""
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock = stack.enter_context((self.path / "turn.lock").open("ab"))
+            except OSError as error:
+                raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def set_aside(self, in_use: Iterable[Path]) -> Path:
+        """Rename the directory, in one step, to a name that is free. Give its new path."""
+        if held := [folder for folder in in_use if folder.resolve().is_relative_to(self.path)]:
+            raise InputError(
+                f"{self.path} cannot be set aside, as the search works in {held[0]}. "
+                "Choose another directory."
+            )
+        names = (Path(f"{self.path}.old-{number}") for number in itertools.count(1))
+        with self.locked():
+            try:
+                return self.path.rename(next(name for name in names if not os.path.lexists(name)))
+            except OSError as error:
+                raise InputError(f"cannot set {self.path} aside: {error.strerror}") from None
 
     def _acquire(self, descriptor: int) -> None:
         deadline = time.monotonic() + LOCK_PATIENCE_SECONDS

@@ -1,7 +1,11 @@
-"""The strategies, by name. Each is imported only when it is used."""
+"""The strategies, by name: ours, and users' own. Each is imported only when it is used."""
 
+import inspect
 import pkgutil
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from evaluators.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from evo.strategies.base import Strategy
@@ -13,8 +17,48 @@ STRATEGIES = {
     "rea": "evo.strategies.rea:RegularisedEvolution",
     "random": "evo.strategies.random_search:RandomSearch",
 }
+ENTRY_POINTS = "evoladder.strategies"
 
 
-def strategy_class(name: str) -> "type[Strategy]":
-    found: type[Strategy] = pkgutil.resolve_name(STRATEGIES[name])
+def short_name(reference: str | type) -> str:
+    """What its [options.<name>] table is called: the class's name, unless it has one of its own."""
+    return reference.rpartition(":")[2] if isinstance(reference, str) else reference.__name__
+
+
+def located(reference: str) -> str:
+    """Where a strategy's class is. Raises InputError for a name that nothing offers."""
+    if ":" in reference or reference in STRATEGIES:
+        return STRATEGIES.get(reference, reference)
+    from importlib.metadata import entry_points  # slow, and `--help` imports this module
+
+    offered = STRATEGIES | {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
+    if reference not in offered:
+        hint = did_you_mean(reference, offered) or ' Name your own as "file.py:Class".'
+        raise InputError(f"{reference!r} is not one of {', '.join(offered)}.{hint}")
+    return offered[reference]
+
+
+def strategy_class(reference: str | type, folder: Path = Path()) -> "type[Strategy]":
+    """A file is looked for in `folder`."""
+    from evo.strategies.base import Strategy
+
+    found = _load(reference, folder) if isinstance(reference, str) else reference
+    if not (isinstance(found, type) and issubclass(found, Strategy)):
+        raise InputError(f"the strategy {short_name(reference)} is no subclass of evo.Strategy")
+    if inspect.isabstract(found):
+        raise InputError(f"the strategy {short_name(reference)} has no method `decide`")
     return found
+
+
+def _load(reference: str, folder: Path) -> object:
+    from evaluators.references import FROM_PYTHON, resolve
+
+    if reference in STRATEGIES:
+        return pkgutil.resolve_name(STRATEGIES[reference])
+    if reference.startswith(FROM_PYTHON):
+        raise InputError(
+            f"the strategy {short_name(reference)} was given from Python, and only that program "
+            "has it. Give it again, as `strategy`."
+        )
+    source, _, name = located(reference).rpartition(":")
+    return resolve(f"{folder / source if source.endswith('.py') else source}:{name}", "class")

@@ -132,6 +132,10 @@ class Turn(Protocol):
         """Record the final value expected from what is known at epoch `rung` (0: untrained)."""
 
 
+class StrategyOptions(Section):
+    """A strategy's [options.<name>] table. Subclass it with annotated fields and their defaults."""
+
+
 class Strategy(ABC):
     """Decides what each idle worker does.
 

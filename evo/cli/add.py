@@ -1,0 +1,60 @@
+"""`evoladder add`."""
+
+import argparse
+import json
+import random
+import re
+import shlex
+from contextlib import suppress
+from typing import Any
+
+from evaluators.errors import InputError
+from evo.config.stored import stored_config
+from evo.running.assembly import open_benchmark
+from evo.spaces import Space, SpaceSettings, build_space
+from evo.store.database import read_settings, snapshot
+from evo.store.directory import RunDirectory
+from evo.store.queue import CandidateQueue
+from evo.store.reading import read_status
+
+
+def run(args: argparse.Namespace) -> int:
+    directory, given = RunDirectory.at(args.dir), _candidate(args.config)
+    _space_of(directory).complete(given, random.Random(0))
+    CandidateQueue(directory.queue).put(given)
+    status, resume = read_status(directory), f"evoladder resume {shlex.quote(str(args.dir))}"
+    if status.budget is not None and status.spent >= status.budget - 1e-9:
+        print(f"Queued, but the budget is spent. To train it: {resume} --budget N")
+    elif status.state in ("running", "waiting"):
+        print("Queued. It is the next to be trained, fully.")
+    else:
+        print(f"Queued. To train it: {resume}")
+    return 0
+
+
+def _space_of(directory: RunDirectory) -> Space:
+    with snapshot(directory) as db:
+        config = read_settings(db)["config"]
+    if "table" in config["evaluator"]:
+        return open_benchmark(stored_config(directory)).space
+    return build_space(SpaceSettings(**config["space"]))
+
+
+def _candidate(words: list[str]) -> dict[str, Any] | str:
+    """A JSON object, `gene=value` words, or else an architecture in its space's notation."""
+    if all(re.match(r"[^\s{(=]+=", word) for word in words):
+        return {name: _value(text) for name, _, text in (word.partition("=") for word in words)}
+    text = " ".join(words).strip()
+    if not text.startswith("{"):
+        return text
+    try:
+        return dict(json.loads(text))
+    except ValueError as error:
+        raise InputError(f"{text!r:.80} is not JSON ({error}). Or write gene=value.") from None
+
+
+def _value(text: str) -> Any:
+    for read in (json.loads, float):
+        with suppress(ValueError):
+            return read(text)
+    return text
