@@ -32,6 +32,8 @@ class Context:
     wanted: frozenset[str]
     """The names that constraints bound."""
     device: str = "cpu"
+    any_epoch_counts: bool = False
+    """Whether a candidate counts at its best epoch, whose checkpoint is then wanted."""
     resumed: str = ""
     """The fingerprint of the data that the search began with, if it is not new."""
 

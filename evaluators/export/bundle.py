@@ -1,5 +1,6 @@
 """Restore or retrain the winner, score it, and write its files."""
 
+import io
 import json
 import pickle
 import tempfile
@@ -12,7 +13,8 @@ import torch
 
 from evaluators.errors import InputError
 from evaluators.export.card import Card
-from evaluators.export.formats import require_onnx, traced, write_onnx
+from evaluators.export.formats import as_onnx, require_onnx, traced
+from evaluators.export.whole import write_whole
 from evaluators.training.batches import Feed
 from evaluators.training.evaluator import size_of
 from evaluators.training.loop import WEIGHTS_FILE, Training, read_checkpoint
@@ -60,7 +62,9 @@ def export(
         _restore(model, winner.checkpoint / WEIGHTS_FILE)
         samples, held_out = task.train, {"validation": task.validation, **held_out}
     else:
-        traced(model, task.train.shape)  # a model that cannot be exported is not worth training
+        program = traced(model, task.train.shape)  # if that fails, it is not worth training
+        if onnx:
+            as_onnx(program, task.wording())
         samples = task.load_everything()
         feed = Feed(samples, setup.device)
         training = Training(setup, feed, winner.config, winner.seed, winner.epochs)
@@ -86,7 +90,7 @@ def export(
         std=model.std.flatten().tolist(),
         torch_version=torch.__version__,
     )
-    _write(model, task.output_names, card, out, onnx)
+    write_whole(out, _files(model, task.output_names, card, onnx))
     return card
 
 
@@ -100,19 +104,15 @@ def _restore(model: Model, file: Path) -> None:
         ) from error
 
 
-def _write(model: Model, names: Sequence[str], card: Card, out: Path, onnx: bool) -> None:
-    """Each file appears whole. ONNX goes last, so that its failure costs none of the others."""
-    program = traced(model, card.shape)
-    writers: dict[str, Callable[[Path], object]] = {
-        WEIGHTS_FILE: lambda file: torch.save(model.network.state_dict(), file),
-        _PROGRAM: lambda file: torch.export.save(program, file),
-        _CLASSES: lambda file: file.write_text(json.dumps(list(names)) + "\n", "utf-8"),
-        _CARD: lambda file: file.write_text(card.markdown(), "utf-8"),
+def _files(model: Model, names: Sequence[str], card: Card, onnx: bool) -> dict[str, bytes]:
+    """In memory, since torch's own writers report a full disk as a fault of theirs."""
+    program, weights, archive = traced(model, card.shape), io.BytesIO(), io.BytesIO()
+    torch.save(model.network.state_dict(), weights)
+    torch.export.save(program, archive)
+    return {
+        WEIGHTS_FILE: weights.getvalue(),
+        _PROGRAM: archive.getvalue(),
+        **({_ONNX: as_onnx(program, card.wording)} if onnx else {}),
+        _CLASSES: f"{json.dumps(list(names))}\n".encode(),
+        _CARD: card.markdown().encode(),
     }
-    if onnx:
-        writers[_ONNX] = lambda file: write_onnx(program, file, card.wording)
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
-        for name, write in writers.items():
-            write(Path(scratch, name))
-            Path(scratch, name).replace(out / name)

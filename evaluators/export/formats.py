@@ -3,13 +3,13 @@
 import importlib.util
 import logging
 import warnings
-from pathlib import Path
 
 import torch
 from torch.export import Dim, ExportedProgram
 
 from evaluators.errors import InputError
 from evaluators.training.model import Model
+from evaluators.training.precision import plain_float32
 from evaluators.training.task import Wording
 
 
@@ -17,9 +17,10 @@ def traced(model: Model, shape: tuple[int, ...]) -> ExportedProgram:
     """For the CPU, and for any batch size. The model is left on the CPU."""
     model.cpu().eval().lay_out(torch.contiguous_format)
     try:
-        program = torch.export.export(
-            model, (torch.zeros(2, *shape),), dynamic_shapes=({0: Dim("batch")},)
-        )
+        with plain_float32():
+            program = torch.export.export(
+                model, (torch.zeros(2, *shape),), dynamic_shapes=({0: Dim("batch")},)
+            )
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
@@ -36,15 +37,19 @@ def require_onnx() -> None:
         raise InputError("--onnx needs the onnx extra: pip install onnx onnxscript")
 
 
-def write_onnx(program: ExportedProgram, file: Path, wording: Wording) -> None:
+def as_onnx(program: ExportedProgram, wording: Wording) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators that we never use
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        torch.onnx.export(
-            program,
-            f=file,
-            input_names=[wording.inputs],
-            output_names=[wording.outputs],
-            dynamic_shapes=({0: "batch"},),
-            external_data=False,
-            verbose=False,
-        )
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning), plain_float32():
+            converted = torch.onnx.export(
+                program,
+                input_names=[wording.inputs],
+                output_names=[wording.outputs],
+                dynamic_shapes=({0: "batch"},),
+                verbose=False,
+            )
+        assert converted is not None
+        return bytes(converted.model_proto.SerializeToString())
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(f"the model has no ONNX form: {cause:.300}\nLeave out --onnx.") from error

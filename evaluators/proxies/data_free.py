@@ -6,6 +6,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from evaluators.networks.outputs import main_output
 from evaluators.proxies.passes import Passes
 from evaluators.proxies.size import count_flops, count_parameters
 from evaluators.proxies.watching import BATCH_NORMS, Watch, weighted_layers
@@ -38,7 +39,7 @@ def synflow(passes: Passes) -> float:
     first = passes.inputs[:1]
     ones = torch.ones_like(first, dtype=torch.float64 if first.is_floating_point() else None)
     weights = [layer.weight for layer in weighted_layers(model)]
-    gradients = torch.autograd.grad(model(ones).sum(), weights, materialize_grads=True)
+    gradients = torch.autograd.grad(main_output(model(ones)).sum(), weights, materialize_grads=True)
     flows = [(w.detach() * g).abs().sum() for w, g in zip(weights, gradients, strict=True)]
     flow = float(torch.stack(flows).sum())
     return math.log(flow) if flow else 0.0
@@ -72,5 +73,5 @@ def _features(model: nn.Module, inputs: Tensor) -> Tensor:
     """The map before the last global pooling or, in a model without one, the output."""
     maps: list[Tensor] = []
     with Watch(_GLOBAL_POOLS, maps.append):
-        outputs: Tensor = model(inputs)
-    return maps[-1] if maps else outputs
+        outputs = model(inputs)
+    return maps[-1] if maps else main_output(outputs)

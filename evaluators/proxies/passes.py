@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from evaluators.networks.outputs import main_output
 from evaluators.proxies import Extra
 from evaluators.proxies.second_order import CheapSecondDerivatives
 from evaluators.proxies.watching import ACTIVATIONS, Watch, WeightedLayer, weighted_layers
@@ -45,7 +46,7 @@ class Passes:
 
     @property
     def output_width(self) -> int:
-        return int(self._outputs.shape[-1])
+        return int(main_output(self._outputs).shape[-1])
 
     @cached_property
     def weights(self) -> list[Tensor]:
@@ -57,13 +58,13 @@ class Passes:
         _ = self._outputs
         if not self._agreements:
             raise ValueError("the model has no ReLU or like activation")
-        return torch.stack(self._agreements).double().sum(0)
+        return torch.stack(self._agreements).cpu().double().sum(0)
 
     @cached_property
     def jacobian_correlations(self) -> Tensor:
         """Between samples, of the gradient of the summed outputs to the input."""
-        (jacobian,) = _gradients(self._outputs.sum(), [self._tracked_inputs])
-        return torch.corrcoef(jacobian.flatten(1).double()).cpu()
+        (jacobian,) = _gradients(main_output(self._outputs).sum(), [self._tracked_inputs])
+        return torch.corrcoef(jacobian.flatten(1).cpu().double())
 
     @property
     def gradients(self) -> Sequence[Tensor]:

@@ -8,12 +8,18 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from evaluators.device_errors import fault_of
 from evaluators.errors import InputError, did_you_mean
+from evaluators.networks.outputs import main_output
 from evaluators.networks.seeding import seeded
 from evaluators.proxies import DEFAULT_PROXIES, PROXIES
 from evaluators.proxies.passes import Loss, Passes
 
 log = logging.getLogger(__name__)
+
+
+def _cross_entropy(outputs: object, targets: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(main_output(outputs), targets)
 
 
 def zero_cost_scores(
@@ -22,18 +28,19 @@ def zero_cost_scores(
     targets: Tensor | None = None,
     *,
     names: Iterable[str] = DEFAULT_PROXIES,
-    loss: Loss = nn.functional.cross_entropy,
+    loss: Loss = _cross_entropy,
     seed: int = 0,
 ) -> dict[str, float]:
     """Zero-cost proxies of an untrained model, on one batch that is on the model's device.
 
-    A proxy that fails or is not finite on this model is left out, and a failure is logged. The
+    A proxy that fails or is not finite on this model is left out, and a failure is logged.
+    Running out of memory and a GPU's errors are raised, as they say nothing of the proxy. The
     model, the batch and torch's random state are left as they were.
 
     Args:
         names: any of params, flops, l2_norm, synflow, zen, nwot, jacov, and, given `targets`,
             epe_nas, grad_norm, plain, snip, fisher and grasp.
-        loss: `loss(model(inputs), targets)`, for the last five.
+        loss: `loss(model(inputs), targets)`, for the last five. By default cross-entropy.
     """
     wanted = [names] if isinstance(names, str) else list(names)
     for name in wanted:
@@ -49,5 +56,7 @@ def zero_cost_scores(
             with seeded(seed, inputs.device), torch.enable_grad():
                 scores[name] = PROXIES[name].load()(passes)
         except Exception as error:
+            if fault_of(error):
+                raise
             log.warning("The proxy %s is missing: %s: %s", name, type(error).__name__, error)
     return {name: score for name, score in scores.items() if math.isfinite(score)}

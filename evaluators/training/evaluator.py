@@ -29,7 +29,7 @@ def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     keep_freed_memory()
     _check_names(context, ImageClassification.reported_names())
     setup = open_setup(settings, context.space, context.device, context.resumed)
-    trainer = _Trainer(setup, times_latency="latency_ms" in context.wanted)
+    trainer = _Trainer(setup, context)
     # The first optimiser imports for seconds, and that job's time would mislead the search.
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])
     scores = trainer.scores if settings.proxies else None
@@ -61,8 +61,8 @@ def _check_names(context: Context, metrics: tuple[str, ...]) -> None:
 
 
 class _Trainer:
-    def __init__(self, setup: Setup, times_latency: bool) -> None:
-        self._setup, self._times_latency = setup, times_latency
+    def __init__(self, setup: Setup, context: Context) -> None:
+        self._setup, self._context = setup, context
         self._train = Feed(setup.task.train, setup.device)
         self._validation = Feed(setup.task.validation, setup.device)
         order = torch.randperm(len(self._train), generator=torch.Generator().manual_seed(0))
@@ -78,7 +78,8 @@ class _Trainer:
             metrics = {f"train_{name}": v for name, v in training.run_epoch(epoch).items()}
             metrics |= {f"val_{name}": v for name, v in training.score(self._validation).items()}
             job.report(epoch, **metrics)
-            if epoch == job.epochs[-1] or time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES:
+            is_due = time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES
+            if is_due or epoch == job.epochs[-1] or self._context.any_epoch_counts:
                 with job.save() as folder:
                     training.save(folder, epoch)
                 last_save = time.monotonic()
@@ -87,6 +88,9 @@ class _Trainer:
     def scores(self, job: Job) -> dict[str, float]:
         model = self._setup.build(job.config, job.seed).to(self._setup.device)
         inputs, targets = self._proxy_batch
+        model.network.register_forward_hook(
+            lambda _, given, outputs: model.heads_in(outputs, given[0].shape)[0]
+        )
         return zero_cost_scores(
             model.network,
             model.normalised(inputs),
@@ -99,7 +103,7 @@ class _Trainer:
     def attributes(self, config: dict[str, Any]) -> dict[str, float]:
         model = self._setup.build(config, seed=0)
         found = size_of(model, self._setup.task.train.shape)
-        if self._times_latency:
+        if "latency_ms" in self._context.wanted:
             found["latency_ms"] = 1000 * _latency(model, self._proxy_batch[0][:1])
         return found
 

@@ -52,9 +52,10 @@ class Training:
         with seeded(int(model_seed), device):
             for step, (inputs, targets) in enumerate(batches, start=(epoch - 1) * self._steps):
                 with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
-                    outputs = self.model(inputs)
+                    outputs, *auxiliary = self.model.heads(inputs)
                 loss = task.loss(outputs.float(), targets, recipe)
-                loss.backward()  # type: ignore[no-untyped-call]
+                side = sum(task.loss(head.float(), targets, recipe) for head in auxiliary)
+                (loss + recipe.auxiliary_weight * side if auxiliary else loss).backward()  # type: ignore[no-untyped-call]
                 self._optimizer.param_groups[0]["lr"] = self._rate(step)
                 self._optimizer.step()
                 self._optimizer.zero_grad()

@@ -34,8 +34,6 @@ def releasing_memory(work: Callable[P, T]) -> Callable[P, T]:
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they hold the network and activations
             gc.collect()
-            if isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error):
-                raise MemoryError(str(error)) from error  # torch has no class for it on the CPU
             raise
 
     return released

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from evaluators.data.samples import Samples
+from evaluators.errors import ContractError
+from evaluators.networks.outputs import tensors_in
 
 _SAMPLED_VALUES = 2**24
 
@@ -13,9 +15,11 @@ class Model(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, mean: Tensor, std: Tensor) -> None:
+    def __init__(self, network: nn.Module, width: int, mean: Tensor, std: Tensor) -> None:
         super().__init__()
         self.network = network
+        self.width = width
+        """How many numbers it gives for an input."""
         self.layout = torch.contiguous_format
         self.register_buffer("mean", mean.clone())
         self.register_buffer("std", std.clone())
@@ -29,11 +33,26 @@ class Model(nn.Module):
                 )
 
     def normalised(self, inputs: Tensor) -> Tensor:
-        return ((inputs - self.mean) / self.std).contiguous(memory_format=self.layout)
+        # With one channel, `contiguous` would keep strides from which the other layout spreads.
+        return ((inputs - self.mean) / self.std).clone(memory_format=self.layout)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = self.network(self.normalised(inputs))
-        return outputs
+        return self.heads(inputs)[0]
+
+    def heads(self, inputs: Tensor) -> list[Tensor]:
+        return self.heads_in(self.network(self.normalised(inputs)), inputs.shape)
+
+    def heads_in(self, outputs: object, shape: torch.Size) -> list[Tensor]:
+        """The main output, and then any auxiliary ones. What has another shape is neither."""
+        tensors, wanted = list(tensors_in(outputs)), (shape[0], self.width)
+        if heads := [tensor for tensor in tensors if tensor.shape == wanted]:
+            return heads
+        found = ", ".join(str(tuple(tensor.shape)) for tensor in tensors) or type(outputs).__name__
+        raise ContractError(
+            f"in {'training' if self.network.training else 'evaluation'} mode, for inputs of shape "
+            f"{tuple(shape)}, the model must return a tensor of shape {wanted}, not {found}. "
+            "It may stand in a tuple or a dict, with auxiliary outputs."
+        )
 
 
 def channel_statistics(samples: Samples) -> tuple[Tensor, Tensor]:

@@ -30,6 +30,8 @@ class Recipe(Section):
     """At most: an epoch is cut into equal batches."""
     label_smoothing: float = Field(0, ge=0, lt=1)
     """Of the training loss."""
+    auxiliary_weight: float = Field(0.4, ge=0, allow_inf_nan=False)
+    """Of the loss of each further set of logits that your model returns while it trains."""
     flip: bool | None = None
     """Mirror half the training images. By default only for CIFAR and Fashion-MNIST."""
     shift: int | None = Field(None, ge=0, le=2048)

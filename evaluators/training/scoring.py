@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from evaluators.training.batches import Feed
+from evaluators.training.precision import plain_float32
 from evaluators.training.task import Task
 
 
@@ -14,7 +15,7 @@ def evaluate(
     task: Task, model: Callable[[Tensor], Tensor], feed: Feed, batch_size: int
 ) -> dict[str, float]:
     """In plain float32, as an exported model runs, so that it gives the same scores."""
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with plain_float32():
         outputs = torch.cat([model(inputs) for inputs in feed.in_order(batch_size)])
     loss = float(task.loss(outputs, feed.targets))
     return {"loss": loss, **task.metrics(task.predictions(outputs), feed.targets)}

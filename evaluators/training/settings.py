@@ -15,6 +15,9 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
     def name(self) -> str:
         return "trainer" if self.model is None else f"trainer of {name_of(self.model)}"
 
+    def sources(self) -> dict[str, object]:
+        return {"model": self.model}
+
     def load(self, context: Context) -> Evaluator:
         if self.model is None:
             self._check_built_in(context)
@@ -28,11 +31,11 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
                 'the trainer needs a network: give [space] a name such as "nb201", '
                 'or [evaluator] a model = "model.py:build"'
             )
-        for gene in sorted(context.genes - Recipe.model_fields.keys()):
+        read = [key for key in Recipe.model_fields if key != "auxiliary_weight"]
+        for gene in sorted(context.genes - set(read)):
             raise InputError(
                 f"the gene {gene!r} would change nothing: without a model of your own, the "
-                f"trainer reads {', '.join(Recipe.model_fields)}."
-                + did_you_mean(gene, Recipe.model_fields)
+                f"trainer reads {', '.join(read)}." + did_you_mean(gene, read)
             )
         if context.space == "darts" and (self.depth or "depth" in context.genes):
             raise InputError("a darts network's depth is part of it: set depth under [space]")

@@ -1,5 +1,6 @@
 """What all of a search's candidates share: the task, the device and the way to a network."""
 
+import copy
 import math
 from typing import Any
 
@@ -11,6 +12,7 @@ from evaluators.networks import BUILDERS
 from evaluators.networks.seeding import seeded
 from evaluators.references import resolve
 from evaluators.training.model import Model, channel_statistics
+from evaluators.training.precision import trains_channels_last
 from evaluators.training.recipe import Recipe, TrainingSettings
 from evaluators.training.task import Task
 
@@ -33,8 +35,8 @@ class Setup:
         self._users_builder = None if settings.model is None else resolve(settings.model)
         self.task = kind(settings, resumed)
         self._statistics = channel_statistics(self.task.train)
-        is_flat_map = len(self.task.train.shape) == 3
-        self._layout = torch.channels_last if is_flat_map else torch.contiguous_format
+        is_faster = len(self.task.train.shape) == 3 and trains_channels_last(self.device)
+        self._layout = torch.channels_last if is_faster else torch.contiguous_format
 
     def fingerprint(self) -> str:
         """Readable, as a refused resume shows it. Without defaults, so that keys can be added."""
@@ -46,7 +48,7 @@ class Setup:
         """The untrained candidate, on the CPU, so that a seed gives the same weights anywhere."""
         with seeded(seed):
             if self._users_builder is None:
-                model = Model(self._built_in(config), *self._statistics)
+                model = self._model(self._built_in(config))
                 model.lay_out(self._layout)
                 return model
             return self._checked(self._users_builder(dict(config)))
@@ -58,7 +60,10 @@ class Setup:
         if self.device.type == "cuda":
             return bool(torch.cuda.is_bf16_supported(including_emulation=False))
         large = math.prod(self.task.train.shape[1:]) >= _LEAST_AREA_FOR_CPU_BFLOAT16
-        return large and torch.cpu._is_avx512_bf16_supported()
+        return self.device.type == "cpu" and large and torch.cpu._is_avx512_bf16_supported()
+
+    def _model(self, network: nn.Module) -> Model:
+        return Model(network, len(self.task.output_names), *self._statistics)
 
     def _built_in(self, config: dict[str, Any]) -> nn.Module:
         assert self._space is not None
@@ -73,20 +78,15 @@ class Setup:
         """Run the user's model once, which also gives lazy layers their weights."""
         if not isinstance(network, nn.Module):
             raise ContractError(f"build(config) must return an nn.Module, not {network!r:.80}")
-        model = Model(network.cpu(), *self._statistics).eval()
+        model = self._model(network.cpu()).eval()
         inputs = torch.zeros(2, *self.task.train.shape)
-        outputs = model(inputs)
-        expected, words = (2, len(self.task.output_names)), self.task.wording()
-        is_tensor = isinstance(outputs, torch.Tensor)
-        found = tuple(outputs.shape) if is_tensor else type(outputs).__name__
-        if found != expected:
-            raise ContractError(
-                f"for {words.inputs} of shape {tuple(inputs.shape)}, the model must return one "
-                f"tensor of {words.outputs} of shape {expected}, not {found}"
-            )
+        model(inputs)
+        if any(map(nn.parameter.is_lazy, model.parameters())):  # in an auxiliary head
+            model.train()(inputs)
         try:
             model.lay_out(self._layout)
-            model(inputs)
+            model.eval()(inputs)
+            copy.deepcopy(model).train()(inputs)
         except RuntimeError:  # such as from x.view(len(x), -1)
             model.lay_out(torch.contiguous_format)
         return model

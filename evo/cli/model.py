@@ -1,7 +1,9 @@
 """`evoladder model`."""
 
 import argparse
+import math
 import shlex
+import sys
 from collections.abc import Iterable
 from contextlib import chdir
 from pathlib import Path
@@ -16,6 +18,9 @@ from evo.config.sections import MOST_EPOCHS
 from evo.config.stored import stored_config
 from evo.engine.attempts import job_seed
 from evo.reports.summary import printable
+from evo.store import queries
+from evo.store.checkpoints import CheckpointFolders
+from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.reading import Best, read_status
 
@@ -44,8 +49,7 @@ def export_best(
             "under [evaluator]. `evoladder status` names the best candidate and its checkpoint."
         )
     best = _best(directory)
-    if epochs is None and best.checkpoint is None:
-        raise InputError("the best candidate's checkpoint is lost: give --epochs to train it anew")
+    recorded_loss = None if epochs else _checked_loss(directory, best)
 
     # torch takes seconds to load, so the refusals above come first.
     from evaluators.export.bundle import Winner, check_target, export
@@ -55,7 +59,7 @@ def export_best(
     winner = Winner(
         best.config,
         job_seed(config.search.seed, best.key, replicate=0),
-        epochs or config.context.epochs,
+        epochs or best.epoch,
         checkpoint=None if epochs else best.checkpoint,
     )
     resumed = config.resumed_data if winner.checkpoint else ""
@@ -66,7 +70,10 @@ def export_best(
                 "the data has changed since the search, so the weights no longer go with it. "
                 "Put it back, or give --epochs to train on it as it is now."
             )
-        return export(setup, winner, out, onnx, _with_progress)
+        card = export(setup, winner, out, onnx, _with_progress)
+    if recorded_loss is not None:
+        _warn_unless_same(card.scores["validation"]["loss"], recorded_loss)
+    return card
 
 
 def _best(directory: RunDirectory) -> Best:
@@ -77,6 +84,38 @@ def _best(directory: RunDirectory) -> Best:
             f"carry on with `evoladder resume {shlex.quote(str(directory.path))}`"
         )
     return best
+
+
+def _checked_loss(directory: RunDirectory, best: Best) -> float | None:
+    """The validation loss that goes with its checkpoint, which must be that of its result."""
+    remedy = "give --epochs to train it anew"
+    if best.checkpoint is None:
+        raise InputError(f"the best candidate's checkpoint is lost: {remedy}")
+    with snapshot(directory) as db:
+        checkpoint, candidate = queries.checkpoint_named(db, best.checkpoint.name)
+        losses = queries.curve_of(db, candidate, "val_loss")
+    if not CheckpointFolders(directory.checkpoints).is_intact(checkpoint):
+        raise InputError(
+            f"{best.checkpoint} is damaged or missing: it is not what the search saved. "
+            f"Put it back, or {remedy}."
+        )
+    if checkpoint.epoch != best.epoch:
+        raise InputError(
+            f"the best candidate's result is that of epoch {best.epoch}, but only the checkpoint "
+            f"of epoch {checkpoint.epoch} is left: {remedy}"
+        )
+    return losses.get(best.epoch)
+
+
+def _warn_unless_same(loss: float, recorded: float) -> None:
+    """Another device may round otherwise, but no more."""
+    if not math.isclose(loss, recorded, rel_tol=1e-2, abs_tol=1e-4):
+        print(
+            f"evoladder: the model's validation loss is {loss:.4g}, but the search recorded "
+            f"{recorded:.4g}. Has its code changed, or is it random in evaluation mode? "
+            "--epochs trains it as it is now.",
+            file=sys.stderr,
+        )
 
 
 def _with_progress(epochs: range) -> Iterable[int]:

@@ -61,6 +61,7 @@ class SearchConfig:
             metric=self.search.metric,
             epochs=self.search.epochs or (self.search.rungs or [1])[-1],
             wanted=frozenset(self.bounds),
+            any_epoch_counts=self.search.score == "best",
             resumed=self.resumed_data,
         )
 

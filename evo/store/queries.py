@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable
 from typing import Any
 
+from evo.core.messages import Checkpoint
 from evo.core.rows import AttemptRow, WorkerRow
 
 
@@ -51,6 +52,14 @@ def latest_failures(db: sqlite3.Connection, most: int) -> list[AttemptRow]:
         (most,),
     )
     return [AttemptRow(*row) for row in rows][::-1]
+
+
+def checkpoint_named(db: sqlite3.Connection, name: str) -> tuple[Checkpoint, int]:
+    """And its candidate."""
+    query = """SELECT name, epoch, size, digest, candidate FROM checkpoints JOIN jobs ON id = job
+    WHERE name = ?"""
+    *fields, candidate = db.execute(query, (name,)).fetchone()
+    return Checkpoint(*fields), candidate
 
 
 def checkpoint_names(db: sqlite3.Connection) -> set[str]:

@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import re
 import subprocess
 import sys
@@ -21,6 +23,7 @@ from training_support import (
 from evaluators.errors import InputError
 from evaluators.export.bundle import Winner, check_target, export
 from evaluators.export.formats import traced
+from evaluators.export.whole import write_whole
 from evaluators.networks import BUILDERS
 from evaluators.training.evaluator import open_setup
 
@@ -134,3 +137,21 @@ def test_an_earlier_export_is_not_overwritten_and_a_file_is_no_folder(exported):
         check_target(out, onnx=False)
     with pytest.raises(InputError, match="cannot be written"):
         check_target(out / "classes.json" / "deeper", onnx=False)
+
+
+@pytest.mark.parametrize("out", ["new", "."])
+@pytest.mark.parametrize("call", ["fsync", "rename"])
+def test_a_disk_that_fills_leaves_no_part_of_a_model(tmp_path, monkeypatch, out, call):
+    real, calls = getattr(os, call), []
+
+    def full(*args):
+        calls.append(args)
+        if len(calls) == 2 or out == "new":
+            raise OSError(errno.ENOSPC, "No space left")
+        return real(*args)
+
+    (tmp_path / "notes.txt").touch()
+    monkeypatch.setattr(os, call, full)
+    with pytest.raises(InputError, match="is unchanged: No space left"):
+        write_whole(tmp_path / out, {"a": b"1", "b": b"2"})
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

@@ -4,10 +4,13 @@ import json
 import re
 import runpy
 import shutil
+import sqlite3
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+import torch
 from training_support import DARTS_NORMAL, DARTS_REDUCTION, write_stripes
 
 import evo
@@ -123,7 +126,9 @@ class TestModelCommand:
 
     def test_a_users_model_has_the_score_that_the_search_recorded(self, project, model):
         best = read_status(RunDirectory.at(project / "run")).best
-        assert f"Validation accuracy: {best.value:.2f}%" in model()
+        printed = model()
+        assert f"Validation accuracy: {best.value:.2f}%" in printed
+        assert "code changed" not in printed
 
     def test_changed_data_is_refused_unless_it_is_trained_on(self, project, model):
         next((project / "shapes" / "cross").iterdir()).unlink()
@@ -132,10 +137,20 @@ class TestModelCommand:
         card = (project / "out" / "model-card.md").read_text("utf-8")
         assert "retrained from scratch for 2 epochs on 239 images" in card
 
-    def test_a_damaged_checkpoint_is_named(self, project, model):
+    def test_a_checkpoint_with_other_weights_is_refused(self, project, model):
         weights = read_status(RunDirectory.at(project / "run")).best.checkpoint / "weights.pt"
-        weights.write_bytes(weights.read_bytes()[:500])
-        assert "weights.pt is damaged" in model(status=2)
+        torch.save({name: 2 * value for name, value in torch.load(weights).items()}, weights)
+        assert "is damaged or missing" in model(status=2)
+
+    def test_an_earlier_epochs_checkpoint_does_not_pass_for_the_last(self, project, model):
+        with closing(sqlite3.connect(RunDirectory.at(project / "run").database)) as db, db:
+            db.execute("UPDATE checkpoints SET epoch = epoch - 1")
+        assert "only the checkpoint of epoch 8" in model(status=2)
+
+    def test_code_that_changed_but_takes_the_weights_is_pointed_out(self, project, model):
+        code = project / "model.py"
+        code.write_text(code.read_text("utf-8").replace("ReLU", "Tanh"), "utf-8")
+        assert "Has its code changed" in model()
 
     def test_no_epochs_are_refused(self, model):
         assert "--epochs must be" in model("--epochs", "0", status=2)

@@ -143,7 +143,6 @@ def test_sizes_beside_a_users_model_are_refused(data):
         ({"model": lambda _: nn.Flatten()}, {}, ContractError, r"shape \(2, 3\), not \(2, 192\)"),
         ({}, {"arch": CELL, "batch_size": 9.5}, ContractError, "the gene batch_size is 9.5"),
         ({"lr": 1e30}, None, FloatingPointError, "diverged"),
-        ({"model": lambda _: torch.empty(2**50)}, {}, MemoryError, "allocate"),
     ],
 )
 def test_a_bad_candidate_fails_with_its_cause(data, tmp_path, settings, config, error, message):

@@ -1,0 +1,31 @@
+"""Find the logits among what a model returns."""
+
+from collections.abc import Iterator, Mapping
+
+from torch import Tensor
+
+_MAIN_NAMES = ("logits", "out")  # as Hugging Face and torchvision call them
+
+
+def tensors_in(outputs: object) -> Iterator[Tensor]:
+    """At any depth of tuples, lists, dicts and objects with `logits`. The main one comes first."""
+    if isinstance(outputs, Tensor):
+        yield outputs
+        return
+    if not isinstance(outputs, Mapping | tuple | list):
+        outputs = vars(outputs) if hasattr(outputs, "logits") else ()
+    if isinstance(outputs, Mapping):
+        named = outputs
+        outputs = [named[name] for name in sorted(named, key=_precedence)]
+    for inner in outputs:
+        yield from tensors_in(inner)
+
+
+def _precedence(name: object) -> tuple[bool, bool]:
+    return name not in _MAIN_NAMES, "aux" in str(name).lower()
+
+
+def main_output(outputs: object) -> Tensor:
+    for tensor in tensors_in(outputs):
+        return tensor
+    raise ValueError(f"the model returned no tensor, but {outputs!r:.80}")

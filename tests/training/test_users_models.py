@@ -1,0 +1,150 @@
+"""Models, and torch's settings, as users bring them."""
+
+from collections import namedtuple
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from training_support import context, job, stripes, tiny, train, write_stripes
+
+from evaluators import zero_cost_scores
+from evaluators.device_errors import Fault, fault_of
+from evaluators.errors import ContractError
+from evaluators.export.formats import traced
+from evaluators.proxies import ALL_PROXIES
+from evaluators.training import precision
+from evaluators.training.evaluator import open_setup
+
+Pair = namedtuple("Pair", "logits aux_logits")
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_stripes(tmp_path / "stripes.npz")
+
+
+class TwoHeads(nn.Module):
+    def __init__(self, pack, lazy=False):
+        super().__init__()
+        self.body = nn.Sequential(nn.Flatten(), nn.Linear(192, 99), nn.ReLU())
+        self.main, self.side = nn.Linear(99, 3), nn.LazyLinear(3) if lazy else nn.Linear(99, 3)
+        self.pack = pack
+
+    def forward(self, images):
+        features = self.body(images)
+        side = self.side(features) if self.training else None
+        return self.pack(self.main(features), side, features)
+
+
+def two_epochs(data, folder, pack, **settings):
+    evaluator = tiny(data, model=lambda _: TwoHeads(pack), **settings).load(context())
+    return train(evaluator, folder, epochs=(0, 2)).reports
+
+
+def as_pair(main, side, _):
+    return main, side
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda main, side, _: main if side is None else Pair(main, side),
+        lambda main, side, features: [features, main, [side]],
+        lambda main, side, features: {"aux": side, "hidden": features, "out": main},
+        lambda main, side, _: SimpleNamespace(loss=None, early=side, logits=main),
+    ],
+)
+def test_however_the_outputs_are_packed_it_trains_alike(data, tmp_path, pack):
+    assert two_epochs(data, tmp_path / "a", pack) == two_epochs(data, tmp_path / "b", as_pair)
+    scores = tiny(data, model=lambda _: TwoHeads(pack), proxies=ALL_PROXIES).load(context()).scores
+    assert scores(job()).keys() == set(ALL_PROXIES)
+
+
+def test_an_auxiliary_head_counts_by_its_weight(data, tmp_path):
+    alone = two_epochs(data, tmp_path / "a", lambda main, *_: main)
+    assert two_epochs(data, tmp_path / "b", as_pair, auxiliary_weight=0) == alone
+    assert two_epochs(data, tmp_path / "c", as_pair) != alone
+
+
+def test_a_lazy_auxiliary_head_trains_and_is_not_exported(data, tmp_path):
+    settings = tiny(data, model=lambda _: TwoHeads(as_pair, lazy=True))
+    assert train(settings.load(context()), tmp_path, epochs=(0, 1)).reports
+    program = traced(open_setup(settings, None, "cpu").build({}, 0), (3, 8, 8))
+    assert program.module()(torch.zeros(5, 3, 8, 8)).shape == (5, 3)
+
+
+def test_a_wrong_output_is_named_with_its_mode(data, tmp_path):
+    with pytest.raises(ContractError, match=r"in training mode.*\(2, 3\), not \(2, 99\)"):
+        two_epochs(data, tmp_path, lambda main, side, features: main if side is None else features)
+
+
+def test_the_proxies_take_a_model_with_several_outputs():
+    inputs, targets = torch.rand(6, 3, 8, 8), torch.arange(6) % 3
+    model = TwoHeads(as_pair)
+    both = zero_cost_scores(model, inputs, targets, names=ALL_PROXIES)
+    model.pack = lambda main, *_: main
+    assert both == zero_cost_scores(model, inputs, targets, names=ALL_PROXIES)
+
+
+@pytest.mark.parametrize(
+    "fail", [lambda: torch.empty(2**50), lambda: torch._check(False, lambda: "CUFFT_ALLOC_FAILED")]
+)
+def test_the_proxies_do_not_hide_a_lack_of_memory(fail):
+    with pytest.raises(RuntimeError) as raised:
+        zero_cost_scores(TwoHeads(lambda *_: fail()), torch.rand(2, 3, 8, 8))
+    assert fault_of(raised.value) is Fault.MEMORY
+
+
+def test_grey_images_reach_a_model_that_needs_channels_first(tmp_path):
+    class Viewing(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x).view(len(x), -1)[:, :3]
+
+    pixels, labels = stripes()
+    np.savez(tmp_path / "grey.npz", x_train=pixels[..., 0], y_train=labels)
+    settings = tiny(str(tmp_path / "grey.npz"), model=lambda _: Viewing(1, 4, 3))
+    assert train(settings.load(context()), tmp_path / "job", epochs=(0, 1)).reports
+
+
+def test_a_device_that_pools_wrongly_in_channels_last_does_not_use_it(data, monkeypatch):
+    def layout():
+        precision.trains_channels_last.cache_clear()
+        return open_setup(tiny(data, model=lambda _: TwoHeads(as_pair)), None, "cpu").build({}, 0)
+
+    def shifted(inputs, *args, **options):
+        pooled = pool(inputs, *args, **options)
+        return pooled if inputs.is_contiguous() else pool(inputs.roll(1, 2), *args, **options)
+
+    pool = nn.functional.avg_pool2d
+    with monkeypatch.context() as patch:
+        patch.setattr(nn.functional, "avg_pool2d", shifted)
+        assert layout().layout == torch.contiguous_format
+    assert layout().layout == torch.channels_last
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+        (torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+        (torch.backends.cudnn, "allow_tf32", False),
+    ],
+)
+def test_a_users_choice_of_precision_is_kept_and_breaks_nothing(data, tmp_path, owner, name, value):
+    settings = tiny(data, model=lambda _: TwoHeads(as_pair))
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        assert train(settings.load(context()), tmp_path, epochs=(0, 1)).reports
+        traced(open_setup(settings, None, "cpu").build({}, 0), (3, 8, 8))
+        assert getattr(owner, name) == value
+    finally:
+        setattr(owner, name, before)
+
+
+def test_where_any_epoch_may_count_each_is_saved(data, tmp_path):
+    evaluator = tiny(data).load(replace(context(), any_epoch_counts=True))
+    assert list(train(evaluator, tmp_path, epochs=(0, 3)).checkpoints) == [1, 2, 3]
