@@ -4,12 +4,13 @@ import multiprocessing
 import sys
 import time
 from functools import partial
+from typing import Any
 
 import optuna
 from optuna.pruners import HyperbandPruner, MedianPruner, NopPruner, SuccessiveHalvingPruner
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from benchmarks.live.tasks import WORKERS, Search
+from benchmarks.live.tasks import WORKERS, Search, Task
 
 PRUNERS = {
     "none": lambda epochs: NopPruner(),
@@ -20,15 +21,19 @@ PRUNERS = {
 }
 
 
-def objective(search: Search, trial: optuna.Trial) -> float:
-    for name, gene in search.task.genes.items():
+def suggest(task: Task, trial: optuna.Trial) -> dict[str, Any]:
+    for name, gene in task.genes.items():
         if "choices" in gene:
             trial.suggest_categorical(name, gene["choices"])
         elif isinstance(gene["low"], int):
             trial.suggest_int(name, **gene)
         else:
             trial.suggest_float(name, **gene)
-    training = search.start(trial.params, seed=1000 * search.seed + trial.number)
+    return trial.params
+
+
+def objective(search: Search, trial: optuna.Trial) -> float:
+    training = search.start(suggest(search.task, trial), seed=1000 * search.seed + trial.number)
     for epoch in range(1, search.task.epochs):
         trial.report(search.train_epoch(training, epoch), epoch)
         if trial.should_prune():
