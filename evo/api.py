@@ -11,7 +11,6 @@ from evaluators.errors import InputError
 from evo.config.config import parse_config
 from evo.config.sections import TableSettings
 from evo.config.stored import stored_config
-from evo.core.errors import SearchFailed
 from evo.engine.protocol import Ending, State
 from evo.reports.live import live_view
 from evo.reports.record import read_record
@@ -129,4 +128,4 @@ def _raise_unless_ended_well(invocation: Invocation, ending: Ending) -> None:
     if stopped_by is not None:
         raise SystemExit(128 + stopped_by)
     if ending.state == State.FAILED:
-        raise SearchFailed(ending.message)
+        raise ending.error()

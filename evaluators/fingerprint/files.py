@@ -3,6 +3,7 @@
 import itertools
 import os
 import tempfile
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,9 +25,8 @@ def could_be_data(path: Path, project: Path, run: Path) -> bool:
     return not (holds_all or is_system or path.is_relative_to(run))
 
 
-def last_touched(path: Path) -> object:
-    """It changes when the content does, and is far cheaper to find."""
-    return [(file, stat.st_size, stat.st_mtime_ns) for file, stat in _files(path)]
+def is_written_since(path: Path, moment: float) -> bool:
+    return any(moment <= stat.st_mtime <= time.time() for _, stat in _files(path))
 
 
 def content_digest(path: Path) -> str:

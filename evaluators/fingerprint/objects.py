@@ -163,7 +163,7 @@ class _Walk:
         if isinstance(value, partial):
             self._waiting.append((name, value.func))
             self._waiting.append(("the partial's arguments", (value.args, sorted(value.keywords))))
-            self._waiting.extend(value.keywords.items())
+            self._waiting += [(f"the argument {n}", v) for n, v in value.keywords.items()]
         elif isinstance(value, MethodType):
             self._waiting += [(name, value.__func__), ("self", value.__self__)]
         elif isinstance(value, FunctionType):

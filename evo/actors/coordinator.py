@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,11 +11,13 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectSendStream
 
+from evo.actors.awake import AwakeClock
 from evo.actors.control import Control
 from evo.actors.modeller import fit_models
 from evo.actors.steering import Steering
 from evo.actors.worker import Crew
 from evo.backends.base import Backend, Slot
+from evo.backends.relay import Relay
 from evo.config.sections import SearchSettings
 from evo.core.messages import Assignment, Cause, Ended, Ready, Saved
 from evo.engine.protocol import (
@@ -33,6 +34,7 @@ from evo.engine.protocol import (
 from evo.engine.scheduler import Scheduler
 
 TICK_SECONDS = 0.1
+SHORTEST_PAUSE_SHOWN = 2.0
 
 logger = logging.getLogger("evoladder")
 
@@ -100,23 +102,32 @@ class Coordinator:
         self._to_workers: list[MemoryObjectSendStream[Assignment]] = []
         self._stopping = anyio.Event()
         self._grace_ends = math.inf
+        self._clock = AwakeClock()
         self._origin = 0.0
+        self._relay = Relay()
+        self._is_abandoned = False
         self._has_warned_of_proxies = False
 
     @property
     def now(self) -> float:
-        return time.monotonic() - self._origin
+        return self._origin + self._clock.now()
+
+    def abandon(self, stop: Stop) -> None:
+        """Stop without waiting for the jobs to save."""
+        self._is_abandoned = True
+        self._mailbox.post(stop)
 
     async def drive(self, scheduler: Scheduler, clock: float, commit: Commit) -> Ending:
-        self._origin = time.monotonic() - clock
+        self._origin = clock
         scheduler.handle(TimeLimit(self._control.seconds_left), clock)
         try:
-            async with anyio.create_task_group() as actors:
-                actors.start_soon(self._tick)
-                actors.start_soon(fit_models, self._fits, self._mailbox.post)
-                actors.start_soon(self._hire, actors)
-                await self._schedule(scheduler, commit)
-                actors.cancel_scope.cancel()
+            with self._clock.running(), self._relay.watching_this_process():
+                async with anyio.create_task_group() as actors:
+                    actors.start_soon(self._tick)
+                    actors.start_soon(fit_models, self._fits, self._mailbox.post)
+                    actors.start_soon(self._hire, actors)
+                    await self._schedule(scheduler, commit)
+                    actors.cancel_scope.cancel()
         finally:
             self._wind_up(scheduler, commit)
         ending = scheduler.ending()
@@ -159,7 +170,8 @@ class Coordinator:
             if self._control.signal:
                 grace = self._settings.grace
                 logger.warning(f"Stopping: jobs have {grace:g} s to save. Again to stop at once.")
-        return (scheduler.is_stopping and self._control.is_urgent) or self.now >= self._grace_ends
+        is_urgent = self._control.is_urgent or self._is_abandoned
+        return (scheduler.is_stopping and is_urgent) or self.now >= self._grace_ends
 
     def _wind_up(self, scheduler: Scheduler, commit: Commit) -> None:
         """Keep all that the workers said before they ended, however the search did."""
@@ -180,19 +192,33 @@ class Coordinator:
             return
         if ended.cause == Cause.CHECKPOINT:
             logger.warning(f"Job {event.job}: {ended.error}. It falls back to an earlier epoch.")
-        elif ended.error and not self._has_warned_of_proxies and _is_scoring(event.job, scheduler):
+        elif ended.cause == Cause.CANCELLED:
+            self._relay.warn_once("The evaluator was cancelled from within. Its job is run again.")
+        elif ended.cause == Cause.LOST and ended.error:
+            self._relay.warn_once(f"A job is run again: {ended.error.removesuffix('.')}.")
+        elif ended.cause not in (Cause.ERROR, Cause.MEMORY, Cause.TIMEOUT, Cause.DIED):
+            return
+        elif not self._has_warned_of_proxies and _is_scoring(event.job, scheduler):
             self._has_warned_of_proxies = True
             logger.warning(f"Proxies failed, and count as missing: {ended.error}")
 
     async def _tick(self) -> None:
         while True:
             await anyio.sleep(TICK_SECONDS)
+            if pause := self._clock.take_pause():
+                self._mailbox.post(TimeLimit(self._control.seconds_left))
+            if pause >= SHORTEST_PAUSE_SHOWN:
+                logger.warning(
+                    f"The search was suspended for {pause:.0f} s. No job is charged for that, "
+                    "and it counts towards no timeout."
+                )
             self._mailbox.post(Tick())
 
     async def _hire(self, actors: TaskGroup) -> None:
         backend, ready = self._workforce.backend, self._workforce.ready
         checkpoints = backend.setup.checkpoints
-        crew = Crew(ready, self._settings.timeout, checkpoints, self._mailbox.post, self._stopping)
+        timeout, tell = self._settings.timeout, self._mailbox.post
+        crew = Crew(ready, timeout, checkpoints, tell, self._stopping, self._clock, self._relay)
         while True:
             number = len(self._to_workers)
             if number >= backend.workers:

@@ -1,7 +1,7 @@
 """The scheduler's actor, for a table. Being deterministic, it commits many decisions together."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 
@@ -15,17 +15,23 @@ from evo.engine.scheduler import Scheduler
 COMMIT_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Simulator:
     benchmark: Benchmark
     control: Control
     steering: Steering
+    _abandoned: Stop | None = None
+
+    def abandon(self, stop: Stop) -> None:
+        self._abandoned = replace(stop, at_once=True)
 
     async def drive(self, scheduler: Scheduler, clock: float, commit: Commit) -> Ending:
         simulation = Simulation(scheduler, self.benchmark, clock)
         while True:
             self.steering.steer(scheduler, simulation.now, at_once=True)
-            if reason := self.control.reason_to_stop():
+            if self._abandoned:
+                scheduler.handle(self._abandoned, simulation.now)
+            elif reason := self.control.reason_to_stop():
                 scheduler.handle(Stop(reason, at_once=True), simulation.now)
             if not scheduler.ending():
                 await self._advance(simulation)

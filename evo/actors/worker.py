@@ -1,6 +1,5 @@
 """A worker: it owns one slot of a backend, and outlives any process in it."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,9 +7,14 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
 
 from evaluators.errors import InputError
+from evo.actors.awake import AwakeClock
 from evo.backends.base import Slot
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
-from evo.engine.protocol import Input, JobSaid, State, Stop, WorkerAway, WorkerIdle
+from evo.backends.devices import UnusableGpu
+from evo.backends.faults import fault_of_the_disk, shortage_in
+from evo.backends.relay import Relay
+from evo.core.faults import MachineFault
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Logged, Ready
+from evo.engine.protocol import DeviceUnusable, Input, JobSaid, State, Stop, WorkerAway, WorkerIdle
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -23,6 +27,8 @@ class Crew:
     checkpoints: CheckpointFolders
     tell: Callable[[Input], None]
     stopping: anyio.Event
+    clock: AwakeClock
+    relay: Relay
 
     async def work(
         self, number: int, slot: Slot, mailbox: MemoryObjectReceiveStream[Assignment]
@@ -34,12 +40,22 @@ class Crew:
                     assignment = await mailbox.receive()
                     idle.cancel_scope.cancel()
                 await self._attempt(number, slot, assignment)
-        except* InputError as errors:
-            self.tell(Stop(f"A new worker did not start: {errors.exceptions[0]}", State.FAILED))
+        except* UnusableGpu as errors:
+            self.tell(DeviceUnusable(number, slot.device, f"{errors.exceptions[0]}."))
+        except* (InputError, MachineFault, OSError) as errors:
+            self.tell(self._stop_for(errors.exceptions[0]))
         finally:
             mailbox.close()
             with anyio.CancelScope(shield=True):
                 await slot.aclose()
+
+    def _stop_for(self, error: BaseException) -> Stop:
+        if isinstance(error, MachineFault):
+            return Stop(str(error), State.FAILED, fault=error.cause)
+        fault = shortage_in(error) or fault_of_the_disk(self.checkpoints)
+        if fault and fault.cause:
+            return Stop.for_fault(fault.error, fault.cause)
+        return Stop(f"A new worker did not start: {error}", State.FAILED)
 
     async def _stay_ready(self, number: int, slot: Slot) -> None:
         while True:
@@ -51,10 +67,18 @@ class Crew:
         ready = await slot.prepare(lambda activity: self.tell(WorkerAway(number, activity)))
         if ready != self.ready:
             raise InputError("its evaluator or its data differs from the first worker's")
+        if ready.made_of.code != self.ready.made_of.code:
+            self.relay.warn_once(
+                "The evaluator's code was edited during the search. New workers run the new code, "
+                "and their results count alike."
+            )
 
     async def _attempt(self, number: int, slot: Slot, assignment: Assignment) -> None:
         def emit(message: JobUpdate | Ended) -> None:
-            self.tell(JobSaid(assignment.job, assignment.attempt, message))
+            if isinstance(message, Logged):
+                self.relay.pass_on(message)
+            else:
+                self.tell(JobSaid(assignment.job, assignment.attempt, message))
 
         ended = Ended(Cause.STOPPED)
         try:
@@ -64,11 +88,27 @@ class Crew:
             await self._prepare(number, slot)  # it may have died while idle, through no job's fault
             slot.log.begin()
             if not self.stopping.is_set():
-                with anyio.move_on_after(self.timeout or math.inf) as clock:
-                    ended = await slot.run(assignment, emit, self.stopping)
-                if clock.cancelled_caught:
-                    overdue = f"the job passed its timeout of {self.timeout:g} s"
-                    ended = Ended(Cause.TIMEOUT, slot.log.with_tail(overdue))
+                ended = await self._run_in_time(slot, assignment, emit)
+            if ended.cause in (Cause.DIED, Cause.TIMEOUT, Cause.CHECKPOINT):
+                ended = fault_of_the_disk(self.checkpoints) or ended
         finally:
             self.checkpoints.discard_drafts(assignment.job, assignment.attempt)
             emit(ended)
+
+    async def _run_in_time(
+        self, slot: Slot, assignment: Assignment, emit: Callable[[JobUpdate], None]
+    ) -> Ended:
+        if not self.timeout:
+            return await slot.run(assignment, emit, self.stopping)
+        ended = None
+        async with anyio.create_task_group() as timer:
+            with anyio.CancelScope() as job:
+                timer.start_soon(self._cancel_after, self.timeout, job)
+                ended = await slot.run(assignment, emit, self.stopping)
+            timer.cancel_scope.cancel()
+        overdue = f"the job passed its timeout of {self.timeout:g} s"
+        return ended or Ended(Cause.TIMEOUT, slot.log.with_tail(overdue))
+
+    async def _cancel_after(self, seconds: float, scope: anyio.CancelScope) -> None:
+        await self.clock.sleep(seconds)
+        scope.cancel()

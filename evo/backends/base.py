@@ -10,9 +10,11 @@ from typing import Any, ClassVar
 import anyio
 
 from evaluators.settings import Section
+from evo.backends.devices import Devices, UnusableGpu
 from evo.backends.logs import WorkerLog
 from evo.backends.runner import EvaluatorSpec
-from evo.core.messages import Assignment, Ended, JobUpdate, Ready
+from evo.core.faults import MachineFault, with_remedy
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -29,6 +31,8 @@ class WorkerSetup:
     recycle_jobs: int | None
     recycle_memory: int | None
     options: Any
+    devices: Devices = None
+    gpus_per_job: int = 1
 
 
 class Slot(ABC):
@@ -42,7 +46,8 @@ class Slot(ABC):
     async def prepare(self, announce: Callable[[str], None]) -> Ready:
         """Have a worker with the evaluator loaded: keep a sound one, replace a dead or spent one.
 
-        Whatever takes time is announced first. Raises InputError if the evaluator does not load.
+        Whatever takes time is announced first. Raises InputError if the evaluator does not load,
+        and UnusableGpu or MachineFault where that is not its fault.
         """
 
     @abstractmethod
@@ -68,8 +73,9 @@ class Slot(ABC):
 class Backend(ABC):
     Options: ClassVar[type[Section]] = Section
     """Its [options.<name>] table."""
+    runs_in_this_process: ClassVar[bool] = False
     workers: int
-    """How many slots to start with. It is read once `opened` is entered."""
+    """How many slots to start with. It is read once the first slot is prepared."""
 
     def __init__(self, setup: WorkerSetup) -> None:
         self.setup = setup
@@ -81,6 +87,11 @@ class Backend(ABC):
 
     @abstractmethod
     def new_slot(self, number: int) -> Slot: ...
+
+    def do_without(self, unusable: UnusableGpu) -> None:
+        """Give the next first slot another device than the last had, or raise MachineFault."""
+        what = f"No GPU can be used: {unusable.reason}."
+        raise MachineFault(with_remedy(what, Cause.DEVICE), Cause.DEVICE)
 
     async def room_for_another(self, slots: int) -> None:
         """Return when there is room for more than this many slots, as on a cluster that grew."""

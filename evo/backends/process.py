@@ -1,52 +1,68 @@
 """The default backend: one lasting child process a slot."""
 
+import logging
 import os
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import anyio
-import cloudpickle
 import psutil
 from anyio.abc import TaskGroup
 
 from evaluators.errors import InputError
+from evo.backends import devices
 from evo.backends.base import Backend, Slot, WorkerSetup
-from evo.backends.devices import usable_cores, visible_gpus
+from evo.backends.devices import UnusableGpu
+from evo.backends.limits import usable_cores, usable_memory
+from evo.backends.packing import PackedEvaluator
 from evo.backends.recycling import RecyclePolicy
-from evo.backends.runner import EvaluatorSpec
+from evo.backends.script import ScriptState
+from evo.backends.worker import Briefing
 from evo.backends.worker_process import EXIT_SECONDS, WorkerDied, WorkerProcess
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
+from evo.core.faults import MachineFault, with_remedy
+from evo.core.messages import STARTING, Assignment, Cause, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_DEFAULT_CPU_WORKERS = 4
 STARTS = 4
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# After these, no later job could work in the same process.
+SPOILING_CAUSES = (Cause.DEVICE, Cause.KERNEL, Cause.HANDLES)
+
+logger = logging.getLogger("evoladder")
 
 
 @dataclass(frozen=True)
 class PackedSetup:
     """A setup as a worker process is given it. It unpickles without any code of the user's."""
 
-    evaluator: bytes
+    evaluator: PackedEvaluator
+    script: ScriptState
     folder: Path
     import_path: list[Path]
     checkpoints: CheckpointFolders
     recycle_jobs: int | None
     recycle_memory: int | None
+    device: str | None
+    """What jobs are told, where that is not to follow from their GPUs."""
+    hides_gpus: bool
 
     @classmethod
     def of(cls, setup: WorkerSetup) -> Self:
         return cls(
-            pack(setup.evaluator),
+            PackedEvaluator.of(setup.evaluator),
+            ScriptState.of_this_process(),
             setup.folder,
             import_path(),
             setup.checkpoints,
             setup.recycle_jobs,
             setup.recycle_memory,
+            device=None,
+            hides_gpus=setup.devices == "cpu",
         )
 
 
@@ -54,30 +70,48 @@ def import_path() -> list[Path]:
     return [Path(os.path.abspath(entry)) for entry in sys.path]
 
 
-def pack(spec: EvaluatorSpec) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(spec))
-    except Exception as error:
-        raise InputError(
-            f"the evaluator cannot be sent to a worker ({error}). "
-            "Open files, locks and connections inside it, not around it."
-        ) from None
-
-
 class ProcessBackend(Backend):
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        self._packed = PackedSetup.of(self.setup)
-        self._gpus = visible_gpus()
-        by_default = len(self._gpus) or min(usable_cores(), MOST_DEFAULT_CPU_WORKERS)
-        self.workers = self.setup.workers or by_default
+        setup = self.setup
+        self._packed = PackedSetup.of(setup)
+        self._gpus = devices.chosen_gpus(setup.devices, setup.gpus_per_job)
+        self._unusable: list[str] = []
+        if setup.devices is None and (
+            note := devices.note_on_unused_devices(self._gpus, setup.gpus_per_job)
+        ):
+            logger.warning(note)
+        self._count_workers()
         async with anyio.create_task_group() as self._tasks:
             yield
             self._tasks.cancel_scope.cancel()
 
     def new_slot(self, number: int) -> Slot:
-        gpu = self._gpus[number % len(self._gpus)] if self._gpus else None
-        return ProcessSlot(self._packed, gpu, self.workers, self._tasks)
+        gpus = self._gpus[number % len(self._gpus)] if self._gpus else None
+        return ProcessSlot(self._packed, gpus, self.workers, self._tasks)
+
+    def do_without(self, unusable: UnusableGpu) -> None:
+        first, *others = self._gpus
+        if others and not unusable.nor_any_other:
+            logger.warning(f"GPU {first} is not used, as {unusable.reason}.")
+            self._gpus, self._unusable = others, [*self._unusable, first]
+        elif self.setup.devices is None:
+            logger.warning(
+                f"Jobs run on the CPU, as no GPU can be used: {unusable.reason}. Install a torch "
+                'that suits the GPU and its driver, or set search.devices = "cpu".'
+            )
+            # Each worker still sees only its own, for whatever other library can use it.
+            self._gpus, self._packed = (
+                self._unusable + self._gpus,
+                replace(self._packed, device="cpu"),
+            )
+        else:
+            super().do_without(unusable)
+        self._count_workers()
+
+    def _count_workers(self) -> None:
+        by_default = len(self._gpus) or min(usable_cores(), MOST_DEFAULT_CPU_WORKERS)
+        self.workers = self.setup.workers or by_default
 
 
 class ProcessSlot(Slot):
@@ -85,7 +119,8 @@ class ProcessSlot(Slot):
         self, packed: PackedSetup, gpu: str | None, workers: int, tasks: TaskGroup
     ) -> None:
         super().__init__()
-        self.device = "cpu" if gpu is None else f"gpu {gpu}"
+        self._job_device = packed.device or ("cpu" if gpu is None else "cuda")
+        self.device = "cpu" if self._job_device == "cpu" else f"gpu {gpu}"
         self._packed = packed
         self._gpu = gpu
         self._workers = workers
@@ -101,7 +136,7 @@ class ProcessSlot(Slot):
     async def prepare(self, announce: Callable[[str], None]) -> Ready:
         if self._ready and self.is_sound:
             return self._ready
-        announce("starting")
+        announce(STARTING)
         for _ in range(STARTS):
             try:
                 return await self._start()
@@ -123,8 +158,11 @@ class ProcessSlot(Slot):
         except BaseException:
             await child.end(patience=0)
             raise
-        # A CUDA error leaves its process unusable for every later job.
-        self._must_be_replaced = "CUDA error" in (ended.error or "")
+        self._must_be_replaced = ended.cause in SPOILING_CAUSES or "CUDA error" in (
+            ended.error or ""
+        )
+        if ended.cause == Cause.HANDLES and self._recycling.jobs:  # earlier jobs may have leaked
+            ended = Ended(Cause.LOST, f"{ended.error} The worker was replaced.")
         with suppress(psutil.Error):
             self._must_be_replaced |= self._recycling.is_due_after_job(
                 self._process.memory_info().rss
@@ -144,16 +182,20 @@ class ProcessSlot(Slot):
         )
         self._child = child
         path = [str(entry) for entry in packed.import_path]
-        device = "cpu" if self._gpu is None else "cuda"
-        await child.send((path, packed.evaluator, packed.checkpoints, device))
-        answer: Ready | InputError = await child.receive()
-        if isinstance(answer, InputError):
+        await child.send(
+            Briefing(path, packed.script, packed.evaluator, packed.checkpoints, self._job_device)
+        )
+        answer: Ready | InputError | UnusableGpu | Ended = await child.receive()
+        if isinstance(answer, Ended):
+            assert answer.cause is not None
+            raise MachineFault(with_remedy(answer.error, answer.cause), answer.cause)
+        if not isinstance(answer, Ready):
             raise answer
         try:
             self._process = psutil.Process(answer.pid)
         except psutil.NoSuchProcess:
             raise WorkerDied("the worker was killed") from None
-        share = psutil.virtual_memory().total / self._workers
+        share = usable_memory() / self._workers
         self._recycling = RecyclePolicy(packed.recycle_jobs, packed.recycle_memory, share)
         self._ready, self._must_be_replaced = answer, False
         return answer
@@ -164,7 +206,9 @@ class ProcessSlot(Slot):
             threads = max(usable_cores() // self._workers, 1)
             environment |= dict.fromkeys(THREAD_VARIABLES, str(threads))
         if self._gpu is not None:
-            environment["CUDA_VISIBLE_DEVICES"] = self._gpu
+            environment |= devices.gpu_environment(self._gpu)
+        elif self._packed.hides_gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = ""
         return environment
 
     async def _listen(self, child: WorkerProcess, emit: Callable[[JobUpdate], None]) -> Ended:

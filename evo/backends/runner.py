@@ -3,22 +3,27 @@
 import asyncio
 import errno
 import inspect
+import logging
 import os
-import shutil
 import sys
-import traceback
+import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from evaluators.errors import ContractError
+from evaluators.fingerprint import fingerprint
 from evaluators.job import Job, JobSpec, StopRequested, conclude, finite_numbers
 from evaluators.settings import Context, EvaluatorSettings
+from evo.backends.faults import ending_of, fault_of_the_disk
 from evo.core.messages import (
     Assignment,
     Cause,
+    Checkpoint,
     Converged,
     Ended,
     JobUpdate,
@@ -30,9 +35,12 @@ from evo.core.messages import (
 )
 from evo.store.checkpoints import CheckpointFolders
 
-# Libraries report a full disk in their own ways, so any failure with less room counts as one.
-FULL_DISK_BYTES = 1 << 16
-LONGEST_ERROR = 20_000
+_LATE = (
+    "A job was used after its evaluator had returned, as from a thread that was left running. Such "
+    "reports and checkpoints are dropped: wait for the thread before you return."
+)
+
+logger = logging.getLogger("evoladder.job")
 
 
 @dataclass(frozen=True)
@@ -45,27 +53,71 @@ class EvaluatorSpec:
 
 @dataclass
 class JobChannel:
-    """A job's channel: its checkpoints go to `folders`, and its words to `send`."""
+    """A job's channel: its checkpoints go to `folders`, and its words to `send`, until `close`."""
 
     assignment: Assignment
     folders: CheckpointFolders
     send: Callable[[JobUpdate], None]
     stop_requested: Callable[[], bool]
     _saves: Counter[int] = field(default_factory=Counter)
+    _has_drafted: bool = False
+    _is_closed: bool = False
+    _in_use: threading.RLock = field(default_factory=threading.RLock)
 
     def reported(self, epoch: int, metrics: dict[str, float]) -> None:
-        self.send(Reported(epoch, metrics))
+        self.say(Reported(epoch, metrics))
 
     def converged(self) -> None:
-        self.send(Converged())
+        self.say(Converged())
+
+    def say(self, update: JobUpdate) -> None:
+        self._while_open(partial(self.send, update))
 
     def new_folder(self) -> Path:
-        return self.folders.new_draft(self.assignment.job, self.assignment.attempt)
+        with self._in_use:
+            if self._is_closed:
+                _warn_of_lateness()
+                raise ContractError(_LATE)
+            draft = self.folders.new_draft(self.assignment.job, self.assignment.attempt)
+            self._has_drafted = True
+            return draft
 
     def saved(self, epoch: int, folder: Path) -> None:
+        self._while_open(partial(self._publish, epoch, folder))
+
+    async def is_intact(self, checkpoint: Checkpoint) -> bool:
+        return self.folders.is_intact(checkpoint)
+
+    def close(self) -> None:
+        """The job is over. Nothing that it left behind can speak for it, or for the next."""
+        with self._in_use:
+            self._is_closed = True
+
+    def ending_of(self, error: BaseException) -> Ended:
+        ended, assignment = ending_of(error, self.folders), self.assignment
+        is_cleared = not self.folders.has_drafts(assignment.job, assignment.attempt)
+        if ended.cause == Cause.ERROR and self._has_drafted and is_cleared:
+            return Ended(Cause.DIRECTORY, f"{self.folders.root} was emptied while a job used it.")
+        return ended
+
+    def _while_open(self, step: Callable[[], None]) -> None:
+        with self._in_use:
+            if self._is_closed:
+                _warn_of_lateness()
+            else:
+                step()
+
+    def _publish(self, epoch: int, folder: Path) -> None:
+        fault = fault_of_the_disk(self.folders)
+        if fault and fault.cause == Cause.DISK:  # not every writer notices that it was cut short
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.folders.root))
         job, attempt = self.assignment.job, self.assignment.attempt
         self.send(Saved(self.folders.publish(folder, job, attempt, epoch, self._saves[epoch])))
         self._saves[epoch] += 1
+
+
+def _warn_of_lateness() -> None:
+    logger.warning(_LATE)
 
 
 class Runner:
@@ -79,35 +131,40 @@ class Runner:
             is_async=any(map(is_async, functions)),
             data=evaluator.data,
             pid=os.getpid(),
+            made_of=fingerprint(source.settings.sources()),
             account=evaluator.account,
         )
         self._loop = asyncio.Runner()
 
     def run_blocking(self, channel: JobChannel) -> Ended:
         """Plain functions run outside any event loop, since they may start their own."""
-        if self.ready.is_async:
-            return self._loop.run(self.run(channel))
         try:
+            if self.ready.is_async:
+                return self._loop.run(self.run(channel))
             self.run(channel).send(None)
         except StopIteration as finished:
             ended: Ended = finished.value
             return ended
+        except asyncio.CancelledError as error:
+            return channel.ending_of(error)
         raise AssertionError("with plain functions, nothing is awaited")
 
     async def run(self, channel: JobChannel) -> Ended:
+        """A cancellation passes through, as only the caller knows whether it is its own."""
         try:
             return await (
                 self._score(channel) if channel.assignment.scoring else self._train(channel)
             )
         except (StopRequested, Exception, SystemExit, BaseExceptionGroup) as error:
-            return _ending_of(error, channel.folders.root)
+            return channel.ending_of(error)
         finally:
+            channel.close()
             _release_gpu_memory()
 
     async def _train(self, channel: JobChannel) -> Ended:
         (spec,), checkpoint = channel.assignment.specs, channel.assignment.checkpoint
-        if checkpoint and not channel.folders.is_intact(checkpoint):
-            return Ended(
+        if checkpoint and not await channel.is_intact(checkpoint):
+            return fault_of_the_disk(channel.folders) or Ended(
                 Cause.CHECKPOINT, f"the checkpoint {checkpoint.name} is damaged or missing"
             )
         folder = channel.folders.root / checkpoint.name if checkpoint else None
@@ -129,10 +186,13 @@ class Runner:
                     scores = await self._call(
                         self._evaluator.scores, Job(spec, channel, None, self._device)
                     )
-                    channel.send(Scored(spec.key, finite_numbers(scores, "the proxies function")))
+                    channel.say(Scored(spec.key, finite_numbers(scores, "the proxies function")))
             except Exception as error:
-                failures.append(describe(error))
-        return Ended(Cause.ERROR, failures[0]) if failures else Ended()
+                ended = channel.ending_of(error)
+                if ended.cause not in (Cause.ERROR, Cause.MEMORY):
+                    return ended  # the rest would fail alike
+                failures.append(ended)
+        return max(failures, key=lambda ended: ended.cause == Cause.MEMORY, default=Ended())
 
     async def _measure(self, channel: JobChannel, spec: JobSpec) -> str | None:
         """Find the candidate's attributes, and name any limit that they break."""
@@ -140,7 +200,7 @@ class Runner:
             return None
         given = await self._call(self._evaluator.attributes, dict(spec.config))
         attributes = finite_numbers(given, "the attributes function")
-        channel.send(Measured(spec.key, attributes))
+        channel.say(Measured(spec.key, attributes))
         return channel.assignment.constraints.broken_by(attributes)
 
     async def _call(self, function: Callable[[Any], Any], argument: object) -> Any:
@@ -156,33 +216,13 @@ def is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(call)
 
 
-def describe(error: BaseException) -> str:
-    """The traceback, from the evaluator's own frames on."""
-    report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
-    is_plain = isinstance(error, ContractError)
-    text = str(error) if is_plain else "".join(report.format()).strip()
-    return text[-LONGEST_ERROR:].encode(errors="backslashreplace").decode()
-
-
 async def _awaited(result: Awaitable[Any]) -> Any:
     return await result
-
-
-def _ending_of(error: BaseException, checkpoints: Path) -> Ended:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    if isinstance(error, StopRequested):
-        return Ended(Cause.STOPPED)
-    over_quota = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    if over_quota or shutil.disk_usage(checkpoints).free < FULL_DISK_BYTES:
-        return Ended(Cause.DISK, f"The disk is full ({type(error).__name__}: {error}).")
-    out_of_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-    return Ended(Cause.MEMORY if out_of_memory else Cause.ERROR, describe(error))
 
 
 def _release_gpu_memory() -> None:
     """An idle worker's cache would starve a neighbour on the same GPU."""
     cuda = sys.modules.get("torch.cuda")
     if cuda is not None and cuda.is_initialized():
-        cuda.empty_cache()
+        with suppress(RuntimeError):  # after an error on the GPU, every call to it fails
+            cuda.empty_cache()

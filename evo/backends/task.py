@@ -1,25 +1,36 @@
 """`async def` evaluators, as tasks in the search's own event loop."""
 
+import asyncio
+import math
+import os
+from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, chdir
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, chdir, suppress
+from functools import partial
+from pathlib import Path
 
 import anyio
 
 from evaluators.errors import InputError
 from evo.backends.base import Backend, Slot
 from evo.backends.runner import JobChannel, Runner
-from evo.core.messages import Assignment, Ended, JobUpdate, Ready
+from evo.core.messages import Assignment, Checkpoint, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
+MOST_UNFLUSHED_SAVES = 16
 DEFAULT_WORKERS = 4
 
 
 class TaskBackend(Backend):
+    runs_in_this_process = True
+
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         self.workers = self.setup.workers or DEFAULT_WORKERS
         with chdir(self.setup.folder):
             self._runner = Runner(self.setup.evaluator, "cpu")
+            self._home = Path.cwd()
             if not self._runner.ready.is_async:
                 raise InputError(
                     "the task backend needs an `async def` evaluator, as a plain one would block "
@@ -28,16 +39,17 @@ class TaskBackend(Backend):
             yield
 
     def new_slot(self, number: int) -> Slot:
-        return TaskSlot(self._runner, self.setup.checkpoints)
+        return TaskSlot(self._runner, self.setup.checkpoints, self._home)
 
 
 class TaskSlot(Slot):
     device = "cpu"
 
-    def __init__(self, runner: Runner, checkpoints: CheckpointFolders) -> None:
+    def __init__(self, runner: Runner, checkpoints: CheckpointFolders, home: Path) -> None:
         super().__init__()
         self._runner = runner
         self._checkpoints = checkpoints
+        self._home = home
 
     async def prepare(self, announce: Callable[[str], None]) -> Ready:
         return self._runner.ready
@@ -45,9 +57,85 @@ class TaskSlot(Slot):
     async def run(
         self, assignment: Assignment, emit: Callable[[JobUpdate], None], stopping: anyio.Event
     ) -> Ended:
-        return await self._runner.run(
-            JobChannel(assignment, self._checkpoints, emit, stopping.is_set)
-        )
+        channel = _UnblockingChannel(assignment, self._checkpoints, emit, stopping.is_set)
+        try:
+            ended = await self._runner.run(channel)
+        except asyncio.CancelledError as error:
+            if anyio.current_effective_deadline() == -math.inf:
+                raise  # the search's own, for a timeout or a stop
+            while (task := asyncio.current_task()) and task.uncancel():
+                pass  # the evaluator may have cancelled the task that it ran in
+            ended = channel.ending_of(error)
+        finally:
+            channel.close()
+            with suppress(OSError):
+                os.chdir(self._home)
+            with anyio.CancelScope(shield=True):
+                failure = await channel.flushed()
+        return channel.ending_of(failure) if failure else ended
 
     async def aclose(self) -> None:
         """A task leaves nothing behind."""
+
+
+class _UnblockingChannel(JobChannel):
+    """Hashes and flushes checkpoints in a thread. Any thread may use it, and the order holds."""
+
+    def __init__(
+        self,
+        assignment: Assignment,
+        folders: CheckpointFolders,
+        emit: Callable[[JobUpdate], None],
+        stop_requested: Callable[[], bool],
+    ) -> None:
+        loop = asyncio.get_running_loop()
+
+        def send(update: JobUpdate) -> None:
+            loop.call_soon_threadsafe(emit, update)
+
+        super().__init__(assignment, folders, send, stop_requested)
+        self._thread = ThreadPoolExecutor(1)  # it starts with the first save
+        self._last_step: Future[None] | None = None
+        self._unflushed: deque[Future[None]] = deque()
+        self._failure: Exception | None = None
+
+    async def is_intact(self, checkpoint: Checkpoint) -> bool:
+        return await anyio.to_thread.run_sync(self.folders.is_intact, checkpoint)
+
+    def saved(self, epoch: int, folder: Path) -> None:
+        self._while_open(partial(self._save_later, epoch, folder))
+
+    async def flushed(self) -> Exception | None:
+        """Wait until all that was said has been passed on, and give what stopped a save."""
+        if self._last_step:
+            await asyncio.wrap_future(self._last_step)
+        self._thread.shutdown(wait=False)
+        await asyncio.sleep(0)
+        return self._failure
+
+    def say(self, update: JobUpdate) -> None:
+        self._while_open(partial(self._say_in_turn, update))
+
+    def _say_in_turn(self, update: JobUpdate) -> None:
+        if self._last_step:
+            self._later(partial(self.send, update))
+        else:
+            self.send(update)
+
+    def _save_later(self, epoch: int, folder: Path) -> None:
+        self._unflushed.append(self._later(partial(self._publish, epoch, folder)))
+        if len(self._unflushed) > MOST_UNFLUSHED_SAVES:
+            self._unflushed.popleft().result()  # or drafts would fill the disk
+
+    def _later(self, step: Callable[[], None]) -> Future[None]:
+        if self._failure:
+            raise self._failure
+        self._last_step = self._thread.submit(self._unless_failed, step)
+        return self._last_step
+
+    def _unless_failed(self, step: Callable[[], None]) -> None:
+        try:
+            if not self._failure:
+                step()
+        except Exception as error:
+            self._failure = error

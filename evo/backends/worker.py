@@ -1,26 +1,49 @@
 """The main loop of a worker process."""
 
+import logging
 import os
-import pickle
 import signal
 import sys
 import threading
+from collections import deque
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
 from evaluators.errors import InputError
+from evo.backends.devices import UnusableGpu, try_gpus_with_torch
+from evo.backends.faults import describe, shortage_in
 from evo.backends.guardian import STOP_SIGNALS
-from evo.backends.runner import JobChannel, Runner, describe
-from evo.core.messages import Assignment
+from evo.backends.packing import PackedEvaluator
+from evo.backends.runner import JobChannel, Runner
+from evo.backends.script import OUR_LOGGER, ScriptState
+from evo.core.messages import Assignment, Ended, Logged
+from evo.store.checkpoints import CheckpointFolders
+
+MOST_RECORDS_BETWEEN_JOBS = 1000
+_ARGPARSE_REFUSAL = 2
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """A worker's first message."""
+
+    import_path: list[str]
+    script: ScriptState
+    evaluator: PackedEvaluator
+    checkpoints: CheckpointFolders
+    device: str
 
 
 class Worker:
-    """It is sent its setup, then assignments, and None as a request to stop the running one."""
+    """It is sent a Briefing, then assignments, and None as a request to stop the running one."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
         self._channel = Connection(descriptor)
-        self._sending = threading.Lock()
+        self._sending = threading.RLock()
+        self._is_heard = False
+        self._unsent: deque[Logged] = deque(maxlen=MOST_RECORDS_BETWEEN_JOBS)
         self._signalled = False
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_signal)
@@ -33,24 +56,47 @@ class Worker:
 
     def serve(self) -> None:
         with suppress(EOFError, ConnectionError):
-            sys.path[:], spec, folders, device = self._channel.recv()
-            try:
-                runner = Runner(pickle.loads(spec), device)
-            except InputError as error:
-                return self._send(InputError(str(error)))
-            except Exception as error:
-                return self._send(InputError(f"the evaluator does not load:\n{describe(error)}"))
+            briefing: Briefing = self._channel.recv()
+            sys.path[:] = briefing.import_path
+            briefing.script.adopt(self._log)
+            runner, folders, script = (
+                _runner_or_why_not(briefing),
+                briefing.checkpoints,
+                briefing.script,
+            )
+            del briefing  # it holds a second copy of the evaluator's data
+            if not isinstance(runner, Runner):
+                return self._send(runner)
+            script.adopt_for_jobs()
+            home = os.open(".", os.O_RDONLY)
             self._send(runner.ready)
             while True:
                 assignment: Assignment | None = self._channel.recv()
                 if assignment is not None:
-                    self._signalled = False
-                    channel = JobChannel(assignment, folders, self._send, self._stop_requested)
-                    self._send(runner.run_blocking(channel))
+                    os.fchdir(home)
+                    self._run(
+                        runner, JobChannel(assignment, folders, self._send, self._stop_requested)
+                    )
+
+    def _run(self, runner: Runner, channel: JobChannel) -> None:
+        with self._sending:
+            self._signalled, self._is_heard = False, True
+            while self._unsent:
+                self._send(self._unsent.popleft())
+        ended = runner.run_blocking(channel)
+        with self._sending:
+            self._is_heard = False
+            self._send(ended)
 
     def _send(self, message: object) -> None:
         with self._sending:
             self._channel.send(message)
+
+    def _log(self, logged: Logged) -> None:
+        """The coordinator listens during a job only, and never to a forked child."""
+        if not self._channel.closed:
+            with self._sending, suppress(ConnectionError):
+                (self._send if self._is_heard else self._unsent.append)(logged)
 
     def _stop_requested(self) -> bool:
         return self._signalled or self._channel.poll()
@@ -71,3 +117,34 @@ class Worker:
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         self._release_signals()
+
+
+def _runner_or_why_not(briefing: Briefing) -> Runner | UnusableGpu | Ended | InputError:
+    outcome: Runner | Ended | InputError
+    try:
+        outcome = _load(briefing)
+    except InputError as error:
+        outcome = shortage_in(error) or InputError(str(error))
+    except (Exception, SystemExit) as error:
+        why = f"the evaluator does not load:\n{describe(error)}"
+        outcome = shortage_in(error) or InputError(why)
+    try:
+        if briefing.device == "cuda":
+            try_gpus_with_torch()
+    except UnusableGpu as unusable:
+        return unusable
+    return outcome
+
+
+def _load(briefing: Briefing) -> Runner:
+    spec = briefing.evaluator.unpack_in_worker()
+    try:
+        return Runner(spec, briefing.device)
+    except InputError as error:
+        if not sys.argv[1:] or getattr(error.__cause__, "code", None) != _ARGPARSE_REFUSAL:
+            raise
+    logging.getLogger(OUR_LOGGER).warning(
+        "The evaluator's file refuses this program's arguments, so it is loaded without them."
+    )
+    del sys.argv[1:]
+    return Runner(spec, briefing.device)

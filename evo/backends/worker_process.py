@@ -8,7 +8,7 @@ import struct
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,7 +24,9 @@ channel = int(sys.argv.pop())
 from evo.backends.guardian import fork_worker
 fork_worker(channel)
 from evo.backends.worker import Worker
-Worker(channel).serve()
+worker = Worker(channel)
+del sys, channel, fork_worker, Worker  # this namespace is for the classes of the user's script
+globals().pop("worker").serve()
 """
 _PACKAGES = str(Path(__file__).parents[2])
 _LENGTH = struct.Struct("!i")  # the framing of multiprocessing's Connection, at the other end
@@ -53,10 +55,12 @@ class WorkerProcess:
         tasks: TaskGroup,
         on_output: Callable[[bytes], None],
     ) -> Self:
-        ours, theirs = socket.socketpair()
-        stdin, lifeline = os.pipe()
-        output, stdout = os.pipe()
-        try:
+        with ExitStack() as on_failure, ExitStack() as childs_ends:
+            ours, theirs = socket.socketpair()
+            on_failure.enter_context(ours)
+            childs_ends.enter_context(theirs)
+            stdin, lifeline = _pipe(reading=childs_ends, writing=on_failure)
+            output, stdout = _pipe(reading=on_failure, writing=childs_ends)
             with anyio.CancelScope(shield=True):
                 process = await anyio.open_process(
                     [sys.executable, "-P", "-u", "-c", _MAIN, str(theirs.fileno()), _PACKAGES],
@@ -69,10 +73,7 @@ class WorkerProcess:
                     start_new_session=True,  # Ctrl-C reaches only the coordinator
                 )
                 child = cls(process, await UNIXSocketStream.from_socket(ours), lifeline)
-        finally:
-            theirs.close()
-            os.close(stdin)
-            os.close(stdout)
+            on_failure.pop_all()
         tasks.start_soon(child._copy_output, output, on_output)
         return child
 
@@ -124,6 +125,14 @@ class WorkerProcess:
             anyio.notify_closing(descriptor)
             os.close(descriptor)
             self._output_ended.set()
+
+
+def _pipe(reading: ExitStack, writing: ExitStack) -> tuple[int, int]:
+    """Each end is closed by its own stack."""
+    ends = os.pipe()
+    for stack, end in zip((reading, writing), ends, strict=True):
+        stack.callback(os.close, end)
+    return ends
 
 
 def _cause_of_death(code: int) -> str:

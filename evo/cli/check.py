@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from evaluators.check import check
 from evaluators.errors import ContractError
-from evaluators.settings import EvaluatorSettings
-from evo.backends.devices import visible_gpus
+from evaluators.settings import Context, Evaluator, EvaluatorSettings
+from evo.backends.devices import load_as_the_first_worker
 from evo.config.config import SearchConfig
 from evo.config.files import read_config
 from evo.running.assembly import open_benchmark, starting_requests, table_scheduler
@@ -37,10 +37,17 @@ def _check_one_candidate(config: SearchConfig, settings: EvaluatorSettings) -> l
     candidate = (
         start[0].proposal.config if start else space.sample(random.Random(config.search.seed))
     )
-    context = replace(config.context, device="cuda" if visible_gpus() else "cpu")
-    print(f"Trying {space.key(candidate)} on {context.device}.", flush=True)
+    for note in config.notes():
+        print(note)
+
+    def load(device: str) -> tuple[Evaluator, Context]:
+        context = replace(config.context, device=device)
+        print(f"Trying {space.key(candidate)} on {device}.", flush=True)
+        return settings.load(context), context
+
     with chdir(config.folder):
-        evaluator = settings.load(context)
+        search = config.search
+        evaluator, context = load_as_the_first_worker(load, search.devices, search.gpus_per_job)
         if evaluator.account:
             print(evaluator.account, flush=True)
         return check(evaluator, space.key(candidate), candidate, context)

@@ -17,12 +17,14 @@ _IMPORT_FORMATS = "nats, nb201, nb101, suite-zero, transnas-micro, transnas-macr
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    if argv is None:
+        del sys.argv[1:]  # they are ours, and the evaluator's file may parse arguments of its own
     try:
         status: int = importlib.import_module(f"evo.cli.{args.module}").run(args)
         sys.stdout.flush()
     except (InputError, SearchFailed) as error:
         print(f"evoladder: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return 2 if isinstance(error, InputError) else error.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as in `evoladder export D | head`
@@ -35,7 +37,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="evoladder",
         description="Evolutionary neural architecture search on a fidelity ladder.",
-        epilog="Exit status: 0 done or out of time, 1 failed, 2 bad input, 128+N signal N.",
+        epilog="Exit status: 0 done or out of time, 1 failed, 2 bad input, 3 disk full, 4 run "
+        "directory gone, 5 too few file handles, 6 no usable GPU, 7 evaluator cancelled, "
+        "128+N signal N.",
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -103,6 +107,7 @@ def _add_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--budget", type=float, help="the total cost, in full trainings")
     parser.add_argument("--time", help="how long this invocation may run, such as 8h")
     parser.add_argument("--workers", type=int, help="jobs at a time")
+    parser.add_argument("--devices", help="the GPUs to use, such as 0,2; or cpu")
 
 
 def _add_import(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from evo.config.config import SearchConfig
 from evo.config.files import DEFAULT_SEARCH, read_config
-from evo.core.errors import SearchFailed
 from evo.engine.protocol import Ending, State
 from evo.reports.live import live_view
 from evo.reports.summary import summary
@@ -38,7 +37,9 @@ def _as_seen_from(folder: Path, strategy: str | None) -> str | None:
 def search_and_summarise(
     config: SearchConfig, path: Path, args: argparse.Namespace, fresh: bool = False
 ) -> int:
-    config = config.with_search(budget=args.budget, time=args.time, workers=args.workers)
+    config = config.with_search(
+        budget=args.budget, time=args.time, workers=args.workers, devices=args.devices
+    )
     invocation = Invocation(config, RunDirectory.at(path), live_view, fresh=fresh)
     ending = run_blocking(invocation)
     if invocation.directory.database.exists():
@@ -50,6 +51,6 @@ def search_and_summarise(
 
 def exit_status(invocation: Invocation, ending: Ending) -> int:
     if ending.state == State.FAILED:
-        raise SearchFailed(ending.message)
+        raise ending.error()
     print(ending.message)
     return 128 + invocation.control.signal if invocation.control.signal else 0

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from evaluators.errors import InputError, did_you_mean
+from evaluators.metric_names import is_test_metric
 from evaluators.references import FROM_PYTHON
 from evaluators.settings import Context, EvaluatorSettings, Section
 from evo.backends import BACKENDS, backend_class
@@ -64,6 +65,16 @@ class SearchConfig:
             any_epoch_counts=self.search.score == "best",
             resumed=self.resumed_data,
         )
+
+    def notes(self) -> list[str]:
+        """What is taken as it is written, but may not be meant."""
+        selecting = dict.fromkeys([self.search.metric, *self.bounds])
+        return self.space.notes() + [
+            f"{name!r} looks like a metric of the test set. A search that selects on it overfits "
+            "that set, and its result is too good: use one of a validation set."
+            for name in selecting
+            if is_test_metric(name)
+        ]
 
     def options_for(self, name: str) -> Any:
         return self.options.get(name) or options_class(name)()

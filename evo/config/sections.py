@@ -71,7 +71,7 @@ class SearchSettings(Section):
     """What to optimise, for how long, and with what."""
 
     metric: str = Field("value", min_length=1)
-    """The reported metric to optimise. Its name may not start with `test_`."""
+    """The reported metric to optimise. It must not be one of the test set, such as `test_acc`."""
     direction: Literal["maximize", "minimize"]
     """Whether higher or lower is better."""
     score: Literal["last", "best"] = "last"
@@ -96,6 +96,10 @@ class SearchSettings(Section):
     """Your own candidates, trained fully before any other. Genes that you leave out are drawn."""
     workers: int | None = Field(None, ge=1, le=MOST_WORKERS)
     """Jobs at a time. By default one a GPU, or else one a core up to 4; on a table, 4."""
+    devices: Literal["cpu"] | list[int] | None = None
+    """The GPUs to use, such as `[0, 2]`, counted among those visible; or "cpu". By default all."""
+    gpus_per_job: int = Field(1, ge=1)
+    """How many GPUs each worker sees, for an evaluator that spreads a job over several."""
     backend: str | None = None
     """`process`, `task` or `ray`. By default `task` for an `async def`, or else `process`."""
     timeout: Duration | None = Field(None, gt=0)
@@ -131,6 +135,23 @@ class SearchSettings(Section):
     def _known_backend(cls, name: str | None) -> str | None:
         return name and _one_of(name, list(BACKENDS))
 
+    @field_validator("devices", mode="before")
+    @classmethod
+    def _gpus_or_cpu(cls, given: object) -> object:
+        """Also as a flag or torch would spell them: "0,2", 1 or "cuda:1"."""
+        if given is None or str(given).strip().lower() == "cpu":
+            return given and "cpu"
+        items = given if isinstance(given, list | tuple | range) else str(given).split(",")
+        names = [str(item).strip().lower().removeprefix("cuda:") for item in items]
+        if not names or not all(name.isdecimal() for name in names):
+            raise ValueError(
+                f'give "cpu", or the numbers of NVIDIA GPUs, such as [0, 2], not {given!r:.60}. '
+                "Leave it out for all of them"
+            )
+        if len(set(map(int, names))) < len(names):
+            raise ValueError("a GPU is named twice. For several jobs on one, raise workers")
+        return list(map(int, names))
+
     @field_validator("rungs")
     @classmethod
     def _rising(cls, rungs: list[int] | None) -> list[int] | None:
@@ -140,6 +161,8 @@ class SearchSettings(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.devices == "cpu" and self.gpus_per_job > 1:
+            raise ValueError('gpus_per_job cannot go with devices = "cpu"')
         if self.rungs and self.epochs and self.rungs[-1] > self.epochs:
             raise ValueError(f"the rung {self.rungs[-1]} is past epochs = {self.epochs}")
         return self

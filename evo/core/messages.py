@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
+from evaluators.fingerprint import Fingerprint
 from evaluators.job import JobSpec
 from evo.core.constraints import Constraints
+
+STARTING = "starting"
+"""What a worker does until it has loaded the evaluator."""
 
 
 class Cause(StrEnum):
@@ -19,6 +24,12 @@ class Cause(StrEnum):
     DISK = "disk"
     CHECKPOINT = "checkpoint"
     INFEASIBLE = "infeasible"
+    DIRECTORY = "directory"
+    HANDLES = "handles"
+    DEVICE = "device"
+    KERNEL = "kernel"
+    """An error on a GPU, which is the candidate's unless another GPU runs it well."""
+    CANCELLED = "cancelled"
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,7 @@ class Ready:
     is_async: bool
     data: str
     pid: int = field(compare=False)
+    made_of: Fingerprint = field(compare=False, default_factory=Fingerprint)
     account: str = field(default="", compare=False)
 
 
@@ -91,4 +103,15 @@ class Ended:
     error: str | None = None
 
 
-JobUpdate = Measured | Scored | Reported | Converged | Saved
+@dataclass(frozen=True)
+class Logged:
+    """A log record or a warning of a worker's. It is for the user, and not for the scheduler."""
+
+    fields: dict[str, Any]
+    handlers_of: str | None = None
+    """The logger whose handlers are to have it. None where no logger has any."""
+    warning_kinds: tuple[str, ...] = ()
+    """A warning's class and its bases, as "module:name"."""
+
+
+JobUpdate = Measured | Scored | Reported | Converged | Saved | Logged

@@ -31,11 +31,16 @@ STATUS = {
     Cause.MEMORY: "failed",
     Cause.TIMEOUT: "failed",
     Cause.DIED: "failed",
+    Cause.KERNEL: "failed",
     Cause.INFEASIBLE: "rejected",
     Cause.STOPPED: "interrupted",
     Cause.LOST: "interrupted",
     Cause.DISK: "interrupted",
     Cause.CHECKPOINT: "interrupted",
+    Cause.DIRECTORY: "interrupted",
+    Cause.HANDLES: "interrupted",
+    Cause.DEVICE: "interrupted",
+    Cause.CANCELLED: "interrupted",
 }
 CUT_SHORT = (Cause.DIED, Cause.STOPPED, Cause.LOST)
 

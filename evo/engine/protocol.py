@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from evo.core.messages import Assignment, Ended, JobUpdate
+from evo.core.errors import SearchFailed
+from evo.core.faults import MachineFault, with_remedy
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate
 from evo.core.rows import FitRow
 from evo.evolution import Proposal
 from evo.strategies.base import Model
@@ -27,6 +29,11 @@ class Ending:
     message: str
     blames_jobs: bool = False
     """Whether it failed because its jobs did, so that a resume should try them again."""
+    fault: Cause | None = None
+    """Where it failed because of the machine."""
+
+    def error(self) -> SearchFailed:
+        return MachineFault(self.message, self.fault) if self.fault else SearchFailed(self.message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +56,15 @@ class WorkerAway:
 
     worker: int
     activity: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceUnusable:
+    """A worker could not start on it, and will not try again."""
+
+    worker: int
+    device: str
+    why: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +110,18 @@ class Stop:
     blames_jobs: bool = False
     at_once: bool = False
     """Leave the running jobs as they are, for the next invocation to take up."""
+    fault: Cause | None = None
+
+    @classmethod
+    def for_fault(cls, what: str | None, cause: Cause) -> "Stop":
+        return cls(with_remedy(what, cause), State.FAILED, fault=cause)
 
 
 Input = (
     TimeLimit
     | WorkerIdle
     | WorkerAway
+    | DeviceUnusable
     | WorkersGone
     | JobSaid
     | Fitted

@@ -19,10 +19,12 @@ from evo.core.rows import CheckpointRow, FitRow, Row, Setting, WorkerRow
 from evo.engine import announcements
 from evo.engine.attempts import Attempts
 from evo.engine.checks import Impossible
+from evo.engine.device_health import DeviceHealth
 from evo.engine.journal import Journal
 from evo.engine.models import Models
 from evo.engine.planner import Planner
 from evo.engine.protocol import (
+    DeviceUnusable,
     Dispatch,
     Ending,
     FitFailed,
@@ -84,6 +86,7 @@ class Scheduler:
         self._stop: Stop | None = None
         self._stored_ending: Ending | None = None
         self._devices: dict[int, str] = {}
+        self._health = DeviceHealth()
         self._idle: set[int] = set()
         self._busy: set[int] = set()
         self._activities: dict[int, str] = {}
@@ -132,12 +135,19 @@ class Scheduler:
                 self._hear(told, now)
             case WorkerIdle(worker, device):
                 self._devices[worker] = device
+                self._health.place(worker, device)
                 if worker not in self._busy:  # a slot may heal while its next job is on the way
                     self._idle.add(worker)
             case WorkerAway(worker, activity):
                 self._idle.discard(worker)
                 self._devices.pop(worker, None)
+                self._health.note_away(worker, activity)
                 self._show(worker, activity)
+            case DeviceUnusable(worker, device, why):
+                self._health.place(worker, device)
+                self._health.retire(device, why)
+                self._show(worker, f"stopped: {device} is faulty")
+                self._heed_health()
             case WorkersGone(why):
                 for job in [job for job in self._open_jobs.values() if job.running]:
                     self._end(job, Ended(Cause.STOPPED, why), now)
@@ -162,6 +172,7 @@ class Scheduler:
         for job in self._open_jobs.values():
             if job.running is None and (worker := self._worker_for(job, free)) is not None:
                 return self._start(job, worker, now)
+        free = [w for w in free if self._health.accepts(self._devices[w], None)]
         if free and self._wait is None:
             decision = self._decide()
             if isinstance(decision, StartFit):
@@ -171,7 +182,13 @@ class Scheduler:
             self._wait = decision
         reason = self._wait.reason if self._wait else "a job needs this device to itself"
         for worker in sorted(self._idle):
-            self._show(worker, f"waiting: {reason}")
+            device = self._devices[worker]
+            if device in self._health.retired:
+                self._show(worker, f"stopped: {device} is faulty")
+            elif self._health.accepts(device, None):
+                self._show(worker, f"waiting: {reason}")
+            else:
+                self._show(worker, "waiting: a job that failed here is being tried elsewhere")
         return None
 
     def running(self) -> list[Dispatch]:
@@ -205,7 +222,7 @@ class Scheduler:
         if stop and not (spent and stop.state in (State.INTERRUPTED, State.WAITING)):
             if not stop.at_once and any(job.running for job in self._open_jobs.values()):
                 return None
-            return Ending(stop.state, stop.reason, stop.blames_jobs)
+            return Ending(stop.state, stop.reason, stop.blames_jobs, stop.fault)
         if spent:
             return self._conclusion("The budget is spent.")
         if self._open_jobs or self._wait is None or self._models.under_way:
@@ -267,9 +284,12 @@ class Scheduler:
         self._journal.write(Setting("best", json.dumps(best and best.id)))
 
     def _worker_for(self, job: OpenJob, free: list[int]) -> int | None:
+        if job.alone_on and not self._health.accepts(job.alone_on, job.row.id):
+            job.alone_on = None
         if neighbours := self._workers_on(job.alone_on):
             return min(neighbours) if self._idle.issuperset(neighbours) else None
-        return min(free, default=None)
+        fit = (w for w in free if self._health.accepts(self._devices[w], job.row.id))
+        return min(fit, default=None)
 
     def _workers_on(self, device: str | None) -> list[int]:
         return [worker for worker, its_device in self._devices.items() if its_device == device]
@@ -320,15 +340,26 @@ class Scheduler:
             self._journal.events.append(NewBest(best.key, deepcopy(best.config), best.value, spent))
         self._checkpoints.evict(self.rules.checkpoint_limit)
         self._stop = self._stop or self._watchdog.verdict(job, row) or self._goal_reached()
+        self._health.note_end(row, is_training=not job.scoring)
+        self._heed_health()
+
+    def _heed_health(self) -> None:
+        health = self._health
+        self._journal.events += map(Warned, health.take_news())
+        if health.none_is_left and not self._stop:
+            device, why = list(health.retired.items())[-1]
+            what = f"No device is left to train on. The last was {device}: {why}"
+            self._stop = Stop.for_fault(what, Cause.DEVICE)
 
     def _forgive(self, job: OpenJob, ended: Ended) -> bool:
         assert job.running is not None
         if self._stop:
             return True
         if ended.cause == Cause.DIED:
+            self._health.doubts(job.running, ended.cause)
             return job.deaths < self.rules.retries
         device = self._devices.get(job.running.worker)
         if ended.cause == Cause.MEMORY and not job.alone_on and len(self._workers_on(device)) > 1:
             job.alone_on = device
             return True
-        return False
+        return self._health.doubts(job.running, ended.cause)

@@ -25,10 +25,15 @@ class Watchdog:
         self._max_failures = max_failures
         self._failures = 0
         self._rejections = 0
+        self._once_cancelled: set[int] = set()
 
     def verdict(self, job: OpenJob, row: AttemptRow) -> Stop | None:
-        if row.cause == Cause.DISK:
-            return Stop(f"{row.error} Make room, then resume.", State.FAILED)
+        if row.cause in (Cause.DISK, Cause.DIRECTORY, Cause.HANDLES):
+            return Stop.for_fault(row.error, Cause(row.cause))
+        if row.cause == Cause.CANCELLED:
+            if row.job in self._once_cancelled:
+                return Stop.for_fault(row.error, Cause.CANCELLED)
+            self._once_cancelled.add(row.job)
         if job.scoring or row.status == "interrupted":
             return None
         if row.status == "rejected":

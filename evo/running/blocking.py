@@ -6,16 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 
 from evo.engine.protocol import Ending
+from evo.running.blas import is_all_that_runs
 from evo.running.invocation import Invocation
 
 
 def run_blocking(invocation: Invocation) -> Ending:
     with invocation.control.catching_signals():
+        is_alone = is_all_that_runs()
         if not _is_in_a_loop():
-            return anyio.run(invocation.run)
+            return anyio.run(invocation.run, is_alone)
         # A notebook's loop is busy with this very call, so the search gets its own.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(anyio.run, invocation.run).result()
+            return thread.submit(anyio.run, invocation.run, is_alone).result()
 
 
 def _is_in_a_loop() -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import (
     AbstractContextManager,
@@ -11,10 +12,10 @@ from contextlib import (
     nullcontext,
 )
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import anyio
-from threadpoolctl import threadpool_limits
 
 from evaluators.errors import InputError
 from evo.actors.control import Control
@@ -25,16 +26,21 @@ from evo.actors.steering import Callback, Steering
 from evo.config.config import SearchConfig
 from evo.config.sections import TableSettings
 from evo.config.stored import Identity, with_stored_defaults
+from evo.core.messages import Cause
 from evo.core.rows import Row
-from evo.engine.protocol import Ending, State, WorkersGone
+from evo.engine.protocol import Ending, State, Stop, WorkersGone
 from evo.engine.scheduler import Scheduler
 from evo.running import assembly
+from evo.running.blas import one_blas_thread
 from evo.running.confirmation import Confirmation
+from evo.running.faults import explaining_shortages, in_its_place
 from evo.running.opening import Opened, open_run, sweep_checkpoints
+from evo.running.provenance import Provenance
 from evo.running.workforce import open_workforce
 from evo.spaces import build_space
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
+from evo.store.presence import Presence
 from evo.store.queue import CandidateQueue
 
 logger = logging.getLogger("evoladder")
@@ -47,6 +53,9 @@ class _Setup:
     scheduler: Scheduler
     driver: Coordinator | Simulator
     identity: Identity
+    provenance: Provenance | None = None
+    runs_users_code: bool = False
+    """Whether the evaluator runs in this process."""
 
 
 @dataclass
@@ -75,6 +84,8 @@ class Invocation:
         """Start the time, and take the defaults that the stored search began with."""
         if self.confirmation is None:
             self.control.limit_time(self.config.search.time)
+            for note in self.config.notes():
+                logger.warning(note)
         if self.directory.database.exists() and not self.fresh:
             with snapshot(self.directory) as db:
                 self.config = with_stored_defaults(self.config, read_settings(db))
@@ -94,23 +105,27 @@ class Invocation:
             raise InputError(f"{self.directory.path} has no feasible, fully trained candidate")
         return opened
 
-    async def run(self) -> Ending:
-        """Raises InputError before anything is written, or SearchFailed if the disk fails."""
-        self.check_limits()
-        self.begin()
-        try:
-            return await self._set_up_and_search()
-        except BaseExceptionGroup as group:
-            raise _first_in(group) from None
+    async def run(self, is_alone: bool = False) -> Ending:
+        """Raises InputError before anything is written, or SearchFailed if the machine fails.
 
-    async def _set_up_and_search(self) -> Ending:
+        It is alone if the rest of the program waits for it.
+        """
+        self.check_limits()
+        with explaining_shortages():
+            self.begin()
+            try:
+                return await self._set_up_and_search(is_alone and not self.callbacks)
+            except BaseExceptionGroup as group:
+                raise _first_in(group) from None
+
+    async def _set_up_and_search(self, is_alone: bool) -> Ending:
         async with anyio.create_task_group() as starting:
             is_set_up = anyio.Event()
             starting.start_soon(self._cancel_if_signalled, starting.cancel_scope, is_set_up)
             async with self._set_up() as setup:
                 is_set_up.set()
-                # The surrogates' matrices are small, and the cores are the workers'.
-                with self.holding_the_directory(), threadpool_limits(1, "blas"):
+                has_the_process = is_alone and not setup.runs_users_code
+                with self.holding_the_directory(), one_blas_thread(has_the_process):
                     return await self._search(setup)
         return Ending(State.INTERRUPTED, "Stopped before the search began.")
 
@@ -131,7 +146,7 @@ class Invocation:
             identity = assembly.identity_of(config, scheduler, name, benchmark.lookup.digest)
             yield _Setup(scheduler, Simulator(benchmark, self.control, self.steering), identity)
             return
-        space = build_space(config.space)
+        space, began = build_space(config.space), time.time()
         async with open_workforce(config, self.directory) as workforce:
             ready, workers = workforce.ready, workforce.backend.workers
             scheduler = assembly.live_scheduler(
@@ -141,11 +156,28 @@ class Invocation:
                 workforce, config.search, self.control, self.steering, self.directory.logs
             )
             identity = assembly.identity_of(config, scheduler, evaluator.name, ready.data)
-            yield _Setup(scheduler, driver, identity)
+            provenance = Provenance(ready.made_of, config.folder, self.directory.path, began)
+            in_process = workforce.backend.runs_in_this_process
+            yield _Setup(scheduler, driver, identity, provenance, in_process)
 
     async def _search(self, setup: _Setup) -> Ending:
+        opened = await anyio.to_thread.run_sync(self._open_and_compare, setup)
+        with in_its_place(self.directory) as presence:
+            ending = await self._drive(setup, opened, presence)
+            if not presence.loss():
+                sweep_checkpoints(self.directory)
+        return ending
+
+    def _open_and_compare(self, setup: _Setup) -> Opened:
+        opened = self.open(setup.scheduler, setup.identity)
+        if setup.provenance:
+            with snapshot(self.directory) as db:
+                rows = setup.provenance.take_up(read_settings(db), setup.scheduler.history)
+            opened.rows.extend([] if self.confirmation else rows)
+        return opened
+
+    async def _drive(self, setup: _Setup, opened: Opened, presence: Presence) -> Ending:
         scheduler = setup.scheduler
-        opened = await anyio.to_thread.run_sync(self.open, scheduler, setup.identity)
         if isinstance(setup.driver, Coordinator):
             scheduler.handle(WorkersGone("the search was killed"), opened.clock)
         to_recorder, batches = anyio.create_memory_object_stream[Batch](math.inf)
@@ -163,9 +195,19 @@ class Invocation:
                 commit(is_open.set, opened.rows)
                 await is_open.wait()
                 view.enter_context(self.view(self.directory))
-                ending = await setup.driver.drive(scheduler, opened.clock, commit)
-        sweep_checkpoints(self.directory)
+                async with anyio.create_task_group() as watchers:
+                    watchers.start_soon(_watch, presence, setup.driver.abandon)
+                    if setup.provenance:
+                        watchers.start_soon(setup.provenance.watch, partial(commit, lambda: None))
+                    ending = await setup.driver.drive(scheduler, opened.clock, commit)
+                    watchers.cancel_scope.cancel()
         return ending
+
+
+async def _watch(presence: Presence, abandon: Callable[[Stop], None]) -> None:
+    while not (loss := presence.loss()):
+        await anyio.sleep(TICK_SECONDS)
+    abandon(Stop.for_fault(loss, Cause.DIRECTORY))
 
 
 def _first_in(group: BaseExceptionGroup[BaseException]) -> BaseException:

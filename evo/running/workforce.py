@@ -9,9 +9,12 @@ import anyio
 from evaluators.settings import EvaluatorSettings
 from evo.actors.coordinator import Workforce
 from evo.backends import backend_class
-from evo.backends.base import WorkerSetup
+from evo.backends.base import Backend, Slot, WorkerSetup
+from evo.backends.devices import UnusableGpu
 from evo.backends.runner import EvaluatorSpec, is_async
 from evo.config.config import SearchConfig
+from evo.core.messages import STARTING, Ready
+from evo.running.provenance import warn_of_what_workers_lack
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 
@@ -46,20 +49,34 @@ async def _open(
         search.recycle_jobs,
         search.recycle_memory,
         config.options_for(name),
+        search.devices,
+        search.gpus_per_job,
     )
     backend = backend_class(name)(setup)
     async with backend.opened():
-        slot = backend.new_slot(0)
-        try:
-            ready = await slot.prepare(_announce)
-            if ready.account:
-                logger.warning(ready.account)
-            yield Workforce(backend, slot, ready)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await slot.aclose()
+        while True:
+            slot = backend.new_slot(0)
+            try:
+                if ready := await _prepared(slot, backend):
+                    if ready.account:
+                        logger.warning(ready.account)
+                    if name == "process":
+                        warn_of_what_workers_lack(config.evaluator.sources(), ready.made_of)
+                    yield Workforce(backend, slot, ready)
+                    return
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await slot.aclose()
+
+
+async def _prepared(slot: Slot, backend: Backend) -> Ready | None:
+    try:
+        return await slot.prepare(_announce)
+    except UnusableGpu as unusable:
+        backend.do_without(unusable)
+        return None
 
 
 def _announce(activity: str) -> None:
-    if activity != "starting":
+    if activity != STARTING:
         logger.warning(f"The first worker is {activity}.")

@@ -1,5 +1,6 @@
 """Checkpoint folders on disk: publish them whole, verify them, and sweep up."""
 
+import errno
 import hashlib
 import os
 import re
@@ -20,6 +21,7 @@ class CheckpointFolders:
 
     def new_draft(self, job: int, attempt: int) -> Path:
         drafts = self._drafts(job, attempt)
+        self.root.mkdir(exist_ok=True)  # but not a run directory that has gone
         drafts.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=drafts), "checkpoint")  # mkdtemp's own is private
         draft.mkdir()
@@ -43,8 +45,13 @@ class CheckpointFolders:
         folder = self.root / checkpoint.name
         try:
             return folder.is_dir() and _fingerprint(folder) == (checkpoint.size, checkpoint.digest)
-        except OSError:
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise
             return False
+
+    def has_drafts(self, job: int, attempt: int) -> bool:
+        return self._drafts(job, attempt).is_dir()
 
     def discard_drafts(self, job: int, attempt: int) -> None:
         if (drafts := self._drafts(job, attempt)).exists():

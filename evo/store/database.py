@@ -4,14 +4,16 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from evaluators.errors import InputError
 from evo.core.errors import SearchFailed
+from evo.core.faults import MachineFault, with_remedy
+from evo.core.messages import Cause
 from evo.core.rows import Setting
-from evo.store.directory import RunDirectory
+from evo.store.directory import RunDirectory, has_room
 from evo.store.migrations import current_format, format_of, migrate
 
 APPLICATION_ID = int.from_bytes(b"EvoL")
@@ -75,11 +77,25 @@ def create(directory: RunDirectory, settings: list[Setting]) -> None:
 
 
 def storage_failure(directory: RunDirectory, error: sqlite3.Error) -> SearchFailed:
+    if _lacks_file_handles():
+        what = f"File handles ran out, so SQLite cannot use {directory.database}."
+        return MachineFault(with_remedy(what, Cause.HANDLES), Cause.HANDLES)
     is_full = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-    remedy = "The disk is full or failing. Make room, then resume. " if is_full else ""
-    return SearchFailed(
-        f"SQLite cannot use {directory.database}: {error}. {remedy}No committed result is lost."
-    )
+    what = f"SQLite cannot use {directory.database}: {error}. No committed result is lost."
+    if is_full or not has_room(directory.path):
+        return MachineFault(with_remedy(f"The disk is full or failing. {what}", Cause.DISK))
+    return SearchFailed(what)
+
+
+def _lacks_file_handles() -> bool:
+    """SQLite says only that it is unable to open a file, and has by now closed up to three."""
+    try:
+        with ExitStack() as opened:
+            for _ in range(4):
+                opened.enter_context(open(os.devnull, "rb"))
+    except OSError:
+        return True
+    return False
 
 
 def _checked_format(connection: sqlite3.Connection, path: Path) -> int:

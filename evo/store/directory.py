@@ -1,5 +1,6 @@
 """The run directory's layout, and the lock that keeps it to one search at a time."""
 
+import errno
 import fcntl
 import itertools
 import os
@@ -14,6 +15,18 @@ from evaluators.errors import InputError
 
 # A reader holds the lock for an instant, to learn whether a search does.
 LOCK_PATIENCE_SECONDS = 1.0
+# Libraries report a full disk in their own ways, so any failure with less room counts as one.
+FULL_DISK_BYTES = 1 << 16
+
+
+def has_room(folder: Path) -> bool:
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return True
+    # A file system that does not count its blocks or its files gives none of them.
+    lacks_bytes = disk.f_blocks and disk.f_bavail * disk.f_frsize < FULL_DISK_BYTES
+    return not (lacks_bytes or (disk.f_files and not disk.f_favail))
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,8 @@ class RunDirectory:
             self.path.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE):
+                raise
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
         try:
             self._acquire(descriptor)

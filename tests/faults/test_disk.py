@@ -69,7 +69,7 @@ def test_a_full_disk_stops_the_search_clearly_and_it_resumes_once_there_is_room(
     message = (project.folder / "full.txt").read_text()
     assert "disk is full" in message
     assert "Traceback" not in message
-    assert message.endswith("\n1\n")
+    assert message.endswith("\n3\n")
     before = [
         row for row in (project.folder / "before.csv").read_text().split("\n") if "done" in row
     ]

@@ -10,12 +10,14 @@ import anyio
 import ray
 
 from evaluators.errors import InputError
+from evo.backends.devices import UnusableGpu
 from evo.backends.logs import WorkerLog
 from evo.backends.process import PackedSetup, ProcessSlot, import_path
 from evo.backends.ray.cluster import live_nodes
 from evo.backends.ray.outbox import Outbox
 from evo.backends.ray.resources import SlotResources
 from evo.backends.ray.transfer import Parcel, unpack
+from evo.core.faults import MachineFault
 from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
@@ -58,10 +60,10 @@ class NodeActor:
     async def is_sound(self) -> bool:
         return self._slot.is_sound
 
-    async def prepare(self) -> Ready | InputError:
+    async def prepare(self) -> Ready | InputError | UnusableGpu | MachineFault:
         try:
             return await self._slot.prepare(lambda activity: None)
-        except InputError as error:
+        except (InputError, UnusableGpu, MachineFault) as error:
             return error
         except OSError as error:  # such as a shared folder that this node lacks
             return InputError(f"the worker does not start: {error}")
@@ -113,8 +115,9 @@ class NodeActor:
     async def _attempt(self, assignment: Assignment) -> None:
         ready = await self.prepare()  # the worker may have died while idle
         self._log.begin()
-        if isinstance(ready, InputError):
-            self._outbox.put(Ended(Cause.DIED, str(ready)))
+        if not isinstance(ready, Ready):
+            cause = Cause.DIED if isinstance(ready, InputError) else Cause.LOST
+            self._outbox.put(Ended(cause, str(ready)))
         else:
             self._outbox.put(await self._slot.run(assignment, self._outbox.put, self._stopping))
 

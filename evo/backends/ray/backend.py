@@ -9,7 +9,7 @@ import anyio
 
 from evaluators.errors import InputError
 from evo.backends import MOST_WORKERS
-from evo.backends.base import Backend, Slot
+from evo.backends.base import Backend, Slot, WorkerSetup
 from evo.backends.process import PackedSetup
 from evo.backends.ray.options import RayOptions, checked_address
 from evo.backends.ray.project import pack_project
@@ -28,7 +28,7 @@ class RayBackend(Backend):
                 "`pip install '.[ray]'`, or from anywhere `pip install 'evoladder[ray] @ git+URL'`."
             )
         setup = self.setup
-        options: RayOptions = setup.options
+        options = _with_devices(setup)
         packed, address = PackedSetup.of(setup), options.address or _address_in_environment()
         files = None
         if address and not options.shared_folder:
@@ -53,6 +53,21 @@ class RayBackend(Backend):
 
     async def _capacity(self) -> int:
         return min(await self._cluster.capacity(), MOST_WORKERS)
+
+
+def _with_devices(setup: WorkerSetup) -> RayOptions:
+    options: RayOptions = setup.options
+    if setup.devices not in (None, "cpu"):
+        raise InputError(
+            'Ray chooses each worker\'s GPUs, so search.devices can only be "cpu". To keep it to '
+            "some, set CUDA_VISIBLE_DEVICES where each node is started."
+        )
+    if setup.devices is None and setup.gpus_per_job == 1:
+        return options
+    gpus = 0 if setup.devices == "cpu" else setup.gpus_per_job
+    if options.gpus not in (None, gpus):
+        raise InputError(f"options.ray.gpus is {options.gpus:g}, but [search] asks for {gpus}.")
+    return options.model_copy(update={"gpus": gpus})
 
 
 def _address_in_environment() -> str | None:

@@ -73,9 +73,11 @@ class ActorHandle:
         return place
 
     async def prepare(self) -> Ready:
-        answer: Ready | InputError = await self.actor.prepare.remote()
+        answer: Ready | Exception = await self.actor.prepare.remote()
         if isinstance(answer, InputError):
             raise InputError(f"{self._on_node}{answer}")
+        if isinstance(answer, Exception):
+            raise answer
         return answer
 
     async def explain(self, error: BaseException) -> Ended:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile, gettempdir
 
 import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
@@ -22,6 +22,9 @@ from evo.backends.logs import WorkerLog
 
 SHUTDOWN_SECONDS = 30
 OBJECT_STORE_BYTES = 256 << 20  # it holds only parcels on their way
+# A Unix socket's path has at most 103 bytes on a Mac and 107 on Linux. Ours adds up to 76:
+# /rayXXXXXXXX/session_2026-01-31_23-59-59_999999_4194304/sockets/plasma_store
+LONGEST_TEMPORARY_PATH = 27
 LOOPBACK = "127.0.0.1"
 QUIET_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -67,7 +70,9 @@ async def local_ray(least_cpus: int) -> AsyncIterator[str]:
 
 
 def _serve(least_cpus: int) -> None:
-    with os.fdopen(os.dup(1), "w") as answer, TemporaryDirectory(prefix="ray") as name:
+    is_short = len(os.fsencode(gettempdir())) <= LONGEST_TEMPORARY_PATH
+    folder = TemporaryDirectory(prefix="ray", dir=None if is_short else "/tmp")
+    with os.fdopen(os.dup(1), "w") as answer, folder as name:
         os.dup2(2, 1)
         home = Path(name)
         furnish_home(home)
@@ -75,7 +80,7 @@ def _serve(least_cpus: int) -> None:
         import ray
         from ray._private.authentication import authentication_token_setup
 
-        from evo.backends.devices import usable_cores
+        from evo.backends.limits import usable_cores
 
         # The token is made in the user's real home, where the coordinator will look for it.
         authentication_token_setup.ensure_token_if_auth_enabled()

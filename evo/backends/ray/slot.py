@@ -13,7 +13,7 @@ from evo.backends.process import STARTS
 from evo.backends.ray.attempt import AttemptAbandoned, RemoteAttempt
 from evo.backends.ray.cluster import Cluster
 from evo.backends.ray.handle import ActorHandle, Reservation
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
+from evo.core.messages import STARTING, Assignment, Cause, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -46,7 +46,7 @@ class RaySlot(Slot):
                     self._acquire_node(announce) if self.is_lost else self._renew(announce)
                 )
             except RayError as error:
-                announce("starting")
+                announce(STARTING)
                 ended = await self._explain(error)
                 await self.aclose()
             deaths += ended.cause == Cause.DIED
@@ -84,14 +84,14 @@ class RaySlot(Slot):
         """Between jobs only: a slot that holds a job must not find itself without a node here."""
         assert self._handle is not None and self._ready is not None
         if self._has_run and not await self._handle.actor.is_sound.remote():
-            announce("starting")
+            announce(STARTING)
             self._ready = await self._handle.prepare()
         self._has_run = False
         return self._ready
 
     async def _acquire_node(self, announce: Callable[[str], None]) -> Ready:
         may_try_any_node, self._may_try_any_node = self._may_try_any_node, False
-        announce("starting")
+        announce(STARTING)
         await self.aclose()
         self._reservation = reservation = Reservation(self._cluster)
         if not await reservation.is_granted_soon():
@@ -99,7 +99,7 @@ class RaySlot(Slot):
             if may_try_any_node and (ready := await self._try_any_node()):
                 return ready
             await reservation.granted()
-            announce("starting")
+            announce(STARTING)
         self._ready = await self._start_actor(reservation.actor_options)
         return self._ready
 
