@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         Turn,
         Wait,
     )
+    from evo.testing import check_strategy
 
 __all__ = [
     "Action",
@@ -60,6 +61,7 @@ __all__ = [
     "Turn",
     "Wait",
     "Warned",
+    "check_strategy",
     "confirm",
     "load",
     "search",
@@ -80,6 +82,7 @@ _HOMES = {
         "SearchEnded",
         "Warned",
     ),
+    "evo.testing": ("check_strategy",),
     "evo.core.history": ("History",),
     "evo.reports.run": ("Run", "load"),
     "evo.strategies.base": (

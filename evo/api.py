@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evaluators.errors import InputError
-from evo.config.config import parse_config
+from evo.config.config import SearchConfig, parse_config
 from evo.config.sections import TableSettings
 from evo.config.stored import stored_config
 from evo.engine.protocol import Ending, State
@@ -82,11 +82,10 @@ def confirming(
     return Invocation(config, directory, confirmation=confirmation)
 
 
-def _invocation(space: SpaceLike, evaluator: EvaluatorLike, given: Mapping[str, Any]) -> Invocation:
-    settings = {key: value for key, value in given.items() if value is not None}
-    directory = RunDirectory.at(settings.pop("dir", "runs/search"))
-    view = live_view if settings.pop("progress", True) else nullcontext
-    steering = {key: settings.pop(key) for key in ("callbacks", "fresh") if key in settings}
+def config_of(
+    space: SpaceLike, evaluator: EvaluatorLike, given: Mapping[str, Any], caller: str
+) -> SearchConfig:
+    settings = dict(given)
     extras = {key: settings.pop(key) for key in _EVALUATOR_ARGUMENTS if key in settings}
     data = {
         "space": _space_table(space),
@@ -95,8 +94,15 @@ def _invocation(space: SpaceLike, evaluator: EvaluatorLike, given: Mapping[str, 
         "options": settings.pop("options", {}),
         "search": settings,
     }
-    config = parse_config(data, Path.cwd(), "the arguments of evo.search")
-    return Invocation(config, directory, view, **steering)
+    return parse_config(data, Path.cwd(), f"the arguments of evo.{caller}")
+
+
+def _invocation(space: SpaceLike, evaluator: EvaluatorLike, given: Mapping[str, Any]) -> Invocation:
+    settings = {key: value for key, value in given.items() if value is not None}
+    directory = RunDirectory.at(settings.pop("dir", "runs/search"))
+    view = live_view if settings.pop("progress", True) else nullcontext
+    steering = {key: settings.pop(key) for key in ("callbacks", "fresh") if key in settings}
+    return Invocation(config_of(space, evaluator, settings, "search"), directory, view, **steering)
 
 
 def _space_table(space: SpaceLike) -> object:

@@ -1,6 +1,8 @@
 """Whether what a strategy asks for can be done. Nothing is written until it has passed."""
 
 import json
+import os
+import traceback
 from collections.abc import Container
 
 from evo.core.candidate import Candidate
@@ -41,8 +43,10 @@ def check_action(
             if not 0 < len(candidates) == len(set(candidates)):
                 raise Impossible("asked to score no candidate, or one of them twice")
         case Fit(name):
-            if not isinstance(name, str) or name in fitting:
-                raise Impossible(f"asked for the fit {name!r}, which is no name, or is under way")
+            if not isinstance(name, str):
+                raise Impossible(f"asked for a fit whose name, {name!r:.80}, is no text")
+            if name in fitting:
+                raise Impossible(f"asked for the fit {name!r} again, while it is in turn.fitting")
         case Wait():
             pass
         case _:
@@ -69,3 +73,10 @@ def _check_trainable(candidate: Candidate, history: History, verb: str) -> None:
     if not candidate.trainable:
         state = candidate.state if candidate.target is None else "in another job"
         raise Impossible(f"asked to {verb} {candidate.key}, which is not trainable: it is {state}")
+
+
+def strategys_traceback(error: Exception) -> str:
+    """Without the engine's own frames."""
+    report, engine = traceback.TracebackException.from_exception(error), os.path.dirname(__file__)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(engine)]
+    return "".join(report.format()).strip()

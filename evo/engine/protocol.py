@@ -1,7 +1,6 @@
 """All that passes the scheduler's door: what it is told, and what it asks for in return."""
 
 import json
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,6 +9,7 @@ from evo.core.errors import SearchFailed
 from evo.core.faults import MachineFault, with_remedy
 from evo.core.messages import Assignment, Cause, Ended, JobUpdate
 from evo.core.rows import FitRow
+from evo.engine.checks import strategys_traceback
 from evo.evolution import Proposal
 from evo.strategies.base import Model
 
@@ -149,7 +149,7 @@ class StartFit:
             model = self.compute()
             summary = json.dumps(dict(getattr(model, "summary", {})))
         except Exception as error:
-            return FitFailed(self.row, "".join(traceback.format_exception(error)).strip())
+            return FitFailed(self.row, strategys_traceback(error))
         return Fitted(self.row._replace(summary=summary), model)
 
 

@@ -5,7 +5,6 @@ it has made before carrying out an instruction.
 """
 
 import json
-import traceback
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from evo.core.open_job import OpenJob
 from evo.core.rows import CheckpointRow, FitRow, Row, Setting, WorkerRow
 from evo.engine import announcements
 from evo.engine.attempts import Attempts
-from evo.engine.checks import Impossible
+from evo.engine.checks import Impossible, strategys_traceback
 from evo.engine.device_health import DeviceHealth
 from evo.engine.journal import Journal
 from evo.engine.models import Models
@@ -246,7 +245,7 @@ class Scheduler:
         except Impossible as error:
             self._blame_the_strategy(f"{str(error).removesuffix('.')}. Mend that, then resume.")
         except Exception as error:
-            self._blame_the_strategy(f"raised:\n{''.join(traceback.format_exception(error))}")
+            self._blame_the_strategy(f"raised:\n{strategys_traceback(error)}")
         return Wait("the strategy has failed")
 
     def _blame_the_strategy(self, what: str) -> None:
