@@ -7,7 +7,7 @@ from evo.api import confirming
 from evo.cli.run import exit_status
 from evo.engine.protocol import State
 from evo.reports.record import read_record
-from evo.reports.summary import printable
+from evo.reports.wording import number, printable, with_short_floats
 from evo.running.blocking import run_blocking
 from evo.running.confirmation import Confirmation
 from evo.store.directory import RunDirectory
@@ -22,11 +22,11 @@ def run(args: argparse.Namespace) -> int:
     results = confirmation.results(read_record(directory).history)
     print(f"{'in search':>12} {'mean':>12} {'std':>10} {'seeds':>5}  candidate, by {metric}")
     for result in results:
-        mean = "-" if result.mean is None else f"{result.mean:.6g}"
+        mean = "-" if result.mean is None else number(result.mean)
         std = "-" if result.std is None else f"{result.std:.3g}"
         print(
-            f"{result.searched:12.6g} {mean:>12} {std:>10} {len(result.values):5}"
-            f"  {printable(result.key)}"
+            f"{number(result.searched):>12} {mean:>12} {std:>10} {len(result.values):5}"
+            f"  {printable(with_short_floats(result.key))}"
         )
     if ending.state == State.FINISHED:
         missing = sum(args.seeds - len(result.values) for result in results)

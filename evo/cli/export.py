@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import json
 import sys
 from typing import Any
@@ -19,6 +20,8 @@ def run(args: argparse.Namespace) -> int:
         print("[\n" + ",\n".join(map(json.dumps, records)) + "\n]")
         return 0
     columns = dict.fromkeys(TRAINING_FIELDS) | {name: None for r in records for name in r}
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # it is data, which no locale may change
     writer = csv.writer(sys.stdout)
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(record.get(name)) for name in columns] for record in records)

@@ -17,7 +17,7 @@ from evaluators.training.settings import TrainerSettings
 from evo.config.sections import MOST_EPOCHS
 from evo.config.stored import stored_config
 from evo.engine.attempts import job_seed
-from evo.reports.summary import printable
+from evo.reports.wording import printable
 from evo.store import queries
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.database import snapshot

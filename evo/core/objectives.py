@@ -1,5 +1,6 @@
 """What is better, and which metrics are secret."""
 
+import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeVar
@@ -46,3 +47,8 @@ class Objectives:
     def is_secret(self, name: str) -> bool:
         """Whether it is a test metric, which is stored but may steer nothing."""
         return name != self.metric and is_test_metric(name)
+
+
+def deviation(values: Iterable[float]) -> float:
+    """The standard deviation of results, which may be as large as floats get."""
+    return 2 * statistics.stdev(value / 2 for value in values)

@@ -1,10 +1,13 @@
 """A search's status, as plain text."""
 
+import math
+
+from evo.reports.wording import number, printable, with_short_floats
 from evo.store.reading import Status
 
 
 def summary(status: Status) -> str:
-    budget = "" if status.budget is None else f" of {status.budget:g}"
+    budget = "" if status.budget is None else f" of {number(status.budget)}"
     counts = ", ".join(f"{count} {name}" for name, count in status.trainings.items())
     lines = [
         ("State", f"{status.state}. {status.message}".removesuffix(". ")),
@@ -15,12 +18,11 @@ def summary(status: Status) -> str:
         *(("Start", _start(status, key, value)) for key, value in status.start.items()),
         *((f"Worker {worker}", activity) for worker, activity in status.workers.items()),
     ]
-    return "\n".join(f"{label:<11}{printable(text)}" for label, text in lines)
+    return "\n".join(f"{label:<11}{printable(_rounded(label, text))}" for label, text in lines)
 
 
-def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+def _rounded(label: str, text: str) -> str:
+    return text if label in ("State", "Checkpoint") else with_short_floats(text)
 
 
 def _ladder(status: Status) -> str:
@@ -35,12 +37,13 @@ def _best(status: Status) -> list[tuple[str, str]]:
     best = status.best
     if best is None:
         return [("Best", "none: no feasible candidate is fully trained")]
-    lines = [("Best", f"{status.metric} {best.value:.6g}"), ("Candidate", best.key)]
+    lines = [("Best", f"{status.metric} {number(best.value)}"), ("Candidate", best.key)]
     return [*lines, ("Checkpoint", str(best.checkpoint))] if best.checkpoint else lines
 
 
 def _start(status: Status, key: str, value: float | None) -> str:
     if value is None:
         return f"no result: {key}"
-    lead = f" (the best differs by {status.best.value - value:+.4g})" if status.best else ""
-    return f"{status.metric} {value:.6g}{lead}: {key}"
+    gap = status.best.value - value if status.best else math.inf
+    lead = f" (the best differs by {gap:+.4g})" if math.isfinite(gap) else ""
+    return f"{status.metric} {number(value)}{lead}: {key}"

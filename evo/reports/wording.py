@@ -1,18 +1,35 @@
 """Numbers, durations and users' text, in the few characters that a view has room for."""
 
 import re
-
-from evo.reports.summary import printable
+from decimal import Decimal
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 # In a traceback, the exception follows the indented lines of its last frame.
 _RAISED = re.compile(r'^  File ".*\n(?: .*\n)*(\S.*)', re.MULTILINE)
+_TEXT_OR_LONG_FLOAT = re.compile(r'"(?:\\.|[^"\\])*"|(-?\d+\.\d{7,}(?:e[-+]?\d+)?)')
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def number(value: object) -> str:
+    """Six digits; but 1,234,567 and 0.00003, where an exponent would be harder to read."""
     if value is None:
         return "–"
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return with_short_floats(str(value)) if isinstance(value, list | dict) else str(value)
+    if 1e5 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    if 1e-6 <= abs(value) < 1e-4:
+        return format(Decimal(f"{value:.6g}"), "f")
     return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def with_short_floats(key: str) -> str:
+    """A candidate's key, for people: a drawn float has seventeen digits."""
+    return _TEXT_OR_LONG_FLOAT.sub(lambda m: f"{float(m[1]):.6g}" if m[1] else m[0], key)
 
 
 def counted(count: int, noun: str) -> str:

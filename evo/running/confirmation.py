@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evo.core.history import History
+from evo.core.objectives import deviation
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,11 @@ class Confirmed:
 
     @property
     def mean(self) -> float | None:
-        return statistics.fmean(self.values) if self.values else None
+        return statistics.mean(self.values) if self.values else None
 
     @property
     def std(self) -> float | None:
-        return statistics.stdev(self.values) if len(self.values) > 1 else None
+        return deviation(self.values) if len(self.values) > 1 else None
 
 
 class Confirmation(NamedTuple):

@@ -20,8 +20,7 @@ from evo.reports.live import watcher
 from evo.reports.live.dashboard import dashboard
 from evo.reports.live.progress import Failure, Progress, Tracker
 from evo.reports.live.screens import PlainLines
-from evo.reports.summary import printable
-from evo.reports.wording import duration, headline
+from evo.reports.wording import duration, headline, printable
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_status
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from reports_support import MARKUP, chromium, set_width
 
-from evo.reports.summary import printable
+from evo.reports.wording import printable
 
 RUNS = ("empty_run", "failed_run", "ladder_run", "large_run")
 OPEN_ALL = "document.querySelectorAll('details').forEach((part) => { part.open = true; })"

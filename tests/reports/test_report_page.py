@@ -22,7 +22,7 @@ from evo.reports.page.diagrams import ancestry, architecture_diagrams, traits
 from evo.reports.page.importance import gene_effects, proxy_standings
 from evo.reports.page.layout import arrange
 from evo.reports.record import Record, read_record
-from evo.reports.summary import printable
+from evo.reports.wording import printable
 from evo.spaces import SpaceSettings, build_space
 from evo.spaces.builtin import NAMES
 from evo.store.directory import RunDirectory
@@ -103,7 +103,7 @@ def test_the_gene_and_the_proxy_that_decide_the_result_lead(table_run, large_run
 
 
 def test_failures_that_differ_in_a_number_are_one_group(failed_run):
-    (group,) = findings.failure_groups(record_of(failed_run))
+    (group,) = findings.error_groups(record_of(failed_run), "failed")
     assert failed_run.jobs.error.nunique() == len(group.attempts) == len(failed_run.jobs) > 1
     assert group.headline.startswith("RuntimeError: no data for job")
 

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from evo.reports.live.progress import Progress
-from evo.reports.wording import one_line
+from evo.reports.wording import one_line, with_short_floats
 
 BAR_WIDTH = 24
 MOST_WORKER_LINES = 8
@@ -53,7 +53,7 @@ def _best(progress: Progress) -> Text:
     best = progress.status.best
     if best is None:
         return Text(progress.best, "dim")
-    return Text.assemble((progress.best, "bold green"), "  ", one_line(best.key))
+    return Text.assemble((progress.best, "bold green"), "  ", one_line(with_short_floats(best.key)))
 
 
 def _ladder(rungs: dict[int, int]) -> Text:
@@ -68,7 +68,9 @@ def _ladder(rungs: dict[int, int]) -> Text:
 def _workers(activities: dict[int, str], room: int) -> list[Line]:
     workers = sorted(activities.items())
     shown = workers if len(workers) <= room else workers[: max(room - 1, 0)]
-    lines: list[Line] = [(f"Worker {n}", Text(one_line(activity))) for n, activity in shown]
+    lines: list[Line] = [
+        (f"Worker {n}", Text(one_line(with_short_floats(activity)))) for n, activity in shown
+    ]
     if rest := workers[len(shown) :]:
         kinds = Counter(
             "working" if activity.startswith("job ") else activity.partition(":")[0]

@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from evo.core.errors import SearchFailed
 from evo.reports.live.progress import Tracker
 from evo.reports.live.screens import Screen, open_screen
-from evo.reports.summary import printable
+from evo.reports.wording import printable
 from evo.store.directory import RunDirectory
 
 SHORTEST_PAUSE_SECONDS = 0.5

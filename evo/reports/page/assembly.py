@@ -13,7 +13,7 @@ from typing import Any
 
 import jinja2
 
-from evo.core.objectives import Objectives
+from evo.core.objectives import Objectives, deviation
 from evo.reports import wording
 from evo.reports.page import charts, findings, layout
 from evo.reports.page.curves import sample_curves
@@ -21,7 +21,7 @@ from evo.reports.page.diagrams import ancestry, architecture_diagrams
 from evo.reports.page.importance import gene_effects, proxy_standings
 from evo.reports.page.verdicts import packed_verdicts
 from evo.reports.record import Record, read_record
-from evo.reports.summary import printable
+from evo.reports.wording import printable
 from evo.store.directory import RunDirectory
 from evo.store.reading import Status, read_status
 
@@ -69,7 +69,8 @@ def _sections(search: Search) -> dict[str, Any]:
         "funnel": findings.funnel(record),
         "proxies": proxy_standings(record),
         "genes": gene_effects(record),
-        "failures": findings.failure_groups(record),
+        "failures": findings.error_groups(record, "failed"),
+        "setbacks": findings.error_groups(record, "rejected", "interrupted"),
         "cells": [layout.arrange(d) for d in architecture_diagrams(record, best)] if best else [],
         "ancestry": layout.arrange(ancestry(record, best)) if best and best.parents else None,
         "verdicts": packed_verdicts(record, search.status.state),
@@ -118,7 +119,7 @@ def _template() -> jinja2.Template:
         number=wording.number,
         printable=printable,
         readable=partial(json.dumps, indent=2, ensure_ascii=False),
-        mean=statistics.fmean,
-        stdev=statistics.stdev,
+        mean=statistics.mean,
+        stdev=deviation,
     )
     return environment.get_template("page.html")

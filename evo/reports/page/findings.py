@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from evo.core.candidate import Attempt
+from evo.core.messages import Cause
 from evo.reports.record import Record
 from evo.reports.wording import headline
 
@@ -34,7 +35,7 @@ class Rung:
 
 
 @dataclass(frozen=True)
-class FailureGroup:
+class ErrorGroup:
     cause: str
     headline: str
     attempts: list[Attempt]
@@ -69,13 +70,13 @@ def funnel(record: Record) -> list[Rung]:
     ]
 
 
-def failure_groups(record: Record) -> list[FailureGroup]:
+def error_groups(record: Record, *statuses: str) -> list[ErrorGroup]:
     """Commonest first. Errors that differ only in their numbers are one, named by the latest."""
     groups: dict[tuple[str, str], list[Attempt]] = defaultdict(list)
     for attempt in record.attempts:
         row = attempt.row
-        if row.cause not in (None, "stopped"):
+        if row.status in statuses and row.cause not in (None, Cause.STOPPED):
             pattern = re.sub(r"0x[0-9a-f]+|-?\d+(\.\d+)?(e[-+]?\d+)?", "#", headline(row.error))
             groups[str(row.cause), pattern].append(attempt)
     ranked = sorted(groups.items(), key=lambda item: -len(item[1]))
-    return [FailureGroup(cause, headline(of[-1].row.error), of) for (cause, _), of in ranked]
+    return [ErrorGroup(cause, headline(of[-1].row.error), of) for (cause, _), of in ranked]

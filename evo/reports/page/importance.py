@@ -19,6 +19,8 @@ from fidelity.scores import quantiles, rank_correlation
 
 ENOUGH_RESULTS = 40
 FEWEST_RESULTS = 8
+LEAST_SHARE = 0.05
+FEWEST_IN_A_BIN = 4
 BINS = 5
 """A number with more values than this is cut into ranges that hold equally many results."""
 
@@ -47,19 +49,23 @@ class Measured:
 
 
 def gene_effects(record: Record) -> Measured:
-    rung, candidates = _evidence(record, record.history.candidates)
-    ranks = quantiles(_goodness(record, candidates, rung))
-    genes = [traits(record, candidate) for candidate in candidates]
-    names = dict.fromkeys(name for own in genes for name in own)
-    effects = [_effect(name, [own.get(name) for own in genes], ranks) for name in names]
-    rows = sorted(filter(None, effects), key=lambda effect: -effect.share)
-    return Measured(rung, len(candidates), rows)
+    """A high rung holds only the search's favourites, which may differ by luck alone."""
+    rungs = _evidence(record, record.history.candidates)
+    for rung, candidates in rungs:
+        ranks = quantiles(_goodness(record, candidates, rung))
+        genes = [traits(record, candidate) for candidate in candidates]
+        names = dict.fromkeys(name for own in genes for name in own)
+        effects = [_effect(name, [own.get(name) for own in genes], ranks) for name in names]
+        rows = sorted(filter(None, effects), key=lambda effect: -effect.share)
+        if rows and rows[0].share >= LEAST_SHARE:
+            return Measured(rung, len(candidates), rows)
+    return Measured(rungs[0][0], len(rungs[0][1]), []) if rungs else Measured(0, 0, [])
 
 
 def proxy_standings(record: Record) -> Measured:
     scored = [candidate for candidate in record.history.candidates if candidate.proxies]
     trust = latest_figure(record, "trust") or {}
-    rung, candidates = _evidence(record, scored)
+    rung, candidates = next(iter(_evidence(record, scored)), (0, []))
     goodness = _goodness(record, candidates, rung)
     rows = []
     for name in sorted(set(trust).union(*(candidate.proxies or () for candidate in scored))):
@@ -67,15 +73,15 @@ def proxy_standings(record: Record) -> Measured:
         is_known = np.isfinite(scores).sum() >= FEWEST_RESULTS
         correlation = rank_correlation(scores, goodness) if is_known else None
         rows.append(Standing(name, trust.get(name), correlation))
-    rows.sort(key=lambda row: (-abs(row.trust or 0), -abs(row.correlation or 0)))
+    rows.sort(key=lambda row: (-(row.trust or 0), -abs(row.correlation or 0)))
     return Measured(rung, len(candidates), rows)
 
 
-def _evidence(record: Record, among: Sequence[Candidate]) -> tuple[int, list[Candidate]]:
-    """The highest rung with enough results, or else the one with most."""
+def _evidence(record: Record, among: Sequence[Candidate]) -> list[tuple[int, list[Candidate]]]:
+    """The highest rung with enough results comes first, or else the one with most."""
     rungs = {rung: [c for c in among if c in results] for rung, results in record.by_rung.items()}
-    rung = max(rungs, key=lambda rung: (min(len(rungs[rung]), ENOUGH_RESULTS), rung))
-    return rung, rungs[rung] if len(rungs[rung]) >= FEWEST_RESULTS else []
+    order = sorted(rungs, key=lambda rung: (min(len(rungs[rung]), ENOUGH_RESULTS), rung))
+    return [(rung, rungs[rung]) for rung in reversed(order) if len(rungs[rung]) >= FEWEST_RESULTS]
 
 
 def _goodness(record: Record, candidates: list[Candidate], rung: int) -> np.ndarray:
@@ -102,8 +108,10 @@ def _labels(values: list[Any]) -> list[str]:
     places = [place for place, value in enumerate(values) if type(value) in (int, float)]
     numbers = np.array([values[place] for place in places], dtype=float)
     if len(set(numbers)) > BINS:
-        bins = (quantiles(numbers) * BINS).astype(int)
+        bins = (quantiles(numbers) * np.clip(len(numbers) // FEWEST_IN_A_BIN, 2, BINS)).astype(int)
         spans = {b: (numbers[bins == b].min(), numbers[bins == b].max()) for b in set(bins)}
         for place, bin_ in zip(places, bins, strict=True):
-            labels[place] = " to ".join(dict.fromkeys(f"{end:.4g}" for end in spans[bin_]))
+            labels[place] = " to ".join(
+                dict.fromkeys(number(float(f"{end:.3g}")) for end in spans[bin_])
+            )
     return labels

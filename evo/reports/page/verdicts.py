@@ -9,7 +9,7 @@ from typing import Any
 
 from evo.core.candidate import Attempt, Candidate
 from evo.reports.record import Record
-from evo.reports.wording import counted, headline, number, one_line
+from evo.reports.wording import counted, headline, number, one_line, with_short_floats
 
 LONGEST_KEY = 2_000
 
@@ -37,6 +37,7 @@ def verdicts(record: Record, state: str) -> list[dict[str, Any]]:
         {
             "id": candidate.id,
             "key": one_line(candidate.key, LONGEST_KEY),
+            "shown": one_line(with_short_floats(candidate.key), LONGEST_KEY),
             "state": candidate.state,
             "result": f"{number(candidate.value)} at epoch {candidate.epoch}"
             if candidate.results

@@ -24,7 +24,7 @@ function unpack(packed) {
 function matcher(query) {
   const text = query.trim().toLowerCase();
   if (/^#\d+$/.test(text)) return (verdict) => verdict.id === Number(text.slice(1));
-  return (verdict) => verdict.key.toLowerCase().includes(text);
+  return (verdict) => `${verdict.key}\n${verdict.shown}`.toLowerCase().includes(text);
 }
 
 function listMatches(lookup, verdicts) {
@@ -32,8 +32,8 @@ function listMatches(lookup, verdicts) {
   const found = verdicts
     .filter(matcher(lookup.querySelector("input").value))
     .filter((verdict) => !state || verdict.state === state);
-  const rows = found.slice(0, MOST_LISTED).map(({ id, state, result, key }) =>
-    link(id, element("b", "", `#${id}`), ` ${state}  ${result}`, element("code", "", key)));
+  const rows = found.slice(0, MOST_LISTED).map(({ id, state, result, shown }) =>
+    link(id, element("b", "", `#${id}`), ` ${state}  ${result}`, element("code", "", shown)));
   lookup.querySelector(".matches").replaceChildren(...rows);
   lookup.querySelector(".count").textContent =
     `Showing ${rows.length} of ${found.length.toLocaleString("en")}, the furthest trained first.`;
@@ -52,7 +52,7 @@ function explain(lookup, verdict) {
   if (!verdict) return;
   const parents = verdict.parents.flatMap((id) => [" ", link(id, `#${id}`)]);
   pane.querySelector("h3").textContent = `Candidate #${verdict.id}`;
-  pane.querySelector("code").textContent = verdict.key;
+  pane.querySelector("code").textContent = verdict.shown;
   pane.querySelector(".why").textContent = verdict.why;
   pane.querySelector(".parents").replaceChildren(parents.length ? "Bred from" : "", ...parents);
   pane.querySelector("table").hidden = !verdict.steps.length;
