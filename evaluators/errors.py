@@ -12,6 +12,10 @@ class ContractError(Exception):
     """An evaluator broke the Job contract. It fails that one job."""
 
 
+class Diverged(ContractError):
+    """The search metric is NaN or infinite. It is the candidate's doing, and no mistake of code."""
+
+
 class ScriptFailed(ContractError):
     """A command ended badly. The message ends with its last output, which may say why."""
 

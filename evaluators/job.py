@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from evaluators.errors import ContractError, did_you_mean
+from evaluators.errors import ContractError, Diverged, did_you_mean
 
 logger = logging.getLogger("evoladder.job")
 
@@ -89,8 +89,6 @@ class Job:
         if self._spec.metric != "epoch":
             given.pop("epoch", None)  # a trainer's own count may start at 0, or have fractions
         numbers = {name: as_number(name, value) for name, value in given.items()}
-        if epoch == self._spec.to_epoch:
-            self._check_finite(numbers, epoch)
         self._channel.reported(epoch, {k: v for k, v in numbers.items() if math.isfinite(v)})
         if epoch != self._epoch:
             self._epoch, self._values = epoch, {}
@@ -122,10 +120,6 @@ class Job:
         """Say that training has converged: return next, and the last report counts as full."""
         self._converged = True
         self._channel.converged()
-
-    def _check_finite(self, numbers: Mapping[str, float], epoch: int) -> None:
-        if not math.isfinite(value := numbers.get(self._spec.metric, 0.0)):
-            raise ContractError(f"{self._spec.metric} is {value} at epoch {epoch}")
 
     def _checked_epoch(self, epoch: Any) -> int:
         try:
@@ -166,7 +160,8 @@ def conclude(job: Job, returned: object) -> None:
             f"{metric!r} was not reported for epoch {job._epoch}, only {sorted(job._values)}."
             + did_you_mean(metric, job._values)
         )
-    job._check_finite(job._values, job._epoch)
+    if not math.isfinite(job._values[metric]):
+        raise Diverged(f"{metric} is {job._values[metric]} at epoch {job._epoch}")
 
 
 def _take_beside_reports(job: Job, returned: Mapping[Any, Any]) -> None:

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict
 from evaluators.job import Job
 from evaluators.references import Reference, name_of, resolve
 
+ASKED = "ask and tell"
+
 
 class Section(BaseModel):
     """A table of the config file."""
@@ -104,3 +106,18 @@ class FunctionSettings(UserCodeSettings):
 
     def load(self, context: Context) -> Evaluator:
         return self.evaluator_around(resolve(self.function))
+
+
+class AskedSettings(UserCodeSettings):
+    """No evaluator: the user asks for each job, and tells its result."""
+
+    @property
+    def name(self) -> str:
+        return ASKED
+
+    def load(self, context: Context) -> Evaluator:
+        return self.evaluator_around(_trained_by_the_user)
+
+
+def _trained_by_the_user(job: Job) -> None:
+    raise AssertionError("such a job is handed out, and not run")

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         Turn,
         Wait,
     )
+    from evo.study import Study
     from evo.testing import check_strategy
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "StopSearch",
     "Strategy",
     "StrategyOptions",
+    "Study",
     "Train",
     "Turn",
     "Wait",
@@ -82,6 +84,7 @@ _HOMES = {
         "SearchEnded",
         "Warned",
     ),
+    "evo.study": ("Study",),
     "evo.testing": ("check_strategy",),
     "evo.core.history": ("History",),
     "evo.reports.run": ("Run", "load"),

@@ -24,6 +24,8 @@ PathLike = str | os.PathLike[str]
 SpaceLike = str | Mapping[str, Any] | None
 EvaluatorLike = Callable[..., Any] | PathLike | Mapping[str, Any]
 
+NO_EVALUATOR: Mapping[str, Any] = {}
+"""For ask and tell."""
 # Keys of [evaluator] that are common enough to be arguments too.
 _EVALUATOR_ARGUMENTS = ("proxies", "attributes", "resumable")
 
@@ -46,14 +48,14 @@ def search(space: SpaceLike, evaluator: EvaluatorLike, **settings: Any) -> Run:
         SearchFailed: if the search could not go on. It can be resumed.
         KeyboardInterrupt: after Ctrl-C, once the jobs have saved.
     """
-    invocation = _invocation(space, evaluator, settings)
+    invocation = invocation_of(space, evaluator, settings)
     _raise_unless_ended_well(invocation, run_blocking(invocation))
     return load(invocation.directory.path)
 
 
 async def search_async(space: SpaceLike, evaluator: EvaluatorLike, **settings: Any) -> Run:
     """`search`, in your event loop. It handles no signals: cancel it to stop it."""
-    invocation = _invocation(space, evaluator, settings)
+    invocation = invocation_of(space, evaluator, settings)
     _raise_unless_ended_well(invocation, await invocation.run())
     return load(invocation.directory.path)
 
@@ -85,7 +87,7 @@ def confirming(
 def config_of(
     space: SpaceLike, evaluator: EvaluatorLike, given: Mapping[str, Any], caller: str
 ) -> SearchConfig:
-    settings = dict(given)
+    settings, is_asked = dict(given), evaluator is NO_EVALUATOR
     extras = {key: settings.pop(key) for key in _EVALUATOR_ARGUMENTS if key in settings}
     data = {
         "space": _space_table(space),
@@ -94,15 +96,20 @@ def config_of(
         "options": settings.pop("options", {}),
         "search": settings,
     }
-    return parse_config(data, Path.cwd(), f"the arguments of evo.{caller}")
+    return parse_config(data, Path.cwd(), f"the arguments of evo.{caller}", is_asked)
 
 
-def _invocation(space: SpaceLike, evaluator: EvaluatorLike, given: Mapping[str, Any]) -> Invocation:
+def invocation_of(
+    space: SpaceLike,
+    evaluator: EvaluatorLike,
+    given: Mapping[str, Any],
+    caller: str = "search",
+) -> Invocation:
     settings = {key: value for key, value in given.items() if value is not None}
     directory = RunDirectory.at(settings.pop("dir", "runs/search"))
     view = live_view if settings.pop("progress", True) else nullcontext
     steering = {key: settings.pop(key) for key in ("callbacks", "fresh") if key in settings}
-    return Invocation(config_of(space, evaluator, settings, "search"), directory, view, **steering)
+    return Invocation(config_of(space, evaluator, settings, caller), directory, view, **steering)
 
 
 def _space_table(space: SpaceLike) -> object:
@@ -134,4 +141,7 @@ def _raise_unless_ended_well(invocation: Invocation, ending: Ending) -> None:
     if stopped_by is not None:
         raise SystemExit(128 + stopped_by)
     if ending.state == State.FAILED:
+        if ending.blames_jobs and invocation.last_failure:
+            invocation.last_failure.add_note(ending.message.partition(" The last")[0])
+            raise invocation.last_failure
         raise ending.error()

@@ -5,11 +5,13 @@ import dataclasses
 import importlib
 import inspect
 import re
+import typing
 from pathlib import Path
 
+import evo
 from evaluators import Job
 from evaluators.job import JobSpec
-from evo.backends import BACKENDS
+from evo.backends import BACKENDS, INLINE
 from evo.cli.main import build_parser
 from evo.config.reference import json_schema, markdown, sections
 from evo.running.confirmation import Confirmed
@@ -29,7 +31,8 @@ def python_names():
                 yield from (f"{qualified}({p})" for p in inspect.signature(value).parameters)
     job = Job(JobSpec("", {}, 0, "", 0, 1, 1), None, None, "cpu")
     yield from (f"Job.{name}" for name in dir(job) if not name.startswith("_"))
-    for kind in (importlib.import_module("evo").Run, Best, Confirmed):
+    yield from (f"Study.{name}" for name in dir(evo.Study) if not name.startswith("_"))
+    for kind in (evo.Run, Best, Confirmed, *typing.get_args(evo.Event)):
         names = {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
         yield from (f"{kind.__name__}.{name}" for name in names if not name.startswith("_"))
 
@@ -47,7 +50,11 @@ def commands():
 def config_keys():
     for heading, model in sections().items():
         yield from (f"{heading.replace('`', '')} {key}" for key in model.model_fields)
-    for kind, names in (("strategy", STRATEGIES), ("backend", BACKENDS), ("space", NAMES)):
+    for kind, names in (
+        ("strategy", STRATEGIES),
+        ("backend", [*BACKENDS, INLINE]),
+        ("space", NAMES),
+    ):
         yield from (f"{kind} {name}" for name in names)
 
 

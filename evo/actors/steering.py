@@ -4,8 +4,9 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from evaluators.errors import InputError
 from evo.backends.runner import is_async
@@ -15,6 +16,7 @@ from evo.core.rows import Row
 from evo.engine.protocol import Request, State, Stop
 from evo.engine.scheduler import Scheduler
 from evo.evolution import Proposal
+from evo.spaces import Space
 from evo.store.queue import CandidateQueue
 
 QUEUE_SECONDS = 0.25
@@ -28,6 +30,11 @@ Callback = Callable[[Event], object]
 class Transaction:
     rows: list[Row]
     on_commit: Callable[[], None]
+
+
+def request_for(name: str, given: Mapping[str, Any] | str, space: Space) -> Request:
+    """Genes that the user has left out are drawn."""
+    return Request(f"add {name}", Proposal.of(space.complete(given, random.Random(name)), space))
 
 
 class Steering:
@@ -70,14 +77,13 @@ class Steering:
         return Transaction(rows, on_commit)
 
     def _admit(self, name: str, scheduler: Scheduler, now: float) -> None:
-        space = scheduler.problem.space
         self._seen.add(name)
         try:
-            config = space.complete(self._queue.read(name), random.Random(name))
+            request = request_for(name, self._queue.read(name), scheduler.problem.space)
         except (OSError, ValueError) as error:
             logger.warning(f"{self._queue.folder / name}.json is left out of the search: {error}")
             return
-        scheduler.handle(Request(f"add {name}", Proposal.of(config, space)), now)
+        scheduler.handle(request, now)
         self._uncommitted.append(name)
 
     def _announce(self, event: Event) -> None:

@@ -12,6 +12,8 @@ BACKENDS = {
     "task": "evo.backends.task:TaskBackend",
     "ray": "evo.backends.ray:RayBackend",
 }
+INLINE = "inline"
+"""It has no workers and no class: evo.running.inline runs its jobs."""
 
 
 def backend_class(name: str) -> "type[Backend]":

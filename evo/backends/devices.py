@@ -71,6 +71,14 @@ def chosen_gpus(devices: Devices, per_job: int) -> list[str]:
     return [",".join(names[start : start + per_job]) for start in starts]
 
 
+def device_of_this_process(devices: Devices) -> str:
+    """For jobs that run in the user's own process, whose environment must stay as it is."""
+    torch = sys.modules.get("torch")
+    if not chosen_gpus(devices, 1) or (torch and not torch.cuda.is_available()):
+        return "cpu"
+    return f"cuda:{devices[0]}" if devices else "cuda"
+
+
 def gpu_environment(gpus: str) -> dict[str, str]:
     if "CUDA_VISIBLE_DEVICES" in os.environ or "CUDA_DEVICE_ORDER" in os.environ:
         return {"CUDA_VISIBLE_DEVICES": gpus}

@@ -8,12 +8,12 @@ import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from evaluators.errors import ContractError
 from evaluators.fingerprint import fingerprint
@@ -40,6 +40,7 @@ _LATE = (
     "reports and checkpoints are dropped: wait for the thread before you return."
 )
 
+T = TypeVar("T")
 logger = logging.getLogger("evoladder.job")
 
 
@@ -59,6 +60,8 @@ class JobChannel:
     folders: CheckpointFolders
     send: Callable[[JobUpdate], None]
     stop_requested: Callable[[], bool]
+    error: BaseException | None = None
+    """What the evaluator raised."""
     _saves: Counter[int] = field(default_factory=Counter)
     _has_drafted: bool = False
     _is_closed: bool = False
@@ -94,6 +97,7 @@ class JobChannel:
             self._is_closed = True
 
     def ending_of(self, error: BaseException) -> Ended:
+        self.error = error
         ended, assignment = ending_of(error, self.folders), self.assignment
         is_cleared = not self.folders.has_drafts(assignment.job, assignment.attempt)
         if ended.cause == Cause.ERROR and self._has_drafted and is_cleared:
@@ -137,16 +141,27 @@ class Runner:
         self._loop = asyncio.Runner()
 
     def run_blocking(self, channel: JobChannel) -> Ended:
-        """Plain functions run outside any event loop, since they may start their own."""
         try:
-            if self.ready.is_async:
-                return self._loop.run(self.run(channel))
-            self.run(channel).send(None)
-        except StopIteration as finished:
-            ended: Ended = finished.value
-            return ended
+            return self._to_its_end(self.run(channel))
         except asyncio.CancelledError as error:
             return channel.ending_of(error)
+
+    def begin(self, channel: JobChannel) -> Job | Ended:
+        """All that comes before a training, for a caller that does the training itself."""
+        try:
+            return self._to_its_end(self._begin(channel))
+        except Exception as error:
+            return channel.ending_of(error)
+
+    def _to_its_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """Plain functions run outside any event loop, since they may start their own."""
+        if self.ready.is_async:
+            return self._loop.run(work)
+        try:
+            work.send(None)
+        except StopIteration as finished:
+            outcome: T = finished.value
+            return outcome
         raise AssertionError("with plain functions, nothing is awaited")
 
     async def run(self, channel: JobChannel) -> Ended:
@@ -162,6 +177,13 @@ class Runner:
             _release_gpu_memory()
 
     async def _train(self, channel: JobChannel) -> Ended:
+        job = await self._begin(channel)
+        if isinstance(job, Ended):
+            return job
+        conclude(job, await self._call(self._evaluator.train, job))
+        return Ended()
+
+    async def _begin(self, channel: JobChannel) -> Job | Ended:
         (spec,), checkpoint = channel.assignment.specs, channel.assignment.checkpoint
         if checkpoint and not await channel.is_intact(checkpoint):
             return fault_of_the_disk(channel.folders) or Ended(
@@ -171,8 +193,7 @@ class Runner:
         job = Job(spec, channel, folder, self._device)
         if broken := await self._measure(channel, spec):
             return Ended(Cause.INFEASIBLE, broken)
-        conclude(job, await self._call(self._evaluator.train, job))
-        return Ended()
+        return job
 
     async def _score(self, channel: JobChannel) -> Ended:
         """A candidate that cannot be scored has missing proxies, and may still be trained."""

@@ -1,12 +1,15 @@
 """The command line's grammar. It imports nothing heavy, so that `--help` is quick."""
 
 import argparse
+import errno
 import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 from evaluators.errors import InputError
 from evo.core.errors import SearchFailed
@@ -16,21 +19,61 @@ _IMPORT_FORMATS = "nats, nb201, nb101, suite-zero, transnas-micro, transnas-macr
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
     if argv is None:
-        del sys.argv[1:]  # they are ours, and the evaluator's file may parse arguments of its own
+        _steady_the_outputs()
     try:
-        status: int = importlib.import_module(f"evo.cli.{args.module}").run(args)
-        sys.stdout.flush()
+        try:
+            args = _parse(argv)
+            if argv is None:
+                del sys.argv[1:]  # they are ours, and the evaluator's file may parse its own
+            status: int = importlib.import_module(f"evo.cli.{args.module}").run(args)
+        finally:
+            sys.stdout.flush()
     except (InputError, SearchFailed) as error:
-        print(f"evoladder: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else error.exit_status
+        return _complain(str(error), 2 if isinstance(error, InputError) else error.exit_status)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as in `evoladder export D | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _silence(sys.stdout)
         return 128 + signal.SIGPIPE
+    except OSError as error:
+        _silence(sys.stdout)
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        place = error.filename or ("cannot write the output" if is_full else "the system says")
+        return _complain(f"{place}: {error.strerror or error}", 3 if is_full else 1)
     return status
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    args, rest = parser.parse_known_args(argv)
+    if args.module == "tell" and not any(word.startswith("--") for word in rest):
+        args.results += rest  # argparse takes -1e-05 and -inf for flags
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return args
+
+
+def _steady_the_outputs() -> None:
+    """One that is closed takes everything, and one in a narrow encoding shows escapes."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        getattr(sys, name).reconfigure(errors="backslashreplace")
+
+
+def _complain(message: str, status: int) -> int:
+    try:
+        print(f"evoladder: {message}", file=sys.stderr, flush=True)
+    except OSError:
+        _silence(sys.stderr)
+    return status
+
+
+def _silence(output: TextIO) -> None:
+    """Or Python would try what is buffered again as it exits, and print a traceback."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -77,6 +120,9 @@ def build_parser() -> argparse.ArgumentParser:
         "config", nargs="+", metavar="CONFIG", help="gene=value words, JSON or an architecture"
     )
 
+    _add_ask(command_on_a_run("ask", "print the next job as JSON, for you to run"))
+    _add_tell(command_on_a_run("tell", "give the result of a job from ask"))
+
     status = command_on_a_run("status", "say where a search stands")
     status.add_argument("--json", action="store_true", help="for programs")
 
@@ -108,6 +154,22 @@ def _add_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--time", help="how long this invocation may run, such as 8h")
     parser.add_argument("--workers", type=int, help="jobs at a time")
     parser.add_argument("--devices", help="the GPUs to use, such as 0,2; or cpu")
+
+
+def _add_ask(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="SEARCH.toml", help="needed the first time")
+    parser.add_argument("--budget", type=float, help="the total cost, in full trainings")
+    parser.add_argument("--restart", action="store_true", help="take back every job that is out")
+
+
+def _add_tell(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB", help="as ask printed it")
+    parser.add_argument(
+        "results", nargs="*", metavar="RESULT", help="0.31, loss=0.31, loss@EPOCH=0.31 or JSON"
+    )
+    parser.add_argument("--converged", action="store_true", help="it counts as a full training")
+    parser.add_argument("--error", metavar="TEXT", help="the candidate failed")
+    parser.add_argument("--lost", action="store_true", help="it was not run: offer it again")
 
 
 def _add_import(parser: argparse.ArgumentParser) -> None:

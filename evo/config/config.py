@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from evaluators.errors import InputError, did_you_mean
 from evaluators.metric_names import is_test_metric
 from evaluators.references import FROM_PYTHON
-from evaluators.settings import Context, EvaluatorSettings, Section
+from evaluators.settings import AskedSettings, Context, EvaluatorSettings, Section
 from evo.backends import BACKENDS, backend_class
 from evo.config.sections import Bound, SearchSettings, TableSettings
 from evo.core.constraints import Constraints
@@ -120,8 +120,10 @@ def options_class(name: str) -> type[Section]:
     return (strategy_class(name) if name in STRATEGIES else backend_class(name)).Options
 
 
-def parse_config(data: Mapping[str, Any], folder: Path, source: str) -> SearchConfig:
-    """Raise one InputError that lists all that is wrong in `source`."""
+def parse_config(
+    data: Mapping[str, Any], folder: Path, source: str, is_asked: bool = False
+) -> SearchConfig:
+    """Raise one InputError that lists all that is wrong. Ask and tell needs no evaluator."""
     checker = _Checker()
     for name in data:
         if name not in TABLES:
@@ -131,7 +133,7 @@ def parse_config(data: Mapping[str, Any], folder: Path, source: str) -> SearchCo
     config = SearchConfig(
         search=search,
         space=checker.section(SpaceSettings, tables["space"], ("space",)),
-        evaluator=checker.evaluator(tables["evaluator"]),
+        evaluator=checker.evaluator(tables["evaluator"], is_asked),
         bounds=checker.constraints(tables["constraints"]),
         options=checker.options(tables["options"], search.strategy, folder),
         folder=folder,
@@ -173,8 +175,12 @@ class _Checker:
                 self.note((*where, *details["loc"]), _explain(model, details))
             return model.model_construct()
 
-    def evaluator(self, table: Mapping[str, Any]) -> EvaluatorSettings | TableSettings:
+    def evaluator(
+        self, table: Mapping[str, Any], is_asked: bool
+    ) -> EvaluatorSettings | TableSettings:
         kinds = [key for key in EVALUATORS if key in table]
+        if is_asked and not kinds:
+            return self.section(AskedSettings, table, ("evaluator",))
         if len(kinds) == 1:
             settings = self.section(evaluator_class(kinds[0]), table, ("evaluator",))
             assert isinstance(settings, EvaluatorSettings | TableSettings)

@@ -11,7 +11,7 @@ DEFAULT_SEARCH = Path(__file__).with_name("default.toml")
 MOST_BYTES = 5_000_000
 
 
-def read_config(path: Path) -> SearchConfig:
+def read_config(path: Path, is_asked: bool = False) -> SearchConfig:
     try:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(
@@ -27,7 +27,7 @@ def read_config(path: Path) -> SearchConfig:
         raise InputError(f"{path} is not valid TOML: {error}{_line_of(error, text)}") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply for a search's config") from None
-    return parse_config(data, path.absolute().parent, str(path))
+    return parse_config(data, path.absolute().parent, str(path), is_asked)
 
 
 def _line_of(error: tomllib.TOMLDecodeError, text: str) -> str:

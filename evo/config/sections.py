@@ -18,7 +18,7 @@ from pydantic import (
 from evaluators.errors import did_you_mean
 from evaluators.references import name_of
 from evaluators.settings import Section
-from evo.backends import BACKENDS, MOST_WORKERS
+from evo.backends import BACKENDS, INLINE, MOST_WORKERS
 from evo.core.objectives import Objectives
 from evo.strategies import located
 
@@ -101,7 +101,7 @@ class SearchSettings(Section):
     gpus_per_job: int = Field(1, ge=1)
     """How many GPUs each worker sees, for an evaluator that spreads a job over several."""
     backend: str | None = None
-    """`process`, `task` or `ray`. By default `task` for an `async def`, or else `process`."""
+    """`process`, `task`, `ray` or `inline`. By default `task` for an `async def`, or `process`."""
     timeout: Duration | None = Field(None, gt=0)
     """A job that takes longer is killed, and fails."""
     grace: Duration = 30
@@ -133,7 +133,7 @@ class SearchSettings(Section):
     @field_validator("backend")
     @classmethod
     def _known_backend(cls, name: str | None) -> str | None:
-        return name and _one_of(name, list(BACKENDS))
+        return name and _one_of(name, [*BACKENDS, INLINE])
 
     @field_validator("devices", mode="before")
     @classmethod

@@ -9,11 +9,15 @@ from typing import Any
 
 from evaluators.errors import InputError
 from evaluators.references import FROM_PYTHON
-from evo.config.config import SearchConfig, parse_config
+from evaluators.settings import ASKED, AskedSettings
+from evo.config.config import EVALUATORS, SearchConfig, parse_config
+from evo.config.sections import TableSettings
 from evo.core.rows import Setting
 from evo.spaces import SpaceSettings, narrowings
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
+
+_OF_THE_EVALUATOR = ("evaluator", "data")
 
 
 @dataclass(frozen=True)
@@ -31,25 +35,39 @@ class Identity:
     score: str
 
 
-def config_rows(config: SearchConfig, identity: Identity, directory: RunDirectory) -> list[Setting]:
+def config_rows(
+    config: SearchConfig, identity: Identity, directory: RunDirectory, stored: Mapping[str, Any]
+) -> list[Setting]:
     folder = config.folder.resolve()
-    places = {"absolute": str(folder), "relative": os.path.relpath(folder, directory.path)}
-    return [
-        Setting("config", config.as_json()),
-        Setting("identity", json.dumps(asdict(identity))),
-        Setting("folder", json.dumps(places)),
-        Setting("own_time", json.dumps(config.own_time)),
-        Setting("budget", json.dumps(config.search.budget)),
-    ]
+    values: dict[str, Any] = {
+        "config": json.loads(config.as_json()),
+        "identity": asdict(identity),
+        "folder": {"absolute": str(folder), "relative": os.path.relpath(folder, directory.path)},
+        "own_time": config.own_time,
+        "budget": config.search.budget,
+    }
+    if stored and identity.evaluator == ASKED:  # it stands in for the search's own evaluator
+        values["identity"] |= {name: stored["identity"][name] for name in _OF_THE_EVALUATOR}
+        if isinstance(config.evaluator, AskedSettings) and _has_evaluator(stored):
+            values["config"]["evaluator"] = stored["config"]["evaluator"]
+            values["folder"] = stored["folder"]
+    return [Setting(name, json.dumps(value)) for name, value in values.items()]
 
 
-def stored_config(directory: RunDirectory, evaluator: Mapping[str, Any] = {}) -> SearchConfig:
+def stored_config(
+    directory: RunDirectory, evaluator: Mapping[str, Any] = {}, is_asked: bool = False
+) -> SearchConfig:
     """The run's last config. Functions that came from Python must be given again."""
     with snapshot(directory) as db:
         stored = read_settings(db)
     data = stored["config"]
     loadable = {k: v for k, v in data["evaluator"].items() if not str(v).startswith(FROM_PYTHON)}
-    if loadable != data["evaluator"] and not evaluator:
+    if not (evaluator or is_asked or _has_evaluator(stored)):
+        raise InputError(
+            f"the search in {directory.path} goes by ask and tell, and has no evaluator. Go on "
+            "with `evoladder ask` or evo.Study, or give it one with `evoladder run` or evo.search."
+        )
+    if loadable != data["evaluator"] and not (evaluator or is_asked):
         raise InputError(
             f"the search in {directory.path} was started from Python, with functions that only "
             "that program has. Repeat its call to evo.search to resume it, or pass the evaluator "
@@ -59,7 +77,7 @@ def stored_config(directory: RunDirectory, evaluator: Mapping[str, Any] = {}) ->
     if stored["budget"] is not None:
         data["search"]["time"] = stored["own_time"]  # --time was for that invocation alone
     folder = _locate(stored["folder"], directory, data["evaluator"])
-    return with_stored_defaults(parse_config(data, folder, "the stored config"), stored)
+    return with_stored_defaults(parse_config(data, folder, "the stored config", is_asked), stored)
 
 
 def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> SearchConfig:
@@ -78,6 +96,11 @@ def refuse_another_search(
 ) -> None:
     before, now = {"score": "last"} | stored["identity"], asdict(identity)
     changed = [name for name in before if before[name] != now[name]]
+    is_table = (
+        isinstance(config.evaluator, TableSettings) or "table" in stored["config"]["evaluator"]
+    )
+    if ASKED in (before["evaluator"], identity.evaluator) and not is_table:
+        changed = [name for name in changed if name not in _OF_THE_EVALUATOR]
     differences = [
         f"{name} was {json.dumps(before[name])}, and is now {json.dumps(now[name])}"
         for name in changed
@@ -90,6 +113,10 @@ def refuse_another_search(
             "\n  ".join(lines)
             + "\nChange that back, choose another directory, or start anew with --fresh."
         )
+
+
+def _has_evaluator(stored: Mapping[str, Any]) -> bool:
+    return any(kind in stored["config"]["evaluator"] for kind in EVALUATORS)
 
 
 def _locate(

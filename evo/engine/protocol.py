@@ -19,8 +19,6 @@ class State(StrEnum):
     INTERRUPTED = "interrupted"
     FINISHED = "finished"
     FAILED = "failed"
-    WAITING = "waiting"
-    """For jobs that were asked for from a shell."""
 
 
 @dataclass(frozen=True)

@@ -200,7 +200,7 @@ class Scheduler:
         rows, journal.rows = journal.rows, []
         if ending != self._stored_ending and not self.rules.confirming:
             self._stored_ending = ending
-            if ending.state not in (State.RUNNING, State.WAITING):
+            if ending.state != State.RUNNING:
                 journal.events.append(SearchEnded(str(ending.state), ending.message))
             rows += [
                 Setting("state", json.dumps(ending.state)),
@@ -218,7 +218,7 @@ class Scheduler:
         """How the search ends, once nothing more will happen."""
         stop, is_searching = self._stop, not self.rules.confirming
         spent = is_searching and not self._open_jobs and self.problem.budget.remaining <= 1e-9
-        if stop and not (spent and stop.state in (State.INTERRUPTED, State.WAITING)):
+        if stop and not (spent and stop.state == State.INTERRUPTED):
             if not stop.at_once and any(job.running for job in self._open_jobs.values()):
                 return None
             return Ending(stop.state, stop.reason, stop.blames_jobs, stop.fault)

@@ -13,7 +13,7 @@ from evo.core.rows import AttemptRow
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import fit_summaries
-from evo.store.reading import stored_objectives
+from evo.store.reading import is_waiting, stored_objectives
 from evo.store.replay import no_garbage_collection, rows_in_order
 
 
@@ -62,9 +62,10 @@ class Record:
 
 
 def read_record(directory: RunDirectory) -> Record:
-    is_live = directory.is_in_use()
+    is_in_use = directory.is_in_use()
     with snapshot(directory) as db, no_garbage_collection():
         settings = read_settings(db)
+        is_live = is_in_use or is_waiting(settings)
         constraints = Constraints.of(settings["config"]["constraints"])
         rungs = tuple(settings["identity"]["rungs"])
         builder = HistoryBuilder(stored_objectives(settings), constraints, rungs, identity=None)

@@ -3,7 +3,7 @@
 import threading
 from contextlib import AbstractContextManager, nullcontext
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 
 def is_all_that_runs() -> bool:
@@ -14,3 +14,16 @@ def is_all_that_runs() -> bool:
 def one_blas_thread(has_the_process: bool) -> AbstractContextManager[object]:
     """The limit holds for a whole process, so it is set only where no code of the user's runs."""
     return threadpool_limits(1, "blas") if has_the_process else nullcontext()
+
+
+class OneBlasThread:
+    """The same limit, quick to set for each decision of a search that shares the user's thread."""
+
+    def __init__(self) -> None:
+        self._libraries = ThreadpoolController()
+
+    def __call__(self) -> AbstractContextManager[object]:
+        if not is_all_that_runs():
+            return nullcontext()
+        limit: AbstractContextManager[object] = self._libraries.limit(limits=1, user_api="blas")
+        return limit

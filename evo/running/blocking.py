@@ -5,12 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 
+from evo.backends import INLINE
 from evo.engine.protocol import Ending
 from evo.running.blas import is_all_that_runs
+from evo.running.inline import run_inline
 from evo.running.invocation import Invocation
 
 
 def run_blocking(invocation: Invocation) -> Ending:
+    if invocation.config.search.backend == INLINE:
+        return run_inline(invocation)
     with invocation.control.catching_signals():
         is_alone = is_all_that_runs()
         if not _is_in_a_loop():

@@ -23,6 +23,7 @@ from evo.actors.coordinator import TICK_SECONDS, Coordinator
 from evo.actors.recorder import Batch, record
 from evo.actors.simulator import Simulator
 from evo.actors.steering import Callback, Steering
+from evo.backends import INLINE
 from evo.config.config import SearchConfig
 from evo.config.sections import TableSettings
 from evo.config.stored import Identity, with_stored_defaults
@@ -70,6 +71,8 @@ class Invocation:
     fresh: bool = False
     """Whether to set aside the search that the directory holds."""
     control: Control = field(default_factory=Control)
+    last_failure: BaseException | None = None
+    """What the evaluator last raised, where it runs inline."""
 
     def __post_init__(self) -> None:
         self.steering = Steering(CandidateQueue(self.directory.queue), self.callbacks)
@@ -80,11 +83,11 @@ class Invocation:
         if self.confirmation is None and limits == (None,) * 4 and not self.callbacks:
             raise InputError("give a budget, a time, or both (search.budget, --budget, --time)")
 
-    def begin(self) -> None:
+    def begin(self, with_notes: bool = True) -> None:
         """Start the time, and take the defaults that the stored search began with."""
         if self.confirmation is None:
             self.control.limit_time(self.config.search.time)
-            for note in self.config.notes():
+            for note in self.config.notes() if with_notes else ():
                 logger.warning(note)
         if self.directory.database.exists() and not self.fresh:
             with snapshot(self.directory) as db:
@@ -99,8 +102,8 @@ class Invocation:
         with self.directory.locked():
             yield
 
-    def open(self, scheduler: Scheduler, identity: Identity) -> Opened:
-        opened = open_run(self.directory, self.config, identity, scheduler)
+    def open(self, scheduler: Scheduler, identity: Identity, jobs_stay_out: bool = False) -> Opened:
+        opened = open_run(self.directory, self.config, identity, scheduler, jobs_stay_out)
         if self.confirmation and not scheduler.history.best:
             raise InputError(f"{self.directory.path} has no feasible, fully trained candidate")
         return opened
@@ -110,6 +113,8 @@ class Invocation:
 
         It is alone if the rest of the program waits for it.
         """
+        if self.config.search.backend == INLINE:
+            raise InputError("the inline backend would block the event loop: use evo.search")
         self.check_limits()
         with explaining_shortages():
             self.begin()

@@ -3,6 +3,7 @@
 import json
 import math
 import sqlite3
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,28 +23,43 @@ class Opened:
     clock: float
     rows: list[Row]
     """To be committed before any of the scheduler's."""
+    has_jobs_out: bool = False
+    """Whether its running attempts are still under way, in the shells that asked for them."""
 
 
 def open_run(
-    directory: RunDirectory, config: SearchConfig, identity: Identity, scheduler: Scheduler
+    directory: RunDirectory,
+    config: SearchConfig,
+    identity: Identity,
+    scheduler: Scheduler,
+    jobs_stay_out: bool = False,
 ) -> Opened:
-    """Bring the scheduler to where the search stands. Hold the lock."""
-    settings = config_rows(config, identity, directory)
+    """Bring the scheduler to where the search stands. Hold the lock.
+
+    From one `ask` or `tell` to the next, a search goes on rather than resumes.
+    """
     version = Setting("strategy_version", str(scheduler.strategy.version))
     if not directory.database.exists():
-        database.create(directory, [*settings, version])
+        database.create(directory, [*config_rows(config, identity, directory, {}), version])
         return Opened(0.0, [])
     with database.snapshot(directory) as db:
         database.check_integrity(db, directory)
         stored = database.read_settings(db)
+        waiting_since = stored.get("waiting_since") if jobs_stay_out else None
+        if waiting_since:
+            stored["retry_failures"] = False
+            stored["clock"] += max(time.time() - waiting_since, 0.0)
         refuse_another_search(config, identity, stored, directory)
         same_limits = stored["config"]["constraints"] == json.loads(config.as_json())["constraints"]
         rows = take_up(scheduler, db, stored, same_limits)
-        rows += [worker._replace(activity="") for worker in queries.workers(db)]
+        idle = [worker._replace(activity="") for worker in queries.workers(db)]
     migrations.upgrade(directory.database)
-    sweep_checkpoints(directory)
-    rows += [] if scheduler.rules.confirming else [*settings, version]
-    return Opened(float(stored.get("clock", 0.0)), rows)
+    if not waiting_since:
+        sweep_checkpoints(directory)
+        rows += [*idle, Setting("waiting_since", "null")]
+    if not scheduler.rules.confirming:
+        rows += [*config_rows(config, identity, directory, stored), version]
+    return Opened(float(stored.get("clock", 0.0)), rows, bool(waiting_since))
 
 
 def sweep_checkpoints(directory: RunDirectory) -> None:

@@ -79,12 +79,15 @@ class Provenance:
         finally:
             await self._look_for_outputs(write)
 
+    def new_outputs(self) -> list[Row]:
+        written = {n for n, p in self._inputs().items() if files.is_written_since(p, self._began)}
+        self._outputs |= written
+        return [Setting("evaluator_outputs", json.dumps(sorted(self._outputs)))] if written else []
+
     async def _look_for_outputs(self, write: Callable[[list[Row]], None]) -> None:
         with anyio.CancelScope(shield=True):
-            for name, path in self._inputs().items():
-                if await anyio.to_thread.run_sync(files.is_written_since, path, self._began):
-                    self._outputs.add(name)
-                    write([Setting("evaluator_outputs", json.dumps(sorted(self._outputs)))])
+            if self._inputs() and (rows := await anyio.to_thread.run_sync(self.new_outputs)):
+                write(rows)
 
     def _inputs(self) -> dict[str, Path]:
         return {name: path for name, path in self._paths.items() if name not in self._outputs}

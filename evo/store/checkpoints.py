@@ -27,6 +27,10 @@ class CheckpointFolders:
         draft.mkdir()
         return draft
 
+    def standing_draft(self, job: int, attempt: int) -> Path:
+        """One that another process can find again."""
+        return self._drafts(job, attempt) / "checkpoint"
+
     def publish(self, draft: Path, job: int, attempt: int, epoch: int, repeat: int) -> Checkpoint:
         """Flush a draft to the disk and name it. `repeat` counts earlier saves of this epoch."""
         name = f"job{job}.{attempt}-epoch{epoch}" + (f".{repeat}" if repeat else "")

@@ -58,16 +58,22 @@ def stored_objectives(stored: dict[str, Any]) -> Objectives:
     return Objectives(identity["metric"], identity["direction"], identity.get("score", "last"))
 
 
+def is_waiting(stored: dict[str, Any]) -> bool:
+    """For the next `ask` or `tell` from a shell. Its jobs run on, though no process holds it."""
+    return bool(stored.get("waiting_since")) and stored["state"] == "running"
+
+
 def read_status(directory: RunDirectory) -> Status:
-    is_live = directory.is_in_use()
+    is_in_use = directory.is_in_use()
     with snapshot(directory) as db:
         stored = read_settings(db)
+        is_live = is_in_use or is_waiting(stored)
         identity = stored["identity"]
         objectives, best = stored_objectives(stored), stored.get("best")
-        state = stored.get("state", "running")
+        state = stored.get("state", "running").replace("running", "interrupted")
         spent, trainings, rungs = _tally(db, identity["rungs"], is_live)
         return Status(
-            state="running" if is_live else state.replace("running", "interrupted"),
+            state="waiting" if is_waiting(stored) else "running" if is_live else state,
             message="" if is_live else stored.get("message", ""),
             metric=identity["metric"],
             direction=identity["direction"],
@@ -85,8 +91,9 @@ def read_status(directory: RunDirectory) -> Status:
 
 def read_trainings(directory: RunDirectory) -> Iterator[dict[str, Any]]:
     """One record for each training attempt, with the last value of each of its metrics."""
-    is_live = directory.is_in_use()
+    is_in_use = directory.is_in_use()
     with snapshot(directory) as db:
+        is_live = is_in_use or is_waiting(read_settings(db))
         columns = ", ".join(TRAINING_FIELDS)
         for row in db.execute(f"SELECT {columns} FROM trainings ORDER BY job, attempt"):
             record = dict(zip(TRAINING_FIELDS, row, strict=True))

@@ -37,13 +37,18 @@ evoladder("confirm a --top 1 --seeds 1")
 evoladder("report a --out a.html")
 assert "SearchSettings" in evoladder("schema") and "[search]" in evoladder("schema --markdown")
 
-Path("extra.py").write_text("def numbers(_):\n    return {'n': 1}\n")
+Path("extra.py").write_text("def numbers(_):\n    return {'n': 1}\ndef one(job):\n    return 1\n")
 Path("command.toml").write_text(
     f"""{HEAD}[space.genes]\nx = {{ low = 0.0, high = 1.0 }}\n[evaluator]
 command = ["{sys.executable}", "-c", "print('@evoladder report 1 value=2')"]
 proxies = "extra.py:numbers"\nattributes = "extra.py:numbers"\n"""
 )
 assert "value 2" in evoladder("run command.toml")
+
+Path("function.toml").write_text(
+    f"""{HEAD}[space]\nname = "nb201"\n[evaluator]\nfunction = "extra.py:one"\n"""
+)
+assert "value 1" in evoladder("run function.toml")
 
 Path("t.csv").write_text("gene:x,value@1,seconds@1\n1,0.5,1\n2,0.7,1\n")
 Path("table.toml").write_text(f'{HEAD}[evaluator]\ntable = "t.csv"\nresumable = false\n')

@@ -1,0 +1,76 @@
+"""`evoladder ask`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import chdir, closing, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from evaluators.errors import InputError
+from evo.config.files import read_config
+from evo.config.stored import stored_config
+from evo.engine.protocol import State
+from evo.running.asking import AskedSearch, Offer
+from evo.running.faults import explaining_shortages
+from evo.running.invocation import Invocation
+from evo.store.directory import RunDirectory
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.config is None and not RunDirectory.at(args.dir).database.exists():
+        raise InputError(f"there is no search in {args.dir}. Start one with --config SEARCH.toml.")
+    with taking_a_turn(args.dir, args.config, args.budget) as search:
+        if args.restart:
+            search.take_back_all_jobs()
+        search.end_overdue_jobs()
+        offer = search.next_offer()
+        answer = _as_json(offer, search) if offer else _no_job(search)
+    print(json.dumps(answer))
+    return 0
+
+
+@contextmanager
+def taking_a_turn(
+    path: Path, config_file: Path | None = None, budget: float | None = None
+) -> Iterator[AskedSearch]:
+    """Wait for the other shells, and open the search for a moment."""
+    directory = RunDirectory.at(path)
+    config = read_config(config_file, is_asked=True) if config_file else None
+    if config is None:
+        stored_config(directory, is_asked=True)  # a wrong path is refused before anything is made
+    with explaining_shortages(), directory.in_turn():
+        config = (config or stored_config(directory, is_asked=True)).with_search(budget=budget)
+        # What the user's proxies print must not pass for the answer.
+        with chdir(config.folder), redirect_stdout(sys.stderr):
+            search = AskedSearch(Invocation(config, directory), jobs_stay_out=True)
+            with closing(search):
+                yield search
+
+
+def _as_json(offer: Offer, search: AskedSearch) -> dict[str, Any]:
+    job, assignment = offer.job, offer.channel.assignment
+    save_to = search.folders.standing_draft(assignment.job, assignment.attempt)
+    save_to.mkdir(parents=True, exist_ok=True)
+    return {
+        "job": f"{assignment.job}.{assignment.attempt}",
+        "done": False,
+        "key": job.key,
+        "config": job.config,
+        "seed": job.seed,
+        "first_epoch": job.epochs[0],
+        "last_epoch": job.epochs[-1],
+        "full_epochs": job.full_epochs,
+        "checkpoint": job.checkpoint and str(job.checkpoint),
+        "save_to": str(save_to),
+    }
+
+
+def _no_job(search: AskedSearch) -> dict[str, Any]:
+    ending = search.ending()
+    if ending and ending.state == State.FAILED:
+        raise ending.error()
+    out = [f"{d.assignment.job}.{d.assignment.attempt}" for d in search.running()]
+    message = ending.message if ending else "Nothing can start until a job that is out is told."
+    return {"job": None, "done": ending is not None, "message": message, "out": out}
