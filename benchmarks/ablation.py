@@ -22,7 +22,6 @@ FAMILIES = {
     "proxies": ("nb201", "transnas"),
     "graphs": ("nb201", "transnas"),
     "curves": ("taskset",),
-    "ranges": ("nb201", "taskset"),
 }
 COSTS = (15, 25, 50)
 

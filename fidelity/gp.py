@@ -8,8 +8,9 @@ _ROUNDING = 1e-8  # An eigenvalue nearer to zero than this is zero.
 class GaussianProcess:
     """The posterior after seeing `targets`, whose prior has zero mean and the given `covariance`.
 
-    There may be no targets. With `repair`, a covariance that is not positive semidefinite loses its
-    negative eigenvalues. `cross` has a row for each new point: its covariances with the targets.
+    There may be no targets. A covariance loses its negative eigenvalues if they outweigh the noise,
+    and with `repair` in any case. `cross` has a row for each new point: its covariances with the
+    targets.
     """
 
     def __init__(
@@ -23,15 +24,14 @@ class GaussianProcess:
         self._kept = slice(None)
         if not len(covariance):
             self._whitener, self.log_determinant = identity, 0.0
-        elif repair and lapack.dpotrf(covariance + _ROUNDING * identity, lower=True)[1]:
+        elif (lower := _factor(covariance, noise, repair)) is None:
             values, vectors = np.linalg.eigh(covariance)
-            spectrum = np.maximum(values, 0) + noise
+            spectrum = np.maximum(values, 0) + max(noise, _ROUNDING)
             self._kept = slice(int(np.searchsorted(values, _ROUNDING)), None)
             self._whitener = (vectors / np.sqrt(spectrum)).T
             self.log_determinant = float(np.log(spectrum).sum())
         else:
-            lower, _ = lapack.dpotrf(covariance + noise * identity, lower=True)
-            self._whitener = lapack.dtrtri(lower, lower=True)[0]
+            self._whitener = lapack.dtrtri(lower, lower=True)[0]  # its diagonal is positive
             self.log_determinant = -2 * float(np.log(self._whitener.diagonal()).sum())
         self.whitened: np.ndarray = self._whitener @ targets
         """The targets as independent standard normal variables, if the prior is right."""
@@ -50,7 +50,7 @@ class GaussianProcess:
 
     def solve(self, values: np.ndarray) -> np.ndarray:
         """The noisy covariance's inverse, times `values`."""
-        return np.asarray((self._whitener @ values) @ self._whitener)
+        return np.asarray(self._whitener.T @ (self._whitener @ values))
 
     def leave_one_out_errors(self) -> np.ndarray:
         """Each target minus its prediction from all the others."""
@@ -65,3 +65,14 @@ class GaussianProcess:
         """In each entry of the noisy covariance."""
         pull = self.whitened @ self._whitener
         return np.asarray((self._whitener.T @ self._whitener - np.outer(pull, pull)) / 2)
+
+
+def _factor(covariance: np.ndarray, noise: float, repair: bool) -> np.ndarray | None:
+    """The noisy covariance's Cholesky factor. None where LAPACK finds that it has none."""
+    from scipy.linalg import lapack
+
+    identity = np.eye(len(covariance))
+    if repair and lapack.dpotrf(covariance + _ROUNDING * identity, lower=True)[1]:
+        return None
+    lower, failed_at = lapack.dpotrf(covariance + noise * identity, lower=True)
+    return None if failed_at else np.asarray(lower)

@@ -46,6 +46,10 @@ class Planner:
     def fitting(self) -> frozenset[str]:
         return self._models.unavailable
 
+    @property
+    def awaited(self) -> frozenset[str]:
+        return self._models.under_way
+
     def enrol(self, proposal: Proposal | Mapping[str, Any]) -> Candidate:
         by_key, space = self._history.by_key, self._problem.space
         if not isinstance(proposal, Proposal):

@@ -12,7 +12,7 @@ from evaluators.errors import InputError
 from evo.spaces.architectures import Architectures
 from evo.spaces.builtin import family_class
 from evo.spaces.builtin.family import Family
-from evo.spaces.genes import Gene, Genome
+from evo.spaces.genes import Gene, Genome, Real
 from evo.spaces.genes.encoding import Encoding
 from evo.spaces.genes.geneset import ARCH, GeneSet
 from evo.spaces.genes.geneset import Config as Config
@@ -91,6 +91,15 @@ class Space:
         if self._archs is None:
             return own
         return np.hstack([self._archs.encode([config[ARCH] for config in configs]), own])
+
+    def real_columns(self) -> dict[int, int]:
+        """Each real gene's place in a genome, and its column in `encode`, counted from the end."""
+        starts = enumerate(self._encoding.starts, len(self._arch_genes))
+        return {
+            place: start - self._encoding.width
+            for place, start in starts
+            if isinstance(self.genes[place], Real) and not self.genes[place].fixed
+        }
 
     def graph_features(
         self, configs: Sequence[Config], settings: DistanceSettings | None = None

@@ -122,6 +122,10 @@ class Turn(Protocol):
     @property
     def fitting(self) -> frozenset[str]: ...
 
+    @property
+    def awaited(self) -> frozenset[str]:
+        """Those of `fitting` that have not failed: a `Wait` for one of these will end."""
+
     def enrol(self, proposal: Proposal | Mapping[str, Any]) -> Candidate:
         """Add a proposal, or a config of your own, to the history. The breeder never repeats it.
 

@@ -5,7 +5,7 @@ where cheap runs mislead.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,8 +13,7 @@ import numpy as np
 from fidelity.chain import priors
 from fidelity.chain.kernel import Kernel, Points
 from fidelity.chain.regression import Belief, Regression, Sample, plain_kernel, tune
-from fidelity.chain.scale import Scale
-from fidelity.scores import normal_scores
+from fidelity.chain.scale import RANKED, SCALES
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,11 @@ class Rows:
     """Normal scores: a row a candidate, a column a proxy."""
     values: np.ndarray
     """A row a candidate, a column a rung."""
-    curves: np.ndarray
-    """Features of the curves up to each rung, by candidate, rung and feature."""
     centrality: np.ndarray
     """How near its ordered genes lie to the middle of their ranges, as a standard score."""
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        arrays = self.proxies, self.values, self.curves, self.centrality
+        arrays = self.proxies, self.values, self.centrality
         return type(self)(self.points[rows], *(array[rows] for array in arrays))
 
     def __add__(self, others: "Rows") -> "Rows":
@@ -40,7 +37,6 @@ class Rows:
             self.points + others.points,
             np.concatenate([self.proxies, others.proxies]),
             np.concatenate([self.values, others.values]),
-            np.concatenate([self.curves, others.curves]),
             np.concatenate([self.centrality, others.centrality]),
         )
 
@@ -53,30 +49,43 @@ class Outlook:
     variances: np.ndarray
 
 
+@dataclass(frozen=True)
+class Tuning:
+    """What is slow to learn of a link, and so is kept from fit to fit."""
+
+    kernel: Kernel
+    scale: str = RANKED
+
+
 class Link:
-    """Predicts one rung's score from the score below, the curve so far and the candidate itself."""
+    """Predicts one rung's score from the score below and from the candidate itself.
+
+    `below` is None for the first link. With no `tuning`, one is found near the `expected` kernel.
+    """
 
     def __init__(
-        self, rung: int, rows: Rows, below: np.ndarray, kernel: Kernel, retune: bool
+        self,
+        rung: int,
+        rows: Rows,
+        below: np.ndarray | None,
+        tuning: Tuning | None,
+        expected: Kernel,
     ) -> None:
         self.rung = rung
+        self._is_first = below is None
         self._adviser: tuple[Callable[[Points], np.ndarray], float] | None = None
-        self.scale = Scale(rows.values[:, rung])
         self._proxies = rows.proxies.shape[1]
+        values = rows.values[:, rung]
+        below = np.zeros(len(values)) if below is None else below
         self._centre = below.mean()
         # Imagined rows keep the spread sane while those who came this far are few and alike.
         self._spread = np.sqrt(below.var() + priors.UNEXPLAINED)
-        self._curves = self._curves_below(rows)
-        shapes = normal_scores(self._curves)
-        standard = self._standard(below)
-        self._overlap = standard @ shapes / (standard @ standard + 1)
-        sample = Sample(
-            rows.points,
-            self.trend(rows, below),
-            self.scale.scores(rows.values[:, rung]),
-            self._belief(rows),
-        )
-        self.regression = Regression(sample, tune(sample, kernel) if retune else kernel)
+        sample = Sample(rows.points, self.trend(rows, below), values, self._belief())
+        is_alone = self._is_first and rung == rows.values.shape[1] - 1
+        self.tuning = tuning or _tuned(sample, expected, is_alone)
+        self.scale = SCALES[self.tuning.scale](values)
+        sample = replace(sample, targets=self.scale.scores(values))
+        self.regression = Regression(sample, self.tuning.kernel)
 
     @property
     def gain(self) -> float:
@@ -95,17 +104,9 @@ class Link:
         return self.regression.coefficients_given(expected)[proxies]
 
     def trend(self, rows: Rows, below: np.ndarray) -> np.ndarray:
-        """A constant, the score below, the proxies, what the curves add to it, and centrality."""
-        standard = self._standard(below)
-        curves = self._curves_below(rows)
-        shapes = np.zeros(curves.shape)
-        if np.isfinite(curves).any():
-            scores = normal_scores(curves, self._curves, missing=np.nan)
-            usual = np.outer(np.clip(standard, -2, 2), self._overlap)
-            shapes = np.nan_to_num(scores - usual)
-        return np.column_stack(
-            [np.ones(len(below)), standard, rows.proxies, shapes, rows.centrality]
-        )
+        """A constant, the score below, the proxies and centrality."""
+        standard = (below - self._centre) / self._spread
+        return np.column_stack([np.ones(len(below)), standard, rows.proxies, rows.centrality])
 
     def consult(self, adviser: Callable[[Points], np.ndarray], weight: float) -> None:
         """From now on, blend in another model's predictions of this rung's values."""
@@ -128,46 +129,51 @@ class Link:
             variances[unknown] = own + self.regression.kernel.noise + inherited
         return Outlook(means, variances)
 
-    def _standard(self, below: np.ndarray) -> np.ndarray:
-        return np.asarray((below - self._centre) / self._spread)
-
-    def _curves_below(self, rows: Rows) -> np.ndarray:
-        return rows.curves[:, self.rung - 1] if self.rung else rows.curves[:, 0, :0]
-
-    def _belief(self, rows: Rows) -> Belief:
+    def _belief(self) -> Belief:
+        mean, doubt = priors.FIRST_PROXIES if self._is_first else priors.UPPER_PROXIES
         terms = [
             priors.LEVEL,
             priors.SLOPE,
-            *_shared(
-                priors.UPPER_PROXIES if self.rung else priors.FIRST_PROXIES, rows.proxies.shape[1]
-            ),
-            *_shared(priors.CURVES, self._curves.shape[1]),
-            (0.0, 0.0) if self.rung else priors.CENTRALITY,
+            *((mean / self._proxies, doubt / self._proxies**0.5) for _ in range(self._proxies)),
+            priors.CENTRALITY if self._is_first else (0.0, 0.0),
         ]
         return Belief(*np.transpose(terms))
 
 
-def _shared(term: tuple[float, float], columns: int) -> list[tuple[float, float]]:
-    mean, doubt = term
-    return [(mean / columns, doubt / columns**0.5) for _ in range(columns)]
+def _tuned(raw: Sample, expected: Kernel, is_alone: bool) -> Tuning:
+    """Ranks suit real trainings, which are rough.
+
+    A link that is the whole chain, and sees little noise, takes the most probable scale instead.
+    """
+    options = []
+    for name, make in SCALES.items():
+        with np.errstate(all="ignore"):
+            scale = make(raw.targets)
+            scores, stretch = scale.scores(raw.targets), scale.log_stretch()
+        if name == RANKED or np.isfinite(scores).all():
+            kernel, misfit = tune(replace(raw, targets=scores), expected, exact=name != RANKED)
+            options.append((misfit - stretch, Tuning(kernel, name)))
+        if not is_alone or options[0][1].kernel.noise > priors.SMOOTH_NOISE:
+            break
+    return min(options, key=lambda option: option[0])[1]
 
 
 class Chain:
     """The links of every rung that has results, lowest first.
 
-    `training` gives each rung's rows, and `kernels` its kernel, or None to have one tuned.
+    `training` gives each rung's rows, and `tunings` its tuning, or None to have one found.
     """
 
     def __init__(
-        self, rows: Rows, training: Sequence[np.ndarray], kernels: Sequence[Kernel | None]
+        self, rows: Rows, training: Sequence[np.ndarray], tunings: Sequence[Tuning | None]
     ) -> None:
         self.links: list[Link] = []
-        for rung, (chosen, kernel) in enumerate(zip(training, kernels, strict=True)):
+        for rung, (chosen, tuning) in enumerate(zip(training, tunings, strict=True)):
             if len(chosen):
                 sample = rows[chosen]
-                start = kernel or self._expected_kernel(rows.points)
-                below = self._score_below(sample)
-                self.links.append(Link(rung, sample, below, start, retune=kernel is None))
+                below = self.predict(sample).means if self.links else None
+                expected = self._expected_kernel(rows.points)
+                self.links.append(Link(rung, sample, below, tuning, expected))
 
     def predict(self, rows: Rows) -> Outlook:
         """The score at the highest rung that has results; before any, the proxies' mean score."""
@@ -185,9 +191,6 @@ class Chain:
         for link in self.links:
             trust = link.trust + (link.gain * trust if trust.size else 0)
         return trust
-
-    def _score_below(self, rows: Rows) -> np.ndarray:
-        return self.predict(rows).means if self.links else np.zeros(len(rows.points))
 
     def first_covariance(self, rows: Rows) -> tuple[np.ndarray, float]:
         """The part of the prediction's covariance that first results would settle, and noise."""

@@ -5,7 +5,6 @@ LEVEL = 0.0, 1.0
 SLOPE = 0.7, 0.2
 FIRST_PROXIES = 0.5, 0.3
 UPPER_PROXIES = 0.3, 0.2
-CURVES = 0.0, 0.2
 CENTRALITY = 0.3, 0.2
 """People choose a range around the value that they expect to be best."""
 
@@ -22,3 +21,13 @@ OWN_DOUBT = 1.0
 GRAPH_DOUBT = 1.0
 SIGNAL_DOUBT = 0.7
 NOISE_DOUBT = 1.5
+TAILS = 0.1
+"""The cubic term that lets strong evidence take them much further, as for a gene that is idle."""
+SMOOTH_NOISE = 0.012
+"""Results with less noise than this, in their ranks' scores, may be a smooth function's."""
+
+# The logarithm of a job's cost.
+PRICE_POWER = 1.0, 0.2
+PRICE_SLOPE = 0.0, 1.0
+PRICE_SIGNAL = 0.3
+PRICE_NOISE = 0.1

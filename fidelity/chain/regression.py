@@ -9,8 +9,9 @@ from fidelity.chain import priors
 from fidelity.chain.kernel import Kernel, Points
 from fidelity.gp import GaussianProcess
 
-LEAST_NOISE = 1e-4
-STEPS = 12
+LEAST_NOISE = 1e-7
+STEPS, EXACT_STEPS = 12, 20
+FURTHEST = 3.3
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,12 @@ def plain_kernel(points: Points) -> Kernel:
     )
 
 
-def tune(sample: Sample, expected: Kernel) -> Kernel:
-    """The most probable kernel, given a log-normal prior around the `expected` one."""
-    weights = len(expected.logs) - 2
+def tune(sample: Sample, expected: Kernel, exact: bool = False) -> tuple[Kernel, float]:
+    """The most probable kernel, given a prior around the `expected` one, and its improbability.
+
+    An `exact` one may stray far enough to have no noise, and to ignore a column altogether.
+    """
+    weights, tails = len(expected.logs) - 2, priors.TAILS * exact
     # Standard normal variables map to the logarithms: one each, and one that moves all weights.
     own = np.diag(
         [
@@ -96,10 +100,13 @@ def tune(sample: Sample, expected: Kernel) -> Kernel:
     spread = np.column_stack([own, [*[priors.SHARED_DOUBT] * weights, 0, 0]])
     graph_distances = sample.points.graph_distances(sample.points)
 
+    def logs(normal: np.ndarray) -> np.ndarray:
+        return np.asarray(expected.logs + spread @ (normal + tails * normal**3))
+
     def objective(normal: np.ndarray) -> tuple[float, np.ndarray]:
-        kernel = Kernel(expected.logs + spread @ normal)
-        value, gradient = misfit(sample, kernel, graph_distances)
-        return value + normal @ normal / 2, gradient @ spread + normal
+        value, gradient = misfit(sample, Kernel(logs(normal)), graph_distances)
+        stretch = 1 + 3 * tails * normal**2
+        return value + normal @ normal / 2, gradient @ spread * stretch + normal
 
     start = np.zeros(spread.shape[1])
     found = minimize(
@@ -107,11 +114,11 @@ def tune(sample: Sample, expected: Kernel) -> Kernel:
         start,
         jac=True,
         method="L-BFGS-B",
-        bounds=[(-4, 4)] * len(start),
-        options={"maxfun": STEPS, "ftol": 1e-3},
+        bounds=[(-FURTHEST, FURTHEST)] * len(start),
+        options={"maxfun": EXACT_STEPS if exact else STEPS, "ftol": 1e-3},
     )
     # Rounded, since every fit stores it.
-    return Kernel(np.round(expected.logs + spread @ found.x, 2))
+    return Kernel(np.round(logs(found.x), 2)), float(found.fun)
 
 
 def misfit(sample: Sample, kernel: Kernel, graph_distances: np.ndarray) -> tuple[float, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 from fidelity.boosting import Booster
 from fidelity.chain.kernel import Points
 from fidelity.chain.links import Link
-from fidelity.chain.scale import Scale
+from fidelity.chain.scale import RankedScale
 
 WEIGHTS = np.array([0, 0.25, 0.5, 0.75])
 LEAST_GAIN = 0.05
@@ -22,7 +22,7 @@ class Trees:
     def __init__(self, genes: np.ndarray, values: np.ndarray) -> None:
         known = np.isfinite(values)
         self._width = genes.shape[1]
-        self._scale = Scale(values[known])
+        self._scale = RankedScale(values[known])
         self._booster = Booster(genes[known], self._scale.scores(values[known]))
 
     def __call__(self, points: Points) -> np.ndarray:

@@ -17,7 +17,7 @@ class Viability:
         labels = np.where(viable, 1.0, -1.0)
         belief = Belief(np.array([labels.mean()]), np.array([0.3]))
         sample = Sample(points, np.ones((len(points), 1)), labels, belief)
-        self.regression = Regression(sample, kernel or tune(sample, plain_kernel(points)))
+        self.regression = Regression(sample, kernel or tune(sample, plain_kernel(points))[0])
 
     def chances(self, points: Points) -> np.ndarray:
         means, variances = self.regression.predict(points, np.ones((len(points), 1)))

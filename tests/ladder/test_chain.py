@@ -6,7 +6,7 @@ from fidelity.chain.batch import spread_out
 from fidelity.chain.kernel import Kernel, Points
 from fidelity.chain.links import Chain, Rows
 from fidelity.chain.regression import Belief, Regression, Sample, misfit, plain_kernel, tune
-from fidelity.chain.scale import Scale
+from fidelity.chain.scale import RankedScale
 from fidelity.chain.trees import Trees, earned_weight
 from fidelity.chain.viability import Viability
 from fidelity.scores import normal_scores, rank_correlation
@@ -25,12 +25,11 @@ def sample_of(points, targets):
     return Sample(points, np.ones((len(points), 1)), targets, Belief(np.zeros(1), np.ones(1)))
 
 
-def rows_of(genes, values, proxies=None, curves=None, centrality=None):
-    count, rungs = values.shape
+def rows_of(genes, values, proxies=None, centrality=None):
+    count = len(values)
     proxies = np.zeros((count, 0)) if proxies is None else proxies
-    curves = np.zeros((count, rungs, 0)) if curves is None else curves
     centrality = np.zeros(count) if centrality is None else centrality
-    return Rows(plain(genes), proxies, values, curves, centrality)
+    return Rows(plain(genes), proxies, values, centrality)
 
 
 def chain_of(rows):
@@ -57,7 +56,7 @@ def test_leave_one_out_errors_are_those_of_refitting(rng):
 
 def test_tuning_finds_the_one_gene_that_matters(rng):
     points = plain(rng.random((60, 5)))
-    kernel = tune(sample_of(points, np.sin(6 * points.columns[:, 2])), plain_kernel(points))
+    kernel, _ = tune(sample_of(points, np.sin(6 * points.columns[:, 2])), plain_kernel(points))
     assert kernel.logs[2] > np.delete(kernel.logs[:5], 2).max() + 2
 
 
@@ -78,19 +77,6 @@ def test_doubt_shrinks_with_each_rung_climbed(rng):
     rows = rows_of(genes, values)
     variances = chain_of(rows).predict(rows).variances[:4]
     assert (np.diff(variances) < 0).all() and variances[3] == 0
-
-
-def test_a_curves_shape_is_learnt_where_it_tells_the_final_result(rng):
-    level, slope = rng.normal(size=(2, 120))
-    final = level + 2 * slope
-    values = np.column_stack([level, np.where(np.arange(120) < 60, final, np.nan)])
-    curves = np.stack([slope, np.full(120, np.nan)], axis=1)[..., None]
-
-    def skill(rows):
-        return rank_correlation(chain_of(rows).predict(rows).means[60:], final[60:])
-
-    genes = rng.random((120, 2))
-    assert skill(rows_of(genes, values, curves=curves)) > 0.9 > 0.6 > skill(rows_of(genes, values))
 
 
 def test_trust_follows_each_proxys_worth_and_sign(rng):
@@ -121,7 +107,7 @@ def test_the_middle_of_a_range_is_favoured_until_results_say_otherwise(rng):
 )
 def test_scales_keep_the_order_of_awkward_values_and_invert(values):
     values = np.array(values)
-    scale = Scale(values)
+    scale = RankedScale(values)
     scores = scale.scores(values)
     assert (np.sign(np.diff(scores)) == np.sign(np.diff(values))).all()
     assert np.abs(scores).max() < 3

@@ -9,9 +9,7 @@ import pytest
 from papers.papers_support import FULL, forgetful, hill, search
 
 from evo.core.rows import FitRow
-from evo.strategies.base import Fit
 from evo.strategies.ladder import Ladder, tuning
-from evo.strategies.ladder.strategy import FORECAST, Mechanisms
 from fidelity.chain import trees
 
 
@@ -63,28 +61,37 @@ def test_the_summary_has_each_rungs_error_on_earlier_predictions(climbed):
     assert rungs[3]["mae"] == pytest.approx(np.mean(errors))
 
 
-def test_the_effective_range_holds_back_those_who_cannot_win():
-    class Rangeless(Ladder):
-        mechanisms = Mechanisms(ranges=False)
+def test_a_first_rung_that_says_nothing_is_found_out_and_passed_over(climbed):
+    columns = hill()
+    columns["score@1"] = np.random.default_rng(2).random(400) / 10
+    searched = ladder(columns, budget=20)
+    assert (summary(searched)["misleading"], summary(searched)["first_epoch"]) == ([1], 3)
+    assert all(epoch > 1 for _, epoch, _ in searched.trainings[-20:])
+    assert place(searched, columns) <= 5
+    assert (summary(climbed)["misleading"], summary(climbed)["turning"]) == ([], False)
 
-    def hopeless_promotions(subclass):
-        trainings = ladder(hill(), budget=50, subclass=subclass).trainings
-        return sum("effective range" in r["why"] and not r["range"] for _, _, r in trainings)
 
-    assert hopeless_promotions(Ladder) == 0 < hopeless_promotions(Rangeless)
+def overfitting():
+    """The greater x, the sooner a curve peaks. At x = 0.25 it peaks at the last epoch."""
+    columns = hill(epochs=())
+    x, y = (columns[f"gene:{name}"].astype(float) for name in "xy")
+    for epoch in range(3, 82, 3):
+        past_peak = np.log(epoch / 81) + 4 * (x - 0.25)
+        columns[f"score@{epoch}"] = -np.hypot(past_peak, 0.5) - abs(y - 0.3) / 2 + x / 5
+    return columns
 
 
-def test_a_rung_that_adds_nothing_is_skipped():
-    columns = hill(40)
-    columns["score@3"] = np.random.default_rng(2).random(1600)
-    luck = np.random.default_rng(3).normal(0, 0.3, 1600)
-    columns[f"score@{FULL}"] += luck
-    jumps = [
-        (reasons["rung"], epoch)
-        for _, epoch, reasons in ladder(columns, budget=200).trainings
-        if "effective range" in reasons["why"]
-    ]
-    assert (1, FULL) in jumps and (1, FULL) not in jumps[:40]
+def test_leaders_that_turn_back_give_way_to_those_still_rising():
+    searched = ladder(overfitting(), budget=14, rungs=[9, 27, 81])
+    assert summary(searched)["turning"]
+    assert searched.history.best.config["x"] == pytest.approx(0.25, abs=0.051)
+
+
+def test_a_curve_that_counts_at_its_best_epoch_is_not_projected():
+    columns = overfitting()
+    searched = ladder(columns, budget=14, rungs=[9, 27, 81], score="best")
+    assert not summary(searched)["turning"]
+    assert searched.history.best.config["x"] > 0.7
 
 
 def test_it_learns_which_proxies_to_trust_and_shrugs_off_junk():
@@ -180,19 +187,17 @@ def test_a_fit_sees_a_bounded_part_of_a_long_history():
     searched = search("random", hill(50, epochs=[FULL]), budget=2500)
     strategy = Ladder(searched.scheduler.problem, searched.history, None)
     strategy._index.update()
-    evidence = strategy._sampler.gather({}, random.Random(0))
+    evidence = strategy._sampler.gather(
+        {"memory": {}, "audited": 0, "timed": False}, random.Random(0)
+    )
     assert len(evidence.candidates) < 300
     assert searched.history.best in evidence.candidates
 
 
-def test_it_never_waits_for_a_fit():
+def test_it_goes_on_when_every_fit_fails():
     class Unlucky(Ladder):
-        def decide(self, turn):
-            turn.fitting = frozenset({FORECAST})  # as if the first fit never came back
-            action = super().decide(turn)
-            turn.fitting = frozenset()
-            assert not isinstance(action, Fit)
-            return action
+        def fitter(self, fit, rng):
+            raise np.linalg.LinAlgError
 
     searched = ladder(hill(), budget=6, subclass=Unlucky)
     assert searched.scheduler.problem.budget.spent >= 6

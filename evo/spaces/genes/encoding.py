@@ -25,6 +25,8 @@ class Encoding:
         flagged = [gene.ordered and maybe for gene, maybe in zip(genes, optional, strict=True)]
         widths = [_width(gene) + flag for gene, flag in zip(genes, flagged, strict=True)]
         *starts, self.width = itertools.accumulate(widths, initial=0)
+        self.starts = starts
+        """Each gene's first column."""
         coded = list(map(_is_coded, genes))
         self._columns = list(zip(genes, starts, flagged, coded, strict=True))
 

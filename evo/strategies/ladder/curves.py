@@ -1,47 +1,37 @@
-"""The shapes of candidates' learning curves, as features."""
+"""Where candidates' learning curves are heading at each rung."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from evo.core.candidate import Candidate
-from evo.strategies.ladder import tuning
 from evo.strategies.ladder.rung_index import RungIndex
-from fidelity.curves import FEATURES, curve_features
+from fidelity.chain.projection import Heading, heading
 
 
-class CurveFeatures:
+class Headings:
     """Remembers those of its last call, since most candidates are in many fits in a row."""
 
-    def __init__(self, index: RungIndex, enabled: bool) -> None:
+    def __init__(self, index: RungIndex) -> None:
         self._index = index
-        self._enabled = enabled
-        self._known: dict[tuple[int, int, tuple[str, ...]], np.ndarray] = {}
+        self._known: dict[tuple[int, int], Heading] = {}
 
-    def __call__(self, candidates: Sequence[Candidate]) -> np.ndarray:
-        """By candidate, rung and feature; NaN at the rungs that it has not reached."""
-        metrics, rungs = self._metrics(), self._index.problem.rungs
-        shapes = np.full((len(candidates), len(rungs), len(metrics) * len(FEATURES)), np.nan)
+    def __call__(self, candidates: Sequence[Candidate]) -> tuple[np.ndarray, np.ndarray]:
+        """Their slopes, and whether they are falling, by candidate and rung."""
+        problem = self._index.problem
+        found = np.zeros((len(candidates), len(problem.rungs), 2))
         earlier, self._known = self._known, {}
-        for row, candidate in enumerate(candidates if metrics else ()):
-            for level in range(min(self._index.level(candidate) + 1, len(rungs) - 1)):
-                key = (candidate.id, level, metrics)
-                shape = earlier[key] if key in earlier else _shape(candidate, metrics, rungs[level])
-                shapes[row, level] = self._known[key] = shape
-        return shapes
+        # A candidate that counts at its best epoch loses nothing by turning back.
+        if len(problem.rungs) > 1 and problem.objectives.score == "last":
+            for row, candidate in enumerate(candidates):
+                for level in range(self._index.level(candidate) + 1):
+                    key = candidate.id, level
+                    self._known[key] = earlier.get(key) or self._at(candidate, problem.rungs[level])
+                    found[row, level] = self._known[key]
+        return found[..., 0], found[..., 1] > 0
 
-    def _metrics(self) -> tuple[str, ...]:
-        """The search metric, then losses, then others; none if there is only one number."""
-        index = self._index
-        if not (self._enabled and index.rungs[0].reached):
-            return ()
-        curves, searched = index.rungs[0].reached[0].curves, index.problem.objectives.metric
-        if len(curves) == 1 and curves.get(searched, {}).keys() <= set(index.problem.rungs):
-            return ()
-        names = sorted(curves, key=lambda name: (name != searched, "loss" not in name, name))
-        return tuple(names[: tuning.MOST_METRICS])
-
-
-def _shape(candidate: Candidate, metrics: Sequence[str], epoch: int) -> np.ndarray:
-    curves = (candidate.curves.get(metric, {}) for metric in metrics)
-    return np.concatenate([curve_features(curve, epoch) for curve in curves])
+    def _at(self, candidate: Candidate, epoch: int) -> Heading:
+        if epoch > candidate.epoch:
+            return Heading()  # it converged before that
+        objectives = self._index.problem.objectives
+        return heading(candidate.curves[objectives.metric], epoch, objectives.goodness(1.0))

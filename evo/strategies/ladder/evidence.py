@@ -9,8 +9,8 @@ import numpy as np
 
 from evo.core.candidate import Candidate
 from evo.strategies.ladder import tuning
-from evo.strategies.ladder.curves import CurveFeatures
-from evo.strategies.ladder.forecast import Counts, FitMemory
+from evo.strategies.ladder.curves import Headings
+from evo.strategies.ladder.forecast import Counts, FitMemory, FitRequest
 from evo.strategies.ladder.rung_errors import RungErrors
 from evo.strategies.ladder.rung_index import RungIndex, evenly
 from evo.strategies.ladder.tree_schedule import TreeSchedule, TreeTask
@@ -25,7 +25,15 @@ class Evidence:
     levels: np.ndarray
     values: np.ndarray
     """The metric at each rung, signed so that higher is better; NaN where unknown."""
-    curves: np.ndarray
+    slopes: np.ndarray
+    falling: np.ndarray
+    """Each curve's heading at each rung."""
+    unselected: np.ndarray | None
+    """Whether it passed the first rung whatever its result there. None without an audit."""
+    shares: np.ndarray
+    """The share of a full training that its last job was; NaN if it has had none."""
+    prices: np.ndarray
+    """What that job cost: in seconds if time bounds the search, or else as it was charged."""
     proxy_names: list[str]
     proxies: np.ndarray
     viable: np.ndarray
@@ -36,7 +44,7 @@ class Evidence:
     tried: np.ndarray
     """The rows that show where candidates are viable."""
     starting: np.ndarray
-    """The rows whose first training is in flight."""
+    """The rows that are in training."""
     errors: RungErrors
     tree_task: TreeTask | None
     counts: Counts
@@ -47,11 +55,12 @@ class EvidenceSampler:
 
     def __init__(self, index: RungIndex, reads_curves: bool) -> None:
         self._index = index
-        self._shapes = CurveFeatures(index, reads_curves)
+        self._headings = Headings(index)
+        self._reads_curves = reads_curves
         self._tree_schedule = TreeSchedule(index)
 
-    def gather(self, memory: FitMemory, rng: random.Random) -> Evidence:
-        index = self._index
+    def gather(self, request: FitRequest, rng: random.Random) -> Evidence:
+        index, memory = self._index, request["memory"]
         training = [
             _unique(
                 index.leaders(rung),
@@ -61,9 +70,10 @@ class EvidenceSampler:
             for rung in index.rungs
         ]
         tried = _unique(index.tried[-2 * tuning.RECENT :], evenly(index.tried, tuning.EARLIER))
-        starting = index.starting()[-tuning.MOST_PENDING :]
+        starting = index.starting(len(index.rungs))[-tuning.MOST_PENDING :]
         burst = index.rungs[0].reached[-index.problem.workers :]
-        candidates = _unique(*training, tried, starting, burst, self._pool(memory, rng))
+        audited = index.rungs[0].reached[: request["audited"]]
+        candidates = _unique(*training, tried, starting, burst, audited, self._pool(memory, rng))
         row_of = {candidate: row for row, candidate in enumerate(candidates)}
 
         def rows(chosen: Iterable[Candidate]) -> np.ndarray:
@@ -71,11 +81,20 @@ class EvidenceSampler:
 
         values = np.reshape([index.values(c) for c in candidates], (-1, len(training)))
         names = self._proxy_names()
+        slopes, falling = self._headings(candidates)
+        unselected = np.array([self._skipped_a_stop(c) for c in candidates], dtype=bool)
+        unselected[rows(audited)] = True
+        cold = self._first_jobs() if request["timed"] else set()
+        jobs = np.reshape([self._last_job(c, request["timed"], cold) for c in candidates], (-1, 2))
         return Evidence(
             candidates=candidates,
             levels=np.array([index.level(c) for c in candidates], dtype=int),
             values=values,
-            curves=self._shapes(candidates),
+            slopes=slopes,
+            falling=falling & self._reads_curves,
+            unselected=unselected if audited else None,
+            shares=jobs[:, 0],
+            prices=jobs[:, 1],
             proxy_names=names,
             proxies=_proxies(candidates, names),
             viable=np.array([c.feasible and not c.failed for c in candidates], dtype=bool),
@@ -86,10 +105,27 @@ class EvidenceSampler:
             ],
             tried=rows(tried),
             starting=rows(starting),
-            errors=RungErrors(index.rungs[-1].reached, index.problem.rungs),
+            errors=RungErrors(index.rungs[-1].reached),
             tree_task=self._tree_schedule.tree_task(memory.get("trees")),
             counts=index.counts(),
         )
+
+    def _skipped_a_stop(self, candidate: Candidate) -> bool:
+        first_rung = self._index.problem.rungs[0]
+        return bool(candidate.attempts) and candidate.attempts[0].job.to_epoch > first_rung
+
+    def _first_jobs(self) -> set[int]:
+        """Each worker's first training, whose seconds are largely those of its imports."""
+        earliest = self._index.history.attempts[: tuning.RECENT * self._index.problem.workers]
+        trainings = [a.row for a in reversed(earliest) if a.job.candidate is not None]
+        return set({row.worker: row.job for row in trainings}.values())
+
+    def _last_job(self, candidate: Candidate, timed: bool, cold: set[int]) -> tuple[float, float]:
+        for _, row, _ in reversed(candidate.attempts):
+            if row.status == "done" and row.to_epoch > row.from_epoch and row.job not in cold:
+                share = (row.to_epoch - row.from_epoch) / self._index.problem.full_epochs
+                return share, row.seconds if timed else row.cost
+        return math.nan, math.nan
 
     def _pool(self, memory: FitMemory, rng: random.Random) -> list[Candidate]:
         history = self._index.history

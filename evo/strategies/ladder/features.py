@@ -12,11 +12,14 @@ from evo.spaces import Space
 from evo.strategies.ladder.evidence import Evidence
 from fidelity.chain.kernel import Points
 from fidelity.chain.links import Rows
+from fidelity.chain.regression import plain_kernel
+from fidelity.gp import GaussianProcess
 from fidelity.scores import normal_scores
 
 REFERENCE = 64
 MOST_CACHED = 4000
-RIDGE = 0.01
+MOST_GUIDES = 150
+GUESS_NOISE = 0.1
 
 
 class Encoder:
@@ -28,27 +31,27 @@ class Encoder:
         self._cache: dict[str, np.ndarray] = {}
         rng = random.Random(seed)
         genes, graph = self._raw([space.sample(rng) for _ in range(REFERENCE)])
-        self._genes = genes.shape[1]
-        self._gene_unit = np.sqrt(pdist(genes, "sqeuclidean").mean()) or 1.0
+        self.genes = genes.shape[1]
+        self.gene_unit = np.sqrt(pdist(genes, "sqeuclidean").mean()) or 1.0
         self._graph_unit = pdist(graph, "cityblock").mean() or 1.0
         self._ordered = np.array([len(set(column)) > 2 for column in genes.T], dtype=bool)
         offsets = self._offsets(genes)
         self._usual_offset, self._offset_unit = offsets.mean(), offsets.std() or 1.0
-        self._width = self._genes + graph.shape[1]
+        self._width = self.genes + graph.shape[1]
 
     def __call__(self, candidates: Sequence[Candidate | Proposal]) -> Points:
         if len(self._cache) > MOST_CACHED:
             self._cache = {c.key: self._cache[c.key] for c in candidates if c.key in self._cache}
         if new := [c for c in candidates if c.key not in self._cache]:
             genes, graph = self._raw([c.config for c in new])
-            rows = np.hstack([genes / self._gene_unit, graph / self._graph_unit])
+            rows = np.hstack([genes / self.gene_unit, graph / self._graph_unit])
             self._cache.update((c.key, row.copy()) for c, row in zip(new, rows, strict=True))
         rows = np.array([self._cache[c.key] for c in candidates]).reshape(-1, self._width)
-        return Points(rows[:, : self._genes], rows[:, self._genes :])
+        return Points(rows[:, : self.genes], rows[:, self.genes :])
 
     def centrality(self, points: Points) -> np.ndarray:
         """How near the ordered genes lie to the middle of their ranges, as a standard score."""
-        offsets = self._offsets(points.columns * self._gene_unit)
+        offsets = self._offsets(points.columns * self.gene_unit)
         return np.asarray((self._usual_offset - offsets) / self._offset_unit)
 
     def _offsets(self, genes: np.ndarray) -> np.ndarray:
@@ -66,31 +69,29 @@ class Features:
         self.encoder = encoder
         points = encoder(evidence.candidates)
         scores = normal_scores(evidence.proxies, missing=np.nan)
-        scored = np.isfinite(scores).any(axis=1)
-        design = _design(points)[scored]
-        self._guess = np.linalg.solve(
-            design.T @ design + RIDGE * np.eye(design.shape[1]),
-            design.T @ np.nan_to_num(scores[scored]),
-        )
-        self.known = self._rows(points, scores, evidence.values, evidence.curves)
+        scored = np.flatnonzero(np.isfinite(scores).any(axis=1))
+        scored = scored[:: len(scored) // MOST_GUIDES + 1]
+        self._guides, self._kernel = points[scored], plain_kernel(points)
+        targets = np.nan_to_num(scores[scored])
+        process = GaussianProcess(self._likeness(self._guides), GUESS_NOISE, np.zeros(len(scored)))
+        self._guess = process.solve(targets)
+        self.known = self._rows(points, scores, evidence.values)
 
     def of(self, proposals: Sequence[Proposal]) -> Rows:
-        def unknown(like: np.ndarray) -> np.ndarray:
-            return np.full((len(proposals), *like.shape[1:]), np.nan)
+        return self.untrained(self.encoder(proposals))
 
-        known = self.known
-        blanks = map(unknown, (known.proxies, known.values, known.curves))
-        return self._rows(self.encoder(proposals), *blanks)
+    def untrained(self, points: Points) -> Rows:
+        known = self.known.proxies, self.known.values
+        return self._rows(points, *(np.full((len(points), k.shape[1]), np.nan) for k in known))
 
-    def _rows(
-        self, points: Points, scores: np.ndarray, values: np.ndarray, curves: np.ndarray
-    ) -> Rows:
-        scores = np.where(np.isnan(scores), np.clip(_design(points) @ self._guess, -3, 3), scores)
+    def _rows(self, points: Points, scores: np.ndarray, values: np.ndarray) -> Rows:
+        if (lacking := np.isnan(scores).any(axis=1)).any():
+            guesses = np.clip(self._likeness(points[lacking]) @ self._guess, -3, 3)
+            scores[lacking] = np.where(np.isnan(scores[lacking]), guesses, scores[lacking])
         unit = np.sqrt(2 * max(scores.shape[1], 1))
         columns = np.hstack([points.columns, scores / unit])
-        centrality = self.encoder.centrality(points)
-        return Rows(Points(columns, points.graph), scores, values, curves, centrality)
+        return Rows(Points(columns, points.graph), scores, values, self.encoder.centrality(points))
 
-
-def _design(points: Points) -> np.ndarray:
-    return np.column_stack([np.ones(len(points)), points.columns])
+    def _likeness(self, points: Points) -> np.ndarray:
+        linear = 1 + points.columns @ self._guides.columns.T
+        return np.asarray(linear + self._kernel(points, self._guides))

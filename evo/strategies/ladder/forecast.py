@@ -12,6 +12,7 @@ class TunedKernel(TypedDict):
     results: int
     """How many its model had seen when it was tuned."""
     logs: list[float]
+    scale: str
 
 
 class TreeWeight(TypedDict):
@@ -25,6 +26,9 @@ class FitMemory(TypedDict, total=False):
     """What one fit hands to the next. It is stored, so that a resume can repeat the last fit."""
 
     kernels: dict[str, TunedKernel]
+    floor: int
+    turning: bool
+    """The verdict under which those were tuned."""
     trees: TreeWeight
     shortlist: list[int]
     """The ids of the best untrained candidates among the first `scored` that were scored."""
@@ -37,6 +41,10 @@ class FitRequest(TypedDict):
     to_score: int
     scored_only: bool
     """Whether to start only candidates that have proxies, while there are enough."""
+    audited: int
+    """How many of the first results climb the first rung whatever they are."""
+    timed: bool
+    """Whether time bounds the search, so that jobs are priced in seconds."""
     memory: FitMemory
 
 
@@ -61,6 +69,8 @@ class Prospect:
     expected: float | None
     """Its final value in the metric's units; unknown until something is fully trained."""
     deviation: float | None
+    price: float | None
+    """Of training it fully from scratch, if that has been learnt."""
 
 
 @dataclass(frozen=True)
@@ -68,20 +78,25 @@ class Standing:
     """The candidates paused at one rung, most promising first."""
 
     prospects: list[tuple[Candidate, Prospect]] = field(default_factory=list)
-    in_range: list[tuple[Candidate, Prospect]] = field(default_factory=list)
-    """Those that might yet be the best, given the error of this rung's predictions."""
     mae: float | None = None
-    skipped: bool = False
-    """Whether the rung predicts no better than the one below, so that nobody should stop here."""
 
 
 @dataclass(frozen=True)
 class Forecast:
     standings: list[Standing]
     """One for each rung but the last."""
+    costs: tuple[float, ...]
+    """Of training from scratch to each rung, as shares of a full training."""
+    floor: int = 0
+    """The rung at which new candidates first stop."""
+    seconds: float | None = None
+    """That a full training usually takes, where time bounds the search."""
+    power: float = 1.0
+    """A job's price grows with its epochs to this power."""
     starts: list[Prospect] = field(default_factory=list)
     explorers: list[Prospect] = field(default_factory=list)
     to_score: list[Proposal] = field(default_factory=list)
+    trusts_proxies: bool = True
     counts: Counts = field(default_factory=Counts)
     memory: FitMemory = field(default_factory=lambda: FitMemory())
     summary: Json = field(default_factory=dict)
@@ -89,4 +104,4 @@ class Forecast:
     @classmethod
     def blank(cls, problem: Problem) -> Self:
         """What decisions go by while the first fit is running."""
-        return cls([Standing() for _ in problem.rungs[:-1]])
+        return cls([Standing() for _ in problem.rungs[:-1]], problem.rung_costs)

@@ -12,9 +12,9 @@ from evo.strategies.ladder import tuning
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Encoder, Features
 from evo.strategies.ladder.forecast import FitMemory, FitRequest, Forecast, Prospect, Standing
+from evo.strategies.ladder.refinement import refined
 from evo.strategies.ladder.surrogate import Appraisal, Surrogate
 from fidelity.chain.batch import spread_out
-from fidelity.ranges import effective_range
 
 
 class Forecaster:
@@ -30,45 +30,63 @@ class Forecaster:
         self._problem, self._breeder, self._rng = problem, breeder, rng
         self._evidence, self._request = evidence, request
         self._features = Features(encoder, evidence)
-        self._surrogate = Surrogate(self._features, evidence, request["memory"])
-        self._known = self._surrogate.appraise(self._features.known)
+        self._surrogate = Surrogate(problem, self._features, evidence, request["memory"])
+        self._known = self._surrogate.appraise(self._surrogate.known)
+        self._floor = self._surrogate.verdict.floor
 
     def forecast(self) -> Forecast:
-        request = self._request
-        pool = self._paused_at(-1, tuning.START_OPTIMISM)[: tuning.SHORTLIST]
+        request, surrogate = self._request, self._surrogate
+        pool = self._paused(self._evidence.levels < self._floor, tuning.START_OPTIMISM)
+        pool = pool[: tuning.SHORTLIST]
         pool_suffices = request["scored_only"] and len(pool) >= request["starts"]
         bred = self._breed() if request["to_score"] or not pool_suffices else []
         standings = [self._standing(level) for level in range(len(self._problem.rungs) - 1)]
         return Forecast(
             standings=standings,
+            costs=tuple(surrogate.costs.tolist()),
+            floor=self._floor,
+            seconds=surrogate.prices.usual if surrogate.prices and request["timed"] else None,
+            power=surrogate.prices.power if surrogate.prices else 1.0,
             starts=self._starts(pool, [] if pool_suffices else bred),
             explorers=self._explorers(),
             to_score=bred[: request["to_score"]],
+            trusts_proxies=self._trusts_proxies(),
             counts=self._evidence.counts,
             memory=self._memory(pool),
             summary=self._summary(standings),
         )
 
-    def _paused_at(self, level: int, optimism: float) -> np.ndarray:
-        """Rows, most promising first. Level -1 has the untrained."""
-        rows = np.flatnonzero(self._evidence.trainable & (self._evidence.levels == level))
+    def _paused(self, among: np.ndarray, optimism: float) -> np.ndarray:
+        """Rows, most promising first."""
+        rows = np.flatnonzero(self._evidence.trainable & among)
         return rows.take(_best_first(self._known[rows].bounds(optimism)))
 
     def _breed(self) -> list[Proposal]:
         """New candidates, most promising first."""
         evidence, breeder, rng = self._evidence, self._breeder, self._rng
-        order = _best_first(self._known.promise)
+        order = _best_first(self._known.worth)
         informed = self._surrogate.chain.links or evidence.proxy_names
         parents = order[evidence.viable[order]][: tuning.PARENTS if informed else 0]
         ranked = [evidence.candidates[row].config for row in parents]
-        broods = 1 + self._request["starts"] // tuning.STARTS_PER_BROOD
-        young = [
-            *breeder.offspring(ranked, broods * tuning.OFFSPRING, rng),
-            *breeder.mutants(
-                ranked[: tuning.MUTATED], broods * tuning.MUTANTS, rng, tuning.MOST_EDITS
-            ),
-            *breeder.random(broods * tuning.STRANGERS, rng),
-        ]
+        broods: float = 1 + self._request["starts"] // tuning.STARTS_PER_BROOD
+        space = self._problem.space
+        # Short runs are too rough a guide for the last decimals to matter.
+        refines = self._surrogate.chain.links and self._floor == len(self._problem.rungs) - 1
+        if refines:
+            broods *= 1 - tuning.SAVED_BY_REFINING * len(space.real_columns()) / len(space.genes)
+        mutated = ranked[: tuning.MUTATED]
+        young = self._ranked(
+            [
+                *breeder.offspring(ranked, round(broods * tuning.OFFSPRING), rng),
+                *breeder.mutants(mutated, round(broods * tuning.MUTANTS), rng, tuning.MOST_EDITS),
+                *breeder.random(round(broods * tuning.STRANGERS), rng),
+            ]
+        )
+        best = young[: tuning.REFINED] if refines else []
+        moved = refined(best, space, self._features, self._surrogate, rng)
+        return self._ranked([*young, *moved]) if moved else young
+
+    def _ranked(self, young: Sequence[Proposal]) -> list[Proposal]:
         young = list({proposal.identity: proposal for proposal in young}.values())
         bounds = self._surrogate.appraise(self._features.of(young)).bounds(tuning.START_OPTIMISM)
         return [young[row] for row in _best_first(bounds)]
@@ -76,8 +94,9 @@ class Forecaster:
     def _starts(self, pool: np.ndarray, bred: Sequence[Proposal]) -> list[Prospect]:
         evidence, count = self._evidence, self._request["starts"]
         contenders = 2 * count + 20
-        known, bred = np.concatenate([evidence.starting, pool[:contenders]]), bred[:contenders]
-        rows = self._features.known[known] + self._features.of(bred)
+        starting = evidence.starting[evidence.levels[evidence.starting] < self._floor]
+        known, bred = np.concatenate([starting, pool[:contenders]]), bred[:contenders]
+        rows = self._surrogate.known[known] + self._features.of(bred)
         appraisal = self._surrogate.appraise(rows)
         covariance, noise = self._surrogate.chain.first_covariance(rows)
         picks = spread_out(
@@ -85,7 +104,7 @@ class Forecaster:
             appraisal.variances,
             covariance,
             noise=noise,
-            pending=len(evidence.starting),
+            pending=len(starting),
             count=count,
             optimism=tuning.START_OPTIMISM,
         )
@@ -103,31 +122,18 @@ class Forecaster:
 
     def _standing(self, level: int) -> Standing:
         evidence, rungs = self._evidence, self._problem.rungs
-        rows = self._paused_at(level, tuning.CLIMB_OPTIMISM)
+        rows = self._paused(evidence.levels == level, tuning.CLIMB_OPTIMISM)
         paused = [evidence.candidates[row] for row in rows]
         prospects = self._prospects(paused, self._known[rows])
-        entries = list(zip(paused, prospects, strict=True))
-        mae = evidence.errors.mae(rungs[level])
-        in_range = self._in_range(prospects, mae)
         return Standing(
-            prospects=entries,
-            in_range=[entry for entry, inside in zip(entries, in_range, strict=True) if inside],
-            mae=mae,
-            skipped=level in evidence.errors.skipped,
+            prospects=list(zip(paused, prospects, strict=True)),
+            mae=evidence.errors.mae(rungs[level]),
         )
 
-    def _in_range(self, prospects: Sequence[Prospect], mae: float | None) -> np.ndarray:
-        """Whose predictions are within the effective range, which the best so far takes part in."""
-        if mae is None or not prospects:
-            return np.ones(len(prospects), dtype=bool)
-        finals = self._evidence.values[self._evidence.viable, -1]
-        best = np.sort(finals[np.isfinite(finals)])[-1:]
-        predicted = self._problem.objectives.goodness(
-            np.array([p.expected for p in prospects], dtype=float)
-        )
-        rivals = np.sort(np.concatenate([predicted, best]))[::-1]
-        inside: np.ndarray = predicted >= rivals[effective_range(rivals, mae) - 1]
-        return inside
+    def _trusts_proxies(self) -> bool:
+        trust = self._surrogate.chain.trust()
+        is_early = self._evidence.counts.reached[self._floor] < tuning.FEWEST_TO_DISTRUST
+        return bool(is_early or not trust.size or np.abs(trust).sum() >= tuning.LEAST_TRUST)
 
     def _prospects(
         self, subjects: Sequence[Candidate | Proposal], appraisal: Appraisal
@@ -142,11 +148,15 @@ class Forecaster:
             appraisal.bounds(tuning.CLIMB_OPTIMISM).tolist(),
             appraisal.chances.tolist(),
         )
-        return list(map(Prospect, subjects, bounds, chances, expected, deviations))
+        known = self._surrogate.prices
+        prices = (known.usual * appraisal.prices).tolist() if known else [None] * len(subjects)
+        return list(map(Prospect, subjects, bounds, chances, expected, deviations, prices))
 
     def _memory(self, pool: np.ndarray) -> FitMemory:
         memory = FitMemory(
             kernels=self._surrogate.kernels,
+            floor=self._floor,
+            turning=self._surrogate.verdict.turning,
             shortlist=[self._evidence.candidates[row].id for row in pool],
             scored=self._evidence.counts.scored,
         )
@@ -156,14 +166,17 @@ class Forecaster:
 
     def _summary(self, standings: Sequence[Standing]) -> Json:
         surrogate, evidence = self._surrogate, self._evidence
-        untrained = {"epoch": 0, "mae": evidence.errors.mae(0), "range": None}
+        untrained = {"epoch": 0, "mae": evidence.errors.mae(0)}
         trained = [
-            {"epoch": epoch, "mae": s.mae, "range": len(s.in_range), "skipped": s.skipped}
+            {"epoch": epoch, "mae": s.mae}
             for epoch, s in zip(self._problem.rungs, standings, strict=False)
         ]
         trust = surrogate.chain.trust().round(3).tolist()
         return {
             "rungs": [untrained, *trained],
+            "misleading": list(self._problem.rungs[: self._floor]),
+            "first_epoch": self._problem.rungs[self._floor],
+            "turning": surrogate.verdict.turning,
             "trust": dict(zip(evidence.proxy_names, trust, strict=False)),
             "ngboost": surrogate.tree_weight["weight"] if surrogate.tree_weight else None,
             "kernels": surrogate.kernels,

@@ -1,54 +1,74 @@
 """Which paused candidate is trained further, and how far."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from evo.core.candidate import Candidate
 from evo.strategies.base import Json, Train, Turn, Wait
 from evo.strategies.ladder import tuning
+from evo.strategies.ladder.deadline import Deadline
 from evo.strategies.ladder.forecast import Forecast, Prospect
 from evo.strategies.ladder.rung_index import RungIndex
 
 
 class Promoter:
-    def __init__(self, index: RungIndex, uses_ranges: bool) -> None:
+    def __init__(self, index: RungIndex, deadline: Deadline) -> None:
         self._index = index
         self._problem = index.problem
-        self._uses_ranges = uses_ranges
+        self._deadline = deadline
 
-    def promote(self, turn: Turn, forecast: Forecast) -> Train | None:
-        """From the top down, the best within its rung's effective range, if the cap allows."""
-        rungs, standings = self._index.rungs, forecast.standings
-        if len(rungs[0].reached) < tuning.FEWEST_RESULTS:
-            return None
-        promoted, costs = self._index.promoted(), self._problem.rung_costs
-        for level, standing in reversed(list(enumerate(standings))):
-            target = level + 1
-            while target < len(standings) and standings[target].skipped:
-                target += 1
-            cap = rungs[level].stopped * (costs[level] / costs[target]) ** tuning.ETA_POWER
-            if promoted[level] + 1 > cap:
-                continue
-            allowed = standing.in_range if self._uses_ranges else standing.prospects
-            for candidate, _ in self._still_paused(allowed, level):
-                why = "the most promising within its rung's effective range"
-                return self._climb(turn, forecast, candidate, target, why)
+    def audited(self) -> int:
+        """How many of the first results climb the first rung whatever they are.
+
+        Were only leaders promoted, nothing would show that a late starter beats them.
+        """
+        costs = self._problem.rung_costs
+        if len(costs) < 3 or costs[1] > tuning.DEAREST_AUDIT * costs[0]:
+            return 0
+        count = int(min(tuning.AUDITED, tuning.AUDIT_SHARE * self._problem.budget.total / costs[1]))
+        return count if count >= tuning.FEWEST_AUDITED else 0
+
+    def audit(self, turn: Turn, forecast: Forecast) -> Train | None:
+        for candidate in self._index.rungs[0].reached[: self.audited()]:
+            if candidate.trainable and self._index.level(candidate) == 0:
+                why = "to see whether the first rung misleads"
+                return self._climb(turn, forecast, candidate, 1, why)
         return None
 
-    def is_end_game(self) -> bool:
-        """Whether too little of the budget is left for a new candidate to climb all the rungs."""
+    def promote(self, turn: Turn, forecast: Forecast) -> Train | None:
+        """From the top down, the most promising at its rung, if that rung's cap allows."""
+        rungs, standings = self._index.rungs, forecast.standings
+        costs, floor = forecast.costs, forecast.floor
+        if len(rungs[floor].reached) < tuning.FEWEST_RESULTS * (costs[0] / costs[floor]) ** 0.5:
+            return None
+        promoted, stopped = self._index.promoted(), [float(rung.stopped) for rung in rungs]
+        if floor == 0 and self.audited():
+            # Those whom only the audit brought to the second rung earn it no promotions.
+            earned = stopped[0] * (costs[0] / costs[1]) ** tuning.ETA_POWER
+            stopped[1] = min(stopped[1], earned + rungs[1].entered)
+        for level in reversed(range(floor, len(standings))):
+            cap = stopped[level] * (costs[level] / costs[level + 1]) ** tuning.ETA_POWER
+            if promoted[level] + 1 > cap:
+                continue
+            for candidate, _ in self._available(forecast, level):
+                why = "the most promising at its rung"
+                return self._climb(turn, forecast, candidate, level + 1, why)
+        return None
+
+    def is_end_game(self, forecast: Forecast) -> bool:
+        """Whether too little is left for a new candidate to climb all the rungs."""
         problem = self._problem
         reserve = min(
             tuning.END_GAME_SHARE * problem.budget.total,
             max(tuning.END_GAME_TRAININGS, problem.workers / 2),
         )
-        return problem.budget.remaining <= max(reserve, 1)
+        return problem.budget.remaining <= max(reserve, 1) or self._deadline.is_near(forecast)
 
     def finish(self, turn: Turn, forecast: Forecast) -> Train | Wait | None:
         """Train the best paused candidate fully."""
         index = self._index
-        starting = index.starting()
+        starting = index.starting(0)
         short = sum(candidate.target != self._problem.full_epochs for candidate in starting)
-        if short > len(index.tried):
+        if short > len(index.tried) and not self._deadline.is_near(forecast):
             return Wait("the last of the budget is kept for the best of the short runs")
         if candidate := self._most_promising(forecast):
             why = "the most promising as the budget ends"
@@ -68,8 +88,8 @@ class Promoter:
         """By the forecast, or by the results themselves while it lags behind them."""
         firsts = [
             entry
-            for level, standing in enumerate(forecast.standings)
-            if (entry := next(self._still_paused(standing.prospects, level), None))
+            for level in range(len(forecast.standings))
+            if (entry := next(self._available(forecast, level), None))
         ]
         if firsts:
             return max(firsts, key=lambda entry: entry[1].bound)[0]
@@ -77,10 +97,15 @@ class Promoter:
         leaders = (c for rung in reversed(index.rungs) for c in index.leaders(rung))
         return next((candidate for candidate in leaders if candidate.trainable), None)
 
-    def _still_paused(
-        self, entries: Iterable[tuple[Candidate, Prospect]], level: int
-    ) -> Iterator[tuple[Candidate, Prospect]]:
-        return ((c, p) for c, p in entries if c.trainable and self._index.level(c) == level)
+    def _available(self, forecast: Forecast, level: int) -> Iterator[tuple[Candidate, Prospect]]:
+        """Those still paused at a rung, most promising first, who have the time to finish."""
+        return (
+            (candidate, prospect)
+            for candidate, prospect in forecast.standings[level].prospects
+            if candidate.trainable
+            and self._index.level(candidate) == level
+            and self._deadline.allows(prospect, forecast)
+        )
 
     def _climb(
         self, turn: Turn, forecast: Forecast, candidate: Candidate, target: int, why: str
@@ -93,7 +118,6 @@ class Promoter:
                 "rung": rungs[level],
                 "value": candidate.value,
                 "mae": standing.mae,
-                "range": len(standing.in_range),
                 "paused": len(standing.prospects),
             }
             if prospect := next((p for c, p in standing.prospects if c is candidate), None):

@@ -28,6 +28,8 @@ class Rung:
     podium: list[tuple[float, int]] = field(default_factory=list)
     """The loss and id of the best few feasible ones who stopped here, best first."""
     stopped: int = 0
+    entered: int = 0
+    """Those whose first job was bound for this rung."""
     left: int = 0
     """Of those who stopped here, how many have since ended another job."""
 
@@ -53,6 +55,9 @@ class RungIndex:
         """The index of the highest rung that it has reached; -1 if none."""
         return self._levels.get(candidate.id, -1)
 
+    def level_at(self, epoch: int) -> int:
+        return bisect.bisect_right(self.problem.rungs, epoch) - 1
+
     def values(self, candidate: Candidate) -> list[float]:
         """Its metric at each rung, signed so that higher is better; NaN where unknown."""
         problem = self.problem
@@ -61,16 +66,18 @@ class RungIndex:
             curve = candidate.curves.get(problem.objectives.metric, {})
             for level, epoch in enumerate(problem.rungs[: self.level(candidate) + 1]):
                 # A run that converged early keeps its last value at every rung after that.
-                value = candidate.value if epoch >= candidate.epoch else curve.get(epoch, math.nan)
+                value = candidate.value
+                if epoch < candidate.epoch:
+                    value = curve.get(problem.objectives.scored_epoch(curve, epoch), math.nan)
                 values[level] = problem.objectives.goodness(value)
         return values
 
     def leaders(self, rung: Rung) -> list[Candidate]:
         return [self.history.candidates[number] for _, number in rung.podium]
 
-    def starting(self) -> list[Candidate]:
-        """Those whose first training is in flight."""
-        return [c for c in self.history.in_flight.values() if c.target and not c.epoch]
+    def starting(self, floor: int) -> list[Candidate]:
+        """Those in training that have not yet reached the rung `floor`."""
+        return [c for c in self.history.in_flight.values() if c.target and self.level(c) < floor]
 
     def promoted(self) -> list[int]:
         """For each rung, how many have been sent on from it, counting those still in flight."""
@@ -88,13 +95,14 @@ class RungIndex:
         candidate = result.candidate
         if candidate.id not in self._levels:
             self.tried.append(candidate)
+            self.rungs[self.level_at(result.epoch)].entered += 1
         before = self._levels.setdefault(candidate.id, -1)
         if before >= 0:
             self.rungs[before].left += 1
         if result.value is None or result.outcome != "done":
             return
         epoch = self.problem.full_epochs if result.full else result.epoch
-        level = self._levels[candidate.id] = bisect.bisect_right(self.problem.rungs, epoch) - 1
+        level = self._levels[candidate.id] = self.level_at(epoch)
         if level <= before:
             return
         for passed in self.rungs[before + 1 : level + 1]:

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from evo.evolution import Breeder, Proposal
 from evo.strategies.base import Score, Train, Turn
 from evo.strategies.ladder import tuning
+from evo.strategies.ladder.deadline import Deadline
 from evo.strategies.ladder.forecast import Forecast, Prospect
 from evo.strategies.ladder.rung_index import RungIndex
 
 
 class Starter:
-    def __init__(self, index: RungIndex, breeder: Breeder, has_proxies: bool) -> None:
+    def __init__(
+        self, index: RungIndex, breeder: Breeder, deadline: Deadline, has_proxies: bool
+    ) -> None:
+        self._deadline = deadline
         self._index = index
         self._history = index.history
         self._budget = index.problem.budget
@@ -21,18 +25,35 @@ class Starter:
     def can_score(self) -> bool:
         return self._has_proxies and self._budget.affordable_scores > 0
 
-    def is_untried(self, prospect: Prospect) -> bool:
+    def scores_earned(self, results: int, forecast: Forecast) -> int:
+        """How many offspring to score for so many new results.
+
+        Where the allowance is scarce it is spread over the search, and kept from useless proxies.
+        """
+        if not (results and self.can_score()):
+            return 0
+        wanted = max(tuning.SCORES_PER_RESULT * results, tuning.FEWEST_SCORES)
+        affordable = self._budget.affordable_scores
+        if affordable >= tuning.SURVEY:
+            return wanted
+        to_come = max(self._deadline.trainings_left(forecast) / forecast.costs[forecast.floor], 1)
+        share = math.ceil(tuning.SCORING_HASTE * affordable * results / to_come)
+        return min(wanted, max(share, tuning.SCARCE_SCORES)) if forecast.trusts_proxies else 0
+
+    def is_untried(self, prospect: Prospect, floor: int) -> bool:
         subject = prospect.subject
         if isinstance(subject, Proposal):
             return subject.identity not in self._history.identities
-        return subject.trainable and not subject.epoch
+        return subject.trainable and self._index.level(subject) < floor
 
-    def explorers_among(self, starts: int) -> int:
+    def explorers_among(self, starts: int, floor: int) -> int:
         """How many of the next `starts` should be drawn from the whole space.
 
         A model fed only on its own choices never learns that a proxy, or a plateau, misled it.
+        They begin anew when the first stop moves up, since the rung below chose all the others.
         """
-        started = len(self._index.tried) + len(self._index.starting())
+        index = self._index
+        started = len(index.starting(0)) + sum(rung.entered for rung in index.rungs[floor:])
         early = tuning.EARLY_EXPLORERS_WITH_PROXIES if self._has_proxies else tuning.EARLY_EXPLORERS
         return _explorers(started + starts, early) - _explorers(started, early)
 
@@ -42,34 +63,40 @@ class Starter:
         if len(history.scored) >= tuning.SURVEY or not self.can_score():
             return None
         scoring = sum(candidate.target == 0 for candidate in history.in_flight.values())
-        share = math.ceil(tuning.SURVEY / self._index.problem.workers)
-        count = min(
-            tuning.SURVEY - len(history.scored) - scoring, share, self._budget.affordable_scores
+        taken, affordable = len(history.scored) + scoring, self._budget.affordable_scores
+        # The rest of the allowance is for offspring, which are the ones that get trained.
+        size = min(
+            max(tuning.SURVEY_SHARE * (taken + affordable), tuning.LEAST_SURVEY), tuning.SURVEY
         )
-        return _score(turn, self._breeder.random(max(count, 0), turn.rng))
+        count = min(int(size) - taken, math.ceil(size / self._index.problem.workers), affordable)
+        if count <= 0:
+            return None
+        return _score(turn, self._breeder.random(count, turn.rng))
 
     def score(self, turn: Turn, forecast: Forecast) -> Score | None:
         fresh = [p for p in forecast.to_score if p.identity not in self._history.identities]
         return _score(turn, fresh[: self._budget.affordable_scores])
 
     def explore(self, turn: Turn, forecast: Forecast) -> Train | None:
-        if not self.explorers_among(1):
+        if not self.explorers_among(1, forecast.floor):
             return None
-        first_rung = self._index.problem.rungs[0]
-        return self._first_untried(turn, forecast.explorers, first_rung, "a look elsewhere")
+        epoch = self._index.problem.rungs[forecast.floor]
+        return self._first_untried(turn, forecast, forecast.explorers, epoch, "a look elsewhere")
 
     def start(self, turn: Turn, forecast: Forecast, epoch: int) -> Train | None:
         """The most promising new candidate. None if there are no more."""
         why = "the most promising untrained candidate"
-        return self._first_untried(turn, forecast.starts, epoch, why) or self._guess(turn, epoch)
+        # Those who have the time to finish come first.
+        starts = sorted(forecast.starts, key=lambda p: not self._deadline.allows(p, forecast))
+        return self._first_untried(turn, forecast, starts, epoch, why) or self._guess(turn, epoch)
 
     def _first_untried(
-        self, turn: Turn, prospects: Sequence[Prospect], epoch: int, why: str
+        self, turn: Turn, forecast: Forecast, prospects: Sequence[Prospect], epoch: int, why: str
     ) -> Train | None:
-        for prospect in filter(self.is_untried, prospects):
+        for prospect in (p for p in prospects if self.is_untried(p, forecast.floor)):
             subject = prospect.subject
             candidate = turn.enrol(subject) if isinstance(subject, Proposal) else subject
-            if prospect.expected is not None:
+            if prospect.expected is not None and not candidate.epoch:
                 turn.predict(candidate, 0, prospect.expected)
             return Train(candidate, epoch, {"why": why})
         return None

@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 
 from evo.core.history import History
 from evo.strategies.base import Action, Fit, Problem, Strategy, Turn, Wait
+from evo.strategies.ladder.deadline import Deadline
 from evo.strategies.ladder.evidence import EvidenceSampler
 from evo.strategies.ladder.features import Encoder
 from evo.strategies.ladder.fit_schedule import FitSchedule
 from evo.strategies.ladder.forecast import FitRequest, Forecast
 from evo.strategies.ladder.forecaster import Forecaster
 from evo.strategies.ladder.promotion import Promoter
+from evo.strategies.ladder.repeats import repeat
 from evo.strategies.ladder.rung_index import RungIndex
 from evo.strategies.ladder.starts import Starter
 
@@ -26,7 +28,6 @@ class Mechanisms:
     proxies: bool = True
     graphs: bool = True
     curves: bool = True
-    ranges: bool = True
 
 
 class Ladder(Strategy):
@@ -34,6 +35,7 @@ class Ladder(Strategy):
 
     mechanisms: ClassVar[Mechanisms] = Mechanisms()
     outlives_failed_fits = True
+    version = 2
 
     def __init__(self, problem: Problem, history: History, options: Any) -> None:
         super().__init__(problem, history, options)
@@ -41,22 +43,26 @@ class Ladder(Strategy):
         self._index = index = RungIndex(problem, history)
         self._sampler = EvidenceSampler(index, uses.curves)
         self._encoder = Encoder(problem.space, problem.seed, uses.graphs)
-        self._starter = Starter(index, self.breeder, problem.has_proxies and uses.proxies)
-        self._promoter = Promoter(index, uses.ranges)
-        self._fit_schedule = FitSchedule(index, self._starter)
+        self._deadline = deadline = Deadline(problem, history)
+        self._starter = Starter(index, self.breeder, deadline, problem.has_proxies and uses.proxies)
+        self._promoter = Promoter(index, deadline)
+        self._fit_schedule = FitSchedule(index, self._starter, deadline)
 
     def decide(self, turn: Turn) -> Action:
         self._index.update()
-        forecast: Forecast | None = self.models.get(FORECAST)
-        ending = self._promoter.is_end_game()
+        latest: Forecast | None = self.models.get(FORECAST)
+        forecast, fits = latest or Forecast.blank(self.problem), self._fit_schedule
+        ending = self._promoter.is_end_game(forecast)
         if not ending and (survey := self._starter.survey(turn)):
             return survey
-        if FORECAST not in turn.fitting and self._fit_schedule.is_stale(forecast, ending):
-            return Fit(FORECAST, dict(self._fit_schedule.request(forecast)))
-        forecast = forecast or Forecast.blank(self.problem)
-        action = self._finish(turn, forecast) if ending else self._advance(turn, forecast)
+        if fits.is_stale(latest, ending):
+            if FORECAST not in turn.fitting:
+                return Fit(FORECAST, dict(fits.request(forecast, self._promoter.audited())))
+            if FORECAST in turn.awaited and fits.is_worth_waiting_for(forecast):
+                return Wait("the models are being fitted")
         return (
-            action
+            repeat(self.problem, self.history, self._deadline.repeats_left(forecast))
+            or (self._finish if ending else self._advance)(turn, forecast)
             or self._promoter.leftover(turn, forecast)
             or Wait("every candidate has been tried")
         )
@@ -64,17 +70,18 @@ class Ladder(Strategy):
     def fitter(self, fit: Fit, rng: random.Random) -> Callable[[], Forecast]:
         self._index.update()
         request: FitRequest = fit.settings  # type: ignore[assignment]
-        evidence = self._sampler.gather(request["memory"], rng)
+        evidence = self._sampler.gather(request, rng)
         return lambda: Forecaster(
             self.problem, self.breeder, self._encoder, evidence, request, rng
         ).forecast()
 
     def _advance(self, turn: Turn, forecast: Forecast) -> Action | None:
         return (
-            self._promoter.promote(turn, forecast)
+            self._promoter.audit(turn, forecast)
+            or self._promoter.promote(turn, forecast)
             or self._starter.score(turn, forecast)
             or self._starter.explore(turn, forecast)
-            or self._starter.start(turn, forecast, self.problem.rungs[0])
+            or self._starter.start(turn, forecast, self.problem.rungs[forecast.floor])
         )
 
     def _finish(self, turn: Turn, forecast: Forecast) -> Action | None:

@@ -1,17 +1,20 @@
 """The models of one fit, and what they make of a candidate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from evo.strategies.base import Problem
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Features
 from evo.strategies.ladder.forecast import FitMemory, TreeWeight, TunedKernel
 from evo.strategies.ladder.tree_schedule import TreeTask
+from evo.strategies.ladder.verdict import judge
 from fidelity.chain.kernel import Kernel
-from fidelity.chain.links import Chain, Rows
+from fidelity.chain.links import Chain, Rows, Tuning
+from fidelity.chain.prices import Prices
 from fidelity.chain.trees import earned_weight
 from fidelity.chain.viability import Viability
 
@@ -24,14 +27,24 @@ class Appraisal:
     variances: np.ndarray
     chances: np.ndarray
     """Of neither failing nor breaking a constraint."""
+    prices: np.ndarray
+    """Of a full training, over the usual one."""
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(self.means[rows], self.variances[rows], self.chances[rows])
+        return type(self)(
+            self.means[rows], self.variances[rows], self.chances[rows], self.prices[rows]
+        )
+
+    @property
+    def worth(self) -> np.ndarray:
+        return np.asarray(self.means + tuning.CAUTION * np.log(self.chances + 1e-12))
 
     @property
     def promise(self) -> np.ndarray:
-        promise: np.ndarray = self.means + tuning.CAUTION * np.log(self.chances + 1e-12)
-        return promise
+        """Its worth, but a doubt that is dear to settle is less of a reason to try."""
+        return np.asarray(
+            self.worth - tuning.THRIFT * np.log(self.prices) * np.sqrt(self.variances)
+        )
 
     def bounds(self, optimism: float) -> np.ndarray:
         bounds: np.ndarray = self.promise + optimism * np.sqrt(self.variances)
@@ -44,33 +57,50 @@ class Surrogate:
     Tuning a kernel is the slow part, so each is kept until its model's data has grown.
     """
 
-    def __init__(self, features: Features, evidence: Evidence, memory: FitMemory) -> None:
+    def __init__(
+        self, problem: Problem, features: Features, evidence: Evidence, memory: FitMemory
+    ) -> None:
         self._features, self._evidence = features, evidence
-        self._earlier = memory.get("kernels", {})
+        self.prices = self._fit_prices()
+        self.costs = np.array(problem.rung_costs) ** (self.prices.power if self.prices else 1)
+        self.verdict = verdict = judge(evidence, problem.rungs, self.costs)
+        self.known = replace(features.known, values=verdict.values)
+        is_same = (memory.get("floor"), memory.get("turning")) == (verdict.floor, verdict.turning)
+        self._earlier = memory.get("kernels", {}) if is_same else {}
         self.kernels: dict[str, TunedKernel] = {}
         self.chain = self._fit_chain()
         self._viability = self._fit_viability()
         self.tree_weight = memory.get("trees")
-        if evidence.tree_task and evidence.training[0].size:
+        # The trees know only the first rung's values as they were reported.
+        is_plain = not (verdict.floor or verdict.turning)
+        if evidence.tree_task and evidence.training[0].size and is_plain:
             self.tree_weight = self._admit_trees(evidence.tree_task)
 
     def appraise(self, rows: Rows) -> Appraisal:
-        outlook = self.chain.predict(rows)
-        viability = self._viability
-        chances = viability.chances(rows.points) if viability else np.ones(len(rows.points))
-        return Appraisal(outlook.means, outlook.variances, chances)
+        outlook, points, ones = self.chain.predict(rows), rows.points, np.ones(len(rows.points))
+        chances = self._viability.chances(points) if self._viability else ones
+        prices = self.prices.of_full_training(points) / self.prices.usual if self.prices else ones
+        return Appraisal(outlook.means, outlook.variances, chances, prices)
+
+    def _fit_prices(self) -> Prices | None:
+        """None while nothing has been paid, and where every epoch is charged alike."""
+        evidence = self._evidence
+        rows = evidence.tried[evidence.prices[evidence.tried] > 0][-tuning.MOST_PRICED :]
+        shares, prices = evidence.shares[rows], evidence.prices[rows]
+        if np.allclose(shares, prices):
+            return None
+        return Prices(self._features.known.points[rows], shares, prices)
 
     def _fit_chain(self) -> Chain:
         reached = self._evidence.counts.reached
         kept = [self._kept(str(level), results) for level, results in enumerate(reached)]
-        skipped = self._evidence.errors.skipped
         training = [
-            rows[:0] if level in skipped else rows
+            rows[:0] if level < self.verdict.floor else rows
             for level, rows in enumerate(self._evidence.training)
         ]
-        chain = Chain(self._features.known, training, kept)
+        chain = Chain(self.known, training, kept)
         for link in chain.links:
-            self._keep(str(link.rung), link.regression.kernel, reached[link.rung])
+            self._keep(str(link.rung), link.tuning, reached[link.rung])
         return chain
 
     def _fit_viability(self) -> Viability | None:
@@ -79,8 +109,9 @@ class Surrogate:
         if viable.all():
             return None
         points = self._features.known.points[rows]
-        viability = Viability(points, viable, self._kept("viability", results))
-        self._keep("viability", viability.regression.kernel, results)
+        kept = self._kept("viability", results)
+        viability = Viability(points, viable, kept.kernel if kept else None)
+        self._keep("viability", Tuning(viability.regression.kernel), results)
         return viability
 
     def _admit_trees(self, tree_task: TreeTask) -> TreeWeight:
@@ -94,7 +125,7 @@ class Surrogate:
             link.consult(tree_task.sample.trees(encode), weight)
         return TreeWeight(results=tree_task.sample.results, weight=weight)
 
-    def _kept(self, name: str, results: int) -> Kernel | None:
+    def _kept(self, name: str, results: int) -> Tuning | None:
         if (tuned := self._earlier.get(name)) is None:
             return None
         kernel = Kernel(np.array(tuned["logs"]))
@@ -104,7 +135,8 @@ class Surrogate:
         if results >= due or not kernel.suits(self._features.known.points):
             return None
         self.kernels[name] = tuned
-        return kernel
+        return Tuning(kernel, tuned["scale"])
 
-    def _keep(self, name: str, kernel: Kernel, results: int) -> None:
-        self.kernels.setdefault(name, TunedKernel(results=results, logs=kernel.logs.tolist()))
+    def _keep(self, name: str, found: Tuning, results: int) -> None:
+        logs = found.kernel.logs.tolist()
+        self.kernels.setdefault(name, TunedKernel(results=results, logs=logs, scale=found.scale))

@@ -3,6 +3,9 @@
 # New candidates
 SURVEY = 300
 """How many random candidates are scored before any is trained."""
+SURVEY_SHARE = 0.35
+"""But they take no more than this share of the proxies' allowance."""
+LEAST_SURVEY = 16
 EARLY_EXPLORERS = 3
 """Explorers are all of the first starts, and fade once there have been about this many."""
 EARLY_EXPLORERS_WITH_PROXIES = 6
@@ -17,13 +20,27 @@ FEWEST_RESULTS = 16
 """Nobody climbs before the first rung has this many."""
 END_GAME_SHARE = 1 / 6
 END_GAME_TRAININGS = 3
+END_GAME_MARGIN = 1.5
+"""By the clock, the end game begins with this many times a full training's seconds left."""
+
+REPEAT_SHARE = 0.06
+MOST_REPEATS = 8
+
+# Rungs that mislead
+AUDITED = 10
+FEWEST_AUDITED = 6
+AUDIT_SHARE = 0.25
+"""The most of the budget that the audited may cost."""
+DEAREST_AUDIT = 4
+"""There is none if the second rung costs over this many times the first."""
+FIRST_AGREEMENT, LATER_AGREEMENT = 0.72, 0.8
+"""How a rung is expected to correlate with the next."""
+AUDITED_AGREEMENT, LEAST_AGREEMENT = 1.1, 0.33
+"""A rung misleads under this correlation times the root of its share of the next one's cost."""
 
 # The error of each rung
 ERROR_WINDOW = 50
 FEWEST_FOR_ERROR = 5
-FEWEST_TO_SKIP = 20
-LEAST_RUNG_GAIN = 0.05
-"""The share of the error that a rung must remove. Later predictions gain a little in any case."""
 
 # Breeding and ranking
 START_OPTIMISM = 1.0
@@ -39,9 +56,15 @@ HEAT = 2
 """An explorer is the best of this many random candidates."""
 HEAT_WITH_PROXIES = 4
 SHORTLIST = 100
+REFINED = 3
+SAVED_BY_REFINING = 0.67
+"""The share of a brood that is not bred where every gene is real, and will be refined."""
+MOST_REFINED_GENES = 32
+THRIFT = 0.15
+"""The optimism that a candidate loses for each e-fold of its price."""
 
 # Tuning the models
-RETUNE_GROWTH = 1.3
+RETUNE_GROWTH = 1.25
 LONGEST_UNTUNED = 300
 CAUTION = 1.0
 """A score's loss for each e-fold fall in the chance of being viable."""
@@ -56,6 +79,14 @@ MOST_IDLE = 64
 SPARE = 4
 SCORES_PER_RESULT = 4
 FEWEST_SCORES = 12
+SCARCE_SCORES = 2
+SCORING_HASTE = 2
+"""A scarce allowance is spent at this many times the pace that would make it last."""
+FEWEST_TO_DISTRUST = 12
+LEAST_TRUST = 0.15
+PATIENT_RESULTS = 200
+PATIENT_SECONDS = 0.5
+"""Up to so many results a worker waits for a fit; against the clock, only if jobs are so long."""
 EARLY_RESULTS = 40
 """Up to here, new proxy scores are reason enough for a fit."""
 
@@ -67,7 +98,7 @@ LOTTERY = 50
 MOST_NEWLY_SCORED = 400
 MOST_PENDING = 128
 MOST_PROXIES = 32
-MOST_METRICS = 3
+MOST_PRICED = 60
 
 # NGBoost
 FIRST_TREE_TRIAL = 600

@@ -1,0 +1,98 @@
+"""The candidate to choose when trainings are noisy. The best single run is often a lucky one."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evo.core.candidate import Candidate
+from evo.core.history import History
+from fidelity.chain.kernel import Points
+from fidelity.scores import quantiles
+from fidelity.selection import Contest, settled
+
+FINALISTS = 40
+TAIL = 0.5
+"""The share of a curve that steadies its last value."""
+HUGE = 1e100
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    candidate: Candidate
+    expected: float
+    """What training it with a fresh seed should give, in the metric's units."""
+    deviation: float
+    """The doubt in that."""
+    noise: float
+    """The deviation of one training. It is only a guess until some candidate was repeated."""
+    chance: float
+    """That it is truly the best of the fully trained candidates."""
+    trainings: int
+    """How many times it was trained fully."""
+
+
+def recommend(history: History) -> Recommendation | None:
+    """None until a feasible candidate is fully trained."""
+    if not (finalists := history.ranking()[:FINALISTS]):
+        return None
+    contest = _contest(history, finalists)
+    winner = finalists[contest.winner]
+    return Recommendation(
+        candidate=winner,
+        expected=history.objectives.value_of(float(contest.means[contest.winner])),
+        deviation=float(contest.deviations[contest.winner]),
+        noise=contest.noise,
+        chance=contest.chance(),
+        trainings=1 + len(winner.replicates),
+    )
+
+
+def worth_repeating(history: History) -> list[Candidate]:
+    """Those whose next training would sharpen the recommendation more than a new candidate's."""
+    finalists = history.ranking()[:FINALISTS]
+    rows = _contest(history, finalists).worth_repeating() if finalists else []
+    return [finalists[row] for row in rows]
+
+
+def _contest(history: History, finalists: Sequence[Candidate]) -> Contest:
+    objectives = history.objectives
+
+    def good(values: Sequence[float | None]) -> np.ndarray:
+        return np.asarray(objectives.goodness(np.clip(np.array(values, dtype=float), -HUGE, HUGE)))
+
+    results = [good([c.value, *c.replicates.values()]) for c in finalists]
+    repeats = np.array([x for values in results for x in _contrasts(values)])
+    firsts = np.array([values[0] for values in results])
+    steadied, jitter = settled(firsts, [good(_tail(c, objectives.metric)) for c in finalists])
+    is_repeatable = repeats.size and not repeats.any()
+    if objectives.score == "last" and not is_repeatable:
+        results = [np.r_[first, rest[1:]] for first, rest in zip(steadied, results, strict=True)]
+    return Contest(_points(finalists), results, jitter, repeats)
+
+
+def _contrasts(values: np.ndarray) -> list[float]:
+    """Helmert's: independent, and each with the variance of one value."""
+    shifts = values - values[0]
+    return [(shifts[n] - shifts[:n].mean()) * math.sqrt(n / (n + 1)) for n in range(1, len(values))]
+
+
+def _tail(candidate: Candidate, metric: str) -> list[float]:
+    curve = candidate.curves.get(metric, {})
+    return [curve[epoch] for epoch in sorted(curve) if epoch > (1 - TAIL) * candidate.epoch]
+
+
+def _points(finalists: Sequence[Candidate]) -> Points:
+    """From the configs alone: numbers by their rank, and anything else one-hot."""
+    blocks = [np.zeros((len(finalists), 1))]
+    for gene in sorted({gene for candidate in finalists for gene in candidate.config}):
+        values = [candidate.config.get(gene) for candidate in finalists]
+        if all(value is None or type(value) in (int, float) for value in values):
+            blocks.append(np.nan_to_num(quantiles(np.array(values, dtype=float)), nan=0.5)[:, None])
+        else:
+            texts = np.array([json.dumps(value, sort_keys=True) for value in values])
+            blocks.append((texts[:, None] == np.unique(texts)) / 2)
+    columns = np.hstack(blocks)
+    return Points(columns / (np.sqrt(2 * columns.var(axis=0).sum()) or 1), columns[:, :0])

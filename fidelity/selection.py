@@ -1,0 +1,99 @@
+"""Which of some noisy results is really the best, and which is worth measuring again."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtr
+
+from fidelity.chain.kernel import Points
+from fidelity.chain.regression import Belief, Sample, plain_kernel, tune
+from fidelity.gp import GaussianProcess
+
+DRAWS = 2000
+FEWEST_JITTERS = 3
+LOWEST = 3.0
+"""A result counts as at most this many times as far under the median as the best is over it."""
+
+
+def settled(values: np.ndarray, tails: Sequence[np.ndarray]) -> tuple[np.ndarray, float | None]:
+    """The last `values` of some curves, rid of their jitter, and its deviation if it shows.
+
+    What a value adds to the mean of its curve's tail is kept as far as jitter cannot explain it.
+    """
+    bends = [np.mean(np.diff(tail, 2) ** 2) / 6 for tail in tails if len(tail) > 2]
+    if len(bends) < max(len(tails) / 2, FEWEST_JITTERS):
+        return values, None
+    jitter = float(np.median(bends))
+    means = np.array(
+        [t.mean() if len(t) else value for t, value in zip(tails, values, strict=True)]
+    )
+    spurts = values - means
+    odd = spurts - np.median(spurts)
+    variance = (1.48 * np.median(np.abs(odd))) ** 2
+    luck = min(jitter / variance, 1) if variance else 0
+    return values - luck * odd, jitter**0.5
+
+
+class Contest:
+    """The posterior of the candidates' true values. Each has one result or more; higher is better.
+
+    A true value is a smooth function of the genes, plus something of the candidate's own. Repeats
+    tell that from noise. Until there are some, noise is the `jitter`, or else half of the two.
+    """
+
+    def __init__(
+        self,
+        points: Points,
+        results: Sequence[np.ndarray],
+        jitter: float | None,
+        repeats: np.ndarray,
+    ) -> None:
+        """`repeats` has each contrast between a candidate's trainings, with the variance of one."""
+        means = np.array([np.mean(values) for values in results])
+        median = np.median(means)
+        if means.max() > median:
+            means = np.maximum(means, median - LOWEST * (means.max() - median))
+        centre, unit = means.mean(), means.std() or 1.0
+        targets = (means - centre) / unit
+        sample = Sample(points, np.ones((len(points), 1)), targets, Belief(np.zeros(1), np.ones(1)))
+        kernel, _ = tune(sample, plain_kernel(points))
+        noise = kernel.noise / 2 * targets.var() if jitter is None else (jitter / unit) ** 2
+        if len(repeats):
+            squares = np.sum((repeats / unit) ** 2)
+            noise = (noise + squares) / (len(repeats) + 1) if squares else 0.0
+        self.noise = float(unit * noise**0.5)
+        """The deviation of one result."""
+        self.means, self.covariance = means, np.zeros((len(means), len(means)))
+        if noise:
+            own = max(kernel.noise - noise, kernel.noise / 2)
+            prior = 1 + kernel(points, points) + own * np.eye(len(points))
+            errors = np.diag([noise / len(values) for values in results])
+            process = GaussianProcess(prior + errors, 0, targets)
+            self.means = centre + unit * process.predict(prior, 0)[0]
+            self.covariance = unit**2 * process.covariance(prior, prior)
+        self.winner = int(self.means.argmax())
+        self.deviations = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+
+    def chance(self) -> float:
+        """That nobody is truly better than the winner."""
+        spectrum, vectors = np.linalg.eigh(self.covariance)
+        normal = np.random.default_rng(0).normal(size=(DRAWS, len(spectrum)))
+        draws = self.means + normal * np.sqrt(np.maximum(spectrum, 0)) @ vectors.T
+        return float(np.mean(draws[:, self.winner] >= draws.max(axis=1)))
+
+    def worth_repeating(self) -> list[int]:
+        """Those for whom another result should improve the choice more than a newcomer's would."""
+        if not self.noise or len(self.means) < 2:
+            return []
+        second, best = np.sort(self.means)[-2:]
+        gaps = np.where(self.means == best, best - second, best - self.means)
+        gains = self._gain(gaps, self.deviations**2)
+        spread = self.means.var() + np.mean(self.deviations**2)
+        newcomer = self._gain(best - np.median(self.means), spread)
+        return [int(row) for row in np.argsort(-gains, kind="stable") if gains[row] > newcomer]
+
+    def _gain(self, gap: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """The knowledge gradient: how far one more result is expected to raise the best mean."""
+        shift = np.maximum(variance / np.sqrt(variance + self.noise**2), 1e-9 * self.noise)
+        z = -gap / shift
+        return np.asarray(shift * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)))
