@@ -22,7 +22,7 @@ wheel: .venv/installed
 	.ci/check-wheel
 
 soak: .venv/installed
-	$(BIN)/python -m benchmarks.soak --kills 200
+	$(BIN)/python -m benchmarks.soak --kills 1000
 
 gpu: .venv/installed
 	$(BIN)/pytest -m gpu

@@ -1,6 +1,5 @@
-"""Kill a real search at random moments, and check that nothing is lost, doubled or miscredited."""
+"""One search, killed again and again, as it changes hands between workers and ask-and-tell."""
 
-import argparse
 import hashlib
 import os
 import random
@@ -8,7 +7,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -18,59 +16,32 @@ from typing import Any
 
 import psutil
 
-EPOCHS = 9
-CONFIG = f"""
-[search]
-metric = "loss"
-direction = "minimize"
-epochs = {EPOCHS}
-workers = 2
-retries = 1000
-checkpoint_limit = "200kB"
-[space.genes]
-x = {{ low = 0.0, high = 1.0 }}
-[evaluator]
-function = "train.py:train"
-"""
-# The weights depend on the candidate and on every epoch before, so a wrong checkpoint shows.
-EVALUATOR = """
-import hashlib, os, subprocess, time
-helper = subprocess.Popen(["sleep", "3600"], start_new_session=True)
-def train(job):
-    with open("starts", "a") as starts:
-        print(os.getpid(), job.epochs.start, job.epochs.stop - 1, job.key, file=starts)
-    weights = (job.checkpoint / "weights").read_bytes() if job.checkpoint else job.key.encode()
-    for epoch in job.epochs:
-        time.sleep(0.01)
-        weights = hashlib.sha256(weights).digest() * 32
-        job.report(epoch, loss=job.config["x"] + 1 / epoch, witness=int.from_bytes(weights[:4]))
-        with job.save() as folder:
-            (folder / "weights").write_bytes(weights)
-"""
-VICTIMS = ("coordinator", "worker", "both")
+from benchmarks.soak.project import EPOCHS, FILES
 
 
 class Soak:
-    def __init__(self, folder: Path, seed: int) -> None:
+    def __init__(self, folder: Path, rng: random.Random) -> None:
         self.folder = folder
-        self.rng = random.Random(seed)
+        self.rng = rng
         self.search: subprocess.Popen[bytes] | None = None
         self.done: set[tuple[Any, ...]] = set()
         self.starts_checked = 0
-        (folder / "search.toml").write_text(CONFIG)
-        (folder / "train.py").write_text(EVALUATOR)
-        (folder / "starts").touch()
+        for name, text in FILES.items():
+            (folder / name).write_text(text)
 
     def kill(self, victim: str) -> None:
+        is_asked = victim in ("study", "shell")
+        if is_asked:
+            self.stop()
         starts = len(self._starts())
-        self.search = self.search or self._launch(budget=1e9)
-        if victim == "coordinator" and self.rng.random() < 0.3:
+        self.search = self.search or self._launch([f"{victim}.py"] if is_asked else _run(1e9))
+        if victim not in ("worker", "both") and self.rng.random() < 0.3:
             time.sleep(self.rng.uniform(0, 1.5))  # perhaps while it starts or resumes
         else:
             _wait_until(lambda: len(self._starts()) > starts or self._has_exited())
             time.sleep(self.rng.uniform(0, 0.3))
         assert not self._has_exited(), (self.folder / "output").read_text()
-        if victim != "coordinator":
+        if victim in ("worker", "both"):
             with suppress(ProcessLookupError):
                 os.kill(int(self._starts()[-1][0]), signal.SIGKILL)
         if victim != "worker":
@@ -86,7 +57,7 @@ class Soak:
     def finish(self) -> str:
         self.stop()
         ((spent,),) = self._query("SELECT total(cost) FROM attempts")
-        assert self._launch(budget=spent + 3).wait() == 0, (self.folder / "output").read_text()
+        assert self._launch(_run(spent + 3)).wait() == 0, (self.folder / "output").read_text()
         self._check()
         verdicts = self._query("SELECT count(*) FROM attempts WHERE status = 'done' GROUP BY job")
         assert verdicts == [(1,)] * len(self._query("SELECT id FROM jobs")), (
@@ -122,10 +93,11 @@ class Soak:
             self._query("SELECT key, to_epoch, job, value FROM trainings WHERE status='done'")
         )
         assert done >= self.done, f"lost: {self.done - done}"
+        told = set((self.folder / "told").read_text().splitlines())
+        assert not (lost := told - {f"{epoch} {key}" for key, epoch, *_ in done}), f"lost: {lost}"
         self.done, self.starts_checked = done, len(starts)
 
-    def _launch(self, budget: float) -> subprocess.Popen[bytes]:
-        command = ["-m", "evo", "run", "search.toml", "--dir", "run", "--budget", str(budget)]
+    def _launch(self, command: list[str]) -> subprocess.Popen[bytes]:
         with (self.folder / "output").open("w") as output:
             return subprocess.Popen(
                 [sys.executable, *command], cwd=self.folder, stdout=output, stderr=output
@@ -145,6 +117,10 @@ class Soak:
             return db.execute(sql).fetchall()
 
 
+def _run(budget: float) -> list[str]:
+    return ["-m", "evo", "run", "search.toml", "--dir", "run", "--budget", str(budget)]
+
+
 def _witness(key: str, epochs: int) -> int:
     weights = key.encode()
     for _ in range(epochs):
@@ -157,30 +133,3 @@ def _wait_until(condition: Callable[[], object]) -> None:
     while not condition():
         assert time.monotonic() < deadline, "the search stalled, or left an orphan"
         time.sleep(0.01)
-
-
-def soak(folder: Path, kills: int, seed: int) -> str:
-    """Raises AssertionError at the first broken promise."""
-    trial = Soak(folder.resolve(), seed)
-    victims = [VICTIMS[number % len(VICTIMS)] for number in range(kills)]
-    trial.rng.shuffle(victims)
-    try:
-        for victim in victims:
-            trial.kill(victim)
-        return f"{kills} kills {dict(Counter(victims))}: {trial.finish()}, all accounted for."
-    finally:
-        if trial.search:
-            trial.search.kill()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        print(soak(Path(folder), args.kills, args.seed))
-
-
-if __name__ == "__main__":
-    main()
