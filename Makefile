@@ -30,8 +30,13 @@ gpu: .venv/installed
 
 bench: .venv-peers/installed .venv-peers-numpy1/installed
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.compare --data $(DATA) --keep --plot docs/anytime.png
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.noisy --data $(DATA)
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.functions --keep
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.functions --again --seeds 0-1
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.live_proxies --data $(DATA)
+	$(ONE_THREAD) .venv-peers/bin/python -m benchmarks.live --data $(DATA)
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.scaling --data $(DATA)
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.overhead
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.overhead --data $(DATA)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks import markdown, ratios
 from benchmarks.arguments import available, method_argument, search_parser
-from benchmarks.catalogue import FAMILIES, select
+from benchmarks.catalogue import FAMILIES, GENE_FAMILIES, select
 from benchmarks.methods import METHODS, keep_peer_runs, plan, run_missing, score
 from benchmarks.plot import draw
 from benchmarks.standings import Standings
@@ -54,6 +54,8 @@ def main() -> None:
     )
     sections = list(standings.sections())
     print(*sections or ["There is nothing to report."], sep="\n\n", end="\n\n")
+    if any(map(standings.methods, GENE_FAMILIES)):
+        print("## Ranks at costs 15 and 25", ratios.family_ranks(standings), sep="\n\n", end="\n\n")
     for method in args.methods:
         if method.startswith("ladder"):
             _print_targets(standings, method, args.data)

@@ -1,10 +1,9 @@
 """Markdown, as the benchmarks print it."""
 
 import math
-import statistics
 from collections.abc import Iterable, Sequence
 
-from scipy import stats
+from benchmarks.protocol import mean_and_interval
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -18,12 +17,11 @@ def cost(value: float, horizon: float) -> str:
 
 
 def ratio(logs: Sequence[float]) -> str:
-    """The geometric mean of ratios, from their logarithms, with its 95% interval."""
-    mean = statistics.fmean(logs)
+    """The geometric mean of ratios or ranks, from their logarithms, with its 95% interval."""
     if len(logs) < 2:
-        return f"{math.exp(mean):.2f}"
-    margin = stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs)
-    return f"{math.exp(mean):.2f} ({math.exp(mean - margin):.2f} to {math.exp(mean + margin):.2f})"
+        return f"{math.exp(logs[0]):.2f}"
+    mean, low, high = map(math.exp, mean_and_interval(logs))
+    return f"{mean:.2f} ({low:.2f} to {high:.2f})"
 
 
 def verdict(holds: bool) -> str:

@@ -6,7 +6,6 @@ The first and the last are wall times, so run it on a quiet machine.
 import argparse
 import random
 import subprocess
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from threadpoolctl import threadpool_limits
 import evo
 from benchmarks import markdown, ours, workload
 from benchmarks.arguments import available, data_parser
-from benchmarks.cache import RESULTS, ROOT
+from benchmarks.cache import ROOT, scratch_folder
 from benchmarks.catalogue import CATALOGUE
 from benchmarks.methods import NO_PEERS, PEERS_PYTHON
 from benchmarks.protocol import Run
@@ -44,16 +43,10 @@ def sleep_a_second(job: Job) -> None:
     job.report(epoch, value=workload.loss(job.config) + 1 / epoch, began=began, ended=time.time())
 
 
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    # Not the system's temporary folder: that may be in memory, where commits cost nothing.
-    RESULTS.mkdir(exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=RESULTS)
-
-
 def _finished_jobs(evaluator: Callable[[Job], Any], **settings: Any) -> list[dict[str, Any]]:
     genes: dict[str, Any] = {name: {"low": 0.0, "high": 1.0} for name in workload.NUMBERS}
     genes |= {name: {"choices": choices} for name, choices in workload.CHOICES.items()}
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         evo.search(genes, evaluator, direction="minimize", dir=folder, progress=False, **settings)
         return [job for job in read_trainings(RunDirectory.at(folder)) if job["status"] == "done"]
 
@@ -65,7 +58,7 @@ def _our_seconds(strategy: str, jobs: int, workers: int) -> float:
 
 
 def _optuna_seconds(sampler: str, jobs: int, workers: int) -> float:
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         arguments = [sampler, str(jobs), str(workers), f"{folder}/study.db"]
         command = [str(PEERS_PYTHON), "-m", "benchmarks.peers.optuna_overhead", *arguments]
         return float(subprocess.check_output(command, cwd=ROOT))

@@ -90,9 +90,8 @@ def _draw_ranks(axes: Axes, standings: Standings, family: str) -> None:
     tables = standings.tables(family)
     costs = _costs(tables[0])
     for method in standings.methods(family):
-        seeds = standings.seeds(method, family)
-        ranks = [[s.ranks_at(c)[:seeds] for c in costs] for s in standings.of(method, family)]
-        _draw_curve(axes, method, costs, np.log(ranks).mean(axis=0), np.exp)
+        logs = np.array([standings.log_ranks(method, family, cost) for cost in costs])
+        _draw_curve(axes, method, costs, logs, np.exp)
     axes.set(title=f"{TITLES[family]} ({len(tables)} tables)", ylabel="rank (1 is the optimum)")
     axes.set_yscale("log")
     axes.invert_yaxis()

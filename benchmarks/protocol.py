@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from benchmarks.catalogue import Benchmark
 
@@ -68,6 +69,13 @@ class Trace:
 
 def geometric_mean(numbers: Iterable[float]) -> float:
     return statistics.geometric_mean(numbers)
+
+
+def mean_and_interval(by_seed: Sequence[float] | np.ndarray) -> tuple[float, float, float]:
+    """The mean of two or more, and the ends of its 95% confidence interval."""
+    mean = float(np.mean(by_seed))
+    margin = float(stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed))
+    return mean, mean - margin, mean + margin
 
 
 def sorted_losses(benchmark: Benchmark, finals: np.ndarray) -> np.ndarray:

@@ -79,6 +79,23 @@ class Ratios:
         return {table: ratio for table in tables if (ratio := self.over([table], peers))}
 
 
+def family_ranks(standings: Standings) -> str:
+    """Every method's rank on every family, and how many seeds stand behind it."""
+    families = [family for family in GENE_FAMILIES if standings.methods(family)]
+    rows = []
+    for method in dict.fromkeys(m for family in families for m in standings.methods(family)):
+        ranks = {
+            family: geometric_mean(standings.rank(method, family, cost) for cost in COSTS)
+            for family in families
+            if method in standings.methods(family)
+        }
+        seeds = min(standings.seeds(method, family) for family in ranks)
+        cells = [f"{ranks[family]:.1f}" if family in ranks else "" for family in families]
+        mean = f"{geometric_mean(ranks.values()):.1f}" if len(ranks) == len(families) else ""
+        rows.append([f"{method} ({seeds})", *cells, mean])
+    return markdown.table(["method (seeds)", *map(TITLES.get, families), "all"], rows)
+
+
 def sections(method: str, baselines: Ratios, strongest: Ratios) -> Iterator[str]:
     if not (families := strongest.by_family()):
         return

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from benchmarks import markdown
 from benchmarks.catalogue import FAMILIES, Benchmark
 from benchmarks.protocol import Scores, geometric_mean
@@ -45,6 +47,11 @@ class Standings:
     def rank(self, method: str, family: str, cost: float) -> float:
         """The geometric mean over the family's tables."""
         return geometric_mean(scores.rank(cost) for scores in self.of(method, family))
+
+    def log_ranks(self, method: str, family: str, cost: float) -> np.ndarray:
+        """By seed, as a mean over the family's tables."""
+        seeds = self.seeds(method, family)
+        return np.log([s.ranks_at(cost)[:seeds] for s in self.of(method, family)]).mean(axis=0)
 
     def seeds(self, method: str, family: str) -> int:
         return min(len(scores.traces) for scores in self.of(method, family))

@@ -1,10 +1,12 @@
 """What the default strategy is meant to achieve, checked against what was measured."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from benchmarks import markdown
 from benchmarks.catalogue import GENE_FAMILIES, SET_ASIDE, select
+from benchmarks.protocol import mean_and_interval
 from benchmarks.ratios import Ratios
 from benchmarks.standings import TITLES, Standings
 
@@ -12,6 +14,9 @@ NB201_ACCURACIES = {25: (91.52, 73.20, 46.45), 50: (91.59, 73.45, 46.65)}
 NB201_COSTS_TO_PUBLISHED = (10, 15, 20)
 TRANSNAS_TABLES_TO_WIN = 12
 MOST_TO_BASELINES, MOST_TO_ALL_PEERS, MOST_IN_A_FAMILY, MOST_TO_RANDOM = 0.5, 0.7, 1.1, 2
+RELEASED_ACCURACIES = {25: (91.56, 73.46, 46.52), 50: (91.60, 73.49, 46.64)}
+RELEASED_RANKS = {"transnas": {15: 41.0, 50: 4.9}, "taskset": {15: 4.2, 25: 1.7}}
+"""The first release's, on seeds 1000 to 1019. Our 95% interval must reach them."""
 
 
 class Check(NamedTuple):
@@ -71,9 +76,27 @@ def _taskset(standings: Standings, method: str) -> Iterator[Check]:
             yield Check(f"{TITLES[family]}: rank at cost 25", target, f"{own:.2f}", holds)
 
 
+def _released(standings: Standings, method: str) -> Iterator[Check]:
+    if _measured(standings, "nb201", method) and standings.seeds(method, "nb201") > 1:
+        for cost, accuracies in RELEASED_ACCURACIES.items():
+            for table, released in zip(standings.tables("nb201"), accuracies, strict=True):
+                mean, low, high = mean_and_interval(standings.scores[method, table].values_at(cost))
+                measured = f"{mean:.2f} ({low:.2f} to {high:.2f})"
+                figure = f"{table.name}: accuracy at cost {cost}"
+                yield Check(figure, f"as released, {released:.2f}", measured, high >= released)
+    for family, by_cost in RELEASED_RANKS.items():
+        if _measured(standings, family, method) and standings.seeds(method, family) > 1:
+            for cost, released in by_cost.items():
+                logs = standings.log_ranks(method, family, cost)
+                holds = mean_and_interval(logs)[1] <= math.log(released)
+                figure = f"{TITLES[family]}: rank at cost {cost}"
+                yield Check(figure, f"as released, {released}", markdown.ratio(logs), holds)
+
+
 def check_targets(standings: Standings, method: str) -> list[Check]:
     """Each target whose tables and rivals were all run."""
-    return [*_nb201(standings, method), *_transnas(standings, method), *_taskset(standings, method)]
+    kinds = (_nb201, _transnas, _taskset, _released)
+    return [check for kind in kinds for check in kind(standings, method)]
 
 
 def check_ratios(baselines: Ratios, strongest: Ratios) -> list[Check]:
