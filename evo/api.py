@@ -80,7 +80,7 @@ def confirming(
         raise InputError("top and seeds must each be at least 1")
     config = stored_config(directory, _evaluator_table(evaluator) if evaluator else {})
     if isinstance(config.evaluator, TableSettings):
-        raise InputError("a table has one result a candidate, so there is no fresh seed to try")
+        raise InputError("a table trains nothing, so there is no fresh seed to try")
     return Invocation(config, directory, confirmation=confirmation)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from evaluators.errors import InputError
 from evaluators.importers.source import Imported
 from evaluators.tables import Table, columns
+from evaluators.tables.replicates import grouped
 
 
 def join(imported: Imported, table: Table) -> Imported:
@@ -13,12 +14,13 @@ def join(imported: Imported, table: Table) -> Imported:
     A metric comes whole from one side, so that no curve mixes two schedules. The rows are the
     table's, unless only the import has scores that can be searched.
     """
-    new = imported.table
+    new, table = imported.table, table.every_row()
     _check_same_benchmark(new, table)
     rows = new if _searchable(new) and not _searchable(table) else table
     own = set(map(_family, table.columns))
     added = {name: values for name, values in new.columns.items() if _family(name) not in own}
-    theirs, ours = _positions(rows, table), _positions(rows, new)
+    theirs = np.arange(len(rows)) if rows is table else _positions(rows, table)
+    ours = _positions(rows, new)
     shared = int(((theirs >= 0) & (ours >= 0)).sum())
     if not shared:
         raise InputError(f"{new.source} and {table.source} have no architecture in common.")
@@ -32,7 +34,7 @@ def join(imported: Imported, table: Table) -> Imported:
     notes = [*imported.notes, f"{shared:,} of the {len(rows):,} rows are in both sources."]
     if kept := sorted(own & set(map(_family, new.columns)) - {columns.ARCH, columns.PROXY_SECONDS}):
         notes.append(f"Kept as in {table.source}: {', '.join(kept)}.")
-    return Imported(Table(cells, table.source), imported.space, notes)
+    return Imported(grouped(Table(cells, table.source)), imported.space, notes)
 
 
 def _check_same_benchmark(new: Table, table: Table) -> None:
@@ -65,7 +67,7 @@ def _family(name: str) -> str:
 
 def _positions(rows: Table, side: Table) -> np.ndarray:
     """Where each row is in one side of the join, or -1."""
-    index = {arch: row for row, arch in enumerate(side.columns[columns.ARCH])}
+    index = {arch: row for row, arch in reversed(list(enumerate(side.columns[columns.ARCH])))}
     return np.array([index.get(arch, -1) for arch in rows.columns[columns.ARCH]])
 
 

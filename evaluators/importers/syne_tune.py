@@ -1,4 +1,7 @@
-"""Syne Tune's tabular blackboxes: a folder with the settings and one array of all results."""
+"""Syne Tune's tabular blackboxes: a folder with settings and arrays of results.
+
+Either all tasks share two such files, or, as in PD1 and HPO-B, each has its own.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -15,9 +18,13 @@ from evaluators.importers.rows import labelled
 from evaluators.importers.source import Imported, Selection, Source, choose, refuse_unused
 from evaluators.tables import columns
 from evaluators.tables.limits import check_size
+from evaluators.tables.replicates import grouped
 
 _EDGES = [f"hp_x{edge}" for edge in range(6)]
 _NB201_SEEDS = (777, 888, 999)
+_SETTINGS, _RESULTS = "hyperparameters.parquet", "objectives_evaluations.npy"
+# Its plain error is on the test set, and its rank is by that error.
+_TABREPO = {"error": "test_error", "rank": "test_rank", "error_val": "val_error"}
 _ELAPSED = "metric_elapsed_time"  # the usual name, and the metadata's key for the actual one
 
 
@@ -26,26 +33,37 @@ def read(source: Source, selection: Selection) -> Imported:
     folder = source.path
     metadata = json.loads((folder / "metadata.json").read_bytes())
     task = choose("--dataset", selection.dataset, metadata["task_names"])
-    cells = _candidates(folder)
+    if (folder / _SETTINGS).exists():
+        settings, fidelities = folder / _SETTINGS, folder / "fidelities_values.npy"
+        results = _mapped(folder / _RESULTS)[metadata["task_names"].index(task)]
+    else:
+        settings, fidelities = (
+            folder / f"{task}-{_SETTINGS}",
+            folder / f"{task}-fidelity_values.npy",
+        )
+        results = _mapped(folder / f"{task}-{_RESULTS}")
+    cells = _candidates(settings)
     is_nb201 = columns.ARCH in cells
-    all_tasks = np.load(folder / "objectives_evaluations.npy", mmap_mode="r", allow_pickle=False)
-    results = _of_seed(all_tasks[metadata["task_names"].index(task)], selection.seed, is_nb201)
+    results = _of_seed(results, selection.seed, is_nb201)
     size, _, steps, objectives = results.shape
     check_size(folder.name, rows=size, columns=steps * objectives)
     if size != len(next(iter(cells.values()))) or objectives != len(metadata["objectives_names"]):
-        raise ValueError(f"results of shape {all_tasks.shape} do not fit the other files")
-    epochs = _epochs(folder, steps)
+        raise ValueError(f"results of shape {results.shape} do not fit the other files")
+    epochs = _epochs(fidelities, steps)
     for index, name in enumerate(_column_names(metadata, task if is_nb201 else None)):
         cells.update(_objective(name, _mean_over_seeds(results[..., index]), epochs))
-        source.advance(all_tasks.nbytes // objectives)
+        source.advance(source.size() // objectives)
     table = labelled(cells, selection.labels(task, str(epochs[-1])), folder.name)
-    if len(set(table.candidates())) < size:
-        raise InputError(f"{folder.name} holds the same settings twice, which a table cannot.")
-    return Imported(table, "nb201" if is_nb201 else None)
+    table = grouped(table)
+    return Imported(table, "nb201" if is_nb201 else None, table.notes)
 
 
-def _candidates(folder: Path) -> dict[str, np.ndarray]:
-    settings = pyarrow.parquet.read_table(folder / "hyperparameters.parquet").to_pydict()
+def _mapped(file: Path) -> np.ndarray:
+    return np.asarray(np.load(file, mmap_mode="r", allow_pickle=False))
+
+
+def _candidates(file: Path) -> dict[str, np.ndarray]:
+    settings = pyarrow.parquet.read_table(file).to_pydict()
     if all(edge in settings and set(settings[edge]) <= set(nb201.OPERATIONS) for edge in _EDGES):
         cells = map(nb201.Cell, zip(*(settings[edge] for edge in _EDGES), strict=True))
         return {columns.ARCH: np.array([str(cell) for cell in cells], dtype=object)}
@@ -63,8 +81,7 @@ def _of_seed(results: np.ndarray, seed: int | None, is_nb201: bool) -> np.ndarra
     return results[:, index : index + 1]
 
 
-def _epochs(folder: Path, steps: int) -> list[int]:
-    path = folder / "fidelities_values.npy"
+def _epochs(path: Path, steps: int) -> list[int]:
     values = np.load(path, allow_pickle=False).tolist() if path.exists() else range(1, steps + 1)
     epochs = sorted({int(value) for value in values if value >= 1})
     if epochs != list(values):
@@ -73,10 +90,13 @@ def _epochs(folder: Path, steps: int) -> list[int]:
 
 
 def _column_names(metadata: Mapping[str, Any], nb201_dataset: str | None) -> Iterator[str]:
+    is_tabrepo = "metric_error_val" in metadata["objectives_names"]
     for objective in metadata["objectives_names"]:
         name = columns.canonical(objective).removeprefix("metric_")
         if objective == metadata.get(_ELAPSED, _ELAPSED):
             yield columns.SECONDS
+        elif is_tabrepo and name in _TABREPO:
+            yield _TABREPO[name]
         elif nb201_dataset and name == "valid_error":  # misnamed at the source
             yield f"{held_out_split(nb201_dataset)}_error"
         elif nb201_dataset and name == "runtime":

@@ -34,8 +34,15 @@ def _figures(run: Mapping[str, Any], metrics: Sequence[str]) -> dict[str, float]
         name = _column(metric)
         for epoch, value in enumerate(run["metrics"][metric], 1):
             if value is not None:
-                figures[f"{name}@{epoch}"] = value
+                figures[f"{name}@{epoch}"] = _number(value)
     return figures
+
+
+def _number(value: Any) -> float:
+    """The benchmark's own code writes a time as HH:MM:SS, whose hours run on past 24."""
+    if not isinstance(value, str):
+        return float(value)
+    return sum(float(part) * 60**place for place, part in enumerate(reversed(value.split(":"))))
 
 
 def _column(metric: str) -> str:

@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from evaluators.tables.sheet import Sheet
 
-_MISSING = r"(?i)^(na|n/a|#n/a|null|none|<na>)$"
+_MISSING = r"(?i)^(#?n[./]?a\.?|<na>|[+-]?nan|nat|null|\\n|none|nil|missing|undefined|[-–—]+|[.?])$"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 _FORMULA_ERROR = r"^#(N/A|(DIV/0|NAME|NULL|NUM|REF|VALUE)[!?])$"
+_POINT = r"\d\.|\.\d"
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
 # No leading zeros: 007 is a label.
 _NUMERIC_CHOICE = re.compile(r"[+-]?((0|[1-9]\d{0,18})(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -34,7 +35,7 @@ def uses_decimal_comma(sheet: Sheet, number_columns: list[str]) -> bool:
     """Decide once for the file, refusing commas that may just as well group thousands."""
     text = {name: sheet.columns[name] for name in number_columns if _is_text(sheet.columns[name])}
     with_comma = {name: cells for name, cells in text.items() if _has(cells, ",")}
-    has_point = any(_has(cells, ".") for cells in text.values())
+    has_point = any(_has(cells, _POINT) for cells in text.values())
     if not with_comma:
         return sheet.delimiter == ";" and not has_point
     if has_point:
@@ -51,17 +52,43 @@ def numbers(sheet: Sheet, name: str, decimal_comma: bool) -> np.ndarray:
     return floats
 
 
-def choices(sheet: Sheet, name: str, decimal_comma: bool) -> list[Any]:
-    """A gene's values: numbers or booleans if all of them are, and otherwise text as typed."""
+def choices(
+    sheet: Sheet, name: str, decimal_comma: bool, notes: list[str], as_released: bool
+) -> list[Any]:
+    """A gene's values: numbers or booleans if all that are not missing are, else text as typed."""
     cells = sheet.columns[name]
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), pa.nulls(len(cells), cells.type), cells)
-    cells = trimmed(cells)
+    encoded = trimmed(cells).dictionary_encode()
+    texts: list[str] = encoded.dictionary.to_pylist()
+    missing = [text for text in texts if not as_released and re.fullmatch(_MISSING, text)]
+    present = [text for text in texts if text not in missing]
+    values = dict(zip(present, _typed(present, decimal_comma), strict=True))
+    if not present or isinstance(values[present[0]], str):
+        values = {text: text for text in texts}
+        _check_text(sheet, name, texts, decimal_comma, notes)
+    elif missing:
+        notes.append(f"Where column {name!r} has {_some(missing)}, the gene is inactive.")
+    by_index = [values.get(text) for text in texts]
+    return [None if index is None else by_index[index] for index in encoded.indices.to_pylist()]
+
+
+def _check_text(
+    sheet: Sheet, name: str, texts: list[str], decimal_comma: bool, notes: list[str]
+) -> None:
+    cells = trimmed(sheet.columns[name])
     if (row := first_true(pc.match_substring_regex(cells, _FORMULA_ERROR))) is not None:
         raise sheet.refusal(row, name, f"{cells[row]} is a spreadsheet's error. Correct the cell.")
-    encoded = cells.dictionary_encode()
-    values = _typed(encoded.dictionary.to_pylist(), decimal_comma)
-    return [None if index is None else values[index] for index in encoded.indices.to_pylist()]
+    spelt = {text: text.replace(",", ".") if decimal_comma else text for text in texts}
+    words = [text for text in texts if not _NUMERIC_CHOICE.fullmatch(spelt[text])]
+    if 0 < 2 * len(words) <= len(texts):
+        notes.append(
+            f"Column {name!r} has {_some(words)}, so its numbers are text too, and have no order."
+        )
+
+
+def _some(texts: list[str]) -> str:
+    return ", ".join(repr(text[:40]) for text in texts[:3])
 
 
 def _typed(texts: list[str], decimal_comma: bool) -> list[Any]:
@@ -88,7 +115,7 @@ def _parse(sheet: Sheet, name: str, decimal_comma: bool) -> pa.Array:
         return cells.cast(pa.float64())
     except pa.ArrowInvalid:
         cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-    missing = pc.match_substring_regex(cells, _MISSING)
+    missing = pc.match_substring_regex(typed, _MISSING)
     cells = pc.if_else(missing, pa.nulls(len(cells), cells.type), cells)
     row = first_true(pc.invert(pc.match_substring_regex(cells, _NUMBER)))
     if row is not None:
@@ -110,7 +137,7 @@ def _is_text(cells: pa.Array) -> bool:
 
 
 def _has(cells: pa.Array, mark: str) -> bool:
-    return first_true(pc.match_substring(cells, mark)) is not None
+    return first_true(pc.match_substring_regex(cells, mark)) is not None
 
 
 def _has_sure_decimal_comma(cells: pa.Array) -> bool:
@@ -122,6 +149,8 @@ def _commas_prevail(text: dict[str, pa.Array]) -> bool:
     """With both marks in use, follow the commoner, so that the refusal names the odd cell."""
 
     def count(mark: str) -> int:
-        return sum(len(pc.indices_nonzero(pc.match_substring(c, mark))) for c in text.values())
+        return sum(
+            len(pc.indices_nonzero(pc.match_substring_regex(c, mark))) for c in text.values()
+        )
 
-    return count(",") > count(".")
+    return count(",") > count(_POINT)

@@ -29,13 +29,12 @@ class Lookup:
 
     def __init__(self, table: Table, metric: str, resumable: bool) -> None:
         searched = _searched_metric(table, metric)
-        self._table = table
+        self.table = table
         self._resumable = resumable
         self._curve = table.curves[searched]
         # The search metric is reported as the user spelt it.
-        self._curves = {
-            metric if name == searched else name: table.curves[name] for name in table.metrics
-        }
+        self._names = {metric if name == searched else name: name for name in table.metrics}
+        self._searched = searched
         self.epochs = tuple(self._curve)
         self._seconds = _seconds_by_epoch(table, self.epochs)
         self._mean_seconds = {epoch: float(s.mean()) for epoch, s in self._seconds.items()}
@@ -55,22 +54,27 @@ class Lookup:
     def mean_seconds(self, epoch: int) -> float:
         return self._mean_seconds[epoch]
 
-    def train(self, row: int, from_epoch: int, to_epoch: int) -> Run:
+    def train(self, row: int, from_epoch: int, to_epoch: int, replicate: int = 0) -> Run:
+        """A replicate takes as long as the first training. Past the last one, they recur."""
+        table, at, further = self.table, row, self.table.replicates_of(row)
+        if table.replicates and (number := replicate % (1 + len(further))):
+            table, at = table.replicates, further[number - 1]
+        curves = {spelt: table.curves[name] for spelt, name in self._names.items()}
         first = from_epoch + 1 if self._resumable else to_epoch
         metrics: dict[int, dict[str, float]] = {}
         for epoch in (epoch for epoch in self.epochs if first <= epoch <= to_epoch):
-            if not math.isfinite(self._curve[epoch][row]):
+            if not math.isfinite(table.curves[self._searched][epoch][at]):
                 return Run(metrics, epoch, self.seconds(row, from_epoch, epoch), failed=True)
-            reported = {name: c[epoch] for name, c in self._curves.items() if epoch in c}
-            metrics[epoch] = _finite(reported, row)
+            reported = {name: c[epoch] for name, c in curves.items() if epoch in c}
+            metrics[epoch] = _finite(reported, at)
         return Run(metrics, to_epoch, self.seconds(row, from_epoch, to_epoch), failed=False)
 
     def scores(self, row: int) -> tuple[dict[str, float], float]:
         """The row's finite proxy scores, and the seconds that all of them took."""
-        return _finite(self._table.proxies, row), float(self._proxy_seconds[row])
+        return _finite(self.table.proxies, row), float(self._proxy_seconds[row])
 
     def attributes(self, row: int) -> dict[str, float]:
-        attributes = self._table.attributes
+        attributes = self.table.attributes
         return _finite({name: v for name, v in attributes.items() if v.dtype == float}, row)
 
     def finals(self) -> np.ndarray:
@@ -79,18 +83,23 @@ class Lookup:
     @cached_property
     def digest(self) -> str:
         """A hash of the candidates with their results and times, in whatever order and format."""
-        keys = [repr(candidate) for candidate in self._table.candidates()]
+        keys = [repr(candidate) for candidate in self.table.candidates()]
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
-        digest = hashlib.sha256(repr((list(self._table.genes), self.epochs)).encode())
+        digest = hashlib.sha256(repr((list(self.table.genes), self.epochs)).encode())
         digest.update("\n".join(keys[row] for row in order).encode())
-        recorded = self._table.curves.get(columns.SECONDS, {})
-        for values in (*self._curve.values(), *recorded.values()):
+        recorded = self.table.curves.get(columns.SECONDS, {})
+        arrays = [values[order] for values in (*self._curve.values(), *recorded.values())]
+        if more := self.table.replicates:
+            owners = np.argsort(order)[self.table.owners]
+            order = np.argsort(owners, kind="stable")
+            arrays += [v[order] for v in (owners, *more.curves[self._searched].values())]
+        for values in arrays:
             # One bit pattern for every failure, and for both zeros.
-            digest.update(np.where(np.isfinite(values), values + 0.0, np.inf)[order].tobytes())
+            digest.update(np.where(np.isfinite(values), values + 0.0, np.inf).tobytes())
         return digest.hexdigest()
 
     def _check_usable(self, metric: str) -> None:
-        source, last = self._table.source, self.epochs[-1]
+        source, last = self.table.source, self.epochs[-1]
         if not np.isfinite(self.finals()).any():
             raise InputError(f"{source}: column '{metric}@{last}' has no value. Remove or fill it.")
         if self.unit_seconds <= 0:

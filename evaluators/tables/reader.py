@@ -10,8 +10,11 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path, *, as_released: bool = False) -> Table:
     """Read Parquet, CSV or gzipped CSV, by the file's suffix.
+
+    `as_released` reads it as release 0.1.0 did, which knew no trial's state and no missing gene
+    but an empty one.
 
     Raises:
         InputError: naming the line and the column, where there is one to name.
@@ -26,7 +29,7 @@ def read_table(path: Path) -> Table:
     if not path.is_file():
         raise InputError(f"There is no table file at {path}.")
     try:
-        return to_table(read_parquet(path) if is_parquet(path) else read_csv(path))
+        return to_table(read_parquet(path) if is_parquet(path) else read_csv(path), as_released)
     except UnicodeDecodeError:
         raise InputError(
             f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8'; the name of a gzipped file "

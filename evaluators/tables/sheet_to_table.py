@@ -1,36 +1,39 @@
 """Give a sheet's cells their types, and check its rows."""
 
 import re
-from collections.abc import Hashable
 
 import numpy as np
 
 from evaluators.errors import InputError
 from evaluators.tables import cells, columns
+from evaluators.tables.replicates import grouped
 from evaluators.tables.sheet import Sheet
+from evaluators.tables.states import without_partial_results
 from evaluators.tables.table import Table
 
 _SUMMARY_LABEL = re.compile(r"(grand )?totals?:?|(sum|mean|average):?", re.IGNORECASE)
 
 
-def to_table(sheet: Sheet) -> Table:
+def to_table(sheet: Sheet, as_released: bool) -> Table:
     if not len(next(iter(sheet.columns.values()))):
         raise InputError(f"{sheet.source} has a header but no rows.")
-    table = _typed(sheet)
+    table = _typed(sheet, as_released)
     _check_times(sheet, table)
     _check_no_summary_row(sheet, table)
-    return _without_repeats(sheet, table)
+    return grouped(table if as_released else without_partial_results(table))
 
 
-def _typed(sheet: Sheet) -> Table:
+def _typed(sheet: Sheet, as_released: bool) -> Table:
     decimal_comma = cells.uses_decimal_comma(
         sheet, list(filter(columns.holds_numbers, sheet.columns))
     )
     values: dict[str, np.ndarray] = {}
     not_numeric = {}
+    notes: list[str] = []
     for name, column in sheet.columns.items():
         if name.startswith(columns.GENE):
-            values[name] = np.array(cells.choices(sheet, name, decimal_comma), dtype=object)
+            choices = cells.choices(sheet, name, decimal_comma, notes, as_released)
+            values[name] = np.array(choices, dtype=object)
         elif name == columns.ARCH:
             if (row := cells.first_true(column.is_null())) is not None:
                 raise sheet.refusal(row, name, "empty. Fill it in, or remove the row.")
@@ -44,7 +47,7 @@ def _typed(sheet: Sheet) -> Table:
                 # An attribute may be text; that matters only once a constraint names it.
                 not_numeric[name] = str(refusal)
                 values[name] = np.array(column.to_pylist(), dtype=object)
-    return Table(values, sheet.source, not_numeric)
+    return Table(values, sheet.source, not_numeric, notes)
 
 
 def _check_times(sheet: Sheet, table: Table) -> None:
@@ -70,27 +73,3 @@ def _check_no_summary_row(sheet: Sheet, table: Table) -> None:
                 columns.GENE + name,
                 f"{label!r} looks like a summary. Remove the row, or move it up if it is a run.",
             )
-
-
-def _without_repeats(sheet: Sheet, table: Table) -> Table:
-    first_rows: dict[Hashable, int] = {}
-    firsts = np.empty(len(table), dtype=int)
-    for row, candidate in enumerate(table.candidates()):
-        firsts[row] = first_rows.setdefault(candidate, row)
-    if len(first_rows) == len(table):
-        return table
-    for name, values in table.columns.items():
-        differs = values != values[firsts]
-        if values.dtype == float:
-            differs &= ~(np.isnan(values) & np.isnan(values[firsts]))
-        for row in np.flatnonzero(differs)[:1]:
-            first = int(firsts[row])
-            raise sheet.refusal(
-                int(row),
-                name,
-                f"{values[row]} here, but {values[first]} for the same candidate on "
-                f"{sheet.locate(first)}. Keep one of the two rows, or average them.",
-            )
-    kept = np.fromiter(first_rows.values(), dtype=int)
-    unique = {name: values[kept] for name, values in table.columns.items()}
-    return Table(unique, table.source, table.not_numeric)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from evaluators.errors import InputError, did_you_mean
+from evaluators.metric_names import is_test_metric
 from evaluators.tables import columns
 
 
@@ -20,6 +21,12 @@ class Table:
     source: str = "The table"
     not_numeric: dict[str, str] = field(default_factory=dict)
     """For each attribute that holds text, where the first of it is."""
+    notes: list[str] = field(default_factory=list)
+    """What was read otherwise than it is written."""
+    replicates: "Table | None" = None
+    """The further rows of candidates that have several results."""
+    owners: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    """For each of those, its candidate's row here. They rise."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -61,7 +68,7 @@ class Table:
     def attributes(self) -> dict[str, np.ndarray]:
         """The other columns, and the last epoch of each test curve."""
         names = sorted(filter(columns.is_attribute, self.columns))
-        names += [f"{m}@{max(c)}" for m, c in self.curves.items() if m.startswith(columns.TEST)]
+        names += [f"{m}@{max(c)}" for m, c in self.curves.items() if is_test_metric(m)]
         return {name: self.columns[name] for name in names}
 
     def numeric_attribute(self, name: str) -> np.ndarray:
@@ -77,6 +84,17 @@ class Table:
         """What tells each row from the others."""
         names = sorted(filter(columns.names_candidate, self.columns))
         return zip(*(self.columns[name] for name in names), strict=True)
+
+    def replicates_of(self, row: int) -> range:
+        """Its rows among `replicates`."""
+        return range(*np.searchsorted(self.owners, (row, row + 1))) if self.replicates else range(0)
+
+    def every_row(self) -> "Table":
+        """With the replicates below, as a file holds them."""
+        if (more := self.replicates) is None:
+            return self
+        cells = {name: np.concatenate([v, more.columns[name]]) for name, v in self.columns.items()}
+        return Table(cells, self.source, self.not_numeric)
 
     def no_such(self, kind: str, name: str, known: Iterable[str]) -> InputError:
         names = list(known)

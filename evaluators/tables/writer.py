@@ -23,6 +23,7 @@ def check_destination(path: Path) -> None:
 
 
 def write_table(table: Table, path: Path) -> None:
+    table = table.every_row()
     cells = pa.table({name: pa.array(v, from_pandas=True) for name, v in table.columns.items()})
     partial = path.with_name(f".{os.getpid()}.{path.name}")  # the suffix selects the compression
     try:

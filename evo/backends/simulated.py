@@ -29,6 +29,9 @@ class Benchmark:
         seconds = self.lookup.seconds(self.space.row(key), from_epoch, to_epoch)
         return seconds / self.lookup.unit_seconds
 
+    def replicates(self, key: str) -> int:
+        return len(self.lookup.table.replicates_of(self.space.row(key)))
+
     def scoring(self, keys: Sequence[str]) -> float:
         seconds = sum(self.lookup.scores(self.space.row(key))[1] for key in keys)
         return seconds / self.lookup.unit_seconds
@@ -95,7 +98,7 @@ class Simulation:
                 messages.append(Scored(spec.key, proxies))
                 seconds += scoring_seconds
                 continue
-            run = lookup.train(row, spec.from_epoch, spec.to_epoch)
+            run = lookup.train(row, spec.from_epoch, spec.to_epoch, dispatch.replicate)
             messages.extend(Reported(*report) for report in run.metrics.items())
             seconds = run.seconds
             if run.failed:

@@ -56,6 +56,8 @@ class Candidate:
     """How it is known to break a constraint."""
     target: int | None = None
     """The epoch that its job in flight is bound for; 0 while its proxies are being scored."""
+    last_replicate: int = 0
+    """The number of the last that was started, however it ended."""
     repeating: int = 0
     """How many of its `Repeat`s are in flight."""
     parents: tuple[int, ...] = ()

@@ -53,7 +53,6 @@ class HistoryBuilder:
         self.open_jobs: dict[int, OpenJob] = {}
         self.jobs = 0
         self.requests: dict[str, Candidate] = {}
-        self.last_replicates: dict[int, int] = {}
         self.spent_at_best = 0.0
         self._feasibility = FeasibilityJudge(constraints)
         self._identity = identity
@@ -105,8 +104,7 @@ class HistoryBuilder:
         for candidate in candidates:
             if row.replicate:
                 _set(candidate, "repeating", candidate.repeating + row.repeat)
-                last = self.last_replicates.get(candidate.id, 0)
-                self.last_replicates[candidate.id] = max(last, row.replicate)
+                _set(candidate, "last_replicate", max(candidate.last_replicate, row.replicate))
             else:
                 _set(candidate, "target", row.to_epoch)
                 _put(self.history.in_flight, candidate.id, candidate)

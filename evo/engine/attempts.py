@@ -60,7 +60,7 @@ class Attempts:
 
     def resume_epoch(self, candidate: Candidate, replicate: int) -> int:
         if self.pricing.resumes_freely:
-            return candidate.epoch
+            return 0 if replicate else candidate.epoch
         checkpoint = self.checkpoints.latest((candidate.id, replicate))
         return checkpoint.epoch if checkpoint else 0
 

@@ -29,7 +29,9 @@ def check_action(
         case Repeat(candidate, reasons):
             check_enrolled(candidate, history)
             if not problem.can_repeat:
-                raise Impossible("asked to repeat a training, but a table has one result a row")
+                raise Impossible(
+                    "asked to repeat a training, but the table has one result a candidate"
+                )
             if not candidate.full:
                 raise Impossible(f"asked to repeat {candidate.key}, which is not fully trained")
             as_json(reasons or {}, "a job's reasons")

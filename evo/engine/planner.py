@@ -110,7 +110,7 @@ class Planner:
             case Train(candidate, epoch, reasons):
                 return self._open_training(candidate, epoch, 0, reasons)
             case Repeat(candidate, reasons):
-                number = journal.builder.last_replicates.get(candidate.id, 0) + 1
+                number = candidate.last_replicate + 1
                 return self._open_training(candidate, self._problem.full_epochs, number, reasons)
             case Score(candidates):
                 batch, id_ = str([candidate.id for candidate in candidates]), self._next_job_id

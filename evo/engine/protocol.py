@@ -134,6 +134,7 @@ class Dispatch:
     worker: int
     assignment: Assignment
     started_s: float
+    replicate: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,7 +36,7 @@ def securing_a_result(action: Action, attempts: Attempts, is_fitting: bool) -> A
 def _awaits_a_constraints_metric(attempts: Attempts) -> bool:
     """It may come with the last epoch alone, or never. One training settles that."""
     history, constraints = attempts.journal.history, attempts.journal.builder.constraints
-    if not (constraints.limits and attempts.problem.can_repeat):
+    if not (constraints.limits) or attempts.problem.replicates:  # a table's columns are known
         return False
     done = [result for result in history.results if result.outcome == "done"]
     return bool(done) and all(constraints.unmeasured(r.candidate) and not r.full for r in done)

@@ -306,7 +306,7 @@ class Scheduler:
         assert job.running is not None
         is_start = job.candidates[0] in self._journal.builder.requests.values()
         assignment = self._attempts.assignment(job, enforce_constraints=not is_start)
-        return Dispatch(job.running.worker, assignment, job.running.started_s)
+        return Dispatch(job.running.worker, assignment, job.running.started_s, job.row.replicate)
 
     def _show(self, worker: int, activity: str) -> None:
         if self._activities.get(worker) != activity:

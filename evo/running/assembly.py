@@ -6,13 +6,14 @@ import random
 import traceback
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from evaluators.errors import InputError
 from evaluators.references import name_of
-from evaluators.tables import Lookup, Table, read_table
+from evaluators.tables import Lookup, Table, open_table
 from evo.backends.simulated import Benchmark
 from evo.config.config import SearchConfig
 from evo.config.sections import SearchSettings, TableSettings
@@ -46,8 +47,11 @@ def open_benchmark(config: SearchConfig, table: Table | None = None) -> Benchmar
     settings = config.evaluator
     assert isinstance(settings, TableSettings)
     if table is None:
-        table = read_table(config.folder / settings.table)
-    lookup = Lookup(table, config.search.metric, settings.resumable)
+        path = config.folder / settings.table
+        lookup = open_table(path, config.search.metric, settings.resumable, config.resumed_data)
+    else:
+        lookup = Lookup(table, config.search.metric, settings.resumable)
+    table = lookup.table
     space = table_space(config.space, table.archs, table.genes, _feasible_rows(config, table))
     return Benchmark(space, lookup, settings.resumable)
 
@@ -135,7 +139,10 @@ def _scheduler(
     is_live = not isinstance(pricing, Benchmark)
     builder.note_resumes(is_live or pricing.resumes_freely)
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
-    problem = Problem(*shape, search.objectives, budget, search.seed, can_repeat=is_live)
+    problem = Problem(*shape, search.objectives, budget, search.seed)
+    if isinstance(pricing, Benchmark):
+        has_any = pricing.lookup.table.replicates is not None
+        problem = replace(problem, can_repeat=has_any, replicates=pricing.replicates)
     rules = Rules(
         short_name(search.strategy),
         starting_requests(search, shape.space),

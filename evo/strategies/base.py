@@ -40,7 +40,15 @@ class Problem:
     budget: Budget
     seed: int
     can_repeat: bool = True
-    """Whether a fresh seed gives a fresh result, as it does except on a table."""
+    """Whether a fresh seed gives a fresh result, as on a table only its replicates do."""
+    replicates: Callable[[str], int] | None = None
+    """On a table, how many further results the candidate of a key has."""
+
+    def may_repeat(self, candidate: Candidate) -> bool:
+        """Whether another `Repeat` would give a result that the candidate has not had."""
+        if self.replicates is None:
+            return self.can_repeat
+        return candidate.last_replicate < self.replicates(candidate.key)
 
     @property
     def full_epochs(self) -> int:

@@ -12,8 +12,9 @@
 # Two minutes before the limit. SLURM may send it a minute sooner; search.grace must fit.
 #SBATCH --signal=USR1@120
 
-# The same command starts the search and resumes it.
-srun evoladder run "$1"
+# The same command starts the search and resumes it. From SLURM 22.05 to 23.11, srun does not
+# inherit --cpus-per-task, and would give the search one core.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" evoladder run "$1"
 status=$?
 
 if ((status == 128 + $(kill -l USR1))); then

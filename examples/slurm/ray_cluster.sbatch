@@ -22,7 +22,8 @@ export RAY_ADDRESS=$head:$port RAY_USAGE_STATS_ENABLED=0
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN
 
-node=(ray start --block --num-cpus="$SLURM_CPUS_PER_TASK")
+# From SLURM 22.05 to 23.11, srun does not inherit --cpus-per-task, and would give Ray one core.
+node=(--cpus-per-task="$SLURM_CPUS_PER_TASK" ray start --block --num-cpus="$SLURM_CPUS_PER_TASK")
 srun --nodes=1 --ntasks=1 --nodelist="$head" \
     "${node[@]}" --head --port="$port" --include-dashboard=false &
 

@@ -11,7 +11,8 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "slurm"
 STAND_INS = {
-    "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
+    "srun": "[[ $* == *--cpus-per-task=8* ]] || exit 9\n"
+    'while [[ $1 == --* ]]; do shift; done; exec "$@"',
     "scontrol": 'echo "scontrol $*" >> calls',
     "ray": 'echo "ray $*" >> calls',
 }

@@ -57,7 +57,7 @@ def transnas_content():
         metrics = {
             "valid_top1": [score, score + 1],
             "test_top1": np.array([score + 2, score + 3], dtype=np.float32),
-            "time_elapsed": [10.0, 21.0],
+            "time_elapsed": [10.0, 21.0] if score < 60 else ["00:59:10", "101:00:01"],
         }
         run = {"total_epochs": 2, "model_info": {"model_params": 900}, "metrics": metrics}
         return {"jigsaw": run, "class_scene": run}

@@ -2,6 +2,7 @@
 
 import bz2
 import io
+import json
 import os
 import pickle
 import tarfile
@@ -9,6 +10,7 @@ import tracemalloc
 
 import built_files
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from built_files import CELLS
@@ -75,6 +77,7 @@ def test_transnas(load, tmp_path):
     assert table.archs == ["64-2311-basic", "64-4111-basic"]
     first = {name: [v[0] for v in curve.values()] for name, curve in table.curves.items()}
     assert first == {"seconds": [10, 21], "test_acc": [52, 53], "val_acc": [50, 51]}
+    assert [times[1] for times in table.curves["seconds"].values()] == [3550, 363_601]
     assert load("transnas-micro", path, dataset="jigsaw").columns["val_acc@1"].tolist() == [80, 70]
     with pytest.raises(InputError, match="Choose with --dataset: class_scene, jigsaw"):
         load("transnas-micro", path)
@@ -102,6 +105,27 @@ def test_another_blackbox_becomes_a_table_of_genes(load, tmp_path):
     assert table.metrics == ["val_loss"]
     assert table.columns["val_loss@3"].tolist() == [1.5, 2.5, 3.5]
     assert "test_final_error" in table.attributes
+
+
+def test_tabrepos_plain_error_and_its_rank_are_test_scores(load, tmp_path):
+    names = ["metric_error", "metric_error_val", "metric_elapsed_time", "rank"]
+    objectives = dict.fromkeys(names, lambda task, row, seed, epoch: 1 + row)
+    folder = built_files.blackbox(tmp_path / "t", {"depth": [1, 2, 3]}, ["a"], objectives, epochs=1)
+    table = load("syne-tune", folder)
+    assert table.metrics == ["val_error"]
+    assert {"test_error@1", "test_rank@1"} <= table.attributes.keys()
+
+
+def test_each_task_may_have_files_of_its_own_and_settings_twice(load, tmp_path):
+    (folder := tmp_path / "pd1").mkdir()
+    metadata = {"task_names": ["lm", "wmt"], "objectives_names": ["metric_valid_error_rate"]}
+    (folder / "metadata.json").write_text(json.dumps(metadata))
+    pd.DataFrame({"lr": [0.1, 0.2, 0.1]}).to_parquet(folder / "wmt-hyperparameters.parquet")
+    np.save(folder / "wmt-objectives_evaluations.npy", np.arange(6.0).reshape(3, 1, 2, 1))
+    np.save(folder / "wmt-fidelity_values.npy", [5, 10])
+    table = load("syne-tune", folder, dataset="wmt")
+    assert table.genes == {"lr": [0.1, 0.2]}
+    assert sorted(table.every_row().columns["val_error_rate@10"]) == [1, 3, 5]
 
 
 def test_nb101_schedules_and_repeats(load, tmp_path):

@@ -102,8 +102,10 @@ def test_a_written_table_reads_back(read, tmp_path, name):
     ("cells", "values"),
     [
         (["007", "7"], ["007", "7"]),
-        (["None", "3"], ["None", "3"]),
-        (["nan", "1.5"], ["nan", "1.5"]),
+        (["None", "3"], [None, 3]),
+        (["nan", "1.5"], [None, 1.5]),
+        (["None", "relu"], ["None", "relu"]),
+        (["NA", "true"], [None, True]),
         (['"64,128"', '"32,32"'], ["64,128", "32,32"]),
         (["TRUE", "false"], [True, False]),
         (["2.0", "1e3"], [2, 1000]),
@@ -112,7 +114,7 @@ def test_a_written_table_reads_back(read, tmp_path, name):
         (["max", "mean"], ["max", "mean"]),
     ],
 )
-def test_a_gene_is_numeric_only_if_all_its_choices_are(read, cells, values):
+def test_a_gene_is_numeric_only_if_all_its_choices_are_numbers_or_missing(read, cells, values):
     table = read(lines("gene:x,val_loss@1", *(f"{cell},0.5" for cell in cells)))
     assert repr(table.genes["x"]) == repr(values)
 
@@ -122,8 +124,6 @@ REFUSED = {
     r"line 7, column 'val_loss@1': '85%'": lines(
         "Title", HEADER, '"two\nlines"' + ROWS[0][2:], "", ",,,,,,,", ROWS[1].replace("0.85", "85%")
     ),
-    r"line 5, column 'val_loss@1': 0.5 here, but 0.91 .* line 2": CLEAN
-    + ROWS[0].replace("0.91", "0.5"),
     r"line 2, column 'seconds@3': '1.444,25' is ambiguous": EUROPEAN.replace("1444", "1.444"),
     r"line 4, column 'val_loss@1': '1.200' is ambiguous": EUROPEAN.replace("1,2;", "1.200;"),
     r"line 2, column 'val_loss@1': '1,234' is ambiguous": "gene:x\tval_loss@1\na\t1,234\n",

@@ -1,0 +1,39 @@
+"""Open a table for a search, which may have begun with an earlier release's reading of it."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from evaluators.errors import InputError
+from evaluators.tables.lookup import Lookup
+from evaluators.tables.reader import read_table
+
+logger = logging.getLogger("evoladder")
+
+
+def open_table(path: Path, metric: str, resumable: bool, resumed: str = "") -> Lookup:
+    """Warns of all that is read otherwise than it is written. `resumed` is a search's digest."""
+
+    def as_released() -> Lookup | None:
+        with suppress(InputError):
+            lookup = Lookup(read_table(path, as_released=True), metric, resumable)
+            if lookup.digest == resumed:
+                logger.warning(
+                    f"An earlier release began this search, and it goes on reading {path.name} as "
+                    "that did: a pruned trial counts as full, and NA makes a gene's numbers text. "
+                    "A search in a new directory reads it otherwise."
+                )
+                return lookup
+        return None
+
+    try:
+        lookup = Lookup(read_table(path), metric, resumable)
+    except InputError:
+        if resumed and (earlier := as_released()):
+            return earlier
+        raise
+    if resumed and lookup.digest != resumed and (earlier := as_released()):
+        return earlier
+    for note in lookup.table.notes:
+        logger.warning(f"{path.name}: {note}")
+    return lookup
