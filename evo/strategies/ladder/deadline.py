@@ -24,7 +24,7 @@ class Deadline:
         subject = prospect.subject
         done = subject.epoch if isinstance(subject, Candidate) and self._history.resumes else 0
         share = 1 - done / self._problem.full_epochs
-        return prospect.price * share**forecast.power <= self._problem.budget.seconds_left
+        return bool(prospect.price * share**forecast.power <= self._problem.budget.seconds_left)
 
     def is_near(self, forecast: Forecast) -> bool:
         """Whether one more round of short jobs could leave no time to finish the leaders."""
