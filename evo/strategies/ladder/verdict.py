@@ -27,7 +27,8 @@ def judge(evidence: Evidence, rungs: tuple[int, ...], costs: np.ndarray) -> Verd
         ahead = projected(values, evidence.slopes, rungs)
         if turning := foresees_better(ahead, values):
             values = ahead
-    floor = 0
+    # Where curves turn, the first rung has seen too little of them to say which will last.
+    floor = int(turning and len(rungs) > 2)
     while floor < len(rungs) - 1 and _misleads(evidence, values, floor, costs):
         floor += 1
     return Verdict(values, bool(turning), floor)
