@@ -40,11 +40,14 @@ class Promoter:
         costs, floor = forecast.costs, forecast.floor
         if len(rungs[floor].reached) < tuning.FEWEST_RESULTS * (costs[0] / costs[floor]) ** 0.5:
             return None
-        promoted, stopped = self._index.promoted(), [float(rung.stopped) for rung in rungs]
-        if floor == 0 and self.audited():
-            # Those whom only the audit brought to the second rung earn it no promotions.
-            earned = stopped[0] * (costs[0] / costs[1]) ** tuning.ETA_POWER
-            stopped[1] = min(stopped[1], earned + rungs[1].entered)
+        # Those whom only the audit brought up use no rung's promotions, and earn none.
+        audited = sum(c.epoch > self._problem.rungs[0] for c in rungs[0].reached[: self.audited()])
+        unearned = audited * (1 - (costs[0] / costs[1]) ** tuning.ETA_POWER) if audited else 0
+        promoted: list[float] = [*self._index.promoted()]
+        stopped = [float(rung.stopped) for rung in rungs]
+        if unearned and floor == 0:
+            promoted[0] -= unearned
+            stopped[1] -= unearned
         for level in reversed(range(floor, len(standings))):
             cap = stopped[level] * (costs[level] / costs[level + 1]) ** tuning.ETA_POWER
             if promoted[level] + 1 > cap:

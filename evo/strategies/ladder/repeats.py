@@ -20,6 +20,6 @@ def repeat(problem: Problem, history: History, left: float) -> Repeat | None:
     if ended + under_way >= allowed or (under_way and not ended):
         return None
     for candidate in worth_repeating(history):
-        if not candidate.repeating:
+        if problem.may_repeat(candidate) and not candidate.repeating:
             return Repeat(candidate, {"why": "noise leaves the winner in doubt"})
     return None
