@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fidelity.scores import quantiles
+from fidelity.scores import HUGE, quantiles
 
 _ROWS_FOR_A_TREE = 6
 _FOLDS = 3
-_HUGE = 1e100  # A diverged loss is cut off here, where its square still fits in a float.
 
 
 class Booster:
@@ -26,7 +25,7 @@ class Booster:
         self, features: np.ndarray, targets: np.ndarray, seed: int = 0, trend: int | None = None
     ) -> None:
         self._reference = np.asarray(features, dtype=float)
-        targets = np.clip(targets, -_HUGE, _HUGE)
+        targets = np.clip(targets, -HUGE, HUGE)
         self._line = _Line(self._reference, targets, trend)
         residuals = targets - self._line(self._reference)
         self._scale = float(residuals.std())
@@ -66,7 +65,7 @@ class _Line:
         self._column = column
         self._mean = float(targets.mean())
         self._centre = self._slope = 0.0
-        if column is not None and (known := np.abs(features[:, column]) < _HUGE).any():
+        if column is not None and (known := np.abs(features[:, column]) < HUGE).any():
             self._centre = float(features[known, column].mean())
             offsets = self._offsets(features)
             if spread := offsets @ offsets:
@@ -79,7 +78,7 @@ class _Line:
         if self._column is None:
             return np.zeros(len(features))
         offsets: np.ndarray = np.nan_to_num(features[:, self._column] - self._centre)
-        return offsets.clip(-_HUGE, _HUGE)
+        return offsets.clip(-HUGE, HUGE)
 
 
 def _fit_trees(features: np.ndarray, targets: np.ndarray, seed: int) -> Any:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fidelity.scores import HUGE
+
 FEATURES = ("last", "mean", "recent", "slope")
 _RECENT_SHARE = 0.25
 
@@ -19,6 +21,7 @@ def curve_features(curve: Mapping[int, float], epoch: int) -> np.ndarray:
     epochs, values = reports[(reports[:, 0] <= epoch) & np.isfinite(reports[:, 1])].T
     if not len(values):
         return np.full(len(FEATURES), np.nan)
+    values = values.clip(-HUGE, HUGE)
     recent = values[epochs >= epochs[-1] * (1 - _RECENT_SHARE)]
     time = np.log(epochs)
     time -= time.mean()

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+HUGE = 1e100
+"""A diverged loss is cut off here, where its square still fits in a float."""
+
 
 def quantiles(values: np.ndarray, reference: np.ndarray | None = None) -> np.ndarray:
     """Each value's place among the finite `reference` values (by default, among its own).

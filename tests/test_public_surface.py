@@ -14,6 +14,7 @@ from evaluators.job import JobSpec
 from evo.backends import BACKENDS, INLINE
 from evo.cli.main import build_parser
 from evo.config.reference import json_schema, markdown, sections
+from evo.reports.advice import Advice, Recommended
 from evo.running.confirmation import Confirmed
 from evo.spaces.builtin import NAMES
 from evo.store.reading import TRAINING_FIELDS, Best, Status
@@ -32,7 +33,7 @@ def python_names():
     job = Job(JobSpec("", {}, 0, "", 0, 1, 1), None, None, "cpu")
     yield from (f"Job.{name}" for name in dir(job) if not name.startswith("_"))
     yield from (f"Study.{name}" for name in dir(evo.Study) if not name.startswith("_"))
-    for kind in (evo.Run, Best, Confirmed, *typing.get_args(evo.Event)):
+    for kind in (evo.Run, Best, Confirmed, Recommended, *typing.get_args(evo.Event)):
         names = {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
         yield from (f"{kind.__name__}.{name}" for name in names if not name.startswith("_"))
 
@@ -43,7 +44,10 @@ def commands():
         yield f"evoladder {name}"
         flags = {flag for action in parser._actions for flag in action.option_strings}
         yield from (f"evoladder {name} {flag}" for flag in flags - {"-h", "--help"})
-    yield from (f"status --json: {field.name}" for field in dataclasses.fields(Status))
+    yield from (
+        f"status --json: {field.name}"
+        for field in (*dataclasses.fields(Status), *dataclasses.fields(Advice))
+    )
     yield from (f"export: {name}" for name in TRAINING_FIELDS)
 
 

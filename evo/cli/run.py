@@ -9,6 +9,7 @@ from pathlib import Path
 from evo.config.config import SearchConfig
 from evo.config.files import DEFAULT_SEARCH, read_config
 from evo.engine.protocol import Ending, State
+from evo.reports.advice import quick_advice
 from evo.reports.live import live_view
 from evo.reports.summary import summary
 from evo.running.blocking import run_blocking
@@ -43,7 +44,8 @@ def search_and_summarise(
     invocation = Invocation(config, RunDirectory.at(path), live_view, fresh=fresh)
     ending = run_blocking(invocation)
     if invocation.directory.database.exists():
-        print(summary(replace(read_status(invocation.directory), message="")))
+        status = replace(read_status(invocation.directory), message="")
+        print(summary(status, quick_advice(invocation.directory, status)))
         if ending.state == State.INTERRUPTED:
             print(f"To go on: evoladder resume {shlex.quote(str(path))}")
     return exit_status(invocation, ending)

@@ -16,11 +16,15 @@ CURVE_FIELDS = ("key", "replicate", "epoch")
 
 
 def candidates_frame(directory: RunDirectory) -> pd.DataFrame:
-    candidates = read_record(directory).history.candidates
+    record = read_record(directory)
+    candidates = record.history.candidates
     frame = pd.DataFrame(
         [_fields(candidate, candidates) for candidate in candidates], columns=CANDIDATE_FIELDS
     )
-    frame = frame.astype({"value": float})
+    frame = frame.astype({"value": float, "cost": float})
+    for attempt in record.attempts:
+        if attempt.job.repeat:
+            frame.loc[attempt.job.candidate, "cost"] += attempt.row.cost
     frame = _beside(frame, "gene", pd.DataFrame([candidate.config for candidate in candidates]))
     frame = _beside(
         frame, "attribute", pd.DataFrame([candidate.attributes for candidate in candidates])

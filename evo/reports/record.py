@@ -40,6 +40,10 @@ class Record:
         name: str | None = self.settings["config"]["space"].get("name")
         return name
 
+    def latest_figure(self, name: str) -> Any:
+        """That part of the last fit's summary that has it, or None."""
+        return next((fit[name] for fit in reversed(self.fits.values()) if name in fit), None)
+
     @cached_property
     def seconds(self) -> float:
         """On the search's clock, up to its last job: `confirm` moves the clock on."""

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evo.reports.advice import Recommended, advice_on
+from evo.reports.record import read_record
 from evo.store.directory import RunDirectory
 from evo.store.reading import Best, read_status
 
@@ -22,6 +24,12 @@ class Run:
     spent: float
     budget: float | None
     best: Best | None
+
+    @cached_property
+    def recommended(self) -> Recommended | None:
+        """The candidate to choose where trainings are noisy, with how sure that is."""
+        directory = RunDirectory(self.dir)
+        return advice_on(directory, read_record(directory)).recommended
 
     @cached_property
     def candidates(self) -> "pd.DataFrame":

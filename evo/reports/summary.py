@@ -2,11 +2,12 @@
 
 import math
 
+from evo.reports.advice import Advice, Recommended
 from evo.reports.wording import number, printable, with_short_floats
 from evo.store.reading import Status
 
 
-def summary(status: Status) -> str:
+def summary(status: Status, advice: Advice) -> str:
     budget = "" if status.budget is None else f" of {number(status.budget)}"
     counts = ", ".join(f"{count} {name}" for name, count in status.trainings.items())
     lines = [
@@ -15,8 +16,10 @@ def summary(status: Status) -> str:
         ("Jobs", counts or "none"),
         ("Ladder", _ladder(status)),
         *_best(status),
+        *_recommended(status, advice.recommended),
         *(("Start", _start(status, key, value)) for key, value in status.start.items()),
         *((f"Worker {worker}", activity) for worker, activity in status.workers.items()),
+        *(("Note", note) for note in advice.notes),
     ]
     return "\n".join(f"{label:<11}{printable(_rounded(label, text))}" for label, text in lines)
 
@@ -39,6 +42,26 @@ def _best(status: Status) -> list[tuple[str, str]]:
         return [("Best", "none: no feasible candidate is fully trained")]
     lines = [("Best", f"{status.metric} {number(best.value)}"), ("Candidate", best.key)]
     return [*lines, ("Checkpoint", str(best.checkpoint))] if best.checkpoint else lines
+
+
+def _recommended(status: Status, it: Recommended | None) -> list[tuple[str, str]]:
+    """With no noise to be seen, the best says it all."""
+    if it is None or status.best is None or not it.noise:
+        return []
+    is_best = it.key == status.best.key
+    lines = [
+        ("Recommend", "the best" if is_best else it.key),
+        ("Expect", outlook(it, status.metric)),
+    ]
+    return lines if is_best or not it.checkpoint else [*lines, ("Checkpoint", str(it.checkpoint))]
+
+
+def outlook(it: Recommended, metric: str) -> str:
+    chance = f"{min(max(it.chance, 0.01), 0.99):.0%}"
+    return (
+        f"{metric} {it.expected:.4g} ± {it.deviation:.2g} over fresh seeds; a chance of {chance} "
+        "that it is truly the best"
+    )
 
 
 def _start(status: Status, key: str, value: float | None) -> str:

@@ -117,7 +117,8 @@ class Model(Protocol):
         """Its hyperparameters and errors, stored with the fit.
 
         Reports draw "rungs": [{"epoch", "mae", "range"}] (the MAE in the metric's units, or None;
-        epoch 0 is the untrained rung) and "trust": {proxy: weight}, where they are present.
+        epoch 0 is the untrained rung) and "trust": {proxy: weight}, where they are present. They
+        tell of "misleading": [epoch], with the "first_epoch" that new candidates now go to.
         """
 
 

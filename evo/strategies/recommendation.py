@@ -10,13 +10,12 @@ import numpy as np
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from fidelity.chain.kernel import Points
-from fidelity.scores import quantiles
+from fidelity.scores import HUGE, quantiles
 from fidelity.selection import Contest, settled
 
 FINALISTS = 40
 TAIL = 0.5
 """The share of a curve that steadies its last value."""
-HUGE = 1e100
 
 
 @dataclass(frozen=True)

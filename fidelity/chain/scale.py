@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fidelity.scores import normal_scores
+from fidelity.scores import HUGE, normal_scores
 
 RAW = 0.5
 """The share of a score that comes from the value itself rather than from its rank."""
@@ -21,7 +21,7 @@ class RankedScale:
     """
 
     def __init__(self, values: np.ndarray) -> None:
-        values = np.sort(values)
+        values = np.sort(values).clip(-HUGE, HUGE)
         ranked = normal_scores(values)
         low, median, best = values[[len(values) // 7, (len(values) - 1) // 2, -1]]
         scores = (1 - RAW) * ranked

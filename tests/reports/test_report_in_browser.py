@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from reports_support import MARKUP, chromium, set_width
+from reports_support import MARKUP, chromium, search, set_width
 
 from evo.reports.wording import printable
 
@@ -9,6 +9,18 @@ RUNS = ("empty_run", "failed_run", "ladder_run", "large_run")
 OPEN_ALL = "document.querySelectorAll('details').forEach((part) => { part.open = true; })"
 IS_READY = "return [...document.querySelectorAll('.count')].every((line) => line.textContent)"
 BROKEN_IMAGES = "return [...document.images].filter((image) => !image.naturalWidth).length"
+BROKEN_WORDS = r"""
+const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
+while (texts.nextNode()) {
+  if (texts.currentNode.parentElement.closest("pre, script, .lookup code")) continue;
+  for (const word of texts.currentNode.data.matchAll(/\w+/g)) {
+    const range = new Range();
+    range.setStart(texts.currentNode, word.index);
+    range.setEnd(texts.currentNode, word.index + word[0].length);
+    if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) broken.push(word[0]);
+  }
+}
+return broken"""
 OVERFLOWING = """return [document.documentElement, ...document.querySelectorAll('.card')]
     .filter((part) => part.scrollWidth > part.clientWidth).map((part) => part.className)"""
 
@@ -60,3 +72,20 @@ def test_an_error_is_shown_as_text(browser, page_of, failed_run):
     for selector in (".why", ".failures pre"):
         assert printable(MARKUP) in find(browser, selector).text
     assert browser.find_elements("css selector", "img[src=x]") == []
+
+
+def test_no_word_is_broken_across_lines(browser, page_of, tmp_path):
+    async def train(job):
+        return job.config["learning_rate"]
+
+    genes = {
+        "learning_rate": {"low": 0.0, "high": 1.0},
+        "normalisation": {"choices": ["instance", "layer"]},
+    }
+    visit(
+        browser,
+        page_of(search(tmp_path / "run", train, genes, metric="validation_loss", budget=12).dir),
+    )
+    for width in (1400, 768, 360):
+        set_width(browser, width)
+        assert browser.execute_script(BROKEN_WORDS) == [], f"at {width} px"

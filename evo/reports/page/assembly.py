@@ -15,12 +15,14 @@ import jinja2
 
 from evo.core.objectives import Objectives, deviation
 from evo.reports import wording
+from evo.reports.advice import advice_on
 from evo.reports.page import charts, findings, layout
 from evo.reports.page.curves import sample_curves
 from evo.reports.page.diagrams import ancestry, architecture_diagrams
 from evo.reports.page.importance import gene_effects, proxy_standings
 from evo.reports.page.verdicts import packed_verdicts
 from evo.reports.record import Record, read_record
+from evo.reports.summary import outlook
 from evo.reports.wording import printable
 from evo.store.directory import RunDirectory
 from evo.store.reading import Status, read_status
@@ -60,6 +62,7 @@ def _sections(search: Search) -> dict[str, Any]:
         "status": search.status,
         "ending": _in_short(search.status.message),
         "record": record,
+        "advice": advice_on(search.directory, record),
         "ascent": ascent,
         "ascent_chart": charts.best_against_cost(record, ascent),
         "curves": curves,
@@ -115,6 +118,7 @@ def _template() -> jinja2.Template:
     environment.filters.update(
         counted=wording.counted,
         duration=wording.duration,
+        outlook=outlook,
         line=wording.one_line,
         number=wording.number,
         printable=printable,

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from evo.core.candidate import Attempt
 from evo.core.messages import Cause
@@ -55,13 +55,8 @@ def ascent(record: Record) -> Ascent:
     return Ascent(trainings, bests, spent)
 
 
-def latest_figure(record: Record, name: str) -> Any:
-    """That part of the last fit's summary that has it, or None."""
-    return next((fit[name] for fit in reversed(record.fits.values()) if name in fit), None)
-
-
 def funnel(record: Record) -> list[Rung]:
-    figures = {rung["epoch"]: rung for rung in latest_figure(record, "rungs") or []}
+    figures = {rung["epoch"]: rung for rung in record.latest_figure("rungs") or []}
     highest = [max(candidate.results, default=0) for candidate in record.history.candidates]
     counts = {epoch: sum(top >= epoch for top in highest) for epoch in (0, *record.by_rung)}
     return [

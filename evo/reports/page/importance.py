@@ -12,7 +12,6 @@ import numpy as np
 
 from evo.core.candidate import Candidate
 from evo.reports.page.diagrams import traits
-from evo.reports.page.findings import latest_figure
 from evo.reports.record import Record
 from evo.reports.wording import number
 from fidelity.scores import quantiles, rank_correlation
@@ -64,7 +63,7 @@ def gene_effects(record: Record) -> Measured:
 
 def proxy_standings(record: Record) -> Measured:
     scored = [candidate for candidate in record.history.candidates if candidate.proxies]
-    trust = latest_figure(record, "trust") or {}
+    trust = record.latest_figure("trust") or {}
     rung, candidates = next(iter(_evidence(record, scored)), (0, []))
     goodness = _goodness(record, candidates, rung)
     rows = []

@@ -14,6 +14,7 @@ from evo.strategies.base import Json, Problem
 from fidelity.boosting import Booster, out_of_fold
 from fidelity.curves import FEATURES, curve_features
 from fidelity.ranges import effective_range
+from fidelity.scores import HUGE
 
 ERROR_WINDOW = 50
 """A rung's MAE is taken over this many of the latest fully trained candidates."""
@@ -82,7 +83,7 @@ class Surrogate:
 
         predictions = {**recorded, **self.out_of_fold}
         errors = [predictions.get(label, np.nan) for label in recent] - targets[-ERROR_WINDOW:]
-        self.mae = float(np.abs(errors).mean())
+        self.mae = float(np.abs(errors).clip(max=HUGE).mean())
         """NaN while there is a single label."""
 
     def predict(self, candidates: Sequence[Candidate]) -> list[float]:

@@ -1,0 +1,123 @@
+"""What a user should know beside the best: which candidate to choose, and what went astray."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evo.core.candidate import Candidate
+from evo.core.history import History
+from evo.reports.record import Record, read_record
+from evo.reports.wording import counted, number
+from evo.store.database import snapshot
+from evo.store.directory import RunDirectory
+from evo.store.reading import Status, read_winner
+
+MOST_JOBS = 20_000
+"""Advice reads the whole history, and `status` must stay quick."""
+LEADERS = 5
+FEWEST_POINTS = 4
+JITTERS = 3
+"""How far a curve must fall back, to have turned."""
+
+
+@dataclass(frozen=True)
+class Recommended:
+    """The fully trained candidate that should do best when it is trained again."""
+
+    key: str
+    config: dict[str, Any]
+    value: float
+    """What the search saw of it, luck included."""
+    checkpoint: Path | None
+    expected: float
+    """Of a training with a fresh seed."""
+    deviation: float
+    """The doubt in `expected`."""
+    noise: float
+    """The deviation of one training, as far as it can be told."""
+    chance: float
+    """That it is truly the best of the fully trained candidates."""
+    trainings: int
+
+
+@dataclass(frozen=True)
+class Advice:
+    recommended: Recommended | None = None
+    notes: tuple[str, ...] = ()
+
+
+def quick_advice(directory: RunDirectory, status: Status) -> Advice:
+    if status.best is None or sum(status.trainings.values()) > MOST_JOBS:
+        return Advice()
+    return advice_on(directory, read_record(directory))
+
+
+def advice_on(directory: RunDirectory, record: Record) -> Advice:
+    notes = (_on_misleading_rungs(record), _on_turning_curves(record.history))
+    return Advice(_recommended(directory, record.history), tuple(filter(None, notes)))
+
+
+def _recommended(directory: RunDirectory, history: History) -> Recommended | None:
+    from evo.strategies.recommendation import recommend  # it loads scipy
+
+    if (found := recommend(history)) is None:
+        return None
+    with snapshot(directory) as db:
+        it = read_winner(db, found.candidate.id, history.objectives, directory)
+    return Recommended(
+        key=it.key,
+        config=it.config,
+        value=it.value,
+        checkpoint=it.checkpoint,
+        expected=found.expected,
+        deviation=found.deviation,
+        noise=found.noise,
+        chance=found.chance,
+        trainings=found.trainings,
+    )
+
+
+def _on_misleading_rungs(record: Record) -> str | None:
+    if not (epochs := record.latest_figure("misleading")):
+        return None
+    return (
+        f"Results up to epoch {max(epochs)} misled: those that led there did not end best. So new "
+        f"candidates were trained to epoch {record.latest_figure('first_epoch')} at once."
+    )
+
+
+def _on_turning_curves(history: History) -> str | None:
+    objectives = history.objectives
+    if objectives.score == "best":
+        return None
+
+    def curve(candidate: Candidate) -> Mapping[int, float]:
+        return candidate.curves.get(objectives.metric, {})
+
+    def peak(candidate: Candidate) -> int:
+        return max(curve(candidate), key=lambda epoch: objectives.goodness(curve(candidate)[epoch]))
+
+    drawn = [c for c in history.ranking() if len(curve(c)) >= FEWEST_POINTS]
+    leaders = objectives.best_first(drawn, lambda c: curve(c)[peak(c)])[:LEADERS]
+    turned = [c for c in leaders if _turns_back([*map(objectives.goodness, curve(c).values())])]
+    if not turned or 2 * len(turned) < len(leaders):
+        return None
+    first, epoch = turned[0], peak(turned[0])
+    return (
+        f"The curves turn back in {len(turned)} of the {counted(len(leaders), 'leader')}: one had "
+        f"{objectives.metric} {number(curve(first)[epoch])} at epoch {epoch}, and ended at "
+        f'{number(first.value)}. If you stop early, search with score = "best".'
+    )
+
+
+def _turns_back(goodness: list[float]) -> bool:
+    """Stretches are compared, since the best single epoch of a flat, noisy curve is only luck."""
+    width = max(len(goodness) // 5, 1)
+    levels = [min(goodness[start : start + width]) for start in range(len(goodness) - width + 1)]
+    bends = [
+        abs(a - 2 * b + c) for a, b, c in zip(goodness, goodness[1:], goodness[2:], strict=False)
+    ]
+    jitter = statistics.median_low(bends) / 2 / width**0.5
+    return max(levels) - statistics.median_high(goodness[-width:]) > JITTERS * jitter
