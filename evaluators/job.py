@@ -56,7 +56,7 @@ class Job:
         epochs: the epochs to train, counted from 1.
         full_epochs: the length of a full training, for learning-rate schedules.
         checkpoint: the read-only folder last saved for this candidate, or None.
-        device: "cpu", "cuda" or "mps". A worker sees only its own GPUs.
+        device: "cpu" or "cuda". A worker sees only its own GPUs.
     """
 
     def __init__(

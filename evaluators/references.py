@@ -19,6 +19,8 @@ Function = Callable[..., Any]
 # The name of a function passed from Python starts so, as no later process can load it.
 FROM_PYTHON = "python:"
 
+_IMPORTED_HERE: set[Path] = set()
+
 
 def name_of(reference: str | Function) -> str:
     """The text by which a run directory remembers a function."""
@@ -66,22 +68,29 @@ def _import(module: str) -> ModuleType:
     return importlib.import_module(module)
 
 
-@cache
 def _import_file(path: Path) -> ModuleType:
+    return _import_source(path, path.read_bytes())
+
+
+@cache
+def _import_source(path: Path, source: bytes) -> ModuleType:
+    """A file that was edited since an earlier search in this process is imported anew."""
     _put_on_path(path.parent)
     name = path.stem
-    if name in sys.modules:
-        if getattr(sys.modules[name], "__file__", None) == str(path):
-            return sys.modules[name]
+    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(path):
         name = f"_user_{name}"  # such as the user's own evaluators.py
+    elif name in sys.modules and path not in _IMPORTED_HERE:
+        return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        # Python's cached bytecode misses an edit of the same length within the same second.
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except BaseException:
         del sys.modules[name]
         raise
+    _IMPORTED_HERE.add(path)
     return module
 
 

@@ -22,6 +22,7 @@ _ERRNOS = {
     Cause.DISK: (errno.ENOSPC, errno.EDQUOT, errno.EFBIG),
     Cause.HANDLES: (errno.EMFILE, errno.ENFILE),
 }
+_FAILING_DISK = (errno.EIO, errno.ESTALE, errno.EROFS)
 # As the system, SQLite, torch, its DataLoader and numpy word them, where they give no errno.
 _WORDS = {
     Cause.DISK: re.compile(
@@ -62,6 +63,8 @@ def shortage_in(error: BaseException) -> Ended | None:
             said = next((line for line in str(link).splitlines() if words.search(line)), None)
             if said or (isinstance(link, OSError) and link.errno in _ERRNOS[cause]):
                 return _shortage(cause, f"{type(link).__name__}: {(said or str(link))[:300]}")
+        if isinstance(link, OSError) and link.errno in _FAILING_DISK:
+            return Ended(Cause.DISK, _printable(f"The disk is full or failing ({link})."))
     return None
 
 

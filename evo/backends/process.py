@@ -158,9 +158,7 @@ class ProcessSlot(Slot):
         except BaseException:
             await child.end(patience=0)
             raise
-        self._must_be_replaced = ended.cause in SPOILING_CAUSES or "CUDA error" in (
-            ended.error or ""
-        )
+        self._must_be_replaced = ended.cause in SPOILING_CAUSES
         if ended.cause == Cause.HANDLES and self._recycling.jobs:  # earlier jobs may have leaked
             ended = Ended(Cause.LOST, f"{ended.error} The worker was replaced.")
         with suppress(psutil.Error):

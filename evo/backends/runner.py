@@ -99,9 +99,13 @@ class JobChannel:
     def ending_of(self, error: BaseException) -> Ended:
         self.error = error
         ended, assignment = ending_of(error, self.folders), self.assignment
-        is_cleared = not self.folders.has_drafts(assignment.job, assignment.attempt)
-        if ended.cause == Cause.ERROR and self._has_drafted and is_cleared:
+        if ended.cause != Cause.ERROR:
+            return ended
+        if self._has_drafted and not self.folders.has_drafts(assignment.job, assignment.attempt):
             return Ended(Cause.DIRECTORY, f"{self.folders.root} was emptied while a job used it.")
+        given = assignment.checkpoint
+        if given and not self._saves and not (self.folders.root / given.name).exists():
+            return Ended(Cause.CHECKPOINT, f"the checkpoint {given.name} was deleted while in use")
         return ended
 
     def _while_open(self, step: Callable[[], None]) -> None:

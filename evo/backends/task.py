@@ -58,6 +58,8 @@ class TaskSlot(Slot):
         self, assignment: Assignment, emit: Callable[[JobUpdate], None], stopping: anyio.Event
     ) -> Ended:
         channel = _UnblockingChannel(assignment, self._checkpoints, emit, stopping.is_set)
+        with suppress(OSError):
+            os.chdir(self._home)
         try:
             ended = await self._runner.run(channel)
         except asyncio.CancelledError as error:
@@ -68,8 +70,6 @@ class TaskSlot(Slot):
             ended = channel.ending_of(error)
         finally:
             channel.close()
-            with suppress(OSError):
-                os.chdir(self._home)
             with anyio.CancelScope(shield=True):
                 failure = await channel.flushed()
         return channel.ending_of(failure) if failure else ended

@@ -12,7 +12,7 @@ EXIT_STATUS = {
 }
 REMEDY = {
     Cause.DISK: "Make room, then resume. search.checkpoint_limit caps what checkpoints take.",
-    Cause.DIRECTORY: "If it still exists, resume it where it now is.",
+    Cause.DIRECTORY: "Whatever is left of the search resumes where it now is.",
     Cause.HANDLES: "Raise the limit with `ulimit -n`, or use fewer workers, then resume.",
     Cause.DEVICE: 'Mend that, or choose others with search.devices ("cpu" for none), then resume.',
     Cause.CANCELLED: (

@@ -25,8 +25,10 @@ def snapshot(directory: RunDirectory) -> Iterator[sqlite3.Connection]:
     path = directory.database
     if not path.is_file():
         raise InputError(f"there is no search in {directory.path}: it has no search.db")
-    # WAL needs to make files beside the database, which an archived directory forbids.
-    archived = not os.access(directory.path, os.W_OK) and not Path(f"{path}-wal").exists()
+    # WAL needs to make files beside the database, which an archive or a full disk forbids.
+    is_writable = os.access(directory.path, os.W_OK)
+    is_frozen = not is_writable or not (has_room(directory.path) or directory.is_in_use())
+    archived = is_frozen and not any(Path(f"{path}-{end}").exists() for end in ("wal", "journal"))
     address = path.as_uri() + ("?immutable=1" if archived else "?mode=rw")
     try:
         with closing(sqlite3.connect(address, uri=True, timeout=60)) as connection:

@@ -143,7 +143,9 @@ async def test_nothing_outlives_a_killed_coordinator(rig):
 
 
 async def test_a_local_ray_is_private_and_lets_jobs_save_on_a_signal(rig):
-    first_use = patch.dict(os.environ, HOME=str(rig.root))  # no token has been made there
+    (too_long_for_a_socket := rig.root / ("t" * 100)).mkdir()
+    # No token has been made in that home.
+    first_use = patch.dict(os.environ, HOME=str(rig.root), TMPDIR=str(too_long_for_a_socket))
     with first_use, rig.command("train", {"gate": rig.allow(2)}) as search:
         await until(lambda: saved_epoch(rig, 2))
         processes = psutil.Process(search.pid).children(recursive=True)

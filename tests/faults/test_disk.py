@@ -61,8 +61,9 @@ def test_a_full_disk_stops_the_search_clearly_and_it_resumes_once_there_is_room(
     script = f"""
         mkdir disk && mount -t tmpfs -o size=700k tmpfs disk || exit
         {EVOLADDER} run search.toml --dir disk/run 2> full.txt; echo $? >> full.txt
-        mount -o remount,size=50m disk
+        cat /dev/zero > disk/filler 2> /dev/null
         {EVOLADDER} export disk/run > before.csv
+        mount -o remount,size=50m disk
         {EVOLADDER} run search.toml --dir disk/run && cp -r disk/run run
     """
     subprocess.run([*private_mounts, "sh", "-c", script], cwd=project.folder, check=True)

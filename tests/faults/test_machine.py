@@ -8,7 +8,7 @@ import signal
 import sqlite3
 import threading
 import time
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import psutil
@@ -48,6 +48,7 @@ def caused_by(cause):
         (caused_by(OSError(errno.ENOSPC, "kein Platz")), "disk"),
         (ExceptionGroup("", [KeyError(), OSError(errno.EDQUOT, "")]), "disk"),
         (OSError(errno.EFBIG, ""), "disk"),
+        (OSError(errno.ESTALE, ""), "disk"),
         (OSError("800 requested and 112 written"), "disk"),
         (
             RuntimeError("[enforce fail at inline_container.cc:664] . unexpected pos 64 vs 0"),
@@ -83,13 +84,39 @@ def test_a_run_directory_that_goes_is_named_and_not_made_again(project, how):
         shutil.rmtree(project.folder / "away")
     output = search.communicate()[0]
     assert search.returncode == 4, output
-    assert how in output and "Traceback" not in output
+    assert how in output and "Traceback" not in output and "goes on" not in output
     assert not project.directory.path.exists()
     assert not project.survivors()
     if how == "moved":
         (project.folder / "mended").touch()
         project.command("resume", "away")
         assert_nobody_was_blamed(evo.load(project.folder / "away"), 20)
+
+
+@pytest.mark.parametrize("doing", ["loading", "saving"])
+def test_checkpoints_that_are_cleared_away_under_a_job_do_not_fail_it(search, doing):
+    mishaps = [doing]
+
+    def mishap(now):
+        if now in mishaps:
+            mishaps.clear()
+            shutil.rmtree("run/checkpoints")
+
+    async def evaluate(job):
+        if job.checkpoint:
+            mishap("loading")
+            (job.checkpoint / "weights").read_text()
+        job.report(job.epochs[-1], value=job.config["x"])
+        with job.save() as folder:
+            mishap("saving")
+            (folder / "weights").write_text("w")
+
+    settings = {"strategy": "ladder", "epochs": 3, "rungs": [1, 3], "budget": 3}
+    with suppress(evo.SearchFailed):
+        search(evaluate, **settings)
+    run = search(evaluate, **settings)
+    assert run.best and not mishaps
+    assert set(run.jobs["status"]) == {"done", "interrupted"}
 
 
 def test_a_worker_that_leaks_file_handles_is_replaced_and_a_job_that_lacks_them_stops(search):

@@ -69,6 +69,12 @@ def test_its_file_and_its_data_count_but_not_its_comments_or_its_own_output(proj
     assert "changed: the content of rows.csv, the code of train, the code of train.py." in message
 
 
+def test_a_file_that_runs_in_this_process_is_imported_anew_once_edited(search):
+    for value in (1, 2):
+        Path("edited.py").write_text(f"async def train(job): return {value}")
+        assert search("edited.py:train", backend="task", fresh=True).best.value == value
+
+
 def test_mending_an_evaluator_that_gave_no_result_is_no_change(said):
     async def divide(job, by):
         return 1 / by

@@ -9,6 +9,7 @@ from dataclasses import replace
 from logging.handlers import QueueHandler
 from queue import Empty, SimpleQueue
 
+from evaluators.errors import InputError
 from evo.core.errors import SearchFailed
 from evo.reports.live.progress import Tracker
 from evo.reports.live.screens import Screen, open_screen
@@ -53,7 +54,7 @@ def _watch(directory: RunDirectory, mailbox: Mailbox, has_begun: threading.Event
             while _relay_warnings(mailbox, screen, pause):
                 pause = _refresh(tracker, screen)
             screen.finish(replace(tracker.read(), seconds_left=None))
-    except (OSError, SearchFailed):
+    except (OSError, SearchFailed, InputError):
         pass  # nobody is reading, or the search is about to say what is wrong with its disk
     except Exception as error:
         logger.warning(f"The live view has stopped, and the search goes on: {error!r}")
