@@ -1,5 +1,6 @@
 """What a user should know beside the best: which candidate to choose, and what went astray."""
 
+import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.reading import Status, read_winner
 
-MOST_JOBS = 20_000
+MOST_JOBS = 2_000
 """Advice reads the whole history, and `status` must stay quick."""
 LEADERS = 5
 FEWEST_POINTS = 4
@@ -119,5 +120,5 @@ def _turns_back(goodness: list[float]) -> bool:
     bends = [
         abs(a - 2 * b + c) for a, b, c in zip(goodness, goodness[1:], goodness[2:], strict=False)
     ]
-    jitter = statistics.median_low(bends) / 2 / width**0.5
+    jitter = statistics.median_low(bends) / 2 / math.sqrt(width)
     return max(levels) - statistics.median_high(goodness[-width:]) > JITTERS * jitter

@@ -1,5 +1,6 @@
 """A search as pandas frames. The candidate's `key` joins them."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 
 import pandas as pd
@@ -17,14 +18,14 @@ CURVE_FIELDS = ("key", "replicate", "epoch")
 
 def candidates_frame(directory: RunDirectory) -> pd.DataFrame:
     record = read_record(directory)
-    candidates = record.history.candidates
+    candidates, costs = record.history.candidates, defaultdict[int | None, float](float)
+    for attempt in record.attempts:  # with its repeats
+        costs[attempt.job.candidate] += attempt.row.cost
     frame = pd.DataFrame(
-        [_fields(candidate, candidates) for candidate in candidates], columns=CANDIDATE_FIELDS
+        [_fields(candidate, candidates, costs[candidate.id]) for candidate in candidates],
+        columns=CANDIDATE_FIELDS,
     )
-    frame = frame.astype({"value": float, "cost": float})
-    for attempt in record.attempts:
-        if attempt.job.repeat:
-            frame.loc[attempt.job.candidate, "cost"] += attempt.row.cost
+    frame = frame.astype({"value": float})
     frame = _beside(frame, "gene", pd.DataFrame([candidate.config for candidate in candidates]))
     frame = _beside(
         frame, "attribute", pd.DataFrame([candidate.attributes for candidate in candidates])
@@ -54,7 +55,9 @@ def curves_frame(directory: RunDirectory) -> pd.DataFrame:
     return _beside(frame, "metric", wide.reset_index(drop=True))
 
 
-def _fields(candidate: Candidate, candidates: Sequence[Candidate]) -> tuple[object, ...]:
+def _fields(
+    candidate: Candidate, candidates: Sequence[Candidate], cost: float
+) -> tuple[object, ...]:
     parents = tuple(candidates[parent].key for parent in candidate.parents)
     return (
         candidate.id,
@@ -62,7 +65,7 @@ def _fields(candidate: Candidate, candidates: Sequence[Candidate]) -> tuple[obje
         candidate.state,
         candidate.epoch,
         candidate.value,
-        candidate.cost,
+        cost,
         parents,
     )
 
