@@ -2,9 +2,10 @@ PYTHON ?= python3
 DATA ?= ../shared
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+LOWEST := import tomllib; print("\n".join(tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]).replace(">=", "=="))
 SITE_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: run test lint wheel soak gpu bench
+.PHONY: run test lint wheel lowest soak gpu bench
 
 run: .venv/installed
 	$(BIN)/evoladder run
@@ -20,6 +21,12 @@ lint: .venv/installed
 
 wheel: .venv/installed
 	.ci/check-wheel
+
+lowest:
+	$(PYTHON) -m venv .venv-lowest
+	$(PYTHON) -c '$(LOWEST)' > .venv-lowest/pins.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/pins.txt --editable '.[dev]'
+	.venv-lowest/bin/pytest -q -n 2 --dist loadgroup
 
 soak: .venv/installed
 	$(BIN)/python -m benchmarks.soak --kills 1000

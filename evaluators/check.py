@@ -1,11 +1,9 @@
 """Try an evaluator against the Job contract, before a search spends a night on it."""
 
 import json
-import math
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +14,10 @@ from evaluators.command import run_command
 from evaluators.errors import ContractError
 from evaluators.job import Job, JobSpec, finite_numbers
 from evaluators.rehearsal import Rehearsal, call
+from evaluators.resuming import EPOCHS_AFTER_THE_BREAK, Resuming
 from evaluators.settings import Context, Evaluator
 
-_EPOCHS = 3  # one before the break and two after it, for lost optimiser state to show
+_EPOCHS = 1 + EPOCHS_AFTER_THE_BREAK
 _SEED = 1
 _BLOCKING_SECONDS = 1.0
 
@@ -32,6 +31,8 @@ def check_evaluator(
     device: str = "cpu",
 ) -> list[str]:
     """Train one candidate for up to three epochs: unbroken, in two jobs, and asked to stop.
+
+    Where resuming changes the result, it trains more, to tell chance from lost state.
 
     Args:
         evaluator: a function, plain or async, or a command as a list of words.
@@ -76,12 +77,13 @@ class _Check:
 
     def remarks(self) -> list[str]:
         self._check_cheap_functions()
+        runs = Resuming(self._train, self._spec)
         # First, so that a model left in the module's state cannot stand in for the checkpoint.
-        start = self._train("Training epoch 1", replace(self._spec, to_epoch=1))
+        start = runs.unbroken(_SEED, 1)
         if self._spec.to_epoch == 1 or start.finished_early:
             return list(_blocking(start))
-        unbroken = self._unbroken()
-        return [*self._resuming(start, unbroken), *self._stopping(unbroken), *_blocking(unbroken)]
+        unbroken = runs.unbroken(_SEED, self._spec.to_epoch)
+        return [*self._resuming(start, runs), *self._stopping(unbroken), *_blocking(unbroken)]
 
     def _check_cheap_functions(self) -> None:
         job = Job(self._spec, Rehearsal(self._folder), None, self._device)
@@ -93,31 +95,15 @@ class _Check:
                 with _step(f"Calling the {name} function"):
                     finite_numbers(call(function, argument, self._wait), "it")
 
-    def _resuming(self, start: Rehearsal, unbroken: Rehearsal) -> Iterator[str]:
+    def _resuming(self, start: Rehearsal, runs: Resuming) -> Iterator[str]:
         if 1 not in start.checkpoints:
             yield "No checkpoint was saved at a job's end: promotions will train from epoch 1."
             return
-        checkpoint = start.checkpoints[1]
-        before = _fingerprint(checkpoint)
-        resumed = self._train("Resuming", replace(self._spec, from_epoch=1), checkpoint)
-        if _fingerprint(checkpoint) != before:
+        before = _fingerprint(start.checkpoints[1])
+        runs.resumed(_SEED, 1)
+        if _fingerprint(start.checkpoints[1]) != before:
             raise ContractError("job.checkpoint was changed. It is read-only: use job.save().")
-        if not (differing := _differing(unbroken, resumed)):
-            return
-        noisy = _differing(unbroken, self._unbroken())
-        if self._spec.metric in noisy:
-            yield (
-                f"Two equal jobs gave different values of {self._spec.metric}, so resuming could "
-                "not be verified. Seed all randomness from job.seed."
-            )
-        elif lost := sorted(differing - noisy):
-            name = self._spec.metric if self._spec.metric in lost else lost[0]
-            raise ContractError(
-                f"Resumed after epoch 1, {name} ends at {resumed.last_report.get(name)}; unbroken, "
-                f"at {unbroken.last_report.get(name)}. Load from job.checkpoint all that training "
-                "changes (weights, optimiser, schedule, random state), and size schedules by "
-                "job.full_epochs, not job.epochs."
-            )
+        yield from runs.remarks()
 
     def _stopping(self, unbroken: Rehearsal) -> Iterator[str]:
         if not any(epoch < max(unbroken.reports) for epoch in unbroken.checkpoints):
@@ -129,9 +115,6 @@ class _Check:
                 "The job did not stop when asked. job.save() then raises a BaseException, which "
                 "must be left to pass: replace a bare `except:` with `except Exception:`."
             )
-
-    def _unbroken(self) -> Rehearsal:
-        return self._train(f"Training epochs 1 to {self._spec.to_epoch}", self._spec)
 
     def _train(
         self, step: str, spec: JobSpec, checkpoint: Path | None = None, stopping: bool = False
@@ -152,16 +135,6 @@ def _step(name: str) -> Iterator[None]:
         yield
     except ContractError as error:
         raise ContractError(f"{name} failed: {error}") from error.__cause__
-
-
-def _differing(one: Rehearsal, other: Rehearsal) -> set[str]:
-    """The metrics that two jobs end on differently, beyond single precision's rounding."""
-    ours, theirs = one.last_report, other.last_report
-    return {
-        name
-        for name in ours.keys() | theirs.keys()
-        if not math.isclose(ours.get(name, math.nan), theirs.get(name, math.nan), rel_tol=1e-6)
-    }
 
 
 def _fingerprint(folder: Path) -> dict[Path, tuple[int, int]]:

@@ -15,6 +15,7 @@ from anyio.from_thread import BlockingPortal
 
 from evaluators.errors import ContractError
 from evaluators.job import Job, StopRequested, conclude
+from evaluators.torch_optimisers import FirstStep, watching_first_steps
 
 _HEARTBEAT_SECONDS = 0.02
 
@@ -31,6 +32,8 @@ class Rehearsal:
     stopped: bool = False
     longest_block: float = 0.0
     """The longest that an async evaluator kept the event loop to itself, in seconds."""
+    second_epoch: list[FirstStep] = field(default_factory=list)
+    """How each of torch's optimisers began that epoch."""
 
     def reported(self, epoch: int, metrics: dict[str, float]) -> None:
         self.reports.setdefault(epoch, {}).update(metrics)
@@ -52,10 +55,18 @@ class Rehearsal:
     def last_report(self) -> dict[str, float]:
         return self.reports[max(self.reports)]
 
+    def curve(self, name: str) -> list[float | None]:
+        return [metrics.get(name) for metrics in self.reports.values()]
+
     def run(self, train: Callable[[Job], Any], job: Job, portal: BlockingPortal) -> None:
         """Raises ContractError for whatever would have failed the job."""
+
+        def is_second_epoch() -> bool:
+            return max(self.reports, default=job.epochs[0] - 1) == 1
+
         try:
-            returned = call(train, job, lambda result: portal.call(self._watched, result))
+            with watching_first_steps(is_second_epoch, self.second_epoch):
+                returned = call(train, job, lambda result: portal.call(self._watched, result))
             if not self.stopped:
                 conclude(job, returned)
         except StopRequested:

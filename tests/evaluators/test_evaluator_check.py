@@ -1,9 +1,12 @@
+import json
 import random
 import time
+from functools import partial
 
 import anyio
 import pytest
 
+from benchmarks import check as benchmark
 from evaluators.check import check, check_evaluator
 from evaluators.errors import ContractError
 from evaluators.settings import Context, Evaluator
@@ -108,8 +111,11 @@ def test_a_broken_evaluator_is_told_what_breaks(message):
         run_check(BROKEN[message])
 
 
+NOISE = random.Random(0)
+
+
 def unseeded(job):
-    job.config["lr"] *= random.SystemRandom().random()
+    job.config["lr"] *= NOISE.random()
     descend(job)
 
 
@@ -142,3 +148,70 @@ def test_proxies_are_checked_too():
     evaluator = Evaluator(descend, scores=lambda job: {"size": "large"})
     with pytest.raises(ContractError, match="proxies function failed: size must be one number"):
         check(evaluator, "key", {"lr": 0.1}, Context(None, {"lr"}, "val_loss", 9, set()))
+
+
+def fails(evaluator):
+    return benchmark.outcome(evaluator)[0]
+
+
+@pytest.mark.parametrize("order", ["unseeded", "each job"])
+@pytest.mark.parametrize("metric", ["loss", "error"])
+def test_noise_is_not_taken_for_lost_state(order, metric):
+    assert not any(fails(benchmark.descent(number, order, metric)) for number in range(15))
+
+
+@pytest.mark.parametrize("order", ["none", "each epoch", "unseeded"])
+def test_lost_momentum_shows_through_the_noise(order):
+    assert all(fails(benchmark.descent(n, order, keeps_momentum=False)) for n in range(3))
+
+
+def test_a_small_loss_of_state_is_caught_where_the_seed_changes_nothing():
+    with pytest.raises(ContractError, match="wherever it is resumed"):
+        check_evaluator(
+            partial(descend, load_speed=False), {"lr": 0.001}, metric="val_loss", epochs=9
+        )
+
+
+def test_a_coarse_clock_beside_the_metric_is_no_difference():
+    assert run_check(lambda job: descend(job, minutes=len(job.epochs))) == []
+
+
+def bagged_trees(job, load=True):
+    """Each job draws the same bags, and a bag helps less when it recurs."""
+    bags = (
+        json.loads((job.checkpoint / "m").read_text())["gbtree"] if job.checkpoint and load else []
+    )
+    for bag, epoch in enumerate(job.epochs):
+        bags.append(bag)
+        job.report(epoch, val_loss=1 / (len(bags) + len(set(bags))))
+    with job.save() as folder:
+        (folder / "m").write_text(json.dumps({"gbtree": bags}))
+
+
+def test_trees_with_a_seed_of_their_own_need_only_be_loaded():
+    assert "may be chance" in run_check(bagged_trees)[0]
+    with pytest.raises(ContractError, match="starts again from nothing"):
+        run_check(partial(bagged_trees, load=False))
+
+
+def test_torchs_optimiser_is_looked_into():
+    assert not fails(benchmark.network(0, keeps_optimiser=True))
+    with pytest.raises(ContractError, match="optimiser starts without its state"):
+        check_evaluator(benchmark.network(1, keeps_optimiser=False), {}, epochs=9)
+
+
+def test_a_schedule_of_torchs_that_starts_again_is_named():
+    import torch
+
+    def train(job):
+        optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
+        schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.5)
+        for epoch in job.epochs:
+            optimiser.step()
+            schedule.step()
+            job.report(epoch, val_loss=random.random())
+        with job.save():
+            pass
+
+    with pytest.raises(ContractError, match=r"rates are \[1.0\]; unbroken, \[0.5\]"):
+        run_check(train)
