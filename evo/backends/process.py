@@ -162,9 +162,9 @@ class ProcessSlot(Slot):
         if ended.cause == Cause.HANDLES and self._recycling.jobs:  # earlier jobs may have leaked
             ended = Ended(Cause.LOST, f"{ended.error} The worker was replaced.")
         with suppress(psutil.Error):
-            self._must_be_replaced |= self._recycling.is_due_after_job(
-                self._process.memory_info().rss
-            )
+            memory = self._process.memory_info()
+            own = memory.rss - getattr(memory, "shared", 0)  # mapped images are no leak
+            self._must_be_replaced |= self._recycling.is_due_after_job(own)
         return ended
 
     async def aclose(self) -> None:

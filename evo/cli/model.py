@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from rich.progress import track
 
 from evaluators.errors import InputError
 from evaluators.training.settings import TrainerSettings
+from evo.backends.devices import load_as_the_first_worker
 from evo.config.sections import MOST_EPOCHS
 from evo.config.stored import stored_config
 from evo.engine.attempts import job_seed
@@ -64,7 +66,8 @@ def export_best(
     )
     resumed = config.resumed_data if winner.checkpoint else ""
     with chdir(config.folder):
-        setup = open_setup(config.evaluator, config.space.name, resumed=resumed)
+        load = partial(open_setup, config.evaluator, config.space.name, resumed=resumed)
+        setup = load_as_the_first_worker(load, config.search.devices, config.search.gpus_per_job)
         if winner.checkpoint and setup.fingerprint() != resumed:
             raise InputError(
                 "the data has changed since the search, so the weights no longer go with it. "
