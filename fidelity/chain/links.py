@@ -135,7 +135,8 @@ class Link:
             priors.LEVEL,
             priors.SLOPE,
             *((mean / self._proxies, doubt / self._proxies**0.5) for _ in range(self._proxies)),
-            priors.CENTRALITY if self._is_first else (0.0, 0.0),
+            # Where the first rung misleads, the late starters often lie at the ends of ranges.
+            (0.0, 0.0) if self.rung else priors.CENTRALITY,
         ]
         return Belief(*np.transpose(terms))
 

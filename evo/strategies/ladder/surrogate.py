@@ -63,7 +63,9 @@ class Surrogate:
         self._features, self._evidence = features, evidence
         self.prices = self._fit_prices()
         self.costs = np.array(problem.rung_costs) ** (self.prices.power if self.prices else 1)
-        self.verdict = verdict = judge(evidence, problem.rungs, self.costs)
+        self.verdict = verdict = judge(
+            evidence, problem.rungs, self.costs, memory.get("turning", False)
+        )
         self.known = replace(features.known, values=verdict.values)
         is_same = (memory.get("floor"), memory.get("turning")) == (verdict.floor, verdict.turning)
         self._earlier = memory.get("kernels", {}) if is_same else {}

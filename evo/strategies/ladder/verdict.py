@@ -20,12 +20,15 @@ class Verdict:
     """The first rung at which stopping pays. Those below it mislead."""
 
 
-def judge(evidence: Evidence, rungs: tuple[int, ...], costs: np.ndarray) -> Verdict:
+def judge(
+    evidence: Evidence, rungs: tuple[int, ...], costs: np.ndarray, was_turning: bool
+) -> Verdict:
     """`costs` are those of training from scratch to each rung."""
     values, turning = evidence.values, False
     if leaders_turn_back(values, evidence.falling):
         ahead = projected(values, evidence.slopes, rungs)
-        if turning := foresees_better(ahead, values):
+        # Once projections choose who climbs, the climbers are no fair test of them.
+        if turning := was_turning or foresees_better(ahead, values):
             values = ahead
     # Where curves turn, the first rung has seen too little of them to say which will last.
     floor = int(turning and len(rungs) > 2)
