@@ -53,10 +53,9 @@ class Evidence:
 class EvidenceSampler:
     """Gathers evidence: from each rung the best, the latest, and an even sample of the rest."""
 
-    def __init__(self, index: RungIndex, reads_curves: bool) -> None:
+    def __init__(self, index: RungIndex) -> None:
         self._index = index
         self._headings = Headings(index)
-        self._reads_curves = reads_curves
         self._tree_schedule = TreeSchedule(index)
 
     def gather(self, request: FitRequest, rng: random.Random) -> Evidence:
@@ -91,7 +90,7 @@ class EvidenceSampler:
             levels=np.array([index.level(c) for c in candidates], dtype=int),
             values=values,
             slopes=slopes,
-            falling=falling & self._reads_curves,
+            falling=falling,
             unselected=unselected if audited else None,
             shares=jobs[:, 0],
             prices=jobs[:, 1],

@@ -27,7 +27,6 @@ class Mechanisms:
 
     proxies: bool = True
     graphs: bool = True
-    curves: bool = True
 
 
 class Ladder(Strategy):
@@ -41,7 +40,7 @@ class Ladder(Strategy):
         super().__init__(problem, history, options)
         uses = self.mechanisms
         self._index = index = RungIndex(problem, history)
-        self._sampler = EvidenceSampler(index, uses.curves)
+        self._sampler = EvidenceSampler(index)
         self._encoder = Encoder(problem.space, problem.seed, uses.graphs)
         self._deadline = deadline = Deadline(problem, history)
         self._starter = Starter(index, self.breeder, deadline, problem.has_proxies and uses.proxies)

@@ -42,9 +42,8 @@ class Appraisal:
     @property
     def promise(self) -> np.ndarray:
         """Its worth, but a doubt that is dear to settle is less of a reason to try."""
-        return np.asarray(
-            self.worth - tuning.THRIFT * np.log(self.prices) * np.sqrt(self.variances)
-        )
+        excess = np.maximum(np.log(self.prices / tuning.DEAR), 0)
+        return np.asarray(self.worth - tuning.THRIFT * excess * np.sqrt(self.variances))
 
     def bounds(self, optimism: float) -> np.ndarray:
         bounds: np.ndarray = self.promise + optimism * np.sqrt(self.variances)

@@ -60,8 +60,11 @@ REFINED = 3
 SAVED_BY_REFINING = 0.67
 """The share of a brood that is not bred where every gene is real, and will be refined."""
 MOST_REFINED_GENES = 32
-THRIFT = 0.15
-"""The optimism that a candidate loses for each e-fold of its price."""
+THRIFT, DEAR = 0.5, 1.5
+"""The optimism that a candidate loses for each e-fold of its price over `DEAR` times the usual.
+
+The cheap get no bonus: they are often the poor ones.
+"""
 
 # Tuning the models
 RETUNE_GROWTH = 1.25
