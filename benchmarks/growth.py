@@ -5,8 +5,11 @@ what they hold themselves (Linux's RssAnon): not the mapped images, which the sy
 """
 
 import argparse
-import multiprocessing
+import os
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import chdir, suppress
 from pathlib import Path
@@ -21,6 +24,7 @@ from benchmarks import markdown, workload
 
 FACTOR = 10
 SIDE = 224
+_ENVIRONMENT = {"PYTHONPATH": str(Path(__file__).parents[1])}
 _USUAL = {"direction": "minimize", "workers": 2, "progress": False}
 
 
@@ -83,19 +87,20 @@ JOBS = {
 
 def measure(job: Job, size: int) -> tuple[float, float]:
     """CPU seconds, and the peak megabytes."""
+    name = job.search.__name__
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         job.prepare(size)
-        program = multiprocessing.get_context("spawn").Process(target=job.search, args=(size,))
-        program.start()
+        code = f"from benchmarks.growth import {name}; {name}({size})"
+        program = subprocess.Popen([sys.executable, "-c", code], env=os.environ | _ENVIRONMENT)
         root, seconds, peak = psutil.Process(program.pid), {}, 0.0
-        while program.is_alive():
+        while program.poll() is None:
             with suppress(psutil.Error, OSError, IndexError):  # one has just ended
                 family = [root, *root.children(recursive=True)]
                 seconds |= {process: sum(process.cpu_times()[:2]) for process in family}
                 peak = max(peak, sum(map(_own_megabytes, family)))
-            program.join(0.1)
-    if program.exitcode:
-        raise SystemExit(f"{job.search.__name__}({size}) failed")
+            time.sleep(0.1)
+    if program.returncode:
+        raise SystemExit(f"{name}({size}) failed")
     return sum(seconds.values()), peak
 
 

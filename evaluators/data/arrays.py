@@ -18,8 +18,16 @@ def stored_examples(where: str, pixels: np.ndarray, labels: np.ndarray) -> Examp
     )
 
 
-def array_images(images: np.ndarray, where: str, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Those of a batch, channels last. Whole numbers that all fit in a byte become uint8."""
+def fit_in_bytes(images: np.ndarray) -> bool:
+    return images.dtype == np.uint8 or bool(
+        images.dtype.kind in "iu" and images.min() >= 0 and images.max() <= 255
+    )
+
+
+def array_images(
+    images: np.ndarray, where: str, rows: np.ndarray, as_floats: bool = False
+) -> Iterator[np.ndarray]:
+    """Those of a batch, channels last. By default they are uint8 if they all fit in a byte."""
     if images.ndim not in (3, 4) or images.size == 0 or images.dtype.kind not in "biuf":
         raise InputError(
             f"{where} must hold images of (height, width), with or without channels, "
@@ -29,9 +37,7 @@ def array_images(images: np.ndarray, where: str, rows: np.ndarray) -> Iterator[n
         images = images[..., None]
     elif images.shape[1] <= images.shape[3]:  # the channels are the shorter end
         images = np.moveaxis(images, 1, 3)
-    are_bytes = images.dtype == np.uint8 or (
-        images.dtype.kind in "iu" and images.min() >= 0 and images.max() <= 255
-    )
+    are_bytes = not as_floats and fit_in_bytes(images)
     for row in rows:
         image = images[row].astype(np.uint8 if are_bytes else np.float32, copy=False)
         if not (are_bytes or np.isfinite(image).all()):

@@ -11,7 +11,16 @@ import numpy as np
 import PIL
 
 from evaluators.data import pictures, released
-from evaluators.data.images import Examples, Reading, Size, Source, counted, file_signature, resized
+from evaluators.data.images import (
+    Examples,
+    Reading,
+    Size,
+    Source,
+    counted,
+    file_signature,
+    resized,
+    some_of,
+)
 from evaluators.data.labels import Classes
 from evaluators.data.layout import ClassFolders, understand
 from evaluators.data.listing import list_folder
@@ -29,7 +38,8 @@ def folder_source(root: Path, settings: DataSettings, threads: int, as_released:
     listings = {part: _Listing(folders) for part, folders in parts.items()}
     train = listings["train"]
     classes = Classes(train.names, train.where)
-    sample = (train.files[row] for row in pictures.sampled_rows(len(train.files)))
+    searched = [listing.files for part, listing in listings.items() if part != "test"]
+    sample = (files[row] for files in searched for row in pictures.sampled_rows(len(files)))
     depth = pictures.choose_depth(pictures.deep_images(sample), settings.bit_depth, notes)
     decode = partial(_decode, size=settings.size or DEFAULT_SIZE, depth=depth)
 
@@ -44,11 +54,14 @@ def folder_source(root: Path, settings: DataSettings, threads: int, as_released:
         return Examples(listing.where, labels, read, lambda: f"{depth} {listing.signature}")
 
     for listing in listings.values():
-        if listing is not train and (shared := len(listing.identities & train.identities)):
+        if listing is not train and (shared := len(listing.identities.keys() & train.identities)):
             count = counted(shared, "image")
             notes.append(
                 f"{listing.where} shares {count} with {train.where}, which flatters scores."
             )
+    if train.ambiguous:
+        count, files = counted(len(train.ambiguous), "image"), some_of(train.ambiguous, 3)
+        notes.append(f"Through links, {count} stand in more than one class: {files}.")
     validation, test = listings.get("val"), listings.get("test")
     if test:
         try:
@@ -75,14 +88,17 @@ class _Listing:
         self.where = folders.where
         self.files = [file for files in by_class.values() for file in files]
         self.names = np.array([name for name, files in by_class.items() for _ in files])
-        self.identities: set[tuple[int, int]] = set()
+        self.identities: dict[tuple[int, int], str] = {}
+        """The class of each file on the disk, whatever links lead to it."""
+        self.ambiguous: list[Path] = []
         digest = hashlib.sha256(PIL.__version__.encode())
-        for file in self.files:
+        for file, name in zip(self.files, self.names.tolist(), strict=True):
             digest.update(os.fsencode(file))
             if os.path.exists(file):
                 about = file.stat()
                 digest.update(file_signature(about).encode())
-                self.identities.add((about.st_dev, about.st_ino))
+                if self.identities.setdefault((about.st_dev, about.st_ino), name) != name:
+                    self.ambiguous.append(file)
         self.signature = digest.hexdigest()
 
 

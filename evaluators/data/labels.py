@@ -43,7 +43,9 @@ class Classes:
 
 
 def loosely(name: str) -> str:
-    """`Golden Retriever` in one part is `golden_retriever` in another."""
+    """`Golden Retriever` in one part is `golden_retriever` in another, and `007` is `7`."""
+    if name.isdecimal():
+        return name.lstrip("0") or "0"
     return re.sub(r"(?<=\w)[\s_-]+", "_", name.strip().casefold())
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from evaluators.data.images import counted, some_of
 from evaluators.data.labels import loosely
 from evaluators.data.listing import Folder
-from evaluators.data.parts import Part, names_only_a_part, part_of
+from evaluators.data.parts import Part, names_only_a_part, part_of, words
 from evaluators.errors import InputError
 
 
@@ -21,11 +21,19 @@ def understand(root: Folder, notes: list[str]) -> dict[Part, ClassFolders]:
     root = _unwrapped(root)
     if not root.folders:
         example = root.path / "cat" / "1.jpg"
-        raise InputError(f"{root.path} has no class folders with images: lay it out as {example}")
+        problem = f"{root.path} has no class folders with images: lay it out as {example}"
+        raise InputError("\n  ".join([problem, *notes]))
     parts = (
         _parts_of_classes(root, notes) or _classes_of_parts(root, notes) or _classes(root, notes)
     )
     _note_loose_images(root, notes)
+    classes = parts["train"].by_name
+    shared = set.intersection(*(set(_unwrapped(folder).folders) for folder in classes.values()))
+    if len(classes) > 1 and len(shared) > 1:
+        notes.append(
+            f"The classes are {some_of(list(classes))}, though each holds folders called "
+            f"{some_of(sorted(shared))}. If those are meant, lay them out under train and val."
+        )
     return parts
 
 
@@ -97,7 +105,7 @@ def _classes_of_parts(root: Folder, notes: list[str]) -> dict[Part, ClassFolders
 
 
 def _classes(root: Folder, notes: list[str]) -> dict[Part, ClassFolders]:
-    """As in cat/1.jpg."""
+    """As in cat/1.jpg, perhaps beside val/cat/2.jpg."""
     names = list(root.folders)
     parts = {part_of(name) for name in names}
     inner = [set(folder.folders) for folder in root.folders.values()]
@@ -107,12 +115,19 @@ def _classes(root: Folder, notes: list[str]) -> dict[Part, ClassFolders]:
             f"{some_of(names)} in {root.path} are parts of the data, but none has class folders "
             f"to train on: lay it out as {root.path / 'train' / 'cat' / '1.jpg'}"
         )
-    if len(names) > 1 and len(shared) > 1:
-        notes.append(
-            f"The classes are {some_of(names)}, though each holds folders called "
-            f"{some_of(sorted(shared))}. If those are meant, call the outer ones train and val."
-        )
-    return {"train": ClassFolders(str(root.path), root.folders)}
+    classes = dict(root.folders)
+    found: dict[Part, ClassFolders] = {}
+    plain = {loosely(name) for name in names if not names_only_a_part(name)}
+    for name in filter(names_only_a_part, names):
+        folder, part = root.folders[name], part_of(name)
+        if len(plain) > 1 and part in ("val", "test") and _shares_a_class(folder, plain):
+            found[part] = _class_folders(classes.pop(name), plain, notes)
+        elif len(plain) > 1 and words(name)[0] in ("unlabelled", "unlabeled"):
+            count = counted(len(classes.pop(name).all_images()), "image")
+            notes.append(f"Left out {folder.path}: no class folders label its {count}.")
+        elif part != "train":
+            notes.append(f"{folder.path} is taken as a class. If it is none, move it away.")
+    return {"train": ClassFolders(str(root.path), classes), **found}
 
 
 def _class_folders(part: Folder, classes: Collection[str], notes: list[str]) -> ClassFolders:

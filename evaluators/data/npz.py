@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from evaluators.data import released
-from evaluators.data.arrays import array_images
+from evaluators.data.arrays import array_images, fit_in_bytes
 from evaluators.data.cache import IN_MEMORY_BYTES, ImageCache
 from evaluators.data.images import Examples, Source, counted, file_signature, some_of
 from evaluators.data.labels import Classes, are_placeholders
@@ -50,15 +50,21 @@ def npz_source(path: Path, cache: ImageCache, as_released: bool) -> Source:
                 raise InputError(
                     f"{path}: {x} has {len(images)} images, but {y} {len(labels)} labels"
                 )
-            return array_images(images, f"{path}: {x}", rows)
+            # A part of 16-bit data may happen to be dark.
+            is_wide = part != "train" and images.dtype.kind in "iu" and images.itemsize > 1
+            as_floats = is_wide and not fit_in_bytes(archive.mapped(key("x", "train")))
+            return array_images(images, f"{path}: {x}", rows, as_floats)
 
         return Examples(f"{path}: {x}", labels, read, lambda: file_signature(path.stat()))
 
     classes, names_key = _classes(archive, keys, key("y", "train"), path)
     parts: list[Part] = ["train"]
-    if ("x", "val") in arrays or ("y", "val") in arrays:
-        parts.append("val")
     notes, test_origin = [], ""
+    if ("x", "val") in arrays or ("y", "val") in arrays:
+        if "-1" not in classes.names and are_placeholders(archive.read(key("y", "val"))):
+            notes.append(f"Left out {key('x', 'val')}: it has no labels.")
+        else:
+            parts.append("val")
     if ("x", "test") in arrays:
         labels = archive.read(key("y", "test")) if ("y", "test") in arrays else None
         if labels is None or are_placeholders(labels):

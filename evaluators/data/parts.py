@@ -6,7 +6,7 @@ from typing import Literal
 Part = Literal["train", "val", "test", "unlabelled"]
 
 _SPELLINGS: dict[Part, tuple[str, ...]] = {
-    "train": ("train", "training", "trn"),
+    "train": ("train", "training", "trn", "trainval"),
     "val": ("val", "valid", "validation", "validate", "dev", "eval", "evaluation"),
     "test": ("test", "testing", "tst", "holdout"),
     "unlabelled": ("unlabelled", "unlabeled", "pred", "predict", "prediction", "inference"),
@@ -25,10 +25,12 @@ def words(name: str) -> list[str]:
 
 
 def part_of(name: str) -> Part | None:
-    """As in `seg_train`, `Validation Set` or `test2017`. None for `train_val` and `constraint`."""
+    """As in `seg_train`, `Validation Set` or `test2017`. None for `train_test` and `constraint`."""
     found = {_PARTS[word] for word in words(name) if word in _PARTS}
     if "unlabelled" in found:
         return "unlabelled"
+    if found == {"train", "val"}:  # both together, to be split
+        return "train"
     return found.pop() if len(found) == 1 else None
 
 

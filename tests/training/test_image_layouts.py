@@ -49,6 +49,22 @@ class TestParts:
             write_folder(tmp_path, count, [f"{name}/{part}" for name in NAMES], start)
         assert load(tmp_path).digest == tidy.digest
 
+    def test_the_training_classes_may_stand_beside_the_other_parts(self, tmp_path, tidy):
+        write_folder(write_parts(tmp_path, train="."), 3, ["Unlabeled"] * 3)
+        data = load(tmp_path)
+        assert (data.digest, len(data.load_test())) == (tidy.digest, 3)
+
+    @pytest.mark.parametrize("name", ["trainval", "train_val"])
+    def test_training_and_validation_may_come_together(self, tmp_path, name):
+        for part in (name, "test"):
+            write_folder(tmp_path / part)
+        assert load(tmp_path).digest == load(tmp_path / name).digest
+
+    def test_numbers_match_however_they_are_padded(self, tmp_path):
+        write_folder(tmp_path / "train", names=["0", "10", "2"])
+        write_folder(tmp_path / "val", 3, ["000", "002", "010"])
+        assert load(tmp_path).validation.targets.tolist() == [0, 2, 1]
+
     def test_classes_are_matched_by_name(self, tmp_path):
         write_folder(tmp_path / "train", names=["blue jay", "crow", "red kite"])
         write_folder(tmp_path / "val", 3, [None, "Crow", "Red_Kite"])
@@ -108,6 +124,10 @@ class TestLinks:
         assert data.digest == plain.digest
         assert "1 link back to an outer folder: a/up" in describe(data)
         assert "1 broken link: d" in describe(data)
+
+    def test_a_class_that_is_a_link_to_another_is_pointed_out(self, tmp_path):
+        (write_folder(tmp_path) / "rouge").symlink_to("red")
+        assert "4 images stand in more than one class" in describe(load(tmp_path))
 
     def test_validating_on_training_images_is_pointed_out(self, tmp_path):
         (tmp_path / "val").symlink_to(write_folder(tmp_path / "train"))
@@ -208,6 +228,26 @@ class TestArrays:
         assert (data.source.classes, data.load_test()) == (NAMES, None)
         assert "Left out x_test: it has no labels" in describe(data)
         assert "1 other array: ids" in describe(data)
+
+    @pytest.mark.parametrize(
+        ("changes", "note"),
+        [
+            ({"y_val": LABELS * 0 - 1}, "Left out x_val: it has no labels"),
+            ({"x_train": PIXELS / 255, "x_val": PIXELS / 1}, "Are both scaled alike?"),
+            ({"y_val": LABELS % 2}, "as it would if each part numbered its own"),
+            ({"y_train": LABELS - 1, "y_val": LABELS - 1}, "The label -1 is taken as a class"),
+        ],
+    )
+    def test_a_likely_mistake_is_pointed_out(self, tmp_path, changes, note):
+        arrays = {"x_train": PIXELS, "y_train": LABELS, "x_val": PIXELS, "y_val": LABELS}
+        for given in (arrays, arrays | changes):
+            np.savez(tmp_path / "a.npz", **given)
+            assert (note in describe(load(tmp_path / "a.npz"))) == (given is not arrays)
+
+    def test_a_dark_part_of_16_bit_data_is_not_taken_for_bytes(self, tmp_path):
+        dark = PIXELS.astype(np.uint16)
+        np.savez(tmp_path / "a.npz", x_train=2 * dark, y_train=LABELS, x_val=dark, y_val=LABELS)
+        assert np.array_equal(load(tmp_path / "a.npz").validation.read(), dark)
 
     def test_names_that_do_not_fit_are_left_out(self, tmp_path):
         np.savez(tmp_path / "a.npz", x_train=PIXELS, y_train=LABELS + 1, label_names=NAMES)
