@@ -21,6 +21,7 @@ from evo.store.reading import TRAINING_FIELDS, Best, Status
 from evo.strategies import STRATEGIES
 
 ROOT = Path(__file__).parents[1]
+CODE_MAP = ROOT / "docs/code-map.md"
 
 
 def python_names():
@@ -86,3 +87,10 @@ def test_the_manual_describes_every_column_of_the_database():
     names = re.findall(r"^(?:CREATE \w+|   ) ([a-z_]+) ", schema, re.MULTILINE)
     assert len(names) > 50
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_the_map_of_the_code_names_every_layer_and_only_what_exists():
+    named = set(re.findall(r"`((?:evo|fidelity|evaluators|tests)/[\w/.]+)`", CODE_MAP.read_text()))
+    assert [name for name in named if not (ROOT / name).exists()] == []
+    layers = {f"evo/{path.name}" for path in (ROOT / "evo").iterdir() if path.name[0] != "_"}
+    assert layers <= named

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -140,6 +140,7 @@ class Search(RuleBasedStateMachine):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_invariants_hold_through_any_course_of_events(strategy):
     quick = settings(
+        phases=[Phase.generate],  # shrinking a failure would take minutes
         max_examples=25,
         stateful_step_count=50,
         derandomize=True,

@@ -115,3 +115,10 @@ def test_the_table_page(shell, tmp_path):
     (tmp_path / "search.toml").write_text(config)
     shell("evoladder run search.toml")
     assert json.loads(shell("evoladder status runs/search --json"))["best"]["value"] == 91.4
+
+
+@pytest.mark.parametrize("page", ["ask-and-tell.md", "strategies.md"])
+def test_a_pages_first_program(shell, page, capsys):
+    (_, program), *_ = blocks(page)
+    exec(program, {"__name__": "page"})
+    assert ("'lr'" in capsys.readouterr().out) == (page == "ask-and-tell.md")
