@@ -5,25 +5,32 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr
 
-from fidelity.chain.kernel import Points
+from fidelity.chain.kernel import Kernel, Points
 from fidelity.chain.regression import Belief, Sample, plain_kernel, tune
 from fidelity.gp import GaussianProcess
 
 DRAWS = 2000
 FEWEST_JITTERS = 3
+ROUNDING = 1e-6
+LEAST_SCATTER = 0.15
+CONVINCING = 3.0
+"""Scatter counts as noise from this share of the variance, and with these log odds."""
 LOWEST = 3.0
 """A result counts as at most this many times as far under the median as the best is over it."""
 
 
-def settled(values: np.ndarray, tails: Sequence[np.ndarray]) -> tuple[np.ndarray, float | None]:
-    """The last `values` of some curves, rid of their jitter, and its deviation if it shows.
+def settled(values: np.ndarray, tails: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:
+    """The last `values` of some curves, rid of their jitter, and its deviation.
 
     What a value adds to the mean of its curve's tail is kept as far as jitter cannot explain it.
     """
-    bends = [np.mean(np.diff(tail, 2) ** 2) / 6 for tail in tails if len(tail) > 2]
-    if len(bends) < max(len(tails) / 2, FEWEST_JITTERS):
-        return values, None
-    jitter = float(np.median(bends))
+    # Noise makes successive bends alternate, where those of a smooth curve are alike.
+    bends = [np.diff(tail, 2) for tail in tails if len(tail) > 3]
+    zigzags = [-np.mean(bend[1:] * bend[:-1]) / 4 for bend in bends]
+    if len(zigzags) < max(len(tails) / 2, FEWEST_JITTERS):
+        return values, 0.0
+    if (jitter := float(np.median(zigzags))) <= (ROUNDING * np.median(np.abs(values))) ** 2:
+        return values, 0.0
     means = np.array(
         [t.mean() if len(t) else value for t, value in zip(tails, values, strict=True)]
     )
@@ -38,14 +45,15 @@ class Contest:
     """The posterior of the candidates' true values. Each has one result or more; higher is better.
 
     A true value is a smooth function of the genes, plus something of the candidate's own. Repeats
-    tell that from noise. Until there are some, noise is the `jitter`, or else half of the two.
+    tell that from noise. Until there are some, noise is the `jitter`, or else half of any scatter
+    that the genes clearly cannot explain.
     """
 
     def __init__(
         self,
         points: Points,
         results: Sequence[np.ndarray],
-        jitter: float | None,
+        jitter: float,
         repeats: np.ndarray,
     ) -> None:
         """`repeats` has each contrast between a candidate's trainings, with the variance of one."""
@@ -56,11 +64,15 @@ class Contest:
         centre, unit = means.mean(), means.std() or 1.0
         targets = (means - centre) / unit
         sample = Sample(points, np.ones((len(points), 1)), targets, Belief(np.zeros(1), np.ones(1)))
-        kernel, _ = tune(sample, plain_kernel(points))
-        noise = kernel.noise / 2 * targets.var() if jitter is None else (jitter / unit) ** 2
+        kernel, misfit = tune(sample, plain_kernel(points))
+        noise = (jitter / unit) ** 2
+        if not noise and kernel.noise >= LEAST_SCATTER:
+            noiseless = Kernel(np.r_[plain_kernel(points).logs[:-1], np.log(ROUNDING)])
+            if tune(sample, noiseless)[1] > misfit + CONVINCING:
+                noise = kernel.noise / 2
         if len(repeats):
             squares = np.sum((repeats / unit) ** 2)
-            noise = (noise + squares) / (len(repeats) + 1) if squares else 0.0
+            noise = (noise + squares) / (len(repeats) + bool(noise)) if squares else 0.0
         self.noise = float(unit * noise**0.5)
         """The deviation of one result."""
         self.means, self.covariance = means, np.zeros((len(means), len(means)))

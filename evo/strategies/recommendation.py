@@ -26,7 +26,7 @@ class Recommendation:
     deviation: float
     """The doubt in that."""
     noise: float
-    """The deviation of one training. It is only a guess until some candidate was repeated."""
+    """The deviation of one training, or 0 if none is seen. Only repeats measure it well."""
     chance: float
     """That it is truly the best of the fully trained candidates."""
     trainings: int

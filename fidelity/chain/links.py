@@ -15,6 +15,8 @@ from fidelity.chain.kernel import Kernel, Points
 from fidelity.chain.regression import Belief, Regression, Sample, plain_kernel, tune
 from fidelity.chain.scale import RANKED, SCALES
 
+FEWEST_FOR_SMOOTH = 20
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -144,18 +146,19 @@ class Link:
 def _tuned(raw: Sample, expected: Kernel, is_alone: bool) -> Tuning:
     """Ranks suit real trainings, which are rough.
 
-    A link that is the whole chain, and sees little noise, takes the most probable scale instead.
+    A link that is the whole chain takes a smooth scale instead, if on that its values are more
+    probable, and have next to no noise.
     """
     options = []
-    for name, make in SCALES.items():
+    may_be_smooth = is_alone and len(raw.targets) >= FEWEST_FOR_SMOOTH
+    for name in SCALES if may_be_smooth else [RANKED]:
         with np.errstate(all="ignore"):
-            scale = make(raw.targets)
+            scale = SCALES[name](raw.targets)
             scores, stretch = scale.scores(raw.targets), scale.log_stretch()
         if name == RANKED or np.isfinite(scores).all():
             kernel, misfit = tune(replace(raw, targets=scores), expected, exact=name != RANKED)
-            options.append((misfit - stretch, Tuning(kernel, name)))
-        if not is_alone or options[0][1].kernel.noise > priors.SMOOTH_NOISE:
-            break
+            if name == RANKED or kernel.noise < priors.SMOOTH_NOISE:
+                options.append((misfit - stretch, Tuning(kernel, name)))
     return min(options, key=lambda option: option[0])[1]
 
 

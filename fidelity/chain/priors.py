@@ -23,8 +23,8 @@ SIGNAL_DOUBT = 0.7
 NOISE_DOUBT = 1.5
 TAILS = 0.1
 """The cubic term that lets strong evidence take them much further, as for a gene that is idle."""
-SMOOTH_NOISE = 0.012
-"""Results with less noise than this, in their ranks' scores, may be a smooth function's."""
+SMOOTH_NOISE = 0.01
+"""Scores with less noise than this may be those of a smooth function."""
 
 # The logarithm of a job's cost.
 PRICE_POWER = 1.0, 0.2
