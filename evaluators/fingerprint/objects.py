@@ -4,6 +4,7 @@ import argparse
 import enum
 import math
 import os
+import re
 import shlex
 import sys
 import time
@@ -29,6 +30,11 @@ _DEEPEST = 12
 _SCRIPT_SUFFIXES = (".sh", ".r", ".jl", ".js", ".ts", ".rb", ".pl", ".lua", ".m", ".jar")
 # A script's settings often hold the search's own beside the evaluator's, and those may change.
 _SEARCH_KEYS = ("budget", "time", "workers", "dir", "timeout", "trials", "n_trials")
+# Environment variables that describe the place or the moment, or are secret.
+_NO_SETTING = re.compile(
+    r"^(CUDA|SLURM|PBS|RAY|PYTHON)|THREADS|RANK|HOST|PORT$|TMP|^(PWD|PATH|HOME|USER)$"
+    r"|KEY|TOKEN|SECRET|PASSW"
+)
 _READERS_OF_ALL_ATTRIBUTES = {"vars", "__dict__", "asdict", "getattr", "model_dump"}
 
 
@@ -192,6 +198,8 @@ class _Walk:
             for text in (constant for constant in inner.co_consts if isinstance(constant, str)):
                 self._mentioned.add(text)
                 self._path(text)
+                if "environ" in inner.co_names or "getenv" in inner.co_names:
+                    self._environment(text)
         for module in code.imports_of(function):
             self._import(module, Path(function.__code__.co_filename).parent)
 
@@ -250,6 +258,10 @@ class _Walk:
     def _path(self, text: str) -> None:
         if 0 < len(text) < 1024 and len(self._paths) < _MOST_PATHS and os.path.exists(text):
             self._paths.add(self._relative(os.path.abspath(text)).removeprefix("./"))
+
+    def _environment(self, name: str) -> None:
+        if name.isidentifier() and name.isupper() and not _NO_SETTING.search(name):
+            self._values[f"${name}"].add(digest(self._relative(os.environ.get(name, ""))))
 
     def _relative(self, text: str) -> str:
         """The project may have moved."""

@@ -99,6 +99,16 @@ def test_it_is_the_same_in_another_process_and_folder(tmp_path):
     assert {"train", "train.py", "helper"} <= found[0]["code"].keys()
 
 
+def test_a_setting_from_the_environment_counts_but_not_the_place_or_a_secret(monkeypatch):
+    def train(job):
+        return os.getenv("SPLIT"), os.environ["SLURM_JOB_ID"], os.environ["API_TOKEN"]
+
+    before = fingerprint({"function": train})
+    for name in ("SPLIT", "SLURM_JOB_ID", "API_TOKEN"):
+        monkeypatch.setenv(name, "new")
+    assert changes(before, fingerprint({"function": train})) == {"$SPLIT"}
+
+
 def closure(data):
     return lambda job: data
 
