@@ -12,6 +12,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
+SCRIPT_MODULES = ("__main__", "__mp_main__")
 _OUR_PACKAGES = [Path(__file__).parents[2] / name for name in ("evo", "evaluators", "fidelity")]
 _MUTATORS = {"append", "add", "extend", "insert", "update", "setdefault", "pop", "remove", "clear"}
 

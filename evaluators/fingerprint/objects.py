@@ -72,7 +72,7 @@ class _Walk:
         self._unmentioned: list[tuple[str, str, object]] = []
         self._mentioned: set[str] = set()
         self._changing: set[str] = set()
-        self._own_packages = {"__main__"}
+        self._own_packages = set(code.SCRIPT_MODULES)
         self._left = _MOST_VALUES
 
     def function(self, key: str, reference: Any) -> None:

@@ -15,7 +15,7 @@ from typing import Any, Self
 import cloudpickle
 
 from evaluators.errors import InputError
-from evaluators.fingerprint.code import variables_of
+from evaluators.fingerprint.code import SCRIPT_MODULES, variables_of
 from evo.backends.runner import EvaluatorSpec
 
 MOST_BYTES = 2_000_000_000
@@ -37,6 +37,8 @@ class PackedEvaluator:
     @classmethod
     def of(cls, spec: EvaluatorSpec) -> Self:
         script = dict(vars(sys.modules["__main__"]))
+        if script["__name__"] == "__mp_main__":  # as in a child that multiprocessing has spawned
+            cloudpickle.register_pickle_by_value(sys.modules["__main__"])
         file = _BoundedFile(MOST_BYTES)
         pickler = _Pickler(file)
         try:
@@ -107,7 +109,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _is_the_scripts(value: object) -> bool:
-    return isinstance(value, type | FunctionType) and value.__module__ == "__main__"
+    return isinstance(value, type | FunctionType) and value.__module__ in SCRIPT_MODULES
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,28 @@ def test_a_script_keeps_its_arguments_logging_and_classes(tmp_path):
     assert (tmp_path / "runs/search/logs/worker-0.log").read_text().count("epoch 1") == 1
 
 
+def test_a_search_may_run_in_a_child_that_multiprocessing_has_spawned(tmp_path):
+    script = """
+        import multiprocessing, pickle, evo
+
+        class Net:
+            loss = 7
+
+        def train(job):
+            return pickle.loads(pickle.dumps(Net())).loss
+
+        def tune():
+            genes = {"x": {"low": 0.0, "high": 1.0}}
+            evo.search(genes, train, direction="minimize", strategy="random", budget=1, workers=1)
+
+        if __name__ == "__main__":
+            multiprocessing.get_context("spawn").Process(target=tune).start()
+    """
+    (tmp_path / "tune.py").write_text(textwrap.dedent(script))
+    subprocess.run([sys.executable, "tune.py"], cwd=tmp_path, check=True)
+    assert evo.load(tmp_path / "runs/search").best.value == 7
+
+
 def test_a_file_that_refuses_the_programs_arguments_still_loads(search, monkeypatch, caplog):
     Path("options.py").write_text(textwrap.dedent(OPTIONS))
     monkeypatch.setattr(sys, "argv", ["tune.py", "--meant-for-the-script"])
