@@ -14,14 +14,14 @@ from evo.core.events import Event, NewBest, SearchEnded, Warned
 from evo.core.history_builder import HistoryBuilder
 from evo.core.messages import Cause, Ended, Saved
 from evo.core.open_job import OpenJob
-from evo.core.rows import CheckpointRow, FitRow, Row, Setting, WorkerRow
+from evo.core.rows import CheckpointRow, FitRow, Row, Setting
 from evo.engine import announcements
 from evo.engine.attempts import Attempts
 from evo.engine.checks import Impossible, strategys_traceback
-from evo.engine.device_health import DeviceHealth
 from evo.engine.journal import Journal
 from evo.engine.models import Models
 from evo.engine.planner import Planner
+from evo.engine.pool import WorkerPool
 from evo.engine.protocol import (
     DeviceUnusable,
     Dispatch,
@@ -84,11 +84,7 @@ class Scheduler:
         self._watchdog = Watchdog(builder, rules.max_failures)
         self._stop: Stop | None = None
         self._stored_ending: Ending | None = None
-        self._devices: dict[int, str] = {}
-        self._health = DeviceHealth()
-        self._idle: set[int] = set()
-        self._busy: set[int] = set()
-        self._activities: dict[int, str] = {}
+        self._pool = WorkerPool(self._journal, rules.retries)
         self._wait: Wait | None = None
 
     @property
@@ -132,21 +128,11 @@ class Scheduler:
         match told:
             case JobSaid():
                 self._hear(told, now)
-            case WorkerIdle(worker, device):
-                self._devices[worker] = device
-                self._health.place(worker, device)
-                if worker not in self._busy:  # a slot may heal while its next job is on the way
-                    self._idle.add(worker)
-            case WorkerAway(worker, activity):
-                self._idle.discard(worker)
-                self._devices.pop(worker, None)
-                self._health.note_away(worker, activity)
-                self._show(worker, activity)
-            case DeviceUnusable(worker, device, why):
-                self._health.place(worker, device)
-                self._health.retire(device, why)
-                self._show(worker, f"stopped: {device} is faulty")
-                self._heed_health()
+            case WorkerIdle() | WorkerAway():
+                self._pool.hear(told)
+            case DeviceUnusable():
+                self._pool.hear(told)
+                self._stop_for(self._pool.check_health())
             case WorkersGone(why):
                 for job in [job for job in self._open_jobs.values() if job.running]:
                     self._end(job, Ended(Cause.STOPPED, why), now)
@@ -164,30 +150,20 @@ class Scheduler:
     def next_instruction(self, now: float) -> Instruction | None:
         """Make at most one decision. Call it until it gives None."""
         self._clock.now = now
-        if self._stop or not self._idle:
+        if self._stop or not self._pool.idle:
             return None
-        reserved = {job.alone_on for job in self._open_jobs.values() if job.alone_on}
-        free = [w for w in self._idle if self._devices[w] not in reserved]
         for job in self._open_jobs.values():
-            if job.running is None and (worker := self._worker_for(job, free)) is not None:
+            if job.running is None and (worker := self._pool.worker_for(job)) is not None:
                 return self._start(job, worker, now)
-        free = [w for w in free if self._health.accepts(self._devices[w], None)]
-        if free and self._wait is None:
+        if self._wait is None and (worker := self._pool.worker_for(None)) is not None:
             decision = self._decide()
             if isinstance(decision, StartFit):
                 return decision
             if isinstance(decision, OpenJob):
-                return self._start(decision, min(free), now)
+                return self._start(decision, worker, now)
             self._wait = decision
         reason = self._wait.reason if self._wait else "a job needs this device to itself"
-        for worker in sorted(self._idle):
-            device = self._devices[worker]
-            if device in self._health.retired:
-                self._show(worker, f"stopped: {device} is faulty")
-            elif self._health.accepts(device, None):
-                self._show(worker, f"waiting: {reason}")
-            else:
-                self._show(worker, "waiting: a job that failed here is being tried elsewhere")
+        self._pool.show_waiting(reason)
         return None
 
     def running(self) -> list[Dispatch]:
@@ -250,7 +226,7 @@ class Scheduler:
 
     def _blame_the_strategy(self, what: str) -> None:
         reason = f"The strategy {self.rules.strategy} {what.strip()}"
-        self._stop = self._stop or Stop(reason, State.FAILED)
+        self._stop_for(Stop(reason, State.FAILED))
 
     def _hear_of_a_fit(self, outcome: Fitted | FitFailed) -> None:
         self._models.finish(outcome)
@@ -282,21 +258,12 @@ class Scheduler:
         best = self.history.best
         self._journal.write(Setting("best", json.dumps(best and best.id)))
 
-    def _worker_for(self, job: OpenJob, free: list[int]) -> int | None:
-        if job.alone_on and not self._health.accepts(job.alone_on, job.row.id):
-            job.alone_on = None
-        if neighbours := self._workers_on(job.alone_on):
-            return min(neighbours) if self._idle.issuperset(neighbours) else None
-        fit = (w for w in free if self._health.accepts(self._devices[w], job.row.id))
-        return min(fit, default=None)
-
-    def _workers_on(self, device: str | None) -> list[int]:
-        return [worker for worker, its_device in self._devices.items() if its_device == device]
+    def _stop_for(self, stop: Stop | None) -> None:
+        """The first reason stands."""
+        self._stop = self._stop or stop
 
     def _start(self, job: OpenJob, worker: int, now: float) -> Dispatch:
-        self._idle.remove(worker)
-        self._busy.add(worker)
-        self._show(worker, "working")
+        self._pool.occupy(worker)
         self._attempts.start(job, worker, now)
         if self.announces_jobs:
             self._journal.events += announcements.of_start(job)
@@ -307,11 +274,6 @@ class Scheduler:
         is_start = job.candidates[0] in self._journal.builder.requests.values()
         assignment = self._attempts.assignment(job, enforce_constraints=not is_start)
         return Dispatch(job.running.worker, assignment, job.running.started_s, job.row.replicate)
-
-    def _show(self, worker: int, activity: str) -> None:
-        if self._activities.get(worker) != activity:
-            self._activities[worker] = activity
-            self._journal.write(WorkerRow(worker, activity))
 
     def _hear(self, said: JobSaid, now: float) -> None:
         job = self._open_jobs.get(said.job)
@@ -328,8 +290,9 @@ class Scheduler:
 
     def _end(self, job: OpenJob, ended: Ended, now: float) -> None:
         best_before = self.history.best
-        row = self._attempts.end(job, ended, now, forgiven=self._forgive(job, ended))
-        self._busy.discard(row.worker)
+        forgiven = self.is_stopping or self._pool.excuses(job, ended.cause)
+        row = self._attempts.end(job, ended, now, forgiven)
+        self._pool.release(job, row)
         self._wait = None
         if self.announces_jobs:
             self._journal.events += announcements.of_end(job, row, self.problem)
@@ -339,26 +302,4 @@ class Scheduler:
             self._journal.events.append(NewBest(best.key, deepcopy(best.config), best.value, spent))
         self._checkpoints.evict(self.rules.checkpoint_limit)
         self._stop = self._stop or self._watchdog.verdict(job, row) or self._goal_reached()
-        self._health.note_end(row, is_training=not job.scoring)
-        self._heed_health()
-
-    def _heed_health(self) -> None:
-        health = self._health
-        self._journal.events += map(Warned, health.take_news())
-        if health.none_is_left and not self._stop:
-            device, why = list(health.retired.items())[-1]
-            what = f"No device is left to train on. The last was {device}: {why}"
-            self._stop = Stop.for_fault(what, Cause.DEVICE)
-
-    def _forgive(self, job: OpenJob, ended: Ended) -> bool:
-        assert job.running is not None
-        if self._stop:
-            return True
-        if ended.cause == Cause.DIED:
-            self._health.doubts(job.running, ended.cause)
-            return job.deaths < self.rules.retries
-        device = self._devices.get(job.running.worker)
-        if ended.cause == Cause.MEMORY and not job.alone_on and len(self._workers_on(device)) > 1:
-            job.alone_on = device
-            return True
-        return self._health.doubts(job.running, ended.cause)
+        self._stop_for(self._pool.check_health())
