@@ -12,7 +12,7 @@ from fidelity.gp import GaussianProcess
 DRAWS = 2000
 FEWEST_JITTERS = 3
 ROUNDING = 1e-6
-LEAST_SCATTER = 0.15
+LEAST_SCATTER = 0.02
 CONVINCING = 3.0
 """Scatter counts as noise from this share of the variance, and with these log odds."""
 LOWEST = 3.0
@@ -100,8 +100,9 @@ class Contest:
         second, best = np.sort(self.means)[-2:]
         gaps = np.where(self.means == best, best - second, best - self.means)
         gains = self._gain(gaps, self.deviations**2)
-        spread = self.means.var() + np.mean(self.deviations**2)
-        newcomer = self._gain(best - np.median(self.means), spread)
+        # A newcomer is taken for a middling finalist, with the best two deviations above it.
+        lead = best - np.median(self.means)
+        newcomer = self._gain(lead, lead**2 / 4)
         return [int(row) for row in np.argsort(-gains, kind="stable") if gains[row] > newcomer]
 
     def _gain(self, gap: np.ndarray, variance: np.ndarray) -> np.ndarray:

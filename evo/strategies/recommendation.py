@@ -84,14 +84,25 @@ def _tail(candidate: Candidate, metric: str) -> list[float]:
 
 
 def _points(finalists: Sequence[Candidate]) -> Points:
-    """From the configs alone: numbers by their rank, and anything else one-hot."""
+    """From the configs alone: numbers as they are spread, and anything else one-hot."""
     blocks = [np.zeros((len(finalists), 1))]
     for gene in sorted({gene for candidate in finalists for gene in candidate.config}):
         values = [candidate.config.get(gene) for candidate in finalists]
         if all(value is None or type(value) in (int, float) for value in values):
-            blocks.append(np.nan_to_num(quantiles(np.array(values, dtype=float)), nan=0.5)[:, None])
+            blocks.append(_spread(np.array(values, dtype=float))[:, None])
         else:
             texts = np.array([json.dumps(value, sort_keys=True) for value in values])
             blocks.append((texts[:, None] == np.unique(texts)) / 2)
     columns = np.hstack(blocks)
     return Points(columns / (np.sqrt(2 * columns.var(axis=0).sum()) or 1), columns[:, :0])
+
+
+def _spread(numbers: np.ndarray) -> np.ndarray:
+    """In [0, 1], by themselves or by their logarithms, whichever lie more evenly."""
+    known = numbers[np.isfinite(numbers)]
+    if not known.size or known.min() == known.max():
+        return np.isfinite(numbers) / 2
+    forms = [numbers, np.log(numbers)] if known.min() > 0 else [numbers]
+    units = [(form - np.nanmin(form)) / (np.nanmax(form) - np.nanmin(form)) for form in forms]
+    evenest = min(units, key=lambda unit: np.nanmean((unit - quantiles(unit)) ** 2))
+    return np.asarray(np.nan_to_num(evenest, nan=0.5))

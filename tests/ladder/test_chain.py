@@ -2,13 +2,18 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
+from fidelity.chain.agreement import agreement
+from fidelity.chain.ascent import REACH, ascend
 from fidelity.chain.batch import spread_out
 from fidelity.chain.kernel import Kernel, Points
 from fidelity.chain.links import Chain, Rows
+from fidelity.chain.prices import Prices
+from fidelity.chain.projection import heading, projected
 from fidelity.chain.regression import Belief, Regression, Sample, misfit, plain_kernel, tune
 from fidelity.chain.scale import RankedScale
 from fidelity.chain.trees import Trees, earned_weight
 from fidelity.chain.viability import Viability
+from fidelity.gp import GaussianProcess
 from fidelity.scores import normal_scores, rank_correlation
 
 
@@ -135,3 +140,60 @@ def test_trees_earn_a_weight_only_where_they_add_out_of_sample(rng):
     unseen = np.ones(40, dtype=bool)
     assert earned_weight(link, unseen, lambda: Trees(genes[40:], values[40:])) >= 0.5
     assert earned_weight(link, unseen, lambda: Trees(genes[40:], values[:39:-1])) == 0
+
+
+def test_a_covariance_that_lapack_cannot_factor_is_repaired():
+    indefinite = np.array([[1.0, 2.0], [2.0, 1.0]])
+    process = GaussianProcess(indefinite, 0.01, np.ones(2))
+    means, _ = process.predict(indefinite, 1.0)
+    assert means == pytest.approx([3 / 3.01] * 2)
+    assert process.log_determinant == pytest.approx(np.log(3.01 * 0.01))
+
+
+def test_only_a_smooth_function_leaves_the_ranked_scale(rng):
+    genes = rng.random((30, 2))
+    bowl = -((genes - 0.4) ** 2).sum(axis=1, keepdims=True)
+    smooth, rough = (
+        chain_of(rows_of(2 * genes, bowl + rng.normal(0, noise, (30, 1)))).links[0]
+        for noise in (0, 0.05)
+    )
+    assert smooth.tuning.scale != "ranked" == rough.tuning.scale
+    assert smooth.scale.values(smooth.scale.scores(bowl)) == pytest.approx(bowl)
+
+
+def test_ascent_reaches_a_near_peak_and_stops_short_of_a_far_one():
+    found = ascend(lambda x: -((x - 0.6) ** 2).sum(axis=-1), np.array([[0.5, 0.7], [0.1, 0.6]]))
+    assert found == pytest.approx(np.array([[0.6, 0.6], [0.1 + REACH, 0.6]]), abs=1e-3)
+
+
+def test_a_heading_is_the_slope_that_jitter_cannot_explain(rng):
+    rising = {epoch: 2 * np.log(epoch) for epoch in range(1, 40)}
+    assert heading(rising, 20, 1.0) == (pytest.approx(2), False)
+    assert heading(rising, 20, -1.0) == (pytest.approx(-2), True)
+    assert heading(rising, 2, 1.0) == (0, False)
+    jittery = {epoch: (-1) ** epoch for epoch in range(1, 40)}
+    assert heading(jittery, 20, 1.0) == (pytest.approx(0, abs=0.05), False)
+
+
+def test_a_projection_puts_a_riser_before_a_leader_that_falls():
+    values = np.array([[0.9, np.nan], [0.6, np.nan], [0.1, np.nan], [0.7, 0.8]])
+    slopes = np.array([[-0.1, 0], [0.2, 0], [1e6, 0], [0, 5]])
+    ahead = projected(values, slopes, (3, 9))
+    assert ahead[0, 0] < ahead[1, 0] < ahead[2, 0] <= 1.1 + 1e-9
+    assert ahead[3].tolist() == [0.7, 0.8]
+
+
+@pytest.mark.parametrize("truth", [0.9, 0, -0.7])
+def test_agreement_is_recovered_from_the_leaders_alone(rng, truth):
+    here, luck = rng.normal(size=(2, 2000))
+    above = np.where(here > 0, truth * here + np.sqrt(1 - truth**2) * luck, np.nan)
+    assert agreement(here, above, 0.8) == pytest.approx(truth, abs=0.12)
+
+
+@pytest.mark.parametrize("power", [1, 0.5])
+def test_prices_are_learnt_from_short_jobs(rng, power):
+    genes, shares = 2 * rng.random((40, 2)), rng.choice([1 / 27, 2 / 27, 2 / 9], 40)
+    prices = Prices(plain(genes), shares, 10 ** genes[:, 0] * shares**power)
+    assert prices.power == pytest.approx(power, abs=0.1)
+    probes = plain(np.array([[0.2, 1], [1.8, 1]]))
+    assert prices.of_full_training(probes) == pytest.approx([10**0.2, 10**1.8], rel=0.35)

@@ -94,6 +94,15 @@ def test_a_curve_that_counts_at_its_best_epoch_is_not_projected():
     assert searched.history.best.config["x"] > 0.7
 
 
+def test_of_equally_good_candidates_it_avoids_the_dear_ones():
+    columns = hill(30, epochs=[FULL])
+    x, y = (columns[f"gene:{name}"].astype(float) for name in "xy")
+    columns[f"score@{FULL}"] = np.random.default_rng(5).normal(-abs(y - 0.3), 0.1)
+    columns[f"seconds@{FULL}"] = 100**x
+    trainings = ladder(columns, budget=25).trainings
+    assert np.mean([candidate.config["x"] > 0.8 for candidate, _, _ in trainings[8:]]) < 0.1
+
+
 def test_it_learns_which_proxies_to_trust_and_shrugs_off_junk():
     order = np.random.default_rng(4).permutation(900)  # so that the genes say nothing
     shuffled = {name: c[order] if "@" in name else c for name, c in hill(30).items()}

@@ -11,6 +11,9 @@ from evo.strategies.base import Problem
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.forecast import Counts
 
+HUGE = 1e100
+"""A diverged value is cut off here, where its square still fits in a float."""
+
 
 def evenly(
     candidates: Sequence[Candidate], count: int, first: int | None = None
@@ -69,7 +72,7 @@ class RungIndex:
                 value = candidate.value
                 if epoch < candidate.epoch:
                     value = curve.get(problem.objectives.scored_epoch(curve, epoch), math.nan)
-                values[level] = problem.objectives.goodness(value)
+                values[level] = min(max(problem.objectives.goodness(value), -HUGE), HUGE)
         return values
 
     def leaders(self, rung: Rung) -> list[Candidate]:
