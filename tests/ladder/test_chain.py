@@ -14,7 +14,7 @@ from fidelity.chain.scale import RankedScale
 from fidelity.chain.trees import Trees, earned_weight
 from fidelity.chain.viability import Viability
 from fidelity.gp import GaussianProcess
-from fidelity.scores import normal_scores, rank_correlation
+from fidelity.scores import HUGE, normal_scores, rank_correlation
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_the_middle_of_a_range_is_favoured_until_results_say_otherwise(rng):
 
 @pytest.mark.parametrize(
     "values",
-    [[3.0], [2.0, 2.0, 2.0], [1.0, 2.0], [-1e300, 0.0, 1e-300, 1.0, 1e300], [0, 0, 0, 1.0]],
+    [[3.0], [2.0, 2.0, 2.0], [1.0, 2.0], [-HUGE, 0.0, 1e-300, 1.0, HUGE], [0, 0, 0, 1.0]],
 )
 def test_scales_keep_the_order_of_awkward_values_and_invert(values):
     values = np.array(values)

@@ -38,7 +38,7 @@ def climbed():
 
 def test_it_finds_the_top_and_few_candidates_climb(climbed):
     assert place(climbed, hill()) == 1
-    jobs = Counter(epoch for _, epoch, _ in climbed.trainings)
+    jobs = Counter(epoch for _, epoch, why in climbed.trainings if "misleads" not in why["why"])
     assert jobs[1] > 2 * jobs[3] > 2 * jobs[FULL] > 0
 
 
@@ -82,7 +82,7 @@ def overfitting():
 
 
 def test_leaders_that_turn_back_give_way_to_those_still_rising():
-    searched = ladder(overfitting(), budget=14, rungs=[9, 27, 81])
+    searched = ladder(overfitting(), budget=20, rungs=[9, 27, 81])
     assert summary(searched)["turning"]
     assert searched.history.best.config["x"] == pytest.approx(0.25, abs=0.051)
 

@@ -10,9 +10,7 @@ from evo.core.history import History, Result
 from evo.strategies.base import Problem
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.forecast import Counts
-
-HUGE = 1e100
-"""A diverged value is cut off here, where its square still fits in a float."""
+from fidelity.scores import HUGE
 
 
 def evenly(
