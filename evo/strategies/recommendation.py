@@ -101,7 +101,7 @@ def _spread(numbers: np.ndarray) -> np.ndarray:
     """In [0, 1], by themselves or by their logarithms, whichever lie more evenly."""
     known = numbers[np.isfinite(numbers)]
     if not known.size or known.min() == known.max():
-        return np.isfinite(numbers) / 2
+        return np.where(np.isfinite(numbers), 0.5, 0)
     forms = [numbers, np.log(numbers)] if known.min() > 0 else [numbers]
     units = [(form - np.nanmin(form)) / (np.nanmax(form) - np.nanmin(form)) for form in forms]
     evenest = min(units, key=lambda unit: np.nanmean((unit - quantiles(unit)) ** 2))

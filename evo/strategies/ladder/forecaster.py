@@ -30,7 +30,7 @@ class Forecaster:
         self._problem, self._breeder, self._rng = problem, breeder, rng
         self._evidence, self._request = evidence, request
         self._features = Features(encoder, evidence)
-        self._surrogate = Surrogate(problem, self._features, evidence, request["memory"])
+        self._surrogate = Surrogate(problem, self._features, evidence, request)
         self._known = self._surrogate.appraise(self._surrogate.known)
         self._floor = self._surrogate.verdict.floor
 

@@ -1,25 +1,34 @@
 """Training a finalist again, where noise leaves the winner in doubt."""
 
-from evo.core.history import History
-from evo.strategies.base import Problem, Repeat
+from evo.core.candidate import Candidate
+from evo.strategies.base import Repeat
 from evo.strategies.ladder import tuning
-from evo.strategies.recommendation import FINALISTS, worth_repeating
+from evo.strategies.ladder.rung_index import RungIndex
+from evo.strategies.recommendation import worth_repeating
 
 
-def repeat(problem: Problem, history: History, left: float) -> Repeat | None:
-    """Only near the end, when few newcomers can still take the lead. `left` is in trainings."""
-    if not problem.can_repeat or left < 1 or left > 3 * tuning.MOST_REPEATS:
+class Repeater:
+    def __init__(self, index: RungIndex) -> None:
+        self._index = index
+        self._problem, self._history = index.problem, index.history
+        self._doubtful: list[Candidate] = []
+        self._judged_after = 0, 0
+
+    def repeat(self, left: float) -> Repeat | None:
+        """Only near the end, when few newcomers can still take the lead. `left` is in trainings."""
+        problem, finished = self._problem, self._index.rungs[-1].reached
+        allowed = int(min(tuning.REPEAT_SHARE * (problem.budget.spent + left), tuning.MOST_REPEATS))
+        if not (problem.can_repeat and 1 <= left <= tuning.REPEAT_WINDOW * allowed):
+            return None
+        begun = sum(candidate.last_replicate for candidate in finished)
+        results = sum(len(candidate.replicates) for candidate in finished)
+        # The first repeat shows whether what looked like noise is any.
+        if begun >= allowed or (begun and not results):
+            return None
+        if self._judged_after != (len(finished), results):
+            self._judged_after = len(finished), results
+            self._doubtful = worth_repeating(self._history)
+        for candidate in self._doubtful:
+            if problem.may_repeat(candidate) and not candidate.repeating:
+                return Repeat(candidate, {"why": "noise leaves the winner in doubt"})
         return None
-    allowed = int(min(tuning.REPEAT_SHARE * (problem.budget.spent + left), tuning.MOST_REPEATS))
-    if left > 3 * allowed:
-        return None
-    finalists = history.ranking()[:FINALISTS]
-    ended = sum(attempt.job.repeat and not attempt.row.retried for attempt in history.attempts)
-    under_way = sum(candidate.repeating for candidate in finalists)
-    # The first repeat shows whether there is any noise at all.
-    if ended + under_way >= allowed or (under_way and not ended):
-        return None
-    for candidate in worth_repeating(history):
-        if problem.may_repeat(candidate) and not candidate.repeating:
-            return Repeat(candidate, {"why": "noise leaves the winner in doubt"})
-    return None

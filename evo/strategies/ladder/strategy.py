@@ -14,7 +14,7 @@ from evo.strategies.ladder.fit_schedule import FitSchedule
 from evo.strategies.ladder.forecast import FitRequest, Forecast
 from evo.strategies.ladder.forecaster import Forecaster
 from evo.strategies.ladder.promotion import Promoter
-from evo.strategies.ladder.repeats import repeat
+from evo.strategies.ladder.repeats import Repeater
 from evo.strategies.ladder.rung_index import RungIndex
 from evo.strategies.ladder.starts import Starter
 
@@ -45,6 +45,7 @@ class Ladder(Strategy):
         self._deadline = deadline = Deadline(problem, history)
         self._starter = Starter(index, self.breeder, deadline, problem.has_proxies and uses.proxies)
         self._promoter = Promoter(index, deadline)
+        self._repeater = Repeater(index)
         self._fit_schedule = FitSchedule(index, self._starter, deadline)
 
     def decide(self, turn: Turn) -> Action:
@@ -60,7 +61,7 @@ class Ladder(Strategy):
             if FORECAST in turn.awaited and fits.is_worth_waiting_for(forecast):
                 return Wait("the models are being fitted")
         return (
-            repeat(self.problem, self.history, self._deadline.repeats_left(forecast))
+            self._repeater.repeat(self._deadline.repeats_left(forecast))
             or (self._finish if ending else self._advance)(turn, forecast)
             or self._promoter.leftover(turn, forecast)
             or Wait("every candidate has been tried")

@@ -9,7 +9,7 @@ from evo.strategies.base import Problem
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Features
-from evo.strategies.ladder.forecast import FitMemory, TreeWeight, TunedKernel
+from evo.strategies.ladder.forecast import FitRequest, TreeWeight, TunedKernel
 from evo.strategies.ladder.tree_schedule import TreeTask
 from evo.strategies.ladder.verdict import judge
 from fidelity.chain.kernel import Kernel
@@ -57,11 +57,14 @@ class Surrogate:
     """
 
     def __init__(
-        self, problem: Problem, features: Features, evidence: Evidence, memory: FitMemory
+        self, problem: Problem, features: Features, evidence: Evidence, request: FitRequest
     ) -> None:
         self._features, self._evidence = features, evidence
+        memory = request["memory"]
         self.prices = self._fit_prices()
-        self.costs = np.array(problem.rung_costs) ** (self.prices.power if self.prices else 1)
+        # A job's overheads count only against the clock.
+        power = self.prices.power if self.prices and request["timed"] else 1
+        self.costs = np.array(problem.rung_costs) ** power
         self.verdict = verdict = judge(
             evidence, problem.rungs, self.costs, memory.get("turning", False)
         )

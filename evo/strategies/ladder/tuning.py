@@ -25,6 +25,8 @@ END_GAME_MARGIN = 1.5
 
 REPEAT_SHARE = 0.06
 MOST_REPEATS = 8
+REPEAT_WINDOW = 3
+"""Repeats begin when the trainings left are this many times those that they may take."""
 
 # Rungs that mislead
 AUDITED = 10
