@@ -11,6 +11,8 @@ from fidelity.gp import GaussianProcess
 
 DRAWS = 2000
 FEWEST_JITTERS = 3
+WANDER = 3.0
+"""A curve strays from its course by about this many times its jitter's variance."""
 ROUNDING = 1e-6
 LEAST_SCATTER = 0.02
 CONVINCING = 3.0
@@ -29,15 +31,17 @@ def settled(values: np.ndarray, tails: Sequence[np.ndarray]) -> tuple[np.ndarray
     zigzags = [-np.mean(bend[1:] * bend[:-1]) / 4 for bend in bends]
     if len(zigzags) < max(len(tails) / 2, FEWEST_JITTERS):
         return values, 0.0
-    if (jitter := float(np.median(zigzags))) <= (ROUNDING * np.median(np.abs(values))) ** 2:
+    if (zigzag := float(np.median(zigzags))) <= (ROUNDING * np.median(np.abs(values))) ** 2:
         return values, 0.0
+    # Noise that lasts for a few epochs shows more in the bends than in their zigzag.
+    jitter = min(float(np.median([np.mean(bend**2) / 6 for bend in bends])), 4 * zigzag)
     means = np.array(
         [t.mean() if len(t) else value for t, value in zip(tails, values, strict=True)]
     )
     spurts = values - means
     odd = spurts - np.median(spurts)
     variance = (1.48 * np.median(np.abs(odd))) ** 2
-    luck = min(jitter / variance, 1) if variance else 0
+    luck = min(WANDER * jitter / variance, 1) if variance else 0
     return values - luck * odd, jitter**0.5
 
 
