@@ -1,5 +1,6 @@
 """What each of the ladder's mechanisms is worth: the same searches, with one switched off."""
 
+import argparse
 import math
 import statistics
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from benchmarks import markdown, ours
 from benchmarks.arguments import available, search_parser
 from benchmarks.cache import Cache, digest
-from benchmarks.catalogue import Benchmark, read_finals, select
+from benchmarks.catalogue import FAMILIES, Benchmark, read_finals, select
 from benchmarks.functions import our_search
 from benchmarks.methods import plan
 from benchmarks.protocol import REPORTING_SEEDS, Scores
@@ -87,11 +88,11 @@ def _comparison(whole: np.ndarray, ablated: np.ndarray) -> str:
     return f"{with_it:.1f} → {without:.1f} (×{low:.2f} to ×{high:.2f})"
 
 
-def _print_ranks(parts: Sequence[str], seeds: range | None, data: Path, cached: bool) -> None:
-    rows = []
+def _print_ranks(parts: Sequence[str], args: argparse.Namespace) -> None:
+    seeds, data, cached, rows = args.seeds, args.data, args.cached, []
     for part in parts:
         for family in ON_TABLES[part][1]:
-            if tables := available(select([family]), data):
+            if family in args.families and (tables := available(select([family]), data)):
                 whole, ablated = (_log_ranks(w, tables, seeds, data, cached) for w in (None, part))
                 cells = [_comparison(whole[..., i], ablated[..., i]) for i in range(len(COSTS))]
                 rows.append([part, TITLES[family], *cells])
@@ -112,9 +113,10 @@ def _print_regrets(parts: Sequence[str], seeds: range) -> None:
 def main() -> None:
     parser, parts = search_parser(__doc__), [*ON_TABLES, *ON_FUNCTIONS]
     parser.add_argument("--without", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     args = parser.parse_args()
     if on_tables := [part for part in args.without if part in ON_TABLES]:
-        _print_ranks(on_tables, args.seeds, args.data, args.cached)
+        _print_ranks(on_tables, args)
     if (on_functions := [p for p in args.without if p in ON_FUNCTIONS]) and not args.cached:
         _print_regrets(on_functions, args.seeds or REPORTING_SEEDS)
 
