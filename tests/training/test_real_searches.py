@@ -85,12 +85,14 @@ def test_the_fashion_mnist_example_on_a_small_budget(tmp_path):
     assert best.value > 50
 
 
-def run_image_example(folder, name):
+def run_image_example(folder, name, workers="1"):
     shutil.copytree(
         EXAMPLES / "images", folder, ignore=shutil.ignore_patterns("runs", "shapes", "model")
     )
     runpy.run_path(str(folder / "draw.py"))
-    assert main(["run", str(folder / name), "--dir", str(folder / "run"), "--workers", "1"]) == 0
+    assert (
+        main(["run", str(folder / name), "--dir", str(folder / "run"), "--workers", workers]) == 0
+    )
     finished_trainings(folder / "run")
     return folder
 
@@ -102,6 +104,11 @@ def test_the_image_example_gives_a_model(tmp_path):
     card = (tmp_path / "out/model-card.md").read_text("utf-8")
     assert int(re.search(r"([\d,]+) parameters", card)[1].replace(",", "")) <= 20_000
     assert json.loads((tmp_path / "out/classes.json").read_bytes()) == ["circle", "cross", "square"]
+
+
+def test_the_data_is_described_once_however_many_workers_read_it(tmp_path, caplog):
+    run_image_example(tmp_path / "project", "own_model.toml", workers="2")
+    assert caplog.text.count("3 classes, with train+validation images: circle 64+16") == 1
 
 
 @pytest.fixture(scope="module")
