@@ -30,10 +30,13 @@ def _data(number: int) -> tuple[np.ndarray, np.ndarray]:
     return inputs, (logits + rng.normal(size=len(inputs)) > 0).astype(float)
 
 
-def descent(number: int, order: str, metric: str = "loss", keeps_momentum: bool = True) -> Train:
+def descent(
+    number: int, order: str, metric: str = "loss", keeps_momentum: bool = True, steps: int = 0
+) -> Train:
     """Logistic regression in numpy. Its batches are drawn as `order` says."""
     (x, y), choose = _data(number), random.Random(number).choice
     rate, size = choose([0.003, 0.01, 0.03]), 400 if order == "none" else choose([25, 50, 100])
+    size = 400 // steps if steps else size
     unseeded = np.random.default_rng([number, 1])
 
     def train(job: Job) -> None:
@@ -122,6 +125,9 @@ KINDS: dict[str, Callable[[int], Train]] = {
     "loses momentum: numpy, whole batches": lambda n: descent(n, "none", keeps_momentum=False),
     "loses momentum: numpy, seeded": lambda n: descent(n, "each epoch", keeps_momentum=False),
     "loses momentum: numpy, unseeded": lambda n: descent(n, "unseeded", keeps_momentum=False),
+    "loses momentum: numpy, seeded, 100 steps an epoch": lambda n: descent(
+        n, "each epoch", keeps_momentum=False, steps=100
+    ),
 }
 
 

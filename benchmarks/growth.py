@@ -5,6 +5,7 @@ what they hold themselves (Linux's RssAnon): not the mapped images, which the sy
 """
 
 import argparse
+import logging
 import os
 import subprocess
 import sys
@@ -52,6 +53,7 @@ def _instant_loss(job: Any) -> float:
 
 def images(count: int) -> None:
     """From an empty cache. Each worker trains a tiny model for one epoch."""
+    logging.getLogger("evoladder").setLevel(logging.ERROR)
     evaluator = {"data": "photos", "data_dir": "cache", "image_size": SIDE, "model": _tiny_model}
     evaluator |= {"proxies": [], "shift": 0, "batch_size": 32}
     evo.search({"lr": {"low": 0.01, "high": 0.1}}, evaluator, metric="val_loss", budget=2, **_USUAL)
