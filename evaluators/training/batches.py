@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from evaluators.data.samples import Samples
+from evaluators.training.collected import Collected
 
 Batch = tuple[Tensor, Tensor]
 """Inputs as float32 (sample, channel, ...), with bytes scaled to [0, 1]; and their targets."""
@@ -35,7 +36,10 @@ class Feed:
         if device.type == "cuda":
             free, _ = torch.cuda.mem_get_info(device)
             if len(samples) * samples.stored[0].nbytes <= DEVICE_SHARE * free:
-                self.resident = torch.from_numpy(samples.read()).to(device)
+                collected = Collected(len(samples))  # the host may have less memory than the GPU
+                for chunk in samples.chunks():
+                    collected.add(torch.from_numpy(chunk).to(device))
+                self.resident = collected.all()
         self._home = torch.device("cpu") if self.resident is None else device
 
     def __len__(self) -> int:

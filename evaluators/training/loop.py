@@ -11,6 +11,7 @@ from torch import nn
 from evaluators.networks.seeding import seeded
 from evaluators.proxies.watching import BATCH_NORMS
 from evaluators.training.batches import Feed
+from evaluators.training.collected import Collected
 from evaluators.training.recipe import Recipe
 from evaluators.training.scoring import evaluate
 from evaluators.training.setup import Setup
@@ -47,7 +48,7 @@ class Training:
         recipe = self._recipe
         data_seed, model_seed = np.random.SeedSequence([self._seed, epoch]).generate_state(2)
         batches = self._feed.shuffled(recipe.batch_size, task.augmentation(recipe), int(data_seed))
-        losses, predictions, wanted = [], [], []
+        losses, predictions, wanted = (Collected(len(self._feed)) for _ in range(3))
         self.model.train()
         with seeded(int(model_seed), device):
             for step, (inputs, targets) in enumerate(batches, start=(epoch - 1) * self._steps):
@@ -59,13 +60,13 @@ class Training:
                 self._optimizer.param_groups[0]["lr"] = self._rate(step)
                 self._optimizer.step()
                 self._optimizer.zero_grad()
-                losses.append(loss.detach())
-                predictions.append(task.predictions(outputs.detach()))
-                wanted.append(targets)
-        mean_loss = float(torch.stack(losses).mean())
+                losses.add(loss[None])
+                predictions.add(task.predictions(outputs.detach()))
+                wanted.add(targets)
+        mean_loss = float(losses.all().mean())
         if not math.isfinite(mean_loss):
             raise FloatingPointError(f"training diverged in epoch {epoch}: try a lower lr")
-        scores = task.metrics(torch.cat(predictions), torch.cat(wanted))
+        scores = task.metrics(predictions.all(), wanted.all())
         return {"loss": mean_loss, task.headline: scores[task.headline]}
 
     def score(self, feed: Feed) -> dict[str, float]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from evaluators.training.batches import Feed
+from evaluators.training.collected import Collected
 from evaluators.training.precision import plain_float32
 from evaluators.training.task import Task
 
@@ -15,7 +16,10 @@ def evaluate(
     task: Task, model: Callable[[Tensor], Tensor], feed: Feed, batch_size: int
 ) -> dict[str, float]:
     """In plain float32, as an exported model runs, so that it gives the same scores."""
+    collected = Collected(len(feed))
     with plain_float32():
-        outputs = torch.cat([model(inputs) for inputs in feed.in_order(batch_size)])
+        for inputs in feed.in_order(batch_size):
+            collected.add(model(inputs))
+    outputs = collected.all()
     loss = float(task.loss(outputs, feed.targets))
     return {"loss": loss, **task.metrics(task.predictions(outputs), feed.targets)}
