@@ -136,10 +136,13 @@ class Job:
         return number
 
 
-def conclude(job: Job, returned: object) -> None:
+def conclude(job: Job, returned: object, is_of_the_last_epoch: bool = False) -> None:
     """Take what the evaluator returned, and raise ContractError unless the job has its result."""
     metric, last = job._spec.metric, job._spec.to_epoch
-    if job._epoch is not None and job._epoch < last and not job._converged:
+    is_short = job._epoch is not None and job._epoch < last and not job._converged
+    if is_short and is_of_the_last_epoch and returned is not None:
+        job.report(last, returned if isinstance(returned, Mapping) else {metric: returned})
+    elif is_short:
         raise ContractError(
             f"the evaluator returned after epoch {job._epoch}, before the job's last epoch, "
             f"{last}. If training has converged, call job.finish() first."

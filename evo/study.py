@@ -29,6 +29,7 @@ class Study:
         )
         self._search = AskedSearch(self._invocation)
         self._out: dict[Job, JobChannel] = {}
+        self._handed_out: dict[int, float] = {}
         self._over: WeakKeyDictionary[Job, str] = WeakKeyDictionary()
         self._next: Offer | None = None
         self._has_raised_its_failure = False
@@ -79,7 +80,7 @@ class Study:
             self._raise_what_a_callback_did()
             offer, self._next = self._next, None
             if offer:
-                self._out[offer.job] = offer.channel
+                self._hand_out(offer)
                 return offer.job
             if (ending := self._search.ending()) and ending.state == State.FAILED:
                 self._has_raised_its_failure = True
@@ -104,15 +105,17 @@ class Study:
         try:  # outside the lock, which a thread that still reports for this job may be waiting for
             ended = _ending_with(job, result) if error is None else _ending_by(error, channel)
         except InputError:
-            self._out[job] = channel
+            self._hand_out(Offer(job, channel))
             raise
         channel.close()
         self._search.hear(channel.assignment, ended)
         self._raise_what_a_callback_did()
 
     def add(self, config: Mapping[str, Any] | str) -> None:
-        """Have a candidate of your own trained fully, next. Genes that you leave out are drawn."""
+        """Have a candidate of your own trained fully. Genes that you leave out are drawn."""
         self._refuse_if_closed()
+        if ending := self._search.ending():
+            raise InputError(f"the search is over, so nothing can be added. {ending.message}")
         self._search.add(config)
 
     def close(self) -> None:
@@ -124,6 +127,7 @@ class Study:
             if not self._is_closed:
                 self._is_closed = True
                 self._search.close("The study was closed.")
+        self._raise_what_a_callback_did()
 
     def _channel_of(self, job: Job) -> JobChannel:
         if not isinstance(job, Job):
@@ -134,17 +138,20 @@ class Study:
             raise InputError(f"the job for {job.key} cannot be told: {why}")
         return self._out[job]
 
+    def _hand_out(self, offer: Offer) -> None:
+        with self._search.lock:
+            self._out[offer.job] = offer.channel
+            self._handed_out[offer.channel.assignment.job] = self._search.now
+
     def _take_back(self, job: Job, why: str) -> None:
-        del self._out[job]
+        del self._handed_out[self._out.pop(job).assignment.job]
         self._over[job] = why
 
     def _expire(self) -> None:
-        overdue = {assignment.job for assignment in self._search.end_overdue_jobs()}
+        overdue = {ended.job for ended in self._search.end_overdue_jobs(self._handed_out)}
         for job, channel in list(self._out.items()):
             if channel.assignment.job in overdue:
                 self._take_back(job, "it passed search.timeout, and has failed")
-        if self._next and self._next.channel.assignment.job in overdue:
-            self._next = None
 
     def _refuse_if_closed(self) -> None:
         if self._is_closed:
@@ -159,7 +166,7 @@ class Study:
 
 def _ending_with(job: Job, result: object) -> Ended:
     try:
-        conclude(job, result)
+        conclude(job, result, is_of_the_last_epoch=True)
     except Diverged as error:
         return Ended(Cause.ERROR, str(error))
     except ContractError as error:

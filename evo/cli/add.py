@@ -4,7 +4,6 @@ import argparse
 import json
 import random
 import re
-import shlex
 from contextlib import suppress
 from typing import Any
 
@@ -22,13 +21,13 @@ def run(args: argparse.Namespace) -> int:
     directory, given = RunDirectory.at(args.dir), _candidate(args.config)
     _space_of(directory).complete(given, random.Random(0))
     CandidateQueue(directory.queue).put(given)
-    status, resume = read_status(directory), f"evoladder resume {shlex.quote(str(args.dir))}"
-    if status.budget is not None and status.spent >= status.budget - 1e-9:
-        print(f"Queued, but the budget is spent. To train it: {resume} --budget N")
-    elif status.state in ("running", "waiting"):
-        print("Queued. It is the next to be trained, fully.")
+    status = read_status(directory)
+    if status.state == "finished":
+        print(f"Queued, but the search has finished. {status.message}")
+        print("It is trained if you raise that limit and go on.")
     else:
-        print(f"Queued. To train it: {resume}")
+        when = "next" if status.state in ("running", "waiting") else "when the search goes on"
+        print(f"Queued. It is trained {when}, if the budget has room.")
     return 0
 
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import chdir, closing, contextmanager, redirect_stdout
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from evaluators.errors import InputError
 from evo.config.files import read_config
 from evo.config.stored import stored_config
+from evo.core.messages import Assignment
 from evo.engine.protocol import State
 from evo.running.asking import AskedSearch, Offer
 from evo.running.faults import explaining_shortages
@@ -24,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     with taking_a_turn(args.dir, args.config, args.budget) as search:
         if args.restart:
             search.take_back_all_jobs()
-        search.end_overdue_jobs()
+        search.end_overdue_jobs({out.assignment.job: out.started_s for out in search.running()})
         offer = search.next_offer()
         answer = _as_json(offer, search) if offer else _no_job(search)
     print(json.dumps(answer))
@@ -49,12 +51,19 @@ def taking_a_turn(
                 yield search
 
 
+def name_of(assignment: Assignment) -> str:
+    """Its last part tells it from the job of that number in a search that has been set aside."""
+    spec = assignment.specs[0]
+    check = zlib.crc32(ascii((spec.key, spec.seed, spec.to_epoch)).encode()) & 0xFFFF
+    return f"{assignment.job}.{assignment.attempt}-{check:04x}"
+
+
 def _as_json(offer: Offer, search: AskedSearch) -> dict[str, Any]:
     job, assignment = offer.job, offer.channel.assignment
     save_to = search.folders.standing_draft(assignment.job, assignment.attempt)
     save_to.mkdir(parents=True, exist_ok=True)
     return {
-        "job": f"{assignment.job}.{assignment.attempt}",
+        "job": name_of(assignment),
         "done": False,
         "key": job.key,
         "config": job.config,
@@ -71,6 +80,6 @@ def _no_job(search: AskedSearch) -> dict[str, Any]:
     ending = search.ending()
     if ending and ending.state == State.FAILED:
         raise ending.error()
-    out = [f"{d.assignment.job}.{d.assignment.attempt}" for d in search.running()]
+    out = [name_of(dispatch.assignment) for dispatch in search.running()]
     message = ending.message if ending else "Nothing can start until a job that is out is told."
     return {"job": None, "done": ending is not None, "message": message, "out": out}

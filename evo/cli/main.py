@@ -168,6 +168,7 @@ def _add_tell(parser: argparse.ArgumentParser) -> None:
         "results", nargs="*", metavar="RESULT", help="0.31, loss=0.31, loss@EPOCH=0.31 or JSON"
     )
     parser.add_argument("--converged", action="store_true", help="it counts as a full training")
+    parser.add_argument("--saved-at", type=int, metavar="EPOCH", help="of save_to (default: last)")
     parser.add_argument("--error", metavar="TEXT", help="the candidate failed")
     parser.add_argument("--lost", action="store_true", help="it was not run: offer it again")
 

@@ -10,7 +10,7 @@ from typing import Any
 from evaluators.errors import ContractError, Diverged, InputError
 from evaluators.job import Job, conclude
 from evo.backends.runner import JobChannel
-from evo.cli.ask import taking_a_turn
+from evo.cli.ask import name_of, taking_a_turn
 from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Saved
 from evo.engine.protocol import State
 from evo.running.asking import AskedSearch
@@ -36,12 +36,16 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _assignment(name: str, search: AskedSearch) -> Assignment:
-    if not (match := re.fullmatch(r'"?(\d+)(?:\.(\d+))?"?', name.strip())):
-        raise InputError(f"{name!r:.60} is no job. Give the `job` that ask printed, such as 7.1.")
+    if not (match := re.fullmatch(r'"?(\d+)(?:\.(\d+)(-[0-9a-f]{4})?)?"?', name.strip())):
+        raise InputError(
+            f"{name!r:.60} is no job. Give the `job` that ask printed, such as 7.1-c0de."
+        )
     job = int(match[1])
     for dispatch in search.running():
         attempt = dispatch.assignment.attempt
         if dispatch.assignment.job == job and int(match[2] or attempt) == attempt:
+            if match[3] and not name_of(dispatch.assignment).endswith(match[3]):
+                raise InputError(f"job {name} is from another search, and its result is not kept")
             return dispatch.assignment
     ended = [a.row for a in search.history.attempts if a.row.job == job]
     row = next((r for r in reversed(ended) if int(match[2] or r.attempt) == r.attempt), None)
@@ -79,13 +83,12 @@ def _messages(
     except ContractError as error:
         advice = str(error).replace("call job.finish() first", "add --converged")
         raise InputError(f"{advice}\nJob {args.job} is still out.") from None
-    draft = search.folders.standing_draft(assignment.job, assignment.attempt)
-    if any(draft.glob("*")):
-        said.append(
-            Saved(
-                search.folders.publish(draft, assignment.job, assignment.attempt, max(reports), 0)
-            )
-        )
+    number, last = (assignment.job, assignment.attempt), max(reports)
+    epoch = last if args.saved_at is None else args.saved_at
+    if not spec.from_epoch < epoch <= last:
+        raise InputError(f"--saved-at must be from {spec.from_epoch + 1} to {last}")
+    if any((draft := search.folders.standing_draft(*number)).glob("*")):
+        said.append(Saved(search.folders.publish(draft, *number, epoch, 0)))
     return [*said, Ended()]
 
 
@@ -94,7 +97,7 @@ def _pairs(word: str, metric: str) -> Iterator[tuple[str, Any]]:
         if word.lstrip().startswith("{"):
             yield from json.loads(word).items()
         else:
-            name, _, value = word.rpartition("=")
-            yield name.strip() or metric, float(value)
+            for name, _, value in (part.rpartition("=") for part in word.split() or [word]):
+                yield name or metric, float(value)
     except ValueError:
         raise InputError(f"{word!r:.80} is not {_FORMS}") from None

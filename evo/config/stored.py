@@ -67,6 +67,11 @@ def stored_config(
             f"the search in {directory.path} goes by ask and tell, and has no evaluator. Go on "
             "with `evoladder ask` or evo.Study, or give it one with `evoladder run` or evo.search."
         )
+    if is_asked and str(data["evaluator"].get("attributes")).startswith(FROM_PYTHON):
+        raise InputError(
+            f"the search in {directory.path} has an attributes function that only its Python "
+            'program has. Go on with that, or with a config that names it as "file.py:name".'
+        )
     if loadable != data["evaluator"] and not (evaluator or is_asked):
         raise InputError(
             f"the search in {directory.path} was started from Python, with functions that only "

@@ -4,6 +4,7 @@ import json
 import os
 import traceback
 from collections.abc import Container
+from numbers import Integral
 
 from evo.core.candidate import Candidate
 from evo.core.history import History
@@ -20,7 +21,11 @@ def check_action(
     match action:
         case Train(candidate, epoch, reasons):
             _check_trainable(candidate, history, "train")
-            if type(epoch) is not int or epoch not in problem.rungs or epoch <= candidate.epoch:
+            if (
+                not isinstance(epoch, Integral)
+                or epoch not in problem.rungs
+                or epoch <= candidate.epoch
+            ):
                 ahead = [rung for rung in problem.rungs if rung > candidate.epoch]
                 raise Impossible(
                     f"asked for epoch {epoch!r} of {candidate.key}, whose rungs ahead are {ahead}"

@@ -108,7 +108,7 @@ class Planner:
         action = self._next_request() or self._ask_the_strategy()
         match action:
             case Train(candidate, epoch, reasons):
-                return self._open_training(candidate, epoch, 0, reasons)
+                return self._open_training(candidate, int(epoch), 0, reasons)
             case Repeat(candidate, reasons):
                 number = candidate.last_replicate + 1
                 return self._open_training(candidate, self._problem.full_epochs, number, reasons)

@@ -81,7 +81,7 @@ class Scheduler:
         self._attempts = Attempts(self.problem, pricing, self._journal, self._checkpoints)
         self._models = Models(strategy)
         self._planner = Planner(strategy, self._attempts, self._models, rules.start)
-        self._watchdog = Watchdog(builder, rules.max_failures)
+        self._watchdog = Watchdog(self._journal, rules.max_failures)
         self._stop: Stop | None = None
         self._stored_ending: Ending | None = None
         self._pool = WorkerPool(self._journal, rules.retries)
@@ -202,7 +202,9 @@ class Scheduler:
             return self._conclusion("The budget is spent.")
         if self._open_jobs or self._wait is None or self._models.under_way:
             return None
-        return self._conclusion(f"Nothing is left to train: {self._wait.reason}.")
+        return self._conclusion(
+            f"Nothing is left to train, says {self.rules.strategy}: {self._wait.reason}."
+        )
 
     def _conclusion(self, why: str) -> Ending:
         if self.history.best:
@@ -212,7 +214,7 @@ class Scheduler:
         if any(not candidate.feasible for candidate in self.history.candidates):
             return Ending(State.FINISHED, "No fully trained candidate meets the constraints.")
         errors = [a.row.error for a in self.history.attempts if a.row.status == "failed"]
-        last = f" The last failure:\n{errors[-1]}" if errors else ""
+        last = f" The last failure:\n{errors[-1]}" if errors else f" {why}"
         return Ending(State.FAILED, f"No full training succeeded.{last}", blames_jobs=True)
 
     def _decide(self) -> OpenJob | StartFit | Wait:
@@ -240,18 +242,19 @@ class Scheduler:
             self._journal.events.append(Warned(f"{message}\n{outcome.error}"))
 
     def _goal_reached(self) -> Stop | None:
-        best, rules = self.history.best, self.rules
-        if best is None or best.value is None or rules.confirming:
+        best, target, patience = self.history.best, self.rules.target, self.rules.patience
+        if self.rules.confirming:
             return None
-        if rules.target is not None and not self.problem.objectives.is_better(
-            rules.target, best.value
-        ):
-            return Stop(f"The target of {rules.target:g} is reached.", State.FINISHED)
+        is_better = self.problem.objectives.is_better
+        if target is not None and best and not is_better(target, than=best.value or 0.0):
+            return Stop(f"The target of {target:g} is reached.", State.FINISHED)
         in_vain = self.problem.budget.spent - self._journal.builder.spent_at_best
-        if rules.patience is not None and in_vain >= rules.patience - 1e-9:
-            return Stop(
-                f"No better one in {rules.patience:g} full trainings' worth.", State.FINISHED
-            )
+        if patience is None or in_vain < patience - 1e-9:
+            return None
+        # Patience does not run out on the climb to a first result, unless that breaks a constraint.
+        if best or any(c.epoch and not c.feasible for c in self.history.candidates):
+            kind = "better" if best else "feasible"
+            return Stop(f"No {kind} one in {patience:g} full trainings' worth.", State.FINISHED)
         return None
 
     def _store_best(self) -> None:

@@ -5,10 +5,11 @@ import re
 
 from evaluators.errors import did_you_mean
 from evo.core.candidate import Candidate
-from evo.core.history_builder import HistoryBuilder
+from evo.core.events import Warned
 from evo.core.messages import Cause
 from evo.core.open_job import OpenJob
 from evo.core.rows import AttemptRow
+from evo.engine.journal import Journal
 from evo.engine.protocol import State, Stop
 
 MOST_REJECTIONS_IN_A_ROW = 2000
@@ -19,9 +20,11 @@ TYPO_SIMILARITY = 0.8
 class Watchdog:
     """With no `max_failures`, as on a table, failures and gaps are results like any other."""
 
-    def __init__(self, builder: HistoryBuilder, max_failures: int | None) -> None:
-        self._history = builder.history
-        self._constraints = builder.constraints
+    def __init__(self, journal: Journal, max_failures: int | None) -> None:
+        self._journal = journal
+        self._history = journal.history
+        self._constraints = journal.builder.constraints
+        self._has_warned = False
         self._max_failures = max_failures
         self._failures = 0
         self._rejections = 0
@@ -63,7 +66,10 @@ class Watchdog:
 
     def _after_success(self, candidate: Candidate) -> Stop | None:
         """A bounded metric may come with the last epoch alone, unless it looks like a typo."""
-        if self._max_failures is None or self._history.best:
+        if self._max_failures is None:
+            return None
+        if self._history.best:
+            self._warn_of_a_gap(candidate)
             return None
         known = [*candidate.attributes, *candidate.curves]
         for name in self._constraints.unmeasured(candidate):
@@ -76,6 +82,13 @@ class Watchdog:
                 hint = hint or f" There are: {', '.join(known)}."
                 return Stop(f"{reason}{hint} Mend that, then resume.", State.FAILED)
         return None
+
+    def _warn_of_a_gap(self, candidate: Candidate) -> None:
+        missing = self._constraints.unmeasured(candidate) if candidate.full else []
+        if missing and not self._has_warned:
+            self._has_warned = True
+            gap = f"A full training gave no {missing[0]!r}, which a constraint bounds."
+            self._journal.events.append(Warned(f"{gap} Such a candidate cannot be the best."))
 
 
 def _misspelling_of(name: str, known: list[str]) -> str | None:

@@ -13,6 +13,7 @@ from evo.reports.record import Record, read_record
 from evo.reports.wording import counted, number
 from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
+from evo.store.queries import checkpoint_epoch
 from evo.store.reading import Status, read_winner
 
 MOST_JOBS = 2_000
@@ -56,8 +57,13 @@ def quick_advice(directory: RunDirectory, status: Status) -> Advice:
 
 
 def advice_on(directory: RunDirectory, record: Record) -> Advice:
-    notes = (_on_misleading_rungs(record), _on_turning_curves(record.history))
-    return Advice(_recommended(directory, record.history), tuple(filter(None, notes)))
+    history = record.history
+    notes = (
+        _on_misleading_rungs(record),
+        _on_turning_curves(history),
+        _on_the_checkpoint(directory, history),
+    )
+    return Advice(_recommended(directory, history), tuple(filter(None, notes)))
 
 
 def _recommended(directory: RunDirectory, history: History) -> Recommended | None:
@@ -77,6 +83,20 @@ def _recommended(directory: RunDirectory, history: History) -> Recommended | Non
         noise=found.noise,
         chance=found.chance,
         trainings=found.trainings,
+    )
+
+
+def _on_the_checkpoint(directory: RunDirectory, history: History) -> str | None:
+    if history.best is None:
+        return None
+    with snapshot(directory) as db:
+        best = read_winner(db, history.best.id, history.objectives, directory)
+        saved = checkpoint_epoch(db, best.checkpoint.name) if best.checkpoint else best.epoch
+    if saved == best.epoch:
+        return None
+    return (
+        f"The best's value is of epoch {best.epoch}, but its checkpoint is of epoch {saved}, as "
+        "none was saved at that one."
     )
 
 

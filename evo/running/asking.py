@@ -8,6 +8,7 @@ from evaluators.settings import AskedSettings, UserCodeSettings
 from evo.backends.devices import device_of_this_process
 from evo.backends.runner import EvaluatorSpec, JobChannel, Runner
 from evo.config.sections import TableSettings
+from evo.core.messages import Cause, Ended
 from evo.running.invocation import Invocation
 from evo.running.stepwise import StepwiseSearch
 
@@ -34,7 +35,11 @@ class AskedSearch(StepwiseSearch):
         while assignment := self.next_assignment():
             channel = self.channel(assignment)
             run = self._runner.run_blocking if assignment.scoring else self._runner.begin
-            outcome = run(channel)
+            try:
+                outcome = run(channel)
+            except KeyboardInterrupt:  # or it would be out, with nobody to tell it
+                self.hear(assignment, Ended(Cause.STOPPED))
+                raise
             if isinstance(outcome, Job):
                 return Offer(outcome, channel)
             self.hear(assignment, outcome)

@@ -6,6 +6,7 @@ Ask and tell, from Python and from a shell, and the inline backend are thin laye
 import itertools
 import json
 import logging
+import math
 import threading
 import time
 import uuid
@@ -153,15 +154,16 @@ class StepwiseSearch:
         for dispatch in self.running():
             self.hear(dispatch.assignment, Ended(Cause.LOST))
 
-    def end_overdue_jobs(self) -> list[Assignment]:
-        """For jobs that run elsewhere, and so cannot be killed."""
-        timeout = self._invocation.config.search.timeout
+    def end_overdue_jobs(self, handed_out: Mapping[int, float]) -> list[Assignment]:
+        """For jobs that run elsewhere, and so cannot be killed. The times are like `now`."""
+        timeout = self._invocation.config.search.timeout or math.inf
         with self.lock:
-            late = [d for d in self.running() if timeout and self.now - d.started_s > timeout]
-            for dispatch in late:
+            late = {job for job, since in handed_out.items() if self.now - since > timeout}
+            ended = [d.assignment for d in self.running() if d.assignment.job in late]
+            for assignment in ended:
                 why = f"the job was not told within its timeout of {timeout:g} s"
-                self.hear(dispatch.assignment, Ended(Cause.TIMEOUT, why))
-        return [dispatch.assignment for dispatch in late]
+                self.hear(assignment, Ended(Cause.TIMEOUT, why))
+        return ended
 
     def close(self, reason: str = "Closed.") -> None:
         """Jobs that are running are interrupted, unless they are to stay out."""

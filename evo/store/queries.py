@@ -66,5 +66,9 @@ def checkpoint_names(db: sqlite3.Connection) -> set[str]:
     return {name for (name,) in db.execute("SELECT name FROM checkpoints")}
 
 
+def checkpoint_epoch(db: sqlite3.Connection, name: str) -> int:
+    return int(db.execute("SELECT epoch FROM checkpoints WHERE name = ?", (name,)).fetchone()[0])
+
+
 def workers(db: sqlite3.Connection) -> list[WorkerRow]:
     return [WorkerRow(*row) for row in db.execute("SELECT * FROM workers")]

@@ -9,6 +9,7 @@ import pytest
 import evo
 from evo.cli.main import main
 
+X = {"x": {"low": 0.0, "high": 1.0}}
 CONFIG = """
 [search]
 metric = "loss"
@@ -58,7 +59,7 @@ def test_a_search_climbs_rungs_from_the_checkpoints_that_jobs_leave(shell, proje
 
 def test_jobs_stay_out_between_commands_and_are_told_in_any_order(shell, project):
     jobs = [start(shell)["job"], *(shell("ask", "run")["job"] for _ in range(3))]
-    assert (jobs, shell("ask", "run")["out"]) == (["1.1", "2.1", "3.1", "4.1"], jobs)
+    assert (len(set(jobs)), shell("ask", "run")["out"]) == (4, jobs)
     assert (project.status().state, project.status().trainings) == ("waiting", {"running": 4})
     shell("tell", "run", "4.1", "-1e-05")
     shell("tell", "run", "2", json.dumps({"loss": 2, "size": 5}))
@@ -95,15 +96,13 @@ def test_a_slip_is_named_and_stores_nothing(shell, project, words, message):
 def test_a_job_that_is_taken_back_is_offered_again_and_its_old_result_refused(shell):
     first, second = start(shell), shell("ask", "run")
     shell("tell", "run", second["job"], "--lost")
-    assert (shell("ask", "run")["job"], shell("ask", "run", "--restart")["key"]) == (
+    assert (shell("ask", "run")["job"][:3], shell("ask", "run", "--restart")["key"]) == (
         "2.2",
         first["key"],
     )
     assert "taken back" in shell("tell", "run", "1.1", "1", status=2)
     shell("tell", "run", "1.2", "1")
-    with evo.Study(
-        {"x": {"low": 0.0, "high": 1.0}}, metric="loss", direction="minimize", epochs=3, dir="run"
-    ) as study:
+    with evo.Study(X, metric="loss", direction="minimize", epochs=3, dir="run") as study:
         assert study.ask().key == second["key"]
         assert "in use" in shell("ask", "run", status=2)
 
@@ -111,6 +110,29 @@ def test_a_job_that_is_taken_back_is_offered_again_and_its_old_result_refused(sh
 def test_a_search_whose_every_job_fails_ends(shell):
     shell("tell", "run", start(shell, epochs=1, budget=1)["job"], "--error", "oops", status=1)
     assert "oops" in shell("ask", "run", status=1)
+
+
+def test_a_result_for_a_search_that_was_set_aside_is_credited_to_no_one(shell):
+    old = start(shell)
+    evo.Study(X, metric="loss", direction="minimize", seed=5, dir="run", fresh=True).close()
+    new = shell("ask", "run")
+    assert "another search" in shell("tell", "run", old["job"], "0", status=2)
+    shell("tell", "run", new["job"], "loss=0.3 size=9")
+    assert evo.load("run").jobs[["value", "size"]].values.tolist() == [[0.3, 9]]
+
+
+def test_a_shell_does_not_go_on_without_the_programs_attributes(shell):
+    evo.Study(X, direction="minimize", attributes=lambda config: config, dir="run").close()
+    assert "attributes function" in shell("ask", "run", status=2)
+
+
+@pytest.mark.parametrize(("flags", "is_noted"), [([], True), (["--saved-at", 2], False)])
+def test_a_checkpoint_that_is_not_of_the_best_epoch_is_pointed_out(shell, flags, is_noted):
+    evo.Study(X, direction="minimize", score="best", epochs=3, strategy="random", dir="run").close()
+    job = shell("ask", "run")
+    Path(job["save_to"], "weights").touch()
+    shell("tell", "run", job["job"], "value@1=.5 value@2=.1 value@3=.4", *flags)
+    assert ("is of epoch 3" in str(shell("status", "run", "--json")["notes"])) == is_noted
 
 
 def test_a_wrong_directory_is_refused_and_not_made(shell):

@@ -169,6 +169,40 @@ def test_ctrl_c_within_a_step_stores_nothing_of_it(study, settings, monkeypatch)
         assert reopened.ask().key == job.key
 
 
+def test_ctrl_c_in_the_attributes_function_strands_no_job(settings):
+    calls = iter([KeyboardInterrupt])
+
+    def attributes(config):
+        for error in calls:
+            raise error
+        return config
+
+    with evo.Study(SPACE, attributes=attributes, budget=1, **settings) as study:
+        with pytest.raises(KeyboardInterrupt):
+            study.ask()
+        study.tell(study.ask(), 1)
+        assert study.done
+        with pytest.raises(evo.InputError, match="is over"):
+            study.add({"x": 0.5})
+
+
+def test_a_result_told_after_some_reports_is_the_last_epochs(settings):
+    with evo.Study(SPACE, epochs=3, **settings) as study:
+        job = study.ask()
+        job.report(1, loss=5)
+        study.tell(job, 3)
+    assert study.run.curves[["epoch", "loss"]].values.tolist() == [[1, 5], [3, 3]]
+
+
+def test_a_result_that_lacks_what_a_constraint_bounds_is_not_passed_over_in_silence(
+    settings, caplog
+):
+    with evo.Study(SPACE, constraints={"size": {"max": 9}}, **settings) as study:
+        study.tell(study.ask(), {"loss": 2, "size": 1})
+        study.tell(study.ask(), 1)
+    assert (study.best.value, "gave no 'size'" in caplog.text) == (2, True)
+
+
 def test_threads_share_a_study(settings):
     def work(seed):
         while job := study.ask():

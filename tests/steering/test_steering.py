@@ -100,9 +100,14 @@ def test_patience_counts_from_the_last_better_result_across_a_resume(tmp_path):
     assert (run.state, run.spent) == ("finished", run.jobs.value.idxmin() + 1 + 6)
 
 
+def test_patience_runs_out_where_nothing_is_feasible(tmp_path):
+    run = search(tmp_path, patience=3, constraints={"loss": {"max": 0}})
+    assert (run.state, run.spent, run.best) == ("finished", 3, None)
+
+
 def test_a_start_with_some_genes_gets_the_rest_drawn_once(tmp_path):
     search(tmp_path, start=[{"x": 0.5}, {"depth": 2}], budget=2)
-    configs = list(search(tmp_path, start=[{"x": 0.5}, {"depth": 2}], budget=5).jobs.config)
+    configs = list(search(tmp_path, start=[{"depth": 2}, {"x": 0.5}], budget=5).jobs.config)
     assert (configs[0]["x"], configs[1]["depth"]) == (0.5, 2)
     assert [config["x"] for config in configs].count(0.5) == 1
 

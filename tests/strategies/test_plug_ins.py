@@ -150,6 +150,11 @@ def test_a_strategy_that_asks_the_impossible_is_named_and_loses_nothing(tmp_path
     assert list(search(tmp_path, Mine).jobs.status) == ["done"] * 4
 
 
+def test_a_strategy_that_only_waits_is_named_with_its_reason(tmp_path):
+    with pytest.raises(evo.SearchFailed, match="says Idle: no idea"):
+        search(tmp_path, type("Idle", (Draws,), {"decide": lambda *_: evo.Wait("no idea")}))
+
+
 def test_ladder_goes_on_from_its_last_good_fit_and_says_so(tmp_path, monkeypatch, caplog):
     fitter, events = Ladder.fitter, []
 
