@@ -28,7 +28,7 @@ class Task:
     seconds: float
     """The length of a search."""
     pruner: str
-    """Optuna's best here; see `optuna_search.PRUNERS`."""
+    """Optuna's best here; as `benchmarks.live.pruners` finds."""
 
     def load(self) -> Any:
         module, name = self.trainer.split(":")
@@ -57,12 +57,12 @@ _BOOSTING_GENES = {
     "lambda_l2": _between(1e-3, 100.0, log=True),
 }
 TASKS = {
-    "lightgbm": Task("boosting:Boosting", _BOOSTING_GENES, 27, 10, "hyperband"),
+    "lightgbm": Task("boosting:Boosting", _BOOSTING_GENES, 27, 10, "late halving"),
     "mlp": Task(
-        "networks:Mlp", _NETWORK_GENES | {"width": _between(16, 512, log=True)}, 27, 20, "hyperband"
+        "networks:Mlp", _NETWORK_GENES | {"width": _between(16, 512, log=True)}, 27, 20, "median"
     ),
     "cnn": Task(
-        "networks:Cnn", _NETWORK_GENES | {"width": _between(4, 32, log=True)}, 9, 26, "hyperband"
+        "networks:Cnn", _NETWORK_GENES | {"width": _between(4, 32, log=True)}, 9, 26, "median"
     ),
 }
 
