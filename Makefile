@@ -22,6 +22,7 @@ lint: .venv/installed
 wheel: .venv/installed
 	.ci/check-wheel
 
+# The tests, with the lowest version of each dependency that pyproject.toml allows.
 lowest:
 	$(PYTHON) -m venv .venv-lowest
 	$(PYTHON) -c '$(LOWEST)' > .venv-lowest/pins.txt
