@@ -7,7 +7,7 @@ from evo.api import confirming
 from evo.cli.run import exit_status
 from evo.engine.protocol import State
 from evo.reports.record import read_record
-from evo.reports.wording import number, printable, with_short_floats
+from evo.reports.wording import number, printable
 from evo.running.blocking import run_blocking
 from evo.running.confirmation import Confirmation
 from evo.store.directory import RunDirectory
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         std = "-" if result.std is None else f"{result.std:.3g}"
         print(
             f"{number(result.searched):>12} {mean:>12} {std:>10} {len(result.values):5}"
-            f"  {printable(with_short_floats(result.key))}"
+            f"  {printable(result.key)}"
         )
     if ending.state == State.FINISHED:
         missing = sum(args.seeds - len(result.values) for result in results)

@@ -18,14 +18,13 @@ def summary(status: Status, advice: Advice) -> str:
         *_best(status),
         *_recommended(status, advice.recommended),
         *(("Start", _start(status, key, value)) for key, value in status.start.items()),
-        *((f"Worker {worker}", activity) for worker, activity in status.workers.items()),
+        *(
+            (f"Worker {worker}", with_short_floats(activity))
+            for worker, activity in status.workers.items()
+        ),
         *(("Note", note) for note in advice.notes),
     ]
-    return "\n".join(f"{label:<11}{printable(_rounded(label, text))}" for label, text in lines)
-
-
-def _rounded(label: str, text: str) -> str:
-    return text if label in ("State", "Checkpoint") else with_short_floats(text)
+    return "\n".join(f"{label:<11}{printable(text)}" for label, text in lines)
 
 
 def _ladder(status: Status) -> str:
@@ -40,7 +39,10 @@ def _best(status: Status) -> list[tuple[str, str]]:
     best = status.best
     if best is None:
         return [("Best", "none: no feasible candidate is fully trained")]
-    lines = [("Best", f"{status.metric} {number(best.value)}"), ("Candidate", best.key)]
+    lines = [("Best", f"{status.metric} {number(best.value)}")]
+    if with_short_floats(best.key) != best.key:  # the key stays whole, as programs look it up
+        lines.append(("Genes", ", ".join(f"{n} = {number(v)}" for n, v in best.config.items())))
+    lines.append(("Candidate", best.key))
     return [*lines, ("Checkpoint", str(best.checkpoint))] if best.checkpoint else lines
 
 

@@ -20,7 +20,7 @@ from evo.reports.live import watcher
 from evo.reports.live.dashboard import dashboard
 from evo.reports.live.progress import Failure, Progress, Tracker
 from evo.reports.live.screens import PlainLines
-from evo.reports.wording import duration, headline, printable, with_short_floats
+from evo.reports.wording import duration, headline, printable
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_status
 
@@ -52,7 +52,7 @@ def test_plain_lines_tell_of_the_best_and_of_failures_on_standard_error(tmp_path
     out, err = capsys.readouterr()
     assert out == "" and "\x1b" not in err
     assert f"Job 1 failed: ValueError: too deep at lr 0.01: {printable(MARKUP)}\n" in err
-    assert f"New best: val_loss {run.best.value:.6g}, by {with_short_floats(run.best.key)}\n" in err
+    assert f"New best: val_loss {run.best.value:.6g}, by {run.best.key}\n" in err
     assert f"Spent {run.spent:.2f} of 6 full trainings" in err.splitlines()[-1]
 
 

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from evo.reports.live.dashboard import dashboard
 from evo.reports.live.progress import Progress
-from evo.reports.wording import one_line, with_short_floats
+from evo.reports.wording import one_line
 
 FIRST_GAP_SECONDS = 10.0
 LONGEST_GAP_SECONDS = 600.0
@@ -58,7 +58,7 @@ class PlainLines:
             self._say(f"Job {failure.job} failed: {failure.headline}")
         best, earlier = now.status.best, before.status.best
         if best and (earlier is None or earlier.key != best.key):
-            self._say(f"New best: {now.best}, by {one_line(with_short_floats(best.key))}")
+            self._say(f"New best: {now.best}, by {one_line(best.key)}")
 
     def _say(self, line: str) -> None:
         sys.stderr.write(f"{time.strftime('%H:%M:%S')} {line}\n")
