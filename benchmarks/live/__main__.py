@@ -1,5 +1,6 @@
 """Live searches beside Optuna's, for equal wall time. It needs two cores that do nothing else."""
 
+import itertools
 import math
 import os
 import signal
@@ -7,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +19,8 @@ from benchmarks.cache import ROOT, scratch_folder
 from benchmarks.live.data import IMAGES, write_arrays
 from benchmarks.live.tasks import TASKS, Search
 from benchmarks.protocol import REPORTING_SEEDS
+
+SIDES = ("our", "optuna")
 
 Results = Sequence[tuple[float, float]]
 """A search's full trainings: the seconds after its launch at which each ended, and its loss."""
@@ -83,20 +87,20 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=seed_range, default=REPORTING_SEEDS[:10])
     args = parser.parse_args()
-    rows = []
-    for name in args.tasks:
-        if name == "cnn" and not (args.data / IMAGES).exists():
-            print(f"Skipped cnn: there is no {args.data / IMAGES}; see --data.", file=sys.stderr)
-            continue
-        sides: dict[str, list[Results]] = {"our": [], "optuna": []}
-        with scratch_folder() as folder:
-            write_arrays(name, args.data, arrays := Path(folder, "arrays.npz"))
-            for seed in args.seeds:
-                for side, searches in sides.items():
-                    searches.append(results := launch(side, name, seed, arrays))
-                    steps = " ".join(f"{ended:.2f}:{loss:.5f}" for ended, loss in results)
-                    print(name, side, seed, steps, file=sys.stderr)
-        rows.append(_row(name, *sides.values()))
+    if "cnn" in args.tasks and not (args.data / IMAGES).exists():
+        print(f"Skipped cnn: there is no {args.data / IMAGES}; see --data.", file=sys.stderr)
+        args.tasks.remove("cnn")
+    searches: dict[tuple[str, str], list[Results]] = defaultdict(list)
+    with scratch_folder() as folder:
+        arrays = {name: Path(folder, f"{name}.npz") for name in args.tasks}
+        for name, path in arrays.items():
+            write_arrays(name, args.data, path)
+        # The sides take turns, so that a slow spell of the machine falls on both.
+        for seed, name, side in itertools.product(args.seeds, args.tasks, SIDES):
+            searches[name, side].append(results := launch(side, name, seed, arrays[name]))
+            steps = " ".join(f"{ended:.2f}:{loss:.5f}" for ended, loss in results)
+            print(name, side, seed, steps, file=sys.stderr)
+    rows = [_row(name, *(searches[name, side] for side in SIDES)) for name in args.tasks]
     header = ["task (pruner)", "seconds", "seeds", "our loss", "Optuna's", "we reach Optuna's at"]
     print("The best fully trained validation loss: median (range).\n")
     print(markdown.table([*header, "as good", "in half the time"], rows))
