@@ -13,9 +13,8 @@ from benchmarks.targets import check_ratios, check_targets
 
 def _print_targets(standings: Standings, method: str, data: Path) -> None:
     ranks = ratios.measured_ranks(standings)
-    published = ratios.baseline_ranks(ranks, data)
-    baselines = ratios.Ratios(method, ranks, published)
-    strongest = ratios.Ratios(method, ranks, {**ranks, **published})
+    baselines = ratios.Ratios(method, ranks, ratios.baseline_ranks(ranks, data))
+    strongest = ratios.Ratios(method, ranks, ranks)
     for section in ratios.sections(method, baselines, strongest):
         print(section, end="\n\n")
     checks = check_ratios(baselines, strongest) + check_targets(standings, method)
