@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from evaluators.fingerprint import Fingerprint
 from evaluators.job import JobSpec
 from evo.core.constraints import Constraints
+
+if TYPE_CHECKING:
+    from evaluators.fingerprint import Fingerprint
 
 STARTING = "starting"
 """What a worker does until it has loaded the evaluator."""
@@ -40,7 +42,7 @@ class Ready:
     is_async: bool
     data: str
     pid: int = field(compare=False)
-    made_of: Fingerprint = field(compare=False, default_factory=Fingerprint)
+    made_of: "Fingerprint" = field(compare=False)
     account: str = field(default="", compare=False)
 
 

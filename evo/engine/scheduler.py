@@ -6,6 +6,7 @@ it has made before carrying out an instruction.
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -174,8 +175,10 @@ class Scheduler:
         """All that is to be committed, in one transaction."""
         journal, ending = self._journal, self.ending() or Ending(State.RUNNING, "")
         rows, journal.rows = journal.rows, []
-        if ending != self._stored_ending and not self.rules.confirming:
-            self._stored_ending = ending
+        is_news, self._stored_ending = ending != self._stored_ending, ending
+        if is_news:
+            rows.append(Setting("recommended", json.dumps(self._recommendation(ending))))
+        if is_news and not self.rules.confirming:
             if ending.state != State.RUNNING:
                 journal.events.append(SearchEnded(str(ending.state), ending.message))
             rows += [
@@ -205,6 +208,16 @@ class Scheduler:
         return self._conclusion(
             f"Nothing is left to train, says {self.rules.strategy}: {self._wait.reason}."
         )
+
+    def _recommendation(self, ending: Ending) -> dict[str, float] | None:
+        """Stored at each end, as `status` loads no numerics."""
+        if ending.state == State.RUNNING or self.history.best is None:
+            return None
+        from evo.strategies.recommendation import figures_of_the_recommended  # it loads scipy
+
+        with suppress(ArithmeticError, ValueError):  # advice must not cost the last commit
+            return figures_of_the_recommended(self.history)
+        return None
 
     def _conclusion(self, why: str) -> Ending:
         if self.history.best:

@@ -9,15 +9,16 @@ from typing import Any
 
 from evo.core.candidate import Candidate
 from evo.core.history import History
+from evo.core.objectives import Objectives
 from evo.reports.record import Record, read_record
 from evo.reports.wording import counted, number
-from evo.store.database import snapshot
+from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import checkpoint_epoch
-from evo.store.reading import Status, read_winner
+from evo.store.reading import Status, read_winner, stored_objectives
 
 MOST_JOBS = 2_000
-"""Advice reads the whole history, and `status` must stay quick."""
+"""The notes read the whole history, and `status` must stay quick."""
 LEADERS = 5
 FEWEST_POINTS = 4
 JITTERS = 3
@@ -51,39 +52,41 @@ class Advice:
 
 
 def quick_advice(directory: RunDirectory, status: Status) -> Advice:
+    """With the recommendation that the search stored as it last ended, if it has."""
+    with snapshot(directory) as db:
+        stored = read_settings(db)
+    recommended = _recommended(directory, stored_objectives(stored), stored.get("recommended"))
     if status.best is None or sum(status.trainings.values()) > MOST_JOBS:
-        return Advice()
-    return advice_on(directory, read_record(directory))
+        return Advice(recommended)
+    return Advice(recommended, _notes(directory, read_record(directory)))
 
 
 def advice_on(directory: RunDirectory, record: Record) -> Advice:
-    history = record.history
-    notes = (
-        _on_misleading_rungs(record),
-        _on_turning_curves(history),
-        _on_the_checkpoint(directory, history),
-    )
-    return Advice(_recommended(directory, history), tuple(filter(None, notes)))
+    from evo.strategies.recommendation import figures_of_the_recommended  # it loads scipy
+
+    figures = record.settings.get("recommended") or figures_of_the_recommended(record.history)
+    recommended = _recommended(directory, record.history.objectives, figures)
+    return Advice(recommended, _notes(directory, record))
 
 
-def _recommended(directory: RunDirectory, history: History) -> Recommended | None:
-    from evo.strategies.recommendation import recommend  # it loads scipy
-
-    if (found := recommend(history)) is None:
+def _recommended(
+    directory: RunDirectory, objectives: Objectives, figures: dict[str, Any] | None
+) -> Recommended | None:
+    if figures is None:
         return None
     with snapshot(directory) as db:
-        it = read_winner(db, found.candidate.id, history.objectives, directory)
-    return Recommended(
-        key=it.key,
-        config=it.config,
-        value=it.value,
-        checkpoint=it.checkpoint,
-        expected=found.expected,
-        deviation=found.deviation,
-        noise=found.noise,
-        chance=found.chance,
-        trainings=found.trainings,
+        it = read_winner(db, figures["candidate"], objectives, directory)
+    outlook = {name: value for name, value in figures.items() if name != "candidate"}
+    return Recommended(it.key, it.config, it.value, it.checkpoint, **outlook)
+
+
+def _notes(directory: RunDirectory, record: Record) -> tuple[str, ...]:
+    notes = (
+        _on_misleading_rungs(record),
+        _on_turning_curves(record.history),
+        _on_the_checkpoint(directory, record.history),
     )
+    return tuple(filter(None, notes))
 
 
 def _on_the_checkpoint(directory: RunDirectory, history: History) -> str | None:

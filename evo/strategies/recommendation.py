@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,12 @@ def recommend(history: History) -> Recommendation | None:
         chance=contest.chance(),
         trainings=1 + len(winner.replicates),
     )
+
+
+def figures_of_the_recommended(history: History) -> dict[str, Any] | None:
+    """As JSON, with the candidate's id."""
+    found = recommend(history)
+    return None if found is None else vars(found) | {"candidate": found.candidate.id}
 
 
 def worth_repeating(history: History) -> list[Candidate]:
