@@ -42,6 +42,26 @@ def test_it_finds_the_top_and_few_candidates_climb(climbed):
     assert jobs[1] > 2 * jobs[3] > 2 * jobs[FULL] > 0
 
 
+def test_the_first_results_climb_whatever_they_are(climbed):
+    first = [result.candidate for result in climbed.history.results if result.epoch == 1][:10]
+    assert [candidate.epoch > 1 for candidate in first] == [True] * 10
+
+
+def test_it_keeps_looking_elsewhere_once_it_has_found_the_top(climbed):
+    starts = [reasons["why"] for _, epoch, reasons in climbed.trainings if epoch == 1]
+    assert 0 < starts[20:].count("a look elsewhere") < len(starts) / 3
+
+
+def test_the_end_game_finishes_the_most_promising_of_any_rung(climbed):
+    finished = [c for c, _, reasons in climbed.trainings if "budget ends" in reasons["why"]]
+    promoter, forecast = climbed.scheduler.strategy._promoter, climbed.scheduler.strategy.models
+    paused = [p for s in forecast["forecast"].standings for c, p in s.prospects if c.trainable]
+    rungs = {prospect.subject.epoch for prospect in paused}
+    assert finished and len(rungs) > 1
+    chosen = promoter._most_promising(forecast["forecast"])
+    assert chosen is max(paused, key=lambda prospect: prospect.bound).subject
+
+
 def test_promotions_carry_their_reasons_and_predictions(climbed):
     promotions = [entry for entry in climbed.trainings if entry[1] > 1]
     assert all(reasons["why"] and reasons["rung"] < epoch for _, epoch, reasons in promotions)
