@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -160,7 +161,7 @@ def test_a_closed_study_frees_its_directory_and_an_open_one_holds_it(study, sett
 def test_ctrl_c_within_a_step_stores_nothing_of_it(study, settings, monkeypatch):
     job = study.ask()
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(Scheduler, "_store_best", lambda _: signal.raise_signal(signal.SIGINT))
+        patched.setattr(Scheduler, "_store_best", Mock(side_effect=KeyboardInterrupt))
         study.tell(job, 1)
     with pytest.raises(evo.SearchFailed, match="open it again"):
         study.ask()
