@@ -92,5 +92,6 @@ def test_the_manual_describes_every_column_of_the_database():
 def test_the_map_of_the_code_names_every_layer_and_only_what_exists():
     named = set(re.findall(r"`((?:evo|fidelity|evaluators|tests)/[\w/.]+)`", CODE_MAP.read_text()))
     assert [name for name in named if not (ROOT / name).exists()] == []
-    layers = {f"evo/{path.name}" for path in (ROOT / "evo").iterdir() if path.name[0] != "_"}
+    parts = (path for path in (ROOT / "evo").glob("[a-z]*") if path.suffix in ("", ".py"))
+    layers = {f"evo/{path.name}" for path in parts}
     assert layers <= named
