@@ -145,8 +145,9 @@ def _metric(pair: str) -> tuple[str, float]:
     raise ContractError(f"{pair!r:.80} in a report should be name=number, such as val_loss=0.25")
 
 
-def _job_file(job: Job, scratch: Path) -> Path:
-    description = {
+def job_as_json(job: Job, save_to: Path) -> dict[str, object]:
+    """As a program in any language is told it, here and by `evoladder ask`."""
+    return {
         "key": job.key,
         "config": job.config,
         "seed": job.seed,
@@ -154,9 +155,12 @@ def _job_file(job: Job, scratch: Path) -> Path:
         "last_epoch": job.epochs[-1],
         "full_epochs": job.full_epochs,
         "checkpoint": job.checkpoint and str(job.checkpoint.absolute()),
-        "save_to": str(scratch),
-        "device": job.device,
+        "save_to": str(save_to),
     }
+
+
+def _job_file(job: Job, scratch: Path) -> Path:
+    description = job_as_json(job, scratch) | {"device": job.device}
     path = scratch / "job.json"
     path.write_text(json.dumps(description) + "\n", encoding="utf-8")
     return path

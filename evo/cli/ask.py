@@ -9,6 +9,7 @@ from contextlib import chdir, closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from evaluators.command import job_as_json
 from evaluators.errors import InputError
 from evo.config.files import read_config
 from evo.config.stored import stored_config
@@ -62,18 +63,7 @@ def _as_json(offer: Offer, search: AskedSearch) -> dict[str, Any]:
     job, assignment = offer.job, offer.channel.assignment
     save_to = search.folders.standing_draft(assignment.job, assignment.attempt)
     save_to.mkdir(parents=True, exist_ok=True)
-    return {
-        "job": name_of(assignment),
-        "done": False,
-        "key": job.key,
-        "config": job.config,
-        "seed": job.seed,
-        "first_epoch": job.epochs[0],
-        "last_epoch": job.epochs[-1],
-        "full_epochs": job.full_epochs,
-        "checkpoint": job.checkpoint and str(job.checkpoint),
-        "save_to": str(save_to),
-    }
+    return {"job": name_of(assignment), "done": False} | job_as_json(job, save_to)
 
 
 def _no_job(search: AskedSearch) -> dict[str, Any]:

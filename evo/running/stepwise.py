@@ -130,7 +130,8 @@ class StepwiseSearch:
         """All but a report in quick succession is on disk when it returns."""
         last = messages[-1]
         with self._step():
-            workers = [d.worker for d in self.running() if d.assignment.job == assignment.job]
+            running = self.running() if isinstance(last, Ended) else []
+            workers = [d.worker for d in running if d.assignment.job == assignment.job]
             for message in messages:
                 self._handle(JobSaid(assignment.job, assignment.attempt, message))
             if isinstance(last, Ended):
