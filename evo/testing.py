@@ -120,7 +120,9 @@ class _Trial:
 
     def _open(self, directory: RunDirectory) -> Scheduler:
         config, workers = self.config, self.config.search.workers or 1
-        scheduler = assembly.live_scheduler(config, build_space(config.space), True, workers)
+        scheduler = assembly.live_scheduler(
+            config, build_space(config.space, config.folder), True, workers
+        )
         identity = assembly.identity_of(config, scheduler, "made up", "")
         self._rows += open_run(directory, config, identity, scheduler).rows
         return scheduler

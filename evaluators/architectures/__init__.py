@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from evaluators.architectures import darts, nb101, nb201, transnas_macro, transnas_micro
+from evaluators.architectures import darts, mobile, nb101, nb201, transnas_macro, transnas_micro
 
 
 class Architecture(Protocol):
@@ -19,5 +19,6 @@ NOTATIONS: dict[str, Callable[[str], Architecture]] = {
     "darts": darts.parse,
     "transnas-micro": transnas_micro.parse,
     "transnas-macro": transnas_macro.parse,
+    "mobile": mobile.parse,
 }
 """Each space's parser. It raises InputError, saying what is wrong in the text."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import nn
 
-from evaluators.networks import darts, nb101, nb201, transnas
+from evaluators.networks import darts, mobile, nb101, nb201, transnas
 
 BUILDERS: dict[str, Callable[..., nn.Module]] = {
     "nb201": nb201.build,
@@ -12,5 +12,8 @@ BUILDERS: dict[str, Callable[..., nn.Module]] = {
     "darts": darts.build,
     "transnas-micro": transnas.micro,
     "transnas-macro": transnas.macro,
+    "mobile": mobile.build,
 }
-"""`build(arch, channels, classes, width=, depth=)`. The defaults are the benchmark's sizes."""
+"""`build(arch, channels, classes, width=, depth=)`. The defaults are the benchmark's sizes.
+
+A `mobile` network has its sizes in its notation, and takes `dimensions=` instead."""

@@ -39,6 +39,11 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
             )
         if context.space == "darts" and (self.depth or "depth" in context.genes):
             raise InputError("a darts network's depth is part of it: set depth under [space]")
+        sizes = {"width", "depth"}
+        if context.space == "mobile" and (self.width or self.depth or sizes & context.genes):
+            raise InputError(
+                "a mobile network's sizes are part of it: set max_width and depth under [space]"
+            )
         least = _LEAST_WIDTHS.get(context.space, 0)
         if self.width and self.width < least:
             raise InputError(f"{context.space} needs a width of at least {least}")

@@ -70,7 +70,9 @@ class Setup:
         sizes = self.settings.recipe_for(config).model_dump(
             include={"width", "depth"}, exclude_none=True
         )
-        channels, outputs = self.task.train.shape[0], len(self.task.output_names)
+        (channels, *sides), outputs = self.task.train.shape, len(self.task.output_names)
+        if self._space == "mobile":
+            sizes = {"dimensions": len(sides)}
         return BUILDERS[self._space](config["arch"], channels, outputs, **sizes)
 
     @torch.no_grad()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from evaluators.errors import InputError
+from evaluators.references import FROM_PYTHON
 from evo.config.stored import stored_config
 from evo.running.assembly import open_benchmark
 from evo.spaces import Space, SpaceSettings, build_space
@@ -36,7 +37,10 @@ def _space_of(directory: RunDirectory) -> Space:
         config = read_settings(db)["config"]
     if "table" in config["evaluator"]:
         return open_benchmark(stored_config(directory)).space
-    return build_space(SpaceSettings(**config["space"]))
+    space = SpaceSettings(**config["space"])
+    if space.valid is None or str(space.valid).startswith(FROM_PYTHON):
+        return build_space(space.unfiltered())  # the search itself asks that function
+    return build_space(space, stored_config(directory, is_asked=True).folder)
 
 
 def _candidate(words: list[str]) -> dict[str, Any] | str:

@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_one_candidate(config: SearchConfig, settings: EvaluatorSettings) -> list[str]:
-    space = build_space(config.space)
+    space = build_space(config.space, config.folder)
     start = starting_requests(config.search, space)
     candidate = (
         start[0].proposal.config if start else space.sample(random.Random(config.search.seed))

@@ -151,7 +151,8 @@ class Invocation:
             identity = assembly.identity_of(config, scheduler, name, benchmark.lookup.digest)
             yield _Setup(scheduler, Simulator(benchmark, self.control, self.steering), identity)
             return
-        space, began = build_space(config.space), time.time()
+        searched = config.space.unfiltered() if self.confirmation else config.space
+        space, began = build_space(searched, config.folder), time.time()
         async with open_workforce(config, self.directory) as workforce:
             ready, workers = workforce.ready, workforce.backend.workers
             scheduler = assembly.live_scheduler(

@@ -61,7 +61,7 @@ class StepwiseSearch:
         self._jobs_stay_out = jobs_stay_out
         self._scheduler = scheduler = assembly.live_scheduler(
             config,
-            build_space(config.space),
+            build_space(config.space, config.folder),
             runner.ready.has_proxies,
             config.search.workers or 1,
             invocation.confirmation,

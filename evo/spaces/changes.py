@@ -24,6 +24,8 @@ def narrowings(old: SpaceSettings, new: SpaceSettings) -> list[str]:
             found.append(f"the gene {name!r} was removed")
         elif loss := _loss(before.gene(), new.genes[name].gene()):
             found.append(f"the gene {name!r} {loss}")
+        elif before.repeat != new.genes[name].repeat:
+            found.append(f"the `repeat` of the gene {name!r} changed")
         elif _activity(before, old) != _activity(new.genes[name], old):
             found.append(f"the `when` of the gene {name!r} changed for earlier candidates")
     dormant = _dormant(old, new)
@@ -66,7 +68,7 @@ def _dormant(old: SpaceSettings, new: SpaceSettings) -> set[str]:
     """The added genes that no old candidate would have active."""
     dormant: set[str] = set()
     for name in new.gene_set().names:
-        if name not in old.genes:
+        if name in new.genes and name not in old.genes:
             passing = _activity(new.genes[name], old)
             if any(parent in dormant or passing[parent] == frozenset() for parent in passing):
                 dormant.add(name)

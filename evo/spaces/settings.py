@@ -11,15 +11,19 @@ from pydantic import (
     Field,
     ModelWrapValidatorHandler,
     PrivateAttr,
+    StrictInt,
+    StrictStr,
     field_validator,
     model_validator,
 )
 
 from evaluators.errors import InputError, did_you_mean
+from evaluators.references import Reference
 from evaluators.settings import Section
 from evo.spaces.builtin import NAMES, family_class
 from evo.spaces.genes import Choice, Gene, Integer, Real, Stepped, notes
 from evo.spaces.genes.geneset import ARCH, Condition, GeneSet
+from evo.spaces.genes.repeats import RepeatingGeneSet
 from evo.spaces.genes.values import is_number, plain, shown, token
 
 MAX_GENES = 1000
@@ -74,6 +78,8 @@ class GeneSettings(Section):
     """Whether to search between the bounds on a logarithmic scale."""
     when: dict[str, Annotated[Any, BeforeValidator(_condition)]] = Field(default_factory=dict)
     """Active only if each gene named here has a listed value, or one within `min` and `max`."""
+    repeat: StrictStr | StrictInt | None = None
+    """Makes it a list of such values: as long as this number, or as the gene of this name says."""
 
     _conversion: str | None = PrivateAttr(None)
 
@@ -156,15 +162,30 @@ class SpaceSettings(Section):
     """What is searched: a built-in space, your own genes, or both together."""
 
     name: str | None = None
-    """A built-in space: nb201, nb101, darts, transnas-micro or transnas-macro."""
+    """A built-in space: mobile, nb201, nb101, darts, transnas-micro or transnas-macro."""
     genes: dict[str, GeneSettings] = Field(default_factory=dict)
     """Your own genes, by name."""
+    valid: Reference | None = None
+    """`valid(config) -> bool`, as "space.py:valid". Only candidates that it accepts are tried."""
     depth: int | dict[str, int] | None = None
-    """For darts: a fixed number of cells, or bounds; the default is `{ low = 5, high = 20 }`."""
+    """A number, or `{ low, high }`: the cells of darts (5 to 20), or mobile's blocks a stage
+    (1 to 3)."""
     normal: str | None = None
     """For darts: holds the normal cell fixed."""
     reduction: str | None = None
     """For darts: holds the reduction cell fixed."""
+    stages: int | dict[str, int] | None = None
+    """For mobile: a number of stages, or `{ low, high }`. By default 2 to 4."""
+    max_width: int | None = Field(None, ge=8)
+    """For mobile: the most channels of a stage. By default 128."""
+    max_params: int | None = Field(None, ge=1)
+    """For mobile: leaves out networks with more parameters, given one channel and one output."""
+    dimensions: Literal[1, 2] | None = None
+    """For mobile: 1 for signals, which sets the default kernels and strides. By default 2."""
+    kernels: list[int] | None = Field(None, min_length=1)
+    """For mobile: odd sizes up to 31. By default 3 and 5, and in one dimension 9 and 15 too."""
+    strides: list[int] | None = Field(None, min_length=1)
+    """For mobile: from 1 to 4. By default 1 and 2, and in one dimension 4 too."""
 
     @field_validator("name")
     @classmethod
@@ -186,7 +207,7 @@ class SpaceSettings(Section):
     def _as_text(cls, cell: Any) -> Any:
         return repr(cell) if isinstance(cell, list | tuple) else cell
 
-    @field_validator("depth", mode="before")
+    @field_validator("depth", "stages", mode="before")
     @classmethod
     def _is_a_depth(cls, depth: Any) -> Any:
         bounded = isinstance(depth, Mapping) and set(depth) == {"low", "high"}
@@ -209,13 +230,14 @@ class SpaceSettings(Section):
                 )
         if self.name is not None:
             family_class(self.name)(**self.options)
-        self.gene_set()
+        if (count := len(self.gene_set().genes)) > MAX_GENES:
+            raise InputError(f"a space may have {MAX_GENES:,} genes and items, not {count:,}.")
         return self
 
     @property
     def options(self) -> dict[str, Any]:
         """The built-in space's own settings, as far as they are given."""
-        return self.model_dump(exclude={"name", "genes"}, exclude_none=True)
+        return self.model_dump(exclude={"name", "genes", "valid"}, exclude_none=True)
 
     def notes(self) -> list[str]:
         """A sentence for each gene that is read otherwise than it was written."""
@@ -223,10 +245,16 @@ class SpaceSettings(Section):
         return [f"The gene {name!r} {note}" for name, note in found.items() if note]
 
     def gene_set(self) -> GeneSet:
-        return GeneSet(
-            {name: settings.gene() for name, settings in self.genes.items()},
-            {name: settings.conditions() for name, settings in self.genes.items()},
-        )
+        genes = {name: settings.gene() for name, settings in self.genes.items()}
+        conditions = {name: settings.conditions() for name, settings in self.genes.items()}
+        repeats = {name: g.repeat for name, g in self.genes.items() if g.repeat is not None}
+        if repeats:
+            return RepeatingGeneSet(genes, conditions, repeats)
+        return GeneSet(genes, conditions)
+
+    def unfiltered(self) -> Self:
+        """For those who draw no candidates, and may not be able to load `valid`."""
+        return self.model_copy(update={"valid": None})
 
 
 class DistanceSettings(Section):

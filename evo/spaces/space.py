@@ -4,6 +4,7 @@ import functools
 import itertools
 import random
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from evo.spaces.genes.geneset import ARCH, GeneSet
 from evo.spaces.genes.geneset import Config as Config
 from evo.spaces.genes.values import as_json, shown
 from evo.spaces.settings import DistanceSettings, SpaceSettings
+from evo.spaces.validity import Validity
 from fidelity.hotnn import Weights, full_distances
 
 _LISTED = 2**17
@@ -30,7 +32,10 @@ Placer = Callable[[Genome], Config | None]
 class Space:
     """Immutable but for its caches, which change no result; safe to share between threads."""
 
-    def __init__(self, family: Family[Any] | None, own: GeneSet) -> None:
+    def __init__(
+        self, family: Family[Any] | None, own: GeneSet, validity: Validity | None = None
+    ) -> None:
+        self._validity = validity
         self._archs = None if family is None else Architectures(family)
         self._own = own
         self._encoding = Encoding(own.genes, own.optional)
@@ -53,14 +58,21 @@ class Space:
     def validate(self, config: Mapping[str, Any] | str) -> Config:
         """A candidate as a user typed it, made canonical. A bare notation is its `arch`."""
         arch, genes = self._split(config)
-        if self._archs is None:
-            return self._own.config(self._own.typed_genome(genes))
-        if arch is None:
-            raise InputError(f"the candidate {shown(config)} needs its architecture, as {ARCH!r}.")
-        return self._config(self._archs.family.read(arch), self._own.typed_genome(genes))
+        if self._archs is not None:
+            if arch is None:
+                raise InputError(
+                    f"the candidate {shown(config)} needs its architecture, as {ARCH!r}."
+                )
+            arch = self._archs.family.read(arch)
+        typed = self._config(arch, self._own.typed_genome(genes))
+        return self._validity.require(typed) if self._validity else typed
 
     def complete(self, config: Mapping[str, Any] | str, rng: random.Random) -> Config:
         """`validate`, for a candidate that may give only some genes. The rest are drawn."""
+        draw = functools.partial(self._completed, config, rng)
+        return self._validity.first(draw) if self._validity else draw()
+
+    def _completed(self, config: Mapping[str, Any] | str, rng: random.Random) -> Config:
         arch, genes = self._split(config)
         if self._archs is not None:
             family = self._archs.family
@@ -78,6 +90,11 @@ class Space:
         return config.get(ARCH), {name: value for name, value in config.items() if name != ARCH}
 
     def sample(self, rng: random.Random) -> Config:
+        return (
+            self._validity.first(lambda: self._drawn(rng)) if self._validity else self._drawn(rng)
+        )
+
+    def _drawn(self, rng: random.Random) -> Config:
         arch = None if self._archs is None else self._archs.family.sample(rng)
         return self._config(arch, self._own.settled([None] * len(self._own.genes), rng))
 
@@ -149,7 +166,8 @@ class Space:
             arch = None
             if self._archs and (arch := self._archs.family.complete(genome[:split], rng)) is None:
                 return None
-            return self._config(arch, self._own.settled(genome[split:], rng))
+            config = self._config(arch, self._own.settled(genome[split:], rng))
+            return config if self._validity is None or self._validity(config) else None
 
         return place
 
@@ -167,7 +185,8 @@ class Space:
 
     def _parts(self) -> Iterator[tuple[object, Genome]]:
         archs = [None] if self._archs is None else self._archs.family.architectures()
-        return ((arch, own) for arch in archs for own in self._own.genomes())
+        parts = ((arch, own) for arch in archs for own in self._own.genomes())
+        return self._validity.among(parts, lambda p: self._config(*p)) if self._validity else parts
 
     @functools.cached_property
     def _listing(self) -> list[tuple[str, object, Genome]] | None:
@@ -180,8 +199,14 @@ def _weights(settings: DistanceSettings | None) -> Weights:
     return Weights() if settings is None else Weights(settings.epsilon, settings.lam, settings.eta)
 
 
-def build_space(settings: SpaceSettings) -> Space:
+def build_space(settings: SpaceSettings, folder: Path = Path()) -> Space:
+    """The file of `valid` is looked for in `folder`."""
     if settings.name is None and not settings.genes:
         raise InputError("There is nothing to search: give [space] a name, or genes, or both.")
     family = None if settings.name is None else family_class(settings.name)(**settings.options)
-    return Space(family, settings.gene_set())
+    whole = Space(family, genes := settings.gene_set())
+    if settings.valid is None:
+        return whole
+    validity = Validity(settings.valid, folder)
+    validity.refuse_if_rare(whole.sample)
+    return Space(family, genes, validity)

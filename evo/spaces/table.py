@@ -204,7 +204,9 @@ def table_space(
 ) -> TableSpace:
     """`allowed` marks the rows that meet the constraints."""
     name = None if settings is None else settings.name
-    if settings is not None and (extra := [*settings.options, *settings.genes]):
+    if settings is not None and (
+        extra := [*settings.options, *settings.genes, *["valid"] * bool(settings.valid)]
+    ):
         raise InputError(f"A table is its own space: remove {extra[0]!r} from [space].")
     if archs is not None and name is None:
         raise InputError(

@@ -4,9 +4,10 @@ import json
 import pandas as pd
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 from training_support import CELL, DARTS_NORMAL, DARTS_REDUCTION
 
-from evaluators.architectures import nb201, transnas_macro, transnas_micro
+from evaluators.architectures import mobile, nb201, transnas_macro, transnas_micro
 from evaluators.networks import BUILDERS
 from evaluators.proxies.size import count_flops, count_parameters
 
@@ -77,6 +78,17 @@ def test_nb101_parameter_counts_are_the_benchmarks(shared):
     for cell in cells.itertuples():
         arch = f"{cell.adjacency}:{cell.operations.replace(',', '+')}"
         assert parameters("nb101", arch, 10) == cell.trainable_parameters
+
+
+@pytest.mark.parametrize("shape", [(3, 9, 14), (2, 50), (1, 1, 1)])
+def test_a_mobile_network_has_the_size_that_its_notation_counts(shape):
+    arch = "8s2-2x8f1k3s1-2x12f2k5s2-1x12e1k3s1-2x16e4k5s3"
+    network, notation = BUILDERS["mobile"](arch, shape[0], 5, len(shape) - 1), mobile.parse(arch)
+    with FlopCounterMode(display=False) as counter:
+        assert network(torch.randn(2, *shape)).shape == (2, 5)
+    assert count_parameters(network) == notation.params(shape[0], 5, len(shape) - 1)
+    counted = counter.get_flop_counts()["Global"][torch.ops.aten.convolution]
+    assert counted == 2 * 2 * notation.multiply_adds(shape)
 
 
 def test_the_darts_papers_network_has_its_3_3_million_parameters():

@@ -9,6 +9,7 @@ from evaluators.architectures import (
     Architecture,
     darts,
     dense,
+    mobile,
     nb101,
     nb201,
     transnas_macro,
@@ -19,6 +20,7 @@ from evo.reports.page.layout import Diagram, Node
 from evo.reports.record import Record
 from evo.reports.wording import one_line
 from evo.spaces import ARCH
+from evo.spaces.genes.repeats import item_name
 
 MOST_ANCESTORS = 12
 
@@ -42,12 +44,17 @@ def architecture_diagrams(record: Record, candidate: Candidate) -> list[Diagram]
             ]
         case transnas_macro.Network(modules):
             return [_macro_network(modules)]
+        case mobile.Network() as network:
+            return [_mobile_network(network)]
     return []
 
 
 def traits(record: Record, candidate: Candidate) -> dict[str, Any]:
     """The candidate's genes, with its architecture taken apart."""
     own = {name: v for name, v in candidate.config.items() if name != ARCH or not record.space}
+    for name, gene in record.settings["config"]["space"].get("genes", {}).items():
+        if gene.get("repeat") is not None:
+            own |= {item_name(name, at): item for at, item in enumerate(own.pop(name, ()))}
     match _architecture(record, candidate):
         case nb201.Cell(operations) | transnas_micro.Cell(operations):
             edges = zip(dense.EDGES, operations, strict=True)
@@ -61,6 +68,11 @@ def traits(record: Record, candidate: Candidate) -> dict[str, Any]:
             return {"cells": depth} | own
         case transnas_macro.Network(modules):
             return {f"module {n}": _MODULES[kind] for n, kind in enumerate(modules, 1)} | own
+        case mobile.Network(width, stride, stages):
+            parts = {"stages": len(stages), "stem width": width, "stem stride": stride}
+            for n, stage in enumerate(stages, 1):
+                parts |= {f"stage {n} {name}": value for name, value in stage._asdict().items()}
+            return parts | own
     return own
 
 
@@ -142,8 +154,23 @@ def _nb101_cell(cell: nb101.Cell) -> Diagram:
 
 
 def _macro_network(modules: Sequence[int]) -> Diagram:
-    steps = [("stem", "end")]
-    steps += [(_MODULES[m], "pool" if transnas_macro.downsamples(m) else "conv") for m in modules]
-    steps += [("head", "end")]
+    steps = [(_MODULES[m], "pool" if transnas_macro.downsamples(m) else "conv") for m in modules]
+    return _sequence("stem", steps)
+
+
+def _mobile_network(network: mobile.Network) -> Diagram:
+    steps = [
+        (
+            f"{s.depth} × {'fused' if s.fused else 'depthwise'} {s.width}, "
+            f"expansion {s.expansion}, kernel {s.kernel}, stride {s.stride}",
+            "pool" if s.stride > 1 else "conv",
+        )
+        for s in network.stages
+    ]
+    return _sequence(f"stem {network.stem_width}, stride {network.stem_stride}", steps)
+
+
+def _sequence(stem: str, middle: Sequence[tuple[str, str]]) -> Diagram:
+    steps = [(stem, "end"), *middle, ("head", "end")]
     nodes = {row: Node(label, kind, row) for row, (label, kind) in enumerate(steps)}
     return Diagram("Network", nodes, [(row - 1, row) for row in nodes if row])

@@ -11,6 +11,7 @@ _FAMILIES = {
     "darts": "darts:Darts",
     "transnas-micro": "transnas_micro:TransnasMicro",
     "transnas-macro": "transnas_macro:TransnasMacro",
+    "mobile": "mobile:Mobile",
 }
 NAMES = tuple(_FAMILIES)
 

@@ -1,0 +1,40 @@
+"""Networks of inverted residual blocks, for images or for signals."""
+
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+
+from evaluators.architectures import mobile
+
+_LAYERS: dict[int, tuple[type[nn.Module], ...]] = {
+    1: (nn.Conv1d, nn.BatchNorm1d, nn.AdaptiveAvgPool1d),
+    2: (nn.Conv2d, nn.BatchNorm2d, nn.AdaptiveAvgPool2d),
+}
+
+
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = super().forward(x)  # type: ignore[no-untyped-call]
+        return x + change
+
+
+def build(arch: str, channels: int, outputs: int, dimensions: int = 2) -> nn.Module:
+    network = mobile.parse(arch)
+    convolution, norm, pool = _LAYERS[dimensions]
+
+    def layers(plans: Iterable[mobile.Convolution]) -> Iterable[nn.Module]:
+        for inputs, width, kernel, stride, groups, is_linear in plans:
+            yield convolution(inputs, width, kernel, stride, kernel // 2, groups=groups, bias=False)
+            yield norm(width)
+            if not is_linear:
+                yield nn.ReLU(inplace=True)
+
+    stem = nn.Sequential(*layers([network.stem(channels)]))
+    blocks = [
+        (Residual if block.is_residual else nn.Sequential)(*layers(block.convolutions()))
+        for block in network.blocks()
+    ]
+    head = network.head()
+    return nn.Sequential(
+        stem, *blocks, *layers([head]), pool(1), nn.Flatten(), nn.Linear(head.outputs, outputs)
+    )
