@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,7 @@ def check(evaluator: Evaluator, key: str, config: dict[str, Any], context: Conte
     spec = JobSpec(
         key, config, _SEED, context.metric, 0, min(context.epochs, _EPOCHS), context.epochs
     )
+    spec = replace(spec, objectives=context.objectives)
     with (
         tempfile.TemporaryDirectory(prefix="evoladder-check-") as folder,
         start_blocking_portal() as portal,
@@ -93,7 +95,9 @@ class _Check:
         ):
             if function is not None:
                 with _step(f"Calling the {name} function"):
-                    finite_numbers(call(function, argument, self._wait), "it")
+                    found = finite_numbers(call(function, argument, self._wait), "it")
+                if name == "attributes":
+                    self._spec = self._spec.given(found)
 
     def _resuming(self, start: Rehearsal, runs: Resuming) -> Iterator[str]:
         if 1 not in start.checkpoints:
@@ -120,6 +124,8 @@ class _Check:
         self, step: str, spec: JobSpec, checkpoint: Path | None = None, stopping: bool = False
     ) -> Rehearsal:
         rehearsal = Rehearsal(self._folder, stopping)
+        if checkpoint:  # only the unbroken trainings show whether every objective is reported
+            spec = replace(spec, reported_earlier=spec.objectives)
         job = Job(spec, rehearsal, checkpoint, self._device)
         with _step(step):
             rehearsal.run(self._evaluator.train, job, self._portal)

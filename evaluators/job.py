@@ -5,11 +5,11 @@ import logging
 import math
 import operator
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from evaluators.errors import ContractError, Diverged, did_you_mean
 
@@ -29,6 +29,15 @@ class JobSpec:
     from_epoch: int
     to_epoch: int
     full_epochs: int
+    objectives: tuple[str, ...] = ()
+    """Of several, those that a full training must report. The first is `metric`."""
+    reported_earlier: tuple[str, ...] = ()
+    """Those of them that the candidate has from the epochs before this job."""
+
+    def given(self, attributes: Container[str]) -> Self:
+        """An objective that is an attribute need not be reported."""
+        left = tuple(name for name in self.objectives if name not in attributes)
+        return replace(self, metric=left[0] if left else self.metric, objectives=left)
 
 
 class Channel(Protocol):
@@ -73,6 +82,7 @@ class Job:
         self._channel = channel
         self._epoch: int | None = None
         self._values: dict[str, float] = {}  # reported for that epoch, finite or not
+        self._latest: dict[str, float] = {}  # the same, at whatever epoch
         self._converged = False
         self._held: Path | None = None
 
@@ -93,6 +103,7 @@ class Job:
         if epoch != self._epoch:
             self._epoch, self._values = epoch, {}
         self._values |= numbers
+        self._latest |= numbers
         if self._held is not None and self._spec.metric in self._values:
             self._channel.saved(epoch, self._held)
             self._held = None
@@ -139,6 +150,8 @@ class Job:
 def conclude(job: Job, returned: object, is_of_the_last_epoch: bool = False) -> None:
     """Take what the evaluator returned, and raise ContractError unless the job has its result."""
     metric, last = job._spec.metric, job._spec.to_epoch
+    if len(job._spec.objectives) > 1 and isinstance(returned, tuple | list):
+        returned = _named_in_order(returned, job._spec.objectives)
     is_short = job._epoch is not None and job._epoch < last and not job._converged
     if is_short and is_of_the_last_epoch and returned is not None:
         job.report(last, returned if isinstance(returned, Mapping) else {metric: returned})
@@ -165,6 +178,28 @@ def conclude(job: Job, returned: object, is_of_the_last_epoch: bool = False) -> 
         )
     if not math.isfinite(job._values[metric]):
         raise Diverged(f"{metric} is {job._values[metric]} at epoch {job._epoch}")
+    if job._converged or last == job.full_epochs:
+        _require_every_objective(job)
+
+
+def _named_in_order(values: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
+    if len(values) != len(names):
+        raise ContractError(
+            f"{len(values)} values were returned for the objectives {', '.join(names)}: "
+            "return one for each, in that order, or a dict"
+        )
+    return dict(zip(names, values, strict=True))
+
+
+def _require_every_objective(job: Job) -> None:
+    for name in job._spec.objectives:
+        if name not in job._latest and name not in job._spec.reported_earlier:
+            raise ContractError(
+                f"the objective {name!r} is no attribute, and a full training has not reported "
+                f"it, only {sorted(job._latest)}." + did_you_mean(name, job._latest)
+            )
+        if not math.isfinite(job._latest.get(name, 0)):
+            raise Diverged(f"{name} is {job._latest[name]} at the end of training")
 
 
 def _take_beside_reports(job: Job, returned: Mapping[Any, Any]) -> None:

@@ -38,6 +38,8 @@ class Context:
     """Whether a candidate counts at its best epoch, whose checkpoint is then wanted."""
     resumed: str = ""
     """The fingerprint of the data that the search began with, if it is not new."""
+    objectives: tuple[str, ...] = ()
+    """Their names, where there are several. The first is `metric`."""
 
 
 @dataclass(frozen=True)

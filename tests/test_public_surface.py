@@ -76,9 +76,10 @@ def test_the_manuals_reference_is_the_models_own():
     assert markdown() in (ROOT / "docs/config.md").read_text()
 
 
-def test_the_json_schema_forbids_unknown_keys_and_requires_a_direction():
+def test_the_json_schema_forbids_unknown_keys_and_requires_a_direction_or_objectives():
     search = json_schema()["$defs"]["SearchSettings"]
-    assert (search["additionalProperties"], search["required"]) == (False, ["direction"])
+    assert search["additionalProperties"] is False
+    assert search["anyOf"] == [{"required": ["direction"]}, {"required": ["objectives"]}]
 
 
 def test_the_manual_describes_every_column_of_the_database():

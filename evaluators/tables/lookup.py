@@ -1,8 +1,8 @@
-"""Replay a table's trainings, for one search metric."""
+"""Replay a table's trainings, for one search's objectives."""
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,13 +27,19 @@ class Run:
 class Lookup:
     """A table as an evaluator. Test curves are never among the metrics that it reports."""
 
-    def __init__(self, table: Table, metric: str, resumable: bool) -> None:
-        searched = _searched_metric(table, metric)
+    def __init__(self, table: Table, objectives: str | Sequence[str], resumable: bool) -> None:
+        names = [objectives] if isinstance(objectives, str) else list(objectives)
+        self.known = _known_objectives(table, names)
+        """The objectives that are attributes, as the user spelt them."""
+        reported = {_searched_metric(table, n): n for n in names if n not in self.known}
+        searched, *self._others = reported
+        self.metric = reported[searched]
+        """The first objective that training reports. Its columns are the epochs."""
         self.table = table
         self._resumable = resumable
         self._curve = table.curves[searched]
-        # The search metric is reported as the user spelt it.
-        self._names = {metric if name == searched else name: name for name in table.metrics}
+        # Objectives are reported as the user spelt them.
+        self._names = {reported.get(name, name): name for name in table.metrics}
         self._searched = searched
         self.epochs = tuple(self._curve)
         self._seconds = _seconds_by_epoch(table, self.epochs)
@@ -63,7 +69,8 @@ class Lookup:
         first = from_epoch + 1 if self._resumable else to_epoch
         metrics: dict[int, dict[str, float]] = {}
         for epoch in (epoch for epoch in self.epochs if first <= epoch <= to_epoch):
-            if not math.isfinite(table.curves[self._searched][epoch][at]):
+            needed = [self._searched, *(self._others if epoch == self.epochs[-1] else ())]
+            if not all(math.isfinite(table.curves[name][epoch][at]) for name in needed):
                 return Run(metrics, epoch, self.seconds(row, from_epoch, epoch), failed=True)
             reported = {name: c[epoch] for name, c in curves.items() if epoch in c}
             metrics[epoch] = _finite(reported, at)
@@ -74,7 +81,8 @@ class Lookup:
         return _finite(self.table.proxies, row), float(self._proxy_seconds[row])
 
     def attributes(self, row: int) -> dict[str, float]:
-        attributes = self.table.attributes
+        spelt = {columns.canonical(name): name for name in self.known}
+        attributes = {spelt.get(name, name): v for name, v in self.table.attributes.items()}
         return _finite({name: v for name, v in attributes.items() if v.dtype == float}, row)
 
     def finals(self) -> np.ndarray:
@@ -89,6 +97,8 @@ class Lookup:
         digest.update("\n".join(keys[row] for row in order).encode())
         recorded = self.table.curves.get(columns.SECONDS, {})
         arrays = [values[order] for values in (*self._curve.values(), *recorded.values())]
+        finals = {name: self.table.curves[name][self.epochs[-1]] for name in self._others}
+        arrays += [values[order] for _, values in sorted((finals | self.known).items())]
         if more := self.table.replicates:
             owners = np.argsort(order)[self.table.owners]
             order = np.argsort(owners, kind="stable")
@@ -102,6 +112,12 @@ class Lookup:
         source, last = self.table.source, self.epochs[-1]
         if not np.isfinite(self.finals()).any():
             raise InputError(f"{source}: column '{metric}@{last}' has no value. Remove or fill it.")
+        for name in self._others:
+            if not np.isfinite(self.table.curves[name].get(last, math.nan)).any():
+                raise InputError(
+                    f"{source} has no value of the objective {name} at the last epoch of {metric}. "
+                    f"Give it a column '{name}@{last}'."
+                )
         if self.unit_seconds <= 0:
             raise InputError(f"{source}: every training time is 0. Remove the 'seconds@' columns.")
         first = self.epochs[0]
@@ -114,6 +130,28 @@ class Lookup:
 
 def _finite(arrays: Mapping[str, np.ndarray], row: int) -> dict[str, float]:
     return {name: value for name, a in arrays.items() if math.isfinite(value := float(a[row]))}
+
+
+def _known_objectives(table: Table, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """A lone objective is always a reported one."""
+    if len(names) == 1:
+        return {}
+    spellings = {columns.canonical(name): name for name in names}
+    if len(spellings) < len(names):
+        raise InputError(f"Two of the objectives {', '.join(names)} name the same column.")
+    known = {}
+    for name, spelt in spellings.items():
+        if name in table.curves or name.startswith(columns.TEST):
+            continue
+        if name not in table.attributes:
+            raise table.no_such("metric or attribute", spelt, [*table.metrics, *table.attributes])
+        known[spelt] = table.numeric_attribute(spelt)
+    if len(known) == len(names):
+        raise InputError(
+            f"{table.source}: every objective is an attribute, so there is nothing to train for. "
+            f"Rename a column that training reports, as in '{names[0]}@<epochs trained>'."
+        )
+    return known
 
 
 def _searched_metric(table: Table, metric: str) -> str:

@@ -1,6 +1,7 @@
 """Open a table for a search, which may have begun with an earlier release's reading of it."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from evaluators.tables.reader import read_table
 logger = logging.getLogger("evoladder")
 
 
-def open_table(path: Path, metric: str, resumable: bool, resumed: str = "") -> Lookup:
+def open_table(
+    path: Path, objectives: str | Sequence[str], resumable: bool, resumed: str = ""
+) -> Lookup:
     """Warns of all that is read otherwise than it is written. `resumed` is a search's digest."""
 
     def as_released() -> Lookup | None:
         with suppress(InputError):
-            lookup = Lookup(read_table(path, as_released=True), metric, resumable)
+            lookup = Lookup(read_table(path, as_released=True), objectives, resumable)
             if lookup.digest == resumed:
                 logger.warning(
                     f"An earlier release began this search, and it goes on reading {path.name} as "
@@ -27,7 +30,7 @@ def open_table(path: Path, metric: str, resumable: bool, resumed: str = "") -> L
         return None
 
     try:
-        lookup = Lookup(read_table(path), metric, resumable)
+        lookup = Lookup(read_table(path), objectives, resumable)
     except InputError:
         if resumed and (earlier := as_released()):
             return earlier

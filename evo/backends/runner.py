@@ -134,8 +134,10 @@ class Runner:
         self._device = device
         self._evaluator = evaluator = source.settings.load(replace(source.context, device=device))
         functions = (evaluator.train, evaluator.scores, evaluator.attributes)
+        # An objective that is an attribute is worth knowing first, and scoring jobs measure it.
+        looks_ahead = bool(source.context.objectives and evaluator.attributes)
         self.ready = Ready(
-            has_proxies=evaluator.scores is not None,
+            has_proxies=evaluator.scores is not None or looks_ahead,
             is_async=any(map(is_async, functions)),
             data=evaluator.data,
             pid=os.getpid(),
@@ -194,20 +196,22 @@ class Runner:
                 Cause.CHECKPOINT, f"the checkpoint {checkpoint.name} is damaged or missing"
             )
         folder = channel.folders.root / checkpoint.name if checkpoint else None
-        job = Job(spec, channel, folder, self._device)
-        if broken := await self._measure(channel, spec):
+        attributes = await self._measure(channel, spec)
+        if broken := channel.assignment.constraints.broken_by(attributes):
             return Ended(Cause.INFEASIBLE, broken)
-        return job
+        return Job(spec.given(attributes), channel, folder, self._device)
 
     async def _score(self, channel: JobChannel) -> Ended:
         """A candidate that cannot be scored has missing proxies, and may still be trained."""
-        assert self._evaluator.scores is not None
         failures = []
         for spec in channel.assignment.specs:
             if channel.stop_requested():
                 return Ended(Cause.STOPPED)
             try:
-                if not await self._measure(channel, spec):
+                broken = channel.assignment.constraints.broken_by(
+                    await self._measure(channel, spec)
+                )
+                if self._evaluator.scores and not broken:
                     scores = await self._call(
                         self._evaluator.scores, Job(spec, channel, None, self._device)
                     )
@@ -219,14 +223,14 @@ class Runner:
                 failures.append(ended)
         return max(failures, key=lambda ended: ended.cause == Cause.MEMORY, default=Ended())
 
-    async def _measure(self, channel: JobChannel, spec: JobSpec) -> str | None:
-        """Find the candidate's attributes, and name any limit that they break."""
+    async def _measure(self, channel: JobChannel, spec: JobSpec) -> dict[str, float]:
+        """Find the candidate's attributes, unless the search has them."""
         if self._evaluator.attributes is None or not channel.assignment.measure:
-            return None
+            return {}
         given = await self._call(self._evaluator.attributes, dict(spec.config))
         attributes = finite_numbers(given, "the attributes function")
         channel.say(Measured(spec.key, attributes))
-        return channel.assignment.constraints.broken_by(attributes)
+        return attributes
 
     async def _call(self, function: Callable[[Any], Any], argument: object) -> Any:
         result = function(argument)

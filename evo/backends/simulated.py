@@ -2,8 +2,9 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from evaluators.tables import Lookup
 from evo.core.budget import SCORING_PER_TRAINING, UNBOUNDED, Usage
@@ -31,6 +32,12 @@ class Benchmark:
 
     def replicates(self, key: str) -> int:
         return len(self.lookup.table.replicates_of(self.space.row(key)))
+
+    def known(self) -> dict[str, Callable[[str], float]]:
+        def value(name: str, key: str) -> float:
+            return float(self.lookup.known[name][self.space.row(key)])
+
+        return {name: partial(value, name) for name in self.lookup.known}
 
     def scoring(self, keys: Sequence[str]) -> float:
         seconds = sum(self.lookup.scores(self.space.row(key))[1] for key in keys)

@@ -64,11 +64,12 @@ class SearchConfig:
             wanted=frozenset(self.bounds),
             any_epoch_counts=self.search.score == "best",
             resumed=self.resumed_data,
+            objectives=tuple(self.search.objectives or ()),
         )
 
     def notes(self) -> list[str]:
         """What is taken as it is written, but may not be meant."""
-        selecting = dict.fromkeys([self.search.metric, *self.bounds])
+        selecting = dict.fromkeys([*self.search.goals.names, *self.bounds])
         return self.space.notes() + [
             f"{name!r} looks like a metric of the test set. A search that selects on it overfits "
             "that set, and its result is too good: use one of a validation set."

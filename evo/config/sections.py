@@ -1,12 +1,14 @@
 """The tables of the config file that belong to the engine."""
 
 import re
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     ByteSize,
+    ConfigDict,
     Field,
     PlainSerializer,
     PlainValidator,
@@ -19,11 +21,12 @@ from evaluators.errors import did_you_mean
 from evaluators.references import name_of
 from evaluators.settings import Section
 from evo.backends import BACKENDS, INLINE, MOST_WORKERS
-from evo.core.objectives import Objectives
+from evo.core.objectives import MOST_OBJECTIVES, Direction, Objectives
 from evo.strategies import located
 
 MOST_EPOCHS = 1_000_000
 
+_TOO_MANY = "With more, nearly every candidate is on the front: make the rest constraints"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
 
@@ -67,13 +70,22 @@ Duration = Annotated[
 Epoch = Annotated[int, Field(ge=1, le=MOST_EPOCHS)]
 
 
+def _requiring_either(schema: dict[str, Any]) -> None:
+    schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["objectives"]}]
+
+
 class SearchSettings(Section):
     """What to optimise, for how long, and with what."""
+
+    model_config = ConfigDict(json_schema_extra=_requiring_either)
 
     metric: str = Field("value", min_length=1)
     """The reported metric to optimise. It must not be one of the test set, such as `test_acc`."""
     direction: Literal["maximize", "minimize"]
-    """Whether higher or lower is better."""
+    """Whether higher or lower is better. Not needed with `objectives`."""
+    objectives: dict[str, Direction] | None = None
+    """Two to four metrics or attributes, as in `{ val_acc = "maximize", params = "minimize" }`.
+    The first stands for `metric` and `direction`."""
     score: Literal["last", "best"] = "last"
     """The epoch at which a candidate counts. With `best`, that epoch's checkpoint is kept."""
     budget: float | None = Field(None, gt=0, allow_inf_nan=False)
@@ -83,7 +95,7 @@ class SearchSettings(Section):
     target: float | None = Field(None, allow_inf_nan=False)
     """Finish once the best is this good."""
     patience: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """Finish after this many full trainings' worth without a better one."""
+    """Finish after this many full trainings' worth without a better one, or a gain to the front."""
     epochs: Epoch | None = None
     """The length of a full training. Leave it out for a table or a single-fidelity black box."""
     rungs: list[Epoch] | None = Field(None, min_length=1, max_length=64)
@@ -115,13 +127,49 @@ class SearchSettings(Section):
     recycle_memory: ByteSize | None = None
     """Replace a worker that holds more between jobs. By default 80% of its share of memory."""
     checkpoint_limit: ByteSize | None = None
-    """Such as "50GB". Past it, the least promising checkpoints are deleted; never the best."""
+    """Such as "50GB". Past it, the least promising checkpoints are deleted; never the front's."""
     journal: Literal["auto", "wal", "rollback"] = "auto"
     """SQLite's journal. `auto` takes `rollback` on a network file system, where WAL is unsafe."""
 
     @property
-    def objectives(self) -> Objectives:
-        return Objectives(self.metric, self.direction, self.score)
+    def goals(self) -> Objectives:
+        others = tuple((self.objectives or {}).items())[1:]
+        return Objectives(self.metric, self.direction, self.score, others)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _led_by_the_first_objective(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping) or given.get("objectives") is None:
+            return given
+        # Whatever is wrong with the objectives is said of them, and not again of these two.
+        lead = {"direction": "maximize"}
+        if isinstance(given["objectives"], Mapping):
+            for name, direction in list(given["objectives"].items())[:1]:
+                if isinstance(name, str) and name and not name.startswith("test_"):
+                    lead["metric"] = name
+                if direction == "minimize":
+                    lead["direction"] = direction
+        return {**lead, **given}
+
+    @field_validator("objectives", mode="before")
+    @classmethod
+    def _two_to_four(cls, given: object) -> object:
+        if given is None:
+            return None
+        if not isinstance(given, Mapping):
+            raise ValueError(
+                'give each its direction, as in { val_acc = "maximize", params = "minimize" }'
+            )
+        if not 2 <= len(given) <= MOST_OBJECTIVES:
+            raise ValueError(
+                f"give two to four, not {len(given)}. "
+                + ("For one, use metric and direction" if len(given) < 2 else _TOO_MANY)
+            )
+        if "" in given:
+            raise ValueError("an objective needs a name")
+        for name in given:
+            cls._no_test_metric(str(name))
+        return given
 
     @field_validator("metric")
     @classmethod
@@ -161,6 +209,9 @@ class SearchSettings(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        first = next(iter((self.objectives or {}).items()), None)
+        if first and first != (self.metric, self.direction):
+            raise ValueError("objectives stand for metric and direction: remove those two")
         if self.devices == "cpu" and self.gpus_per_job > 1:
             raise ValueError('gpus_per_job cannot go with devices = "cpu"')
         if self.rungs and self.epochs and self.rungs[-1] > self.epochs:

@@ -12,6 +12,7 @@ from evaluators.references import FROM_PYTHON
 from evaluators.settings import ASKED, AskedSettings
 from evo.config.config import EVALUATORS, SearchConfig, parse_config
 from evo.config.sections import TableSettings
+from evo.core.objectives import Direction
 from evo.core.rows import Setting
 from evo.spaces import SpaceSettings, narrowings
 from evo.store.database import read_settings, snapshot
@@ -33,6 +34,7 @@ class Identity:
     strategy: str
     seed: int
     score: str
+    objectives: dict[str, Direction] | None = None
 
 
 def config_rows(
@@ -99,7 +101,9 @@ def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> Sea
 def refuse_another_search(
     config: SearchConfig, identity: Identity, stored: Mapping[str, Any], directory: RunDirectory
 ) -> None:
-    before, now = {"score": "last"} | stored["identity"], asdict(identity)
+    before, now = {"score": "last", "objectives": None} | stored["identity"], asdict(identity)
+    if stored.get("best") is None:  # no front rests on them yet, so a slip can be mended
+        before["objectives"] = identity.objectives
     changed = [name for name in before if before[name] != now[name]]
     is_table = (
         isinstance(config.evaluator, TableSettings) or "table" in stored["config"]["evaluator"]

@@ -45,6 +45,8 @@ class Candidate:
     """The latest prediction of its final value that was recorded at each rung."""
     replicates: Mapping[int, float] = field(default_factory=_nothing)
     """The results of its full trainings with fresh seeds, by number."""
+    replicate_values: Mapping[int, Mapping[str, float]] = field(default_factory=_nothing)
+    """The same, with every objective by name."""
     epoch: int = 0
     """Where its last successful job ended."""
     value: float | None = None

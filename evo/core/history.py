@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evo.core.candidate import Attempt, Candidate
+from evo.core.front import thinned
 from evo.core.objectives import Objectives
 from evo.core.readonly import ReadOnlyDict, ReadOnlyList
+
+FINALISTS = 3
 
 
 class Result(NamedTuple):
@@ -43,7 +46,9 @@ class History:
     attempts: Sequence[Attempt] = field(default_factory=ReadOnlyList)
     """Of every kind of job, in the order in which they ended."""
     best: Candidate | None = None
-    """The best feasible one that is fully trained."""
+    """The best feasible one that is fully trained, by the first objective."""
+    front: Sequence[Candidate] = field(default_factory=ReadOnlyList)
+    """The feasible, fully trained ones that no other matches in every objective; `best` first."""
     resumes: bool = True
     """Whether promotions go on from a checkpoint, as far as has been seen, or start again."""
 
@@ -51,3 +56,12 @@ class History:
         """The feasible, fully trained candidates, best first. Of equals, the earlier leads."""
         full = [r.candidate for r in self.results if r.full and r.candidate.feasible]
         return self.objectives.best_first(full, lambda candidate: candidate.value)
+
+    def finalists(self, count: int) -> list[Candidate]:
+        """The best few; with several objectives, the front, or so many from end to end of it.
+
+        A `count` of 0 is the usual number.
+        """
+        if self.objectives.are_several:
+            return thinned(self.front, count or len(self.front))
+        return self.ranking()[: count or FINALISTS]

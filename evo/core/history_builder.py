@@ -12,11 +12,12 @@ from typing import Any
 from evo.core.budget import Usage
 from evo.core.candidate import Attempt, Candidate
 from evo.core.constraints import Constraints, FeasibilityJudge
+from evo.core.front import Front
 from evo.core.history import History, Result
 from evo.core.messages import Cause
 from evo.core.objectives import Objectives
 from evo.core.open_job import OpenJob
-from evo.core.readonly import ReadOnlyDict
+from evo.core.readonly import ReadOnlyDict, ReadOnlyList
 from evo.core.rows import (
     AttemptRow,
     AttributeRow,
@@ -54,6 +55,8 @@ class HistoryBuilder:
         self.jobs = 0
         self.requests: dict[str, Candidate] = {}
         self.spent_at_best = 0.0
+        """When the front last gained a member."""
+        self._front = Front[Candidate]()
         self._feasibility = FeasibilityJudge(constraints)
         self._identity = identity
         self._shows = cache(
@@ -76,6 +79,10 @@ class HistoryBuilder:
     def add(self, row: Row) -> None:
         if fold := self._folds.get(type(row)):
             fold(row)
+
+    def attributes_of(self, candidate: Candidate) -> Mapping[str, float]:
+        """With those that its open job has measured."""
+        return {**candidate.attributes, **self._attributes.get(candidate.id, {})}
 
     def note_resumes(self, resumes: bool) -> None:
         _set(self.history, "resumes", resumes)
@@ -147,6 +154,11 @@ class HistoryBuilder:
         if row.value is not None:
             values = {**candidate.replicates, job.row.replicate: row.value}
             _set(candidate, "replicates", ReadOnlyDict(sorted(values.items())))
+            found = self.history.objectives.values_in(
+                job.whole_curves(row.to_epoch), candidate.attributes, row.to_epoch
+            )
+            named = {**candidate.replicate_values, job.row.replicate: ReadOnlyDict(found)}
+            _set(candidate, "replicate_values", ReadOnlyDict(sorted(named.items())))
 
     def _close(self, job: OpenJob, row: AttemptRow) -> None:
         for candidate in job.candidates:
@@ -173,19 +185,19 @@ class HistoryBuilder:
         self._judge(candidate)
         outcome = (row.status, job.row.to_epoch, row.value, candidate.full)
         _append(history.results, Result(candidate, *outcome, row.from_epoch, row.seconds))
-        if candidate.full and candidate.feasible and self._beats_best(candidate):
-            _set(history, "best", candidate)
-            self.spent_at_best = self.usage.spent
+        if candidate.full and candidate.feasible:
+            self._offer_to_the_front(candidate)
 
     def _judge(self, candidate: Candidate) -> None:
         if self.constraints.limits:
             _set(candidate, "breach", self._feasibility.breach(candidate))
 
-    def _beats_best(self, candidate: Candidate) -> bool:
-        if (best := self.history.best) is None:
-            return True
-        assert candidate.value is not None and best.value is not None
-        return self.history.objectives.is_better(candidate.value, than=best.value)
+    def _offer_to_the_front(self, candidate: Candidate) -> None:
+        history, objectives = self.history, self.history.objectives
+        if self._front.offer(candidate, objectives.point(objectives.values_of(candidate))):
+            _set(history, "front", ReadOnlyList(self._front.members))
+            _set(history, "best", history.front[0])
+            self.spent_at_best = self.usage.spent
 
     def _shown(self, values: Mapping[str, float]) -> Mapping[str, float]:
         """Sorted, because the database does not keep the order in which they arrived."""

@@ -1,5 +1,6 @@
 """What is better, and which metrics are secret."""
 
+import math
 import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,10 @@ from evaluators.metric_names import is_test_metric
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from evo.core.candidate import Candidate
+
+MOST_OBJECTIVES = 4
 
 Direction = Literal["maximize", "minimize"]
 T = TypeVar("T")
@@ -21,6 +26,47 @@ class Objectives:
     direction: Direction
     score: Literal["last", "best"] = "last"
     """The epoch at which a candidate counts."""
+    others: tuple[tuple[str, Direction], ...] = ()
+    """Those after the first, which is `metric`. Each is an attribute or a reported metric."""
+
+    @property
+    def are_several(self) -> bool:
+        return bool(self.others)
+
+    @property
+    def directions(self) -> dict[str, Direction]:
+        return {self.metric: self.direction, **dict(self.others)}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.directions)
+
+    def values_in(
+        self, curves: Mapping[str, Mapping[int, float]], attributes: Mapping[str, float], epoch: int
+    ) -> dict[str, float]:
+        """Those that are known of a training at `epoch`.
+
+        A metric that was not reported at the epoch that counts has its latest value.
+        """
+        scored, values = self.scored_epoch(curves.get(self.metric, {}), epoch), {}
+        for name in self.names:
+            curve = curves.get(name, {})
+            at = scored if scored in curve else max((e for e in curve if e <= epoch), default=None)
+            if (value := attributes.get(name) if at is None else curve[at]) is not None:
+                values[name] = value
+        return values
+
+    def values_of(self, candidate: "Candidate") -> dict[str, float]:
+        """As far as it has been trained."""
+        values = self.values_in(candidate.curves, candidate.attributes, candidate.epoch)
+        return values if candidate.value is None else values | {self.metric: candidate.value}
+
+    def point(self, values: Mapping[str, float]) -> tuple[float, ...]:
+        """In order, and signed so that higher is better; NaN where one is missing."""
+        return tuple(
+            values.get(name, math.nan) * (1 if direction == "maximize" else -1)
+            for name, direction in self.directions.items()
+        )
 
     def goodness(self, values: Values) -> Values:
         """The metric on a scale where higher is always better."""
@@ -46,7 +92,7 @@ class Objectives:
 
     def is_secret(self, name: str) -> bool:
         """Whether it is a test metric, which is stored but may steer nothing."""
-        return name != self.metric and is_test_metric(name)
+        return name not in self.names and is_test_metric(name)
 
 
 def deviation(values: Iterable[float]) -> float:

@@ -1,7 +1,7 @@
 """The life of an attempt: its start, its progress, and the verdict on how it ended."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evaluators.job import JobSpec
 from evo.core.budget import Pricing, price_of
@@ -76,20 +76,9 @@ class Attempts:
         self.journal.write(row)
 
     def assignment(self, job: OpenJob, enforce_constraints: bool) -> Assignment:
-        problem, attempt = self.problem, job.running
+        attempt = job.running
         assert attempt is not None
-        specs = tuple(
-            JobSpec(
-                candidate.key,
-                dict(candidate.config),
-                job.row.seed or job_seed(problem.seed, candidate.key, job.row.replicate),
-                problem.objectives.metric,
-                attempt.from_epoch,
-                attempt.to_epoch,
-                problem.full_epochs,
-            )
-            for candidate in job.candidates
-        )
+        specs = tuple(self._spec(job, attempt, candidate) for candidate in job.candidates)
         first, constraints = job.candidates[0], self.journal.builder.constraints
         return Assignment(
             attempt.job,
@@ -101,13 +90,30 @@ class Attempts:
             constraints=constraints if enforce_constraints else Constraints(),
         )
 
+    def _spec(self, job: OpenJob, attempt: AttemptRow, candidate: Candidate) -> JobSpec:
+        problem, objectives = self.problem, self.problem.objectives
+        spec = JobSpec(
+            candidate.key,
+            dict(candidate.config),
+            job.row.seed or job_seed(problem.seed, candidate.key, job.row.replicate),
+            objectives.metric,
+            attempt.from_epoch,
+            attempt.to_epoch,
+            problem.full_epochs,
+        )
+        if not objectives.are_several:
+            return spec
+        earlier = objectives.values_in(job.whole_curves(spec.from_epoch), {}, spec.from_epoch)
+        spec = replace(spec, objectives=objectives.names, reported_earlier=tuple(earlier))
+        return spec.given(self.journal.builder.attributes_of(candidate))
+
     def advance(self, job: OpenJob, update: JobUpdate) -> None:
         attempt, write, by_key = job.running, self.journal.write, self.journal.history.by_key
         assert attempt is not None
         match update:
             case Reported(epoch, metrics):
                 job.reached = epoch  # even if it had no finite number
-                for name, value in metrics.items():
+                for name, value in self._with_the_first_objective(job, metrics).items():
                     write(MetricRow(attempt.job, attempt.attempt, epoch, name, value))
             case Saved(saved):
                 row = CheckpointRow(saved.name, attempt.job, saved.epoch, saved.size, saved.digest)
@@ -152,6 +158,16 @@ class Attempts:
         if not job.scoring:
             self._tidy_checkpoints(job, row)
         return row
+
+    def _with_the_first_objective(
+        self, job: OpenJob, metrics: dict[str, float]
+    ) -> dict[str, float]:
+        """A job's value is a reported one, so an attribute that leads is stored as if reported."""
+        objectives = self.problem.objectives
+        if not objectives.are_several or not metrics:
+            return metrics
+        value = self.journal.builder.attributes_of(job.candidates[0]).get(objectives.metric)
+        return metrics if value is None else {objectives.metric: value} | metrics
 
     def _saved_its_end(self, job: OpenJob) -> bool:
         assert job.running is not None

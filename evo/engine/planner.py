@@ -90,7 +90,7 @@ class Planner:
         under_way = {job.owner for job in open_jobs.values()}
         self._replicates = deque(
             (candidate, number)
-            for candidate in self._history.ranking()[:top]
+            for candidate in self._history.finalists(top)
             for number in range(1, seeds + 1)
             if number not in candidate.replicates and (candidate.id, number) not in under_way
         )

@@ -60,12 +60,12 @@ class KeptCheckpoints:
     def evict(self, limit: int | None) -> None:
         if limit is None or self.size <= limit:
             return
-        history = self._journal.history
+        history, front = self._journal.history, set(self._journal.history.front)
         holders = [history.candidates[id_] for id_, replicate in self._kept if not replicate]
         for candidate in _least_promising_first(holders, history.objectives):
             if self.size <= EVICT_TO * limit:
                 break
-            if candidate is not history.best and candidate.target is None:
+            if candidate not in front and candidate.target is None:
                 self.remove((candidate.id, 0))
 
     def _that_counts(self, job: OpenJob) -> list[str]:
@@ -91,7 +91,7 @@ def _least_promising_first(
     candidates: Iterable[Candidate], objectives: Objectives
 ) -> list[Candidate]:
     """Those with no future first; then by the share of their own rung that they beat."""
-    scores = {c: objectives.goodness(c.value) for c in candidates if c.value is not None}
+    scores = _scores([c for c in candidates if c.value is not None], objectives)
     by_rung: dict[int, list[float]] = defaultdict(list)
     for candidate in sorted(scores, key=scores.__getitem__):
         by_rung[candidate.epoch].append(scores[candidate])
@@ -103,3 +103,17 @@ def _least_promising_first(
         return (bisect_left(rung, scores[candidate]) + 1) / len(rung), candidate.epoch
 
     return sorted(candidates, key=promise)
+
+
+def _scores(trained: list[Candidate], objectives: Objectives) -> dict[Candidate, float]:
+    """With several objectives: the fewer fronts of its rung lie before it, the higher."""
+    if not objectives.are_several:
+        return {c: objectives.goodness(c.value or 0.0) for c in trained}
+    from fidelity.fronts import layers  # it loads numpy
+
+    scores: dict[Candidate, float] = {}
+    for epoch in {candidate.epoch for candidate in trained}:
+        rung = [candidate for candidate in trained if candidate.epoch == epoch]
+        depths = layers([objectives.point(objectives.values_of(c)) for c in rung])
+        scores.update(zip(rung, (-depths).tolist(), strict=True))
+    return scores

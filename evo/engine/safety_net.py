@@ -13,8 +13,8 @@ def securing_a_result(action: Action, attempts: Attempts, is_fitting: bool) -> A
     open_jobs, full_epochs = journal.open_jobs.values(), problem.full_epochs
     if journal.history.best or any(job.row.to_epoch == full_epochs for job in open_jobs):
         return action
-    if _awaits_a_constraints_metric(attempts):
-        why = "to see whether a full training reports what a constraint bounds"
+    if awaited := _awaited_metric(attempts):
+        why = f"to see whether a full training reports {awaited}"
         return _finishing_the_best(attempts, (), why) or action
     match action:
         case Train(candidate, epoch) if epoch < full_epochs:
@@ -33,13 +33,19 @@ def securing_a_result(action: Action, attempts: Attempts, is_fitting: bool) -> A
     return _finishing_the_best(attempts, untried, "the search had no full training yet") or action
 
 
-def _awaits_a_constraints_metric(attempts: Attempts) -> bool:
+def _awaited_metric(attempts: Attempts) -> str | None:
     """It may come with the last epoch alone, or never. One training settles that."""
     history, constraints = attempts.journal.history, attempts.journal.builder.constraints
-    if not (constraints.limits) or attempts.problem.replicates:  # a table's columns are known
-        return False
+    objectives = history.objectives
+    if attempts.problem.replicates or not (constraints.limits or objectives.are_several):
+        return None  # a table's columns are known
     done = [result for result in history.results if result.outcome == "done"]
-    return bool(done) and all(constraints.unmeasured(r.candidate) and not r.full for r in done)
+    if not done or any(result.full for result in done):
+        return None
+    if all(constraints.unmeasured(result.candidate) for result in done):
+        return "what a constraint bounds"
+    given = max(len(objectives.values_of(result.candidate)) for result in done)
+    return "every objective" if given < len(objectives.names) else None
 
 
 def _finishing_the_best(attempts: Attempts, untried: Sequence[Candidate], why: str) -> Train | None:

@@ -271,8 +271,11 @@ class Scheduler:
         return None
 
     def _store_best(self) -> None:
-        best = self.history.best
+        best, objectives = self.history.best, self.history.objectives
         self._journal.write(Setting("best", json.dumps(best and best.id)))
+        if objectives.are_several:
+            front = [[member.id, objectives.values_of(member)] for member in self.history.front]
+            self._journal.write(Setting("front", json.dumps(front)))
 
     def _stop_for(self, stop: Stop | None) -> None:
         """The first reason stands."""
@@ -305,15 +308,16 @@ class Scheduler:
             self._checkpoints.evict(self.rules.checkpoint_limit)
 
     def _end(self, job: OpenJob, ended: Ended, now: float) -> None:
-        best_before = self.history.best
+        best_before, front_before = self.history.best, self.history.front
         forgiven = self.is_stopping or self._pool.excuses(job, ended.cause)
         row = self._attempts.end(job, ended, now, forgiven)
         self._pool.release(job, row)
         self._wait = None
         if self.announces_jobs:
             self._journal.events += announcements.of_end(job, row, self.problem)
-        if (best := self.history.best) is not best_before and best and best.value is not None:
+        if self.history.front is not front_before:
             self._store_best()
+        if (best := self.history.best) is not best_before and best and best.value is not None:
             spent = self.problem.budget.spent
             self._journal.events.append(NewBest(best.key, deepcopy(best.config), best.value, spent))
         self._checkpoints.evict(self.rules.checkpoint_limit)

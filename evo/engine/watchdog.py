@@ -15,6 +15,7 @@ from evo.engine.protocol import State, Stop
 MOST_REJECTIONS_IN_A_ROW = 2000
 PATIENCE_AFTER_A_SUCCESS = 4
 TYPO_SIMILARITY = 0.8
+MOST_INCOMPLETE = 2
 
 
 class Watchdog:
@@ -28,6 +29,7 @@ class Watchdog:
         self._max_failures = max_failures
         self._failures = 0
         self._rejections = 0
+        self._incomplete = 0
         self._once_cancelled: set[int] = set()
 
     def verdict(self, job: OpenJob, row: AttemptRow) -> Stop | None:
@@ -43,7 +45,7 @@ class Watchdog:
             return self._after_rejection(row)
         self._rejections = 0
         if row.status == "failed":
-            return self._after_failure(row)
+            return self._for_want_of_an_objective(job, row) or self._after_failure(row)
         self._failures = 0
         return self._after_success(job.candidates[0])
 
@@ -53,6 +55,21 @@ class Watchdog:
             return None
         reason = f"No feasible candidate was found in {self._rejections} tries. In the last,"
         return Stop(f"{reason} {row.error}.", State.FAILED)
+
+    def _for_want_of_an_objective(self, job: OpenJob, row: AttemptRow) -> Stop | None:
+        """Short jobs may leave one out and succeed, so these failures never come in a row."""
+        history, candidate = self._history, job.candidates[0]
+        is_whole = row.converged or job.reached == history.rungs[-1]
+        if self._max_failures is None or history.best or not is_whole:
+            return None
+        values = history.objectives.values_in(
+            job.whole_curves(job.reached), candidate.attributes, job.reached
+        )
+        self._incomplete += 0 < len(values) < len(history.objectives.names)
+        if self._incomplete < MOST_INCOMPLETE:
+            return None
+        reason = "No full training has given every objective. Mend that, then resume. The last one:"
+        return Stop(f"{reason}\n{row.error}", State.FAILED, blames_jobs=True)
 
     def _after_failure(self, row: AttemptRow) -> Stop | None:
         self._failures += 1

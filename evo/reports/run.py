@@ -1,7 +1,7 @@
 """A run directory, for Python."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +24,8 @@ class Run:
     spent: float
     budget: float | None
     best: Best | None
+    front: list[Best] = field(default_factory=list)
+    """Those whom no other matches in every objective, `best` first."""
 
     @cached_property
     def recommended(self) -> Recommended | None:
@@ -57,4 +59,4 @@ def load(dir: str | os.PathLike[str]) -> Run:
     """Open a run directory, finished or not."""
     directory = RunDirectory.at(dir)
     status = read_status(directory)
-    return Run(directory.path, status.state, status.spent, status.budget, status.best)
+    return Run(directory.path, status.state, status.spent, status.budget, status.best, status.front)

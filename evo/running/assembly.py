@@ -44,15 +44,15 @@ class _Shape(NamedTuple):
 
 def open_benchmark(config: SearchConfig, table: Table | None = None) -> Benchmark:
     """Read the config's table, unless one is given. It can serve any number of searches."""
-    settings = config.evaluator
+    settings, names = config.evaluator, config.search.goals.names
     assert isinstance(settings, TableSettings)
     if table is None:
         path = config.folder / settings.table
-        lookup = open_table(path, config.search.metric, settings.resumable, config.resumed_data)
+        lookup = open_table(path, names, settings.resumable, config.resumed_data)
     else:
-        lookup = Lookup(table, config.search.metric, settings.resumable)
+        lookup = Lookup(table, names, settings.resumable)
     table = lookup.table
-    space = table_space(config.space, table.archs, table.genes, _feasible_rows(config, table))
+    space = table_space(config.space, table.archs, table.genes, _usable_rows(config, lookup))
     return Benchmark(space, lookup, settings.resumable)
 
 
@@ -68,7 +68,7 @@ def table_scheduler(
             f"{lookup.epochs[-1]}. Remove the key."
         )
     if absent := [rung for rung in search.rungs or () if rung not in lookup.epochs]:
-        raise InputError(f"search.rungs: the table has no column {search.metric}@{absent[0]}")
+        raise InputError(f"search.rungs: the table has no column {lookup.metric}@{absent[0]}")
     rungs = _rungs(search, lookup.epochs)
     costs = tuple(lookup.mean_seconds(rung) / lookup.unit_seconds for rung in rungs)
     workers = search.workers or SIMULATED_WORKERS
@@ -103,6 +103,7 @@ def identity_of(config: SearchConfig, scheduler: Scheduler, evaluator: str, data
         strategy=name_of(search.strategy),
         seed=search.seed,
         score=search.score,
+        objectives=search.objectives,
     )
 
 
@@ -133,16 +134,16 @@ def _scheduler(
     confirming: tuple[int, int] | None = None,
 ) -> Scheduler:
     search, clock = config.search, Clock()
-    builder = HistoryBuilder(
-        search.objectives, config.constraints, shape.rungs, shape.space.identity
-    )
+    builder = HistoryBuilder(search.goals, config.constraints, shape.rungs, shape.space.identity)
     is_live = not isinstance(pricing, Benchmark)
     builder.note_resumes(is_live or pricing.resumes_freely)
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
-    problem = Problem(*shape, search.objectives, budget, search.seed)
+    problem = Problem(*shape, search.goals, budget, search.seed)
     if isinstance(pricing, Benchmark):
         has_any = pricing.lookup.table.replicates is not None
-        problem = replace(problem, can_repeat=has_any, replicates=pricing.replicates)
+        problem = replace(
+            problem, can_repeat=has_any, replicates=pricing.replicates, known=pricing.known()
+        )
     rules = Rules(
         short_name(search.strategy),
         starting_requests(search, shape.space),
@@ -155,6 +156,11 @@ def _scheduler(
         confirming,
     )
     kind = strategy or strategy_class(search.strategy, config.folder)
+    if search.objectives and not kind.takes_several_objectives:
+        raise InputError(
+            f"the strategy {rules.strategy} cannot search for several objectives. Use ladder, "
+            "nsga2 or random; or keep one as the metric, and bound the rest under [constraints]."
+        )
     try:
         made = kind(problem, builder.history, config.options.get(rules.strategy) or kind.Options())
     except InputError:
@@ -165,6 +171,16 @@ def _scheduler(
     if not hasattr(made, "problem"):
         raise InputError(f"the strategy {rules.strategy} must call super().__init__ in its own")
     return Scheduler(made, builder, pricing, clock, rules)
+
+
+def _usable_rows(config: SearchConfig, lookup: Lookup) -> np.ndarray | None:
+    """Those that are feasible, and have a value for each objective that is an attribute."""
+    allowed = _feasible_rows(config, lookup.table)
+    for name, values in lookup.known.items():
+        allowed = np.isfinite(values) if allowed is None else allowed & np.isfinite(values)
+        if not allowed.any():
+            raise InputError(f"no feasible row of {lookup.table.source} has a value for {name}")
+    return allowed
 
 
 def _feasible_rows(config: SearchConfig, table: Table) -> np.ndarray | None:

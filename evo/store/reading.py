@@ -3,12 +3,12 @@
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evo.core.objectives import Objectives
+from evo.core.objectives import Direction, Objectives
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import curve_of
@@ -22,7 +22,7 @@ TRAINING_FIELDS = (
 
 @dataclass(frozen=True)
 class Best:
-    """The best feasible candidate that is fully trained."""
+    """The best feasible candidate that is fully trained, or another one on the front."""
 
     key: str
     config: dict[str, Any]
@@ -31,6 +31,8 @@ class Best:
     """The folder that it saved last, or its best one if `score` says so. None if it saved none."""
     epoch: int
     """That of its value."""
+    values: dict[str, float] = field(default_factory=dict)
+    """Every objective, by name. The first is `value`."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,22 @@ class Status:
     rungs: dict[int, int]
     """The number of jobs that ended at each rung; at 0, of candidates with proxies."""
     workers: dict[int, str]
+    objectives: dict[str, Direction] = field(default_factory=dict)
+    front: list[Best] = field(default_factory=list)
+    """Those whom no other matches in every objective, `best` first."""
 
 
 def stored_objectives(stored: dict[str, Any]) -> Objectives:
     identity = stored["identity"]
-    return Objectives(identity["metric"], identity["direction"], identity.get("score", "last"))
+    score, others = identity.get("score", "last"), (identity.get("objectives") or {}).items()
+    return Objectives(identity["metric"], identity["direction"], score, tuple(others)[1:])
+
+
+def stored_front(stored: dict[str, Any]) -> dict[int, dict[str, float]]:
+    """The values of each member, by id. With one objective, none need be stored."""
+    if stored.get("best") is None:
+        return {}
+    return dict(stored["front"]) if stored["identity"].get("objectives") else {stored["best"]: {}}
 
 
 def is_waiting(stored: dict[str, Any]) -> bool:
@@ -69,7 +82,8 @@ def read_status(directory: RunDirectory) -> Status:
         stored = read_settings(db)
         is_live = is_in_use or is_waiting(stored)
         identity = stored["identity"]
-        objectives, best = stored_objectives(stored), stored.get("best")
+        objectives = stored_objectives(stored)
+        front = read_trained(db, stored_front(stored), objectives, directory)
         state = stored.get("state", "running").replace("running", "interrupted")
         spent, trainings, rungs = _tally(db, identity["rungs"], is_live)
         return Status(
@@ -81,11 +95,13 @@ def read_status(directory: RunDirectory) -> Status:
             spent=spent,
             budget=stored["budget"],
             clock_s=stored.get("clock", 0.0),
-            best=None if best is None else read_winner(db, best, objectives, directory),
+            best=front[0] if front else None,
             start=_starting_values(db, identity["epochs"]),
             trainings=trainings,
             rungs=rungs,
             workers=_activities(db) if is_live else {},
+            objectives=objectives.directions,
+            front=front,
         )
 
 
@@ -136,19 +152,35 @@ def _tally(
 def read_winner(
     db: sqlite3.Connection, candidate: int, objectives: Objectives, directory: RunDirectory
 ) -> Best:
-    jobs = "SELECT id FROM jobs WHERE candidate = ? AND NOT replicate"
-    key, config, value, epoch = db.execute(
-        f"""SELECT key, config, value, to_epoch FROM trainings
-        WHERE status = 'done' AND job IN ({jobs}) ORDER BY job DESC""",
-        (candidate,),
-    ).fetchone()
-    if objectives.score == "best":
-        epoch = objectives.scored_epoch(curve_of(db, candidate, objectives.metric), epoch)
-    saved = db.execute(
-        f"SELECT name FROM checkpoints WHERE NOT damaged AND job IN ({jobs}) ORDER BY rowid DESC",
-        (candidate,),
-    ).fetchone()
-    return Best(key, json.loads(config), value, saved and directory.checkpoints / saved[0], epoch)
+    return read_trained(db, {candidate: {}}, objectives, directory)[0]
+
+
+def read_trained(
+    db: sqlite3.Connection,
+    values: Mapping[int, Mapping[str, float]],
+    objectives: Objectives,
+    directory: RunDirectory,
+) -> list[Best]:
+    """The candidates of these ids, in order. Each has its metric, and the `values` given for it."""
+    if not values:
+        return []
+    ids = (json.dumps(list(values)),)
+    jobs = """SELECT id FROM jobs
+        WHERE candidate IN (SELECT value FROM json_each(?)) AND NOT replicate"""
+    results = f"""SELECT candidate, key, config, value, to_epoch FROM trainings
+        WHERE status = 'done' AND job IN ({jobs}) ORDER BY job"""
+    latest = {candidate: rest for candidate, *rest in db.execute(results, ids)}
+    saves = f"""SELECT candidate, name FROM checkpoints JOIN jobs ON id = job
+        WHERE NOT damaged AND job IN ({jobs}) ORDER BY checkpoints.rowid"""
+    saved = {candidate: directory.checkpoints / name for candidate, name in db.execute(saves, ids)}
+    found = []
+    for candidate, given in values.items():
+        key, config, value, epoch = latest[candidate]
+        if objectives.score == "best":
+            epoch = objectives.scored_epoch(curve_of(db, candidate, objectives.metric), epoch)
+        named = {objectives.metric: value, **given}
+        found.append(Best(key, json.loads(config), value, saved.get(candidate), epoch, named))
+    return found
 
 
 def _starting_values(db: sqlite3.Connection, epochs: int) -> dict[str, float | None]:

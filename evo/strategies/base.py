@@ -43,6 +43,8 @@ class Problem:
     """Whether a fresh seed gives a fresh result, as on a table only its replicates do."""
     replicates: Callable[[str], int] | None = None
     """On a table, how many further results the candidate of a key has."""
+    known: Mapping[str, Callable[[str], float]] = field(default_factory=dict)
+    """On a table, the objectives that are attributes: each gives its value for any key, free."""
 
     def may_repeat(self, candidate: Candidate) -> bool:
         """Whether another `Repeat` would give a result that the candidate has not had."""
@@ -164,6 +166,8 @@ class Strategy(ABC):
     outlives_failed_fits: ClassVar[bool] = False
     """Whether the search goes on when a fit raises. The last good model then stays, and the fit's
     name stays in `Turn.fitting` until the next result."""
+    takes_several_objectives: ClassVar[bool] = False
+    """Whether it can search for a front. One that cannot is refused `search.objectives`."""
 
     def __init__(self, problem: Problem, history: History, options: Any) -> None:
         self.problem = problem

@@ -4,6 +4,8 @@ from evo.strategies.base import Action, Strategy, Train, Turn, Wait
 
 
 class RandomSearch(Strategy):
+    takes_several_objectives = True
+
     def decide(self, turn: Turn) -> Action:
         proposals = self.breeder.random(1, turn.rng)
         if not proposals:
