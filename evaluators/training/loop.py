@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from evaluators.networks.seeding import seeded
 from evaluators.proxies.watching import BATCH_NORMS
 from evaluators.training.batches import Feed
 from evaluators.training.collected import Collected
+from evaluators.training.model import Model
 from evaluators.training.recipe import Recipe
+from evaluators.training.replay import ReplayedStep, Step
 from evaluators.training.scoring import evaluate
 from evaluators.training.setup import Setup
 
@@ -37,6 +39,7 @@ class Training:
         self._steps, self._batch_size = feed.batching(self._recipe.batch_size)
         self.model = setup.build(config, seed).to(setup.device)
         self._optimizer = _optimizer(self.model, self._recipe)
+        self._step = _step(setup, self.model, self._recipe)
         for norm in self.model.modules():
             # On little data, the running statistics would otherwise lag by many epochs.
             if isinstance(norm, BATCH_NORMS) and norm.momentum:
@@ -44,24 +47,18 @@ class Training:
 
     def run_epoch(self, epoch: int) -> dict[str, float]:
         """Nothing is read back from the device until the epoch's end."""
-        task, device, autocast = self._setup.task, self._setup.device, self._setup.uses_bfloat16
-        recipe = self._recipe
+        task, device, recipe = self._setup.task, self._setup.device, self._recipe
         data_seed, model_seed = np.random.SeedSequence([self._seed, epoch]).generate_state(2)
         batches = self._feed.shuffled(recipe.batch_size, task.augmentation(recipe), int(data_seed))
         losses, predictions, wanted = (Collected(len(self._feed)) for _ in range(3))
         self.model.train()
         with seeded(int(model_seed), device):
             for step, (inputs, targets) in enumerate(batches, start=(epoch - 1) * self._steps):
-                with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
-                    outputs, *auxiliary = self.model.heads(inputs)
-                loss = task.loss(outputs.float(), targets, recipe)
-                side = sum(task.loss(head.float(), targets, recipe) for head in auxiliary)
-                (loss + recipe.auxiliary_weight * side if auxiliary else loss).backward()  # type: ignore[no-untyped-call]
+                loss, outputs = self._step(inputs, targets)
                 self._optimizer.param_groups[0]["lr"] = self._rate(step)
                 self._optimizer.step()
-                self._optimizer.zero_grad()
                 losses.add(loss[None])
-                predictions.add(task.predictions(outputs.detach()))
+                predictions.add(task.predictions(outputs))
                 wanted.add(targets)
         mean_loss = float(losses.all().mean())
         if not math.isfinite(mean_loss):
@@ -91,6 +88,25 @@ class Training:
 
 def read_checkpoint(file: Path) -> Any:
     return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _step(setup: Setup, model: Model, recipe: Recipe) -> Step:
+    task, device, autocast = setup.task, setup.device, setup.uses_bfloat16
+    parameters = list(model.parameters())
+
+    def step(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        for parameter in parameters:
+            parameter.grad = None
+        with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
+            outputs, *auxiliary = model.heads(inputs)
+        loss = task.loss(outputs.float(), targets, recipe)
+        side = sum(task.loss(head.float(), targets, recipe) for head in auxiliary)
+        (loss + recipe.auxiliary_weight * side if auxiliary else loss).backward()  # type: ignore[no-untyped-call]
+        return loss.detach(), outputs.detach()
+
+    # A user's code may branch or count in Python, which a replay would silently leave out.
+    is_ours = setup.settings.model is None
+    return ReplayedStep(step) if device.type == "cuda" and is_ours else step
 
 
 def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
