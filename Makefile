@@ -5,13 +5,19 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 LOWEST := import tomllib; print("\n".join(tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]).replace(">=", "=="))
 SITE_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: run test lint wheel lowest soak gpu bench
+# Tests start hundreds of processes, each of which would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test slow lint wheel lowest soak gpu bench
 
 run: .venv/installed
 	$(BIN)/evoladder run
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+slow: .venv/installed
+	$(BIN)/pytest -q -n 2 --dist loadgroup -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -8,6 +8,8 @@ from typing import Any
 import lightgbm
 import numpy as np
 
+from benchmarks.live.evaluator import train as train
+
 ROUNDS = 9
 _FIXED = {"objective": "l2", "bagging_freq": 1, "num_threads": 1, "verbose": -1}
 
@@ -28,11 +30,11 @@ class Boosting:
 
     def epoch(self, number: int) -> float:
         if self._booster is None:
-            train = lightgbm.Dataset(self._data["x_train"], self._data["y_train"])
-            valid = train.create_valid(self._data["x_val"], self._data["y_val"])
+            rows = lightgbm.Dataset(self._data["x_train"], self._data["y_train"])
+            valid = rows.create_valid(self._data["x_val"], self._data["y_val"])
             self._booster = lightgbm.train(
                 self._settings,
-                train,
+                rows,
                 ROUNDS,
                 [valid],
                 init_model=self._saved,

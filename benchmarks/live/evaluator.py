@@ -1,18 +1,16 @@
-"""Our evaluator. As in a user's file, the framework is imported with it, before the first job."""
+"""Our evaluator. Each trainer's module offers it, so that it loads as a user's file would."""
 
 import json
 import os
+from typing import Any
 
 from benchmarks.live.tasks import SEARCH_VARIABLE, Search
-from evaluators.job import Job
-
-SEARCH = Search.from_arguments(json.loads(os.environ[SEARCH_VARIABLE]))
-SEARCH.task.load()
 
 
-def train(job: Job) -> None:
-    training = SEARCH.start(job.config, job.seed, job.checkpoint)
+def train(job: Any) -> None:
+    search = Search.from_arguments(json.loads(os.environ[SEARCH_VARIABLE]))
+    training = search.start(job.config, job.seed, job.checkpoint)
     for epoch in job.epochs:
-        job.report(epoch, val_loss=SEARCH.train_epoch(training, epoch))
+        job.report(epoch, val_loss=search.train_epoch(training, epoch))
     with job.save() as folder:
         training.save(folder)

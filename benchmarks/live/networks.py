@@ -11,6 +11,8 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from benchmarks.live.evaluator import train as train
+
 CLASSES = 10
 
 

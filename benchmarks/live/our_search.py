@@ -14,7 +14,7 @@ def main() -> None:
     os.environ[SEARCH_VARIABLE] = json.dumps(sys.argv[1:])
     evo.search(
         search.task.genes,
-        "benchmarks.live.evaluator:train",
+        f"benchmarks.live.{search.task.trainer.partition(':')[0]}:train",
         metric="val_loss",
         direction="minimize",
         epochs=search.task.epochs,

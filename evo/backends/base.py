@@ -88,7 +88,7 @@ class Backend(ABC):
     @abstractmethod
     def new_slot(self, number: int) -> Slot: ...
 
-    def do_without(self, unusable: UnusableGpu) -> None:
+    async def do_without(self, unusable: UnusableGpu) -> None:
         """Give the next first slot another device than the last had, or raise MachineFault."""
         what = f"No GPU can be used: {unusable.reason}."
         raise MachineFault(with_remedy(what, Cause.DEVICE), Cause.DEVICE)

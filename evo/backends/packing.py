@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Self
 
 import cloudpickle
@@ -33,6 +33,8 @@ class PackedEvaluator:
     """The spec, and then those of the script's classes and functions that it uses, by name."""
     spare_classes: Mapping[str, bytes]
     """The script's other classes, which a file that the evaluator unpickles may need."""
+    modules: tuple[str, ...]
+    """The modules and files that loading it begins by importing."""
 
     @classmethod
     def of(cls, spec: EvaluatorSpec) -> Self:
@@ -52,7 +54,9 @@ class PackedEvaluator:
                 with suppress(Exception):
                     _Pickler(small := _BoundedFile(_MOST_SPARE_BYTES)).dump(value)
                     spare[name] = small.getvalue()
-        return cls(file.getvalue(), spare)
+        named = (s for s in spec.settings.sources().values() if isinstance(s, str))
+        modules = [*pickler.modules, *(reference.rpartition(":")[0] for reference in named)]
+        return cls(file.getvalue(), spare, tuple(m for m in modules if m not in SCRIPT_MODULES))
 
     def unpack_in_worker(self) -> EvaluatorSpec:
         """`pickle` and `torch.save` look for the script's classes in this process's `__main__`."""
@@ -96,6 +100,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: object, without: frozenset[int] = frozenset()) -> None:
         super().__init__(file)
         self.of_the_script: set[int] = set()
+        self.modules: dict[str, None] = {}
         self._without = without
 
     def reducer_override(self, value: object) -> Any:
@@ -105,6 +110,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if _is_the_scripts(value):
             self.of_the_script.add(id(value))
+        elif isinstance(value, ModuleType):
+            self.modules[value.__name__] = None
+        elif isinstance(value, type | FunctionType) and value.__module__ in sys.modules:
+            self.modules[value.__module__] = None
         return super().reducer_override(value)
 
 

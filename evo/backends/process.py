@@ -21,7 +21,7 @@ from evo.backends.limits import usable_cores, usable_memory
 from evo.backends.packing import PackedEvaluator
 from evo.backends.recycling import RecyclePolicy
 from evo.backends.script import ScriptState
-from evo.backends.worker import Briefing
+from evo.backends.worker import Briefing, Surroundings
 from evo.backends.worker_process import EXIT_SECONDS, WorkerDied, WorkerProcess
 from evo.core.faults import MachineFault, with_remedy
 from evo.core.messages import STARTING, Assignment, Cause, Ended, JobUpdate, Ready
@@ -82,15 +82,32 @@ class ProcessBackend(Backend):
         ):
             logger.warning(note)
         self._count_workers()
+        self._early: dict[int, ProcessSlot] = {}
         async with anyio.create_task_group() as self._tasks:
-            yield
+            try:
+                for number in range(1, min(self.workers, usable_cores())):
+                    self._early[number] = slot = self._slot(number)
+                    with suppress(OSError):  # it will meet that again, where it can be reported
+                        await slot.start_early()
+                yield
+            finally:
+                await self._dismiss_early_slots()
             self._tasks.cancel_scope.cancel()
 
     def new_slot(self, number: int) -> Slot:
+        return self._early.pop(number, None) or self._slot(number)
+
+    def _slot(self, number: int) -> "ProcessSlot":
         gpus = self._gpus[number % len(self._gpus)] if self._gpus else None
         return ProcessSlot(self._packed, gpus, self.workers, self._tasks)
 
-    def do_without(self, unusable: UnusableGpu) -> None:
+    async def _dismiss_early_slots(self) -> None:
+        with anyio.CancelScope(shield=True):
+            while self._early:
+                await self._early.popitem()[1].aclose()
+
+    async def do_without(self, unusable: UnusableGpu) -> None:
+        await self._dismiss_early_slots()  # they were dealt their GPUs before this was known
         first, *others = self._gpus
         if others and not unusable.nor_any_other:
             logger.warning(f"GPU {first} is not used, as {unusable.reason}.")
@@ -106,7 +123,7 @@ class ProcessBackend(Backend):
                 replace(self._packed, device="cpu"),
             )
         else:
-            super().do_without(unusable)
+            await super().do_without(unusable)
         self._count_workers()
 
     def _count_workers(self) -> None:
@@ -128,10 +145,16 @@ class ProcessSlot(Slot):
         self._child: WorkerProcess | None = None
         self._ready: Ready | None = None
         self._must_be_replaced = False
+        self._awaits_briefing = False
 
     @property
     def is_sound(self) -> bool:
         return self._child is not None and self._child.is_alive and not self._must_be_replaced
+
+    async def start_early(self) -> None:
+        """Have a worker import the evaluator's libraries, while another loads it for real."""
+        await self._spawn(self._packed.evaluator.modules)
+        self._awaits_briefing = True
 
     async def prepare(self, announce: Callable[[str], None]) -> Ready:
         if self._ready and self.is_sound:
@@ -172,7 +195,7 @@ class ProcessSlot(Slot):
             await self._child.end(patience=EXIT_SECONDS if self._ready else 0)
         self._child = self._ready = None
 
-    async def _start(self) -> Ready:
+    async def _spawn(self, head_start: tuple[str, ...] = ()) -> WorkerProcess:
         await self.aclose()
         packed = self._packed
         child = await WorkerProcess.start(
@@ -180,9 +203,13 @@ class ProcessSlot(Slot):
         )
         self._child = child
         path = [str(entry) for entry in packed.import_path]
-        await child.send(
-            Briefing(path, packed.script, packed.evaluator, packed.checkpoints, self._job_device)
-        )
+        await child.send(Surroundings(path, packed.script, head_start))
+        return child
+
+    async def _start(self) -> Ready:
+        early, self._awaits_briefing = self._child if self._awaits_briefing else None, False
+        child, packed = early or await self._spawn(), self._packed
+        await child.send(Briefing(packed.evaluator, packed.checkpoints, self._job_device))
         answer: Ready | InputError | UnusableGpu | Ended = await child.receive()
         if isinstance(answer, Ended):
             assert answer.cause is not None

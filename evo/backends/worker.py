@@ -14,6 +14,7 @@ from evaluators.errors import InputError
 from evo.backends.devices import UnusableGpu, try_gpus_with_torch
 from evo.backends.faults import describe, shortage_in
 from evo.backends.guardian import STOP_SIGNALS
+from evo.backends.head_start import collecting_seldom, import_libraries
 from evo.backends.packing import PackedEvaluator
 from evo.backends.runner import JobChannel, Runner
 from evo.backends.script import OUR_LOGGER, ScriptState
@@ -25,18 +26,24 @@ _ARGPARSE_REFUSAL = 2
 
 
 @dataclass(frozen=True)
-class Briefing:
+class Surroundings:
     """A worker's first message."""
 
     import_path: list[str]
     script: ScriptState
+    head_start: tuple[str, ...]
+    """Modules and files whose libraries it may import while it waits for its briefing."""
+
+
+@dataclass(frozen=True)
+class Briefing:
     evaluator: PackedEvaluator
     checkpoints: CheckpointFolders
     device: str
 
 
 class Worker:
-    """It is sent a Briefing, then assignments, and None as a request to stop the running one."""
+    """It is sent Surroundings, a Briefing, then assignments, and None to stop the running one."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
@@ -56,14 +63,13 @@ class Worker:
 
     def serve(self) -> None:
         with suppress(EOFError, ConnectionError):
-            briefing: Briefing = self._channel.recv()
-            sys.path[:] = briefing.import_path
-            briefing.script.adopt(self._log)
-            runner, folders, script = (
-                _runner_or_why_not(briefing),
-                briefing.checkpoints,
-                briefing.script,
-            )
+            surroundings: Surroundings = self._channel.recv()
+            sys.path[:], script = surroundings.import_path, surroundings.script
+            script.adopt(self._log)
+            with collecting_seldom():
+                import_libraries(surroundings.head_start)
+                briefing: Briefing = self._channel.recv()
+                runner, folders = _runner_or_why_not(briefing), briefing.checkpoints
             del briefing  # it holds a second copy of the evaluator's data
             if not isinstance(runner, Runner):
                 return self._send(runner)

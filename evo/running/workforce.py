@@ -17,6 +17,7 @@ from evo.core.messages import STARTING, Ready
 from evo.running.provenance import warn_of_what_workers_lack
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
+from evo.strategies import STRATEGIES, strategy_class
 
 logger = logging.getLogger("evoladder")
 
@@ -57,7 +58,7 @@ async def _open(
         while True:
             slot = backend.new_slot(0)
             try:
-                if ready := await _prepared(slot, backend):
+                if ready := await _prepared(slot, backend, search.strategy):
                     if ready.account:
                         logger.warning(ready.account)
                     if name == "process":
@@ -69,12 +70,15 @@ async def _open(
                     await slot.aclose()
 
 
-async def _prepared(slot: Slot, backend: Backend) -> Ready | None:
-    try:
-        return await slot.prepare(_announce)
-    except UnusableGpu as unusable:
-        backend.do_without(unusable)
-        return None
+async def _prepared(slot: Slot, backend: Backend, strategy: str | type) -> Ready | None:
+    async with anyio.create_task_group() as meanwhile:
+        if strategy in STRATEGIES:  # ours take a second to import, which this wait can hide
+            meanwhile.start_soon(anyio.to_thread.run_sync, strategy_class, strategy)
+        try:
+            return await slot.prepare(_announce)
+        except UnusableGpu as unusable:
+            await backend.do_without(unusable)
+    return None
 
 
 def _announce(activity: str) -> None:
