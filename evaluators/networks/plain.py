@@ -1,0 +1,30 @@
+"""The small convolutional network that anyone would try first."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import nn
+
+_WIDENING = (1, 2, 4, 4)
+_LAYERS: dict[int, tuple[type[nn.Module], ...]] = {
+    1: (nn.Conv1d, nn.BatchNorm1d, nn.MaxPool1d, nn.AdaptiveAvgPool1d),
+    2: (nn.Conv2d, nn.BatchNorm2d, nn.MaxPool2d, nn.AdaptiveAvgPool2d),
+}
+_KERNELS = {1: 7, 2: 3}
+_LONGEST_SIDES = {1: 512, 2: 40}
+"""The first layer strides over longer inputs, so that they cost no more."""
+
+
+def build(shape: Sequence[int], outputs: int, width: int) -> nn.Module:
+    """Four convolutions, each with batch norm, and pooling between them."""
+    channels, *sides = shape
+    convolution, norm, pool, average = _LAYERS[len(sides)]
+    stride = -(-max(sides) // _LONGEST_SIDES[len(sides)])
+    layers: list[nn.Module] = []
+    for inputs, made in pairwise([channels, *(width * times for times in _WIDENING)]):
+        kernel = max(_KERNELS[len(sides)], stride | 1)
+        layers += [pool(2, ceil_mode=True)] if layers else []
+        layers += [convolution(inputs, made, kernel, stride, kernel // 2, bias=False)]
+        layers += [norm(made), nn.ReLU(inplace=True)]
+        stride = 1
+    return nn.Sequential(*layers, average(1), nn.Flatten(), nn.Linear(made, outputs))

@@ -1,0 +1,95 @@
+"""A frozen backbone's features of each image, computed once and kept on disk."""
+
+import hashlib
+import os
+import time
+import uuid
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evaluators.data.cache import KEPT_DAYS
+from evaluators.data.samples import Samples
+
+_SECONDS_BETWEEN_SAVES = 5.0
+_KEY_BYTES = 16
+
+
+class FeatureStore:
+    """By each image's content, so that any part of the data reuses what another has paid for.
+
+    Workers share the folder. What cannot be read from it or written to it is computed again.
+    """
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._folder = folder
+        self._prefix = hashlib.sha256(name.encode()).hexdigest()[:24]
+        self._known: dict[bytes, np.ndarray] = {}
+        self._read: set[Path] = set()
+
+    def features(self, samples: Samples, compute: Callable[[Samples], Tensor], step: int) -> Tensor:
+        """`compute` is given `step` samples at a time. If it raises, those before are kept."""
+        keys = _keys(samples)
+        self._catch_up()
+        missing = np.flatnonzero([key not in self._known for key in keys])
+        unsaved: list[bytes] = []
+        last_save = time.monotonic()
+        try:
+            for start in range(0, len(missing), step):
+                rows = missing[start : start + step]
+                fresh = [keys[row] for row in rows]
+                self._known.update(zip(fresh, compute(samples[rows]).numpy(force=True), strict=True))
+                unsaved += fresh
+                if time.monotonic() - last_save > _SECONDS_BETWEEN_SAVES:
+                    self._save(unsaved)
+                    unsaved, last_save = [], time.monotonic()
+        finally:
+            self._save(unsaved)
+        return torch.from_numpy(np.stack([self._known[key] for key in keys]))
+
+    def lacks(self, samples: Samples) -> int:
+        self._catch_up()
+        return sum(key not in self._known for key in _keys(samples))
+
+    def _catch_up(self) -> None:
+        for file in set(self._folder.glob(f"{self._prefix}-*.npz")) - self._read:
+            self._read.add(file)
+            with suppress(OSError, EOFError, ValueError, zipfile.BadZipFile), np.load(file) as kept:
+                self._known.update(zip(map(bytes, kept["keys"]), kept["features"], strict=True))
+                os.utime(file)  # in use, so not to be swept
+
+    def _save(self, keys: list[bytes]) -> None:
+        if not keys:
+            return
+        file = self._folder / f"{self._prefix}-{uuid.uuid4().hex}.npz"
+        partial = file.with_suffix(".partial")
+        self._read.add(file)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as stream:
+                np.savez(
+                    stream,
+                    keys=np.frombuffer(b"".join(keys), np.uint8).reshape(-1, _KEY_BYTES),
+                    features=np.stack([self._known[key] for key in keys]),
+                )
+            partial.replace(file)
+        except OSError:
+            with suppress(OSError):
+                partial.unlink()
+
+
+def sweep(folder: Path) -> None:
+    for file in folder.glob(f"{'[0-9a-f]' * 24}-{'[0-9a-f]' * 32}.*"):
+        with suppress(OSError):
+            if time.time() - file.stat().st_mtime > KEPT_DAYS * 86_400:
+                file.unlink()
+
+
+def _keys(samples: Samples) -> list[bytes]:
+    images = (image for chunk in samples.chunks() for image in chunk)
+    return [hashlib.sha1(image.tobytes()).digest()[:_KEY_BYTES] for image in images]
