@@ -28,7 +28,9 @@ class Backbones:
 
     def __getitem__(self, name: str) -> Backbone:
         card = _card(name)
-        return _loaded(name, self._in_folder(name, self._folder) if self._folder else self._on_hub(card))
+        return _loaded(
+            name, self._in_folder(name, self._folder) if self._folder else self._on_hub(card)
+        )
 
     @staticmethod
     def _in_folder(name: str, folder: Path) -> Path:

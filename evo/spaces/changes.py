@@ -16,8 +16,8 @@ def narrowings(old: SpaceSettings, new: SpaceSettings) -> list[str]:
     if old.name != new.name:
         return [f"the space was {old.name or 'unnamed'} and is now {new.name or 'unnamed'}"]
     found = []
-    if new.name is not None:
-        family = family_class(new.name)
+    if new.notation is not None:
+        family = family_class(new.notation)
         found += family(**new.options).narrowings(family(**old.options))
     for name, before in old.genes.items():
         if name not in new.genes:

@@ -20,6 +20,7 @@ from pydantic import (
 from evaluators.errors import InputError, did_you_mean
 from evaluators.references import Reference
 from evaluators.settings import Section
+from evaluators.training.transfer import genes as pretrained
 from evo.spaces.builtin import NAMES, family_class
 from evo.spaces.genes import Choice, Gene, Integer, Real, Stepped, notes
 from evo.spaces.genes.geneset import ARCH, Condition, GeneSet
@@ -162,7 +163,7 @@ class SpaceSettings(Section):
     """What is searched: a built-in space, your own genes, or both together."""
 
     name: str | None = None
-    """A built-in space: mobile, nb201, nb101, darts, transnas-micro or transnas-macro."""
+    """Built in: pretrained, mobile, nb201, nb101, darts, transnas-micro or transnas-macro."""
     genes: dict[str, GeneSettings] = Field(default_factory=dict)
     """Your own genes, by name."""
     valid: Reference | None = None
@@ -187,11 +188,23 @@ class SpaceSettings(Section):
     strides: list[int] | None = Field(None, min_length=1)
     """For mobile: from 1 to 4. By default 1 and 2, and in one dimension 4 too."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_pretrained_genes(cls, given: Any) -> Any:
+        """That space is genes like the user's own, which replace them by name."""
+        if not isinstance(given, Mapping) or given.get("name") != pretrained.SPACE:
+            return given
+        own = given.get("genes", {})
+        return (
+            {**given, "genes": pretrained.GENES | dict(own)} if isinstance(own, Mapping) else given
+        )
+
     @field_validator("name")
     @classmethod
     def _is_built_in(cls, name: str | None) -> str | None:
-        if name is not None and name not in NAMES:
-            hint = did_you_mean(name.lower(), NAMES) or f" There are {', '.join(NAMES)}."
+        names = (pretrained.SPACE, *NAMES)
+        if name is not None and name not in names:
+            hint = did_you_mean(name.lower(), names) or f" There are {', '.join(names)}."
             raise InputError(f"{shown(name)} is not a built-in space.{hint}")
         return name
 
@@ -220,19 +233,24 @@ class SpaceSettings(Section):
     def _can_be_built(self) -> Self:
         if sum(len(gene.choices or ()) for gene in self.genes.values()) > MAX_CHOICES_IN_ALL:
             raise InputError(f"a space may have {MAX_CHOICES_IN_ALL:,} choices in all.")
-        if self.name is not None and ARCH in self.genes:
+        if self.notation is not None and ARCH in self.genes:
             raise InputError(f"{ARCH!r} holds the {self.name} architecture. Rename that gene.")
         for option in self.options:
-            if self.name is None or option not in family_class(self.name).options:
+            if self.notation is None or option not in family_class(self.notation).options:
                 raise InputError(
                     f"{option} is not a setting of {self.name or 'a space without a name'}. "
                     "A gene of your own goes under [space.genes]."
                 )
-        if self.name is not None:
-            family_class(self.name)(**self.options)
+        if self.notation is not None:
+            family_class(self.notation)(**self.options)
         if (count := len(self.gene_set().genes)) > MAX_GENES:
             raise InputError(f"a space may have {MAX_GENES:,} genes and items, not {count:,}.")
         return self
+
+    @property
+    def notation(self) -> str | None:
+        """The space's name, if its candidates have an architecture written in one."""
+        return self.name if self.name in NAMES else None
 
     @property
     def options(self) -> dict[str, Any]:

@@ -203,7 +203,8 @@ def build_space(settings: SpaceSettings, folder: Path = Path()) -> Space:
     """The file of `valid` is looked for in `folder`."""
     if settings.name is None and not settings.genes:
         raise InputError("There is nothing to search: give [space] a name, or genes, or both.")
-    family = None if settings.name is None else family_class(settings.name)(**settings.options)
+    notation = settings.notation
+    family = None if notation is None else family_class(notation)(**settings.options)
     whole = Space(family, genes := settings.gene_set())
     if settings.valid is None:
         return whole

@@ -43,7 +43,9 @@ class FeatureStore:
             for start in range(0, len(missing), step):
                 rows = missing[start : start + step]
                 fresh = [keys[row] for row in rows]
-                self._known.update(zip(fresh, compute(samples[rows]).numpy(force=True), strict=True))
+                self._known.update(
+                    zip(fresh, compute(samples[rows]).numpy(force=True), strict=True)
+                )
                 unsaved += fresh
                 if time.monotonic() - last_save > _SECONDS_BETWEEN_SAVES:
                     self._save(unsaved)
