@@ -3,13 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from evaluators.job import Job
+from evaluators.job import Job, Stopped
 
 if TYPE_CHECKING:
     from evaluators.check import check_evaluator
     from evaluators.proxies.scores import zero_cost_scores
 
-__all__ = ["Job", "check_evaluator", "zero_cost_scores"]
+__all__ = ["Job", "Stopped", "check_evaluator", "zero_cost_scores"]
 
 # Loaded on first use: the proxies import torch.
 _HOMES = {"check_evaluator": "evaluators.check", "zero_cost_scores": "evaluators.proxies.scores"}

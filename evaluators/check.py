@@ -56,29 +56,36 @@ def check_evaluator(
 
 def check(evaluator: Evaluator, key: str, config: dict[str, Any], context: Context) -> list[str]:
     """`check_evaluator`, for an evaluator with its proxies and attributes."""
-    spec = JobSpec(
-        key, config, _SEED, context.metric, 0, min(context.epochs, _EPOCHS), context.epochs
-    )
+    epochs = -(-context.epochs // context.report_every)  # from one report to the next counts as one
+    spec = JobSpec(key, config, _SEED, context.metric, 0, min(epochs, _EPOCHS), epochs)
     spec = replace(spec, objectives=context.objectives)
     with (
         tempfile.TemporaryDirectory(prefix="evoladder-check-") as folder,
         start_blocking_portal() as portal,
     ):
-        return _Check(evaluator, spec, context.device, Path(folder), portal).remarks()
+        return _Check(evaluator, spec, context, Path(folder), portal).remarks()
 
 
 class _Check:
     def __init__(
-        self, evaluator: Evaluator, spec: JobSpec, device: str, folder: Path, portal: BlockingPortal
+        self,
+        evaluator: Evaluator,
+        spec: JobSpec,
+        context: Context,
+        folder: Path,
+        portal: BlockingPortal,
     ) -> None:
         self._evaluator = evaluator
         self._spec = spec
-        self._device = device
+        self._context = context
+        self._device = context.device
         self._folder = folder
         self._portal = portal
 
     def remarks(self) -> list[str]:
         self._check_cheap_functions()
+        if self._context.stop_or_go:
+            return list(self._in_place())
         runs = Resuming(self._train, self._spec)
         # First, so that a model left in the module's state cannot stand in for the checkpoint.
         start = runs.unbroken(_SEED, 1)
@@ -98,6 +105,15 @@ class _Check:
                     found = finite_numbers(call(function, argument, self._wait), "it")
                 if name == "attributes":
                     self._spec = self._spec.given(found)
+
+    def _in_place(self) -> Iterator[str]:
+        run = self._train("Training to a rung", self._spec)
+        if run.was_told_to_stop and not run.stopped:
+            yield (
+                "The job went on after it was told to stop, which wastes its worker. job.report() "
+                "then raises a BaseException: replace a bare `except:` with `except Exception:`."
+            )
+        yield from _blocking(run)
 
     def _resuming(self, start: Rehearsal, runs: Resuming) -> Iterator[str]:
         if 1 not in start.checkpoints:
@@ -123,7 +139,17 @@ class _Check:
     def _train(
         self, step: str, spec: JobSpec, checkpoint: Path | None = None, stopping: bool = False
     ) -> Rehearsal:
-        rehearsal = Rehearsal(self._folder, stopping)
+        context = self._context
+        every = context.report_every
+        rehearsal = Rehearsal(self._folder, stopping, every)
+        spec = replace(
+            spec,
+            from_epoch=spec.from_epoch * every,
+            to_epoch=min(spec.to_epoch * every, context.epochs),
+            full_epochs=context.epochs,
+            report_every=every,
+            stop_or_go=context.stop_or_go,
+        )
         if checkpoint:  # only the unbroken trainings show whether every objective is reported
             spec = replace(spec, reported_earlier=spec.objectives)
         job = Job(spec, rehearsal, checkpoint, self._device)

@@ -1,9 +1,12 @@
 """The Job contract: all that an evaluator sees of a search."""
 
 import copy
+import json
 import logging
 import math
 import operator
+import os
+import shutil
 import sys
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -13,11 +16,18 @@ from typing import Any, Protocol, Self
 
 from evaluators.errors import ContractError, Diverged, did_you_mean
 
+LONGEST_NOTE = 1 << 20
+MANY_EPOCHS = 200
+
 logger = logging.getLogger("evoladder.job")
 
 
 class StopRequested(BaseException):
     """Raised by `Job.save` once the checkpoint is safe. `except Exception` lets it pass."""
+
+
+class Stopped(StopRequested):
+    """Raised by `Job.report` at the rung where a stop-or-go training is to end. Let it pass."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,9 @@ class JobSpec:
     from_epoch: int
     to_epoch: int
     full_epochs: int
+    report_every: int = 1
+    stop_or_go: bool = False
+    """Whether `to_epoch` is only where the job first asks for a verdict."""
     objectives: tuple[str, ...] = ()
     """Of several, those that a full training must report. The first is `metric`."""
     reported_earlier: tuple[str, ...] = ()
@@ -47,6 +60,13 @@ class Channel(Protocol):
 
     def converged(self) -> None: ...
 
+    def at_rung(self, epoch: int) -> int | None:
+        """Wait for the verdict on a stop-or-go job: its next rung, or None to stop."""
+
+    def noted(self, notes: dict[str, str]) -> None: ...
+
+    def attached(self, folder: Path) -> None: ...
+
     def new_folder(self) -> Path:
         """An empty folder, which is no checkpoint until it is passed to `saved`."""
 
@@ -64,6 +84,8 @@ class Job:
         seed: the same for every job of this candidate and replicate.
         epochs: the epochs to train, counted from 1.
         full_epochs: the length of a full training, for learning-rate schedules.
+        report_every: how many epochs lie between reports, as where an epoch is one step.
+        stop_or_go: whether `epochs` runs to the end, and `report` stops the job at a rung.
         checkpoint: the read-only folder last saved for this candidate, or None.
         device: "cpu" or "cuda". A worker sees only its own GPUs.
     """
@@ -74,7 +96,10 @@ class Job:
         self.key = spec.key
         self.config = copy.deepcopy(spec.config)
         self.seed = spec.seed
-        self.epochs = range(spec.from_epoch + 1, spec.to_epoch + 1)
+        self._last = spec.full_epochs if spec.stop_or_go else spec.to_epoch
+        self.epochs = range(spec.from_epoch + 1, self._last + 1)
+        self.report_every = spec.report_every
+        self.stop_or_go = spec.stop_or_go
         self.full_epochs = spec.full_epochs
         self.checkpoint = checkpoint
         self.device = device
@@ -85,13 +110,26 @@ class Job:
         self._latest: dict[str, float] = {}  # the same, at whatever epoch
         self._converged = False
         self._held: Path | None = None
+        self._rung = spec.to_epoch
+        self._passed = spec.from_epoch  # the last rung, or where it started
+        self._is_stopped = False
+
+    @property
+    def reports(self) -> Sequence[int]:
+        """Those of `epochs` that are due a report: multiples of `report_every`, and the last."""
+        return reported_epochs(self.epochs, self.report_every)
 
     def report(self, at: int | None = None, named: object = None, /, **metrics: Any) -> None:
         """`report(epoch, **metrics)`: record the metrics after an epoch. They may also be a dict.
 
         Only the job's last epoch must be reported, and only there must the search metric be finite.
         A metric called `epoch` is left out, or serves as the epoch where no other is given.
+
+        Raises:
+            Stopped: in a stop-or-go job, at the rung where it is to end.
         """
+        if self._is_stopped:
+            raise Stopped
         if named is not None and not isinstance(named, Mapping):
             raise ContractError(f"name the metrics: job.report(epoch, {self._spec.metric}=...)")
         given = {str(name): value for name, value in (named or {}).items()} | metrics
@@ -99,7 +137,7 @@ class Job:
         if self._spec.metric != "epoch":
             given.pop("epoch", None)  # a trainer's own count may start at 0, or have fractions
         numbers = {name: as_number(name, value) for name, value in given.items()}
-        self._channel.reported(epoch, {k: v for k, v in numbers.items() if math.isfinite(v)})
+        self._pass_on(epoch, numbers)
         if epoch != self._epoch:
             self._epoch, self._values = epoch, {}
         self._values |= numbers
@@ -107,6 +145,29 @@ class Job:
         if self._held is not None and self._spec.metric in self._values:
             self._channel.saved(epoch, self._held)
             self._held = None
+        while self._rung <= epoch and self._is_due_a_verdict():
+            self._await_verdict(epoch)
+
+    def note(self, named: Mapping[str, Any] | None = None, /, **notes: Any) -> None:
+        """Keep JSON values with the candidate. They replace earlier notes of the same names."""
+        if named is not None and not isinstance(named, Mapping):
+            raise ContractError("name the notes: job.note(name=value)")
+        given = {str(name): value for name, value in (named or {}).items()} | notes
+        self._channel.noted({name: _as_note(name, value) for name, value in given.items()})
+
+    def attach(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        """Keep a copy of a file or folder with the candidate, by its own name or by `name`."""
+        source = Path(os.path.abspath(path))
+        name = source.name if name is None else name
+        if Path(name).name != name or name in ("", ".."):
+            raise ContractError(f"an attachment's name must be a plain file name, not {name!r:.80}")
+        if not source.exists():
+            raise ContractError(f"there is no {source} to attach")
+        folder = self._channel.new_folder()
+        if folder.resolve().is_relative_to(source.resolve()):
+            raise ContractError(f"{source} cannot be attached, as it holds the run directory")
+        (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
+        self._channel.attached(folder)
 
     @contextmanager
     def save(self) -> Iterator[Path]:
@@ -117,10 +178,10 @@ class Job:
         """
         if self._epoch is None and self.full_epochs > 1:
             raise ContractError("job.save() marks the epoch last reported: call job.report() first")
-        epoch = self._epoch or self._spec.to_epoch
+        epoch = self._epoch or self._last
         folder = self._channel.new_folder()
         yield folder
-        if epoch == self._spec.to_epoch and self._spec.metric not in self._values:
+        if epoch == self._rung and self._spec.metric not in self._values:
             self._held = folder  # a last epoch's checkpoint ends the job, so its result goes first
             return
         self._channel.saved(epoch, folder)
@@ -130,17 +191,39 @@ class Job:
     def finish(self) -> None:
         """Say that training has converged: return next, and the last report counts as full."""
         self._converged = True
+        if self._epoch == self._passed and not self._is_stopped:
+            self._pass_on(self._epoch, self._values)  # the job since that rung has no result yet
         self._channel.converged()
+
+    def _pass_on(self, epoch: int, numbers: dict[str, float]) -> None:
+        """The first report past a stop-or-go job's rung counts as that rung's."""
+        finite = {name: value for name, value in numbers.items() if math.isfinite(value)}
+        self._channel.reported(min(epoch, self._rung), finite)
+
+    def _is_due_a_verdict(self) -> bool:
+        return self._rung < self._last and self._spec.metric in self._values and not self._converged
+
+    def _await_verdict(self, epoch: int) -> None:
+        metric = self._spec.metric
+        if not math.isfinite(self._values[metric]):
+            raise Diverged(f"{metric} is {self._values[metric]} at epoch {epoch}")
+        rung = self._channel.at_rung(epoch)
+        if rung is None:
+            self._is_stopped = True
+            raise Stopped
+        self._passed, self._rung = self._rung, rung
+        if epoch > self._passed:
+            self._pass_on(epoch, self._values)
 
     def _checked_epoch(self, epoch: Any) -> int:
         try:
             number = operator.index(epoch)
         except TypeError:
             raise ContractError(f"the epoch must be an integer, not {epoch!r}") from None
-        if not self._spec.from_epoch < number <= self._spec.to_epoch:
+        if number not in self.epochs:
             raise ContractError(
                 f"epoch {number} was reported, but this job is epochs {self._spec.from_epoch + 1} "
-                f"to {self._spec.to_epoch}: loop over job.epochs"
+                f"to {self._last}: loop over job.epochs"
             )
         if self._epoch is not None and number < self._epoch:
             raise ContractError(f"epoch {number} was reported after epoch {self._epoch}")
@@ -149,7 +232,13 @@ class Job:
 
 def conclude(job: Job, returned: object, is_of_the_last_epoch: bool = False) -> None:
     """Take what the evaluator returned, and raise ContractError unless the job has its result."""
-    metric, last = job._spec.metric, job._spec.to_epoch
+    with suppress(Stopped):  # the job has its result, at a rung
+        if not job._is_stopped:
+            _conclude(job, returned, is_of_the_last_epoch)
+
+
+def _conclude(job: Job, returned: object, is_of_the_last_epoch: bool) -> None:
+    metric, last = job._spec.metric, job._last
     if len(job._spec.objectives) > 1 and isinstance(returned, tuple | list):
         returned = _named_in_order(returned, job._spec.objectives)
     is_short = job._epoch is not None and job._epoch < last and not job._converged
@@ -158,7 +247,7 @@ def conclude(job: Job, returned: object, is_of_the_last_epoch: bool = False) -> 
     elif is_short:
         raise ContractError(
             f"the evaluator returned after epoch {job._epoch}, before the job's last epoch, "
-            f"{last}. If training has converged, call job.finish() first."
+            f"{last}. If training has converged, call job.finish() first." + _hint_on_steps(job)
         )
     if returned is not None:
         metrics = returned if isinstance(returned, Mapping) else {metric: returned}
@@ -202,6 +291,12 @@ def _require_every_objective(job: Job) -> None:
             raise Diverged(f"{name} is {job._latest[name]} at the end of training")
 
 
+def _hint_on_steps(job: Job) -> str:
+    if job.full_epochs < MANY_EPOCHS or job.report_every > 1 or job.stop_or_go:
+        return ""
+    return " If it reports every so many steps, give that number as search.report_every."
+
+
 def _take_beside_reports(job: Job, returned: Mapping[Any, Any]) -> None:
     """What was reported stands. Whatever is no number, such as the model, is not a result."""
     numbers = {}
@@ -218,6 +313,28 @@ def _take_beside_reports(job: Job, returned: Mapping[Any, Any]) -> None:
             )
     if new := {name: value for name, value in numbers.items() if name not in job._values}:
         job.report(job._epoch, new)
+
+
+def reported_epochs(epochs: range, every: int) -> Sequence[int]:
+    multiples = range(epochs.start + -epochs.start % every, epochs.stop, every)
+    return [*multiples, epochs[-1]] if epochs and epochs[-1] % every else multiples
+
+
+def _as_note(name: str, value: object) -> str:
+    def plain(other: Any) -> Any:
+        if isinstance(other, os.PathLike):
+            return os.fspath(other)
+        if hasattr(other, "tolist"):
+            return other.tolist()
+        raise TypeError(f"it holds a {type(other).__name__}")
+
+    try:
+        text = json.dumps(value, default=plain)
+    except (TypeError, ValueError) as error:
+        raise ContractError(f"the note {name!r} is no JSON ({error}): use job.attach") from None
+    if len(text) > LONGEST_NOTE:
+        raise ContractError(f"the note {name!r} is over 1 MB as JSON: use job.attach")
+    return text
 
 
 def scratch_folder(job: Job) -> Path:

@@ -26,9 +26,12 @@ class Rehearsal:
 
     folder: Path
     stopping: bool = False
+    every: int = 1
+    """How many of the job's epochs count as one here."""
     reports: dict[int, dict[str, float]] = field(default_factory=dict)
     checkpoints: dict[int, Path] = field(default_factory=dict)
     finished_early: bool = False
+    was_told_to_stop: bool = False
     stopped: bool = False
     longest_block: float = 0.0
     """The longest that an async evaluator kept the event loop to itself, in seconds."""
@@ -36,17 +39,27 @@ class Rehearsal:
     """How each of torch's optimisers began that epoch."""
 
     def reported(self, epoch: int, metrics: dict[str, float]) -> None:
-        self.reports.setdefault(epoch, {}).update(metrics)
+        self.reports.setdefault(self._counted(epoch), {}).update(metrics)
 
     def converged(self) -> None:
         self.finished_early = True
+
+    def at_rung(self, epoch: int) -> int | None:
+        self.was_told_to_stop = True
+        return None
+
+    def noted(self, notes: dict[str, str]) -> None:
+        """Notes and files are checked by the job, and not kept."""
+
+    def attached(self, folder: Path) -> None:
+        pass
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
 
     def saved(self, epoch: int, folder: Path) -> None:
         # In a search, too, a checkpoint is read from another place than it was written to.
-        self.checkpoints[epoch] = folder.rename(folder.with_suffix(".saved"))
+        self.checkpoints[self._counted(epoch)] = folder.rename(folder.with_suffix(".saved"))
 
     def stop_requested(self) -> bool:
         return self.stopping
@@ -62,7 +75,7 @@ class Rehearsal:
         """Raises ContractError for whatever would have failed the job."""
 
         def is_second_epoch() -> bool:
-            return max(self.reports, default=job.epochs[0] - 1) == 1
+            return max(self.reports, default=self._counted(job.epochs[0] - 1)) == 1
 
         try:
             with watching_first_steps(is_second_epoch, self.second_epoch):
@@ -71,6 +84,9 @@ class Rehearsal:
                 conclude(job, returned)
         except StopRequested:
             self.stopped = True
+
+    def _counted(self, epoch: int) -> int:
+        return -(-epoch // self.every)
 
     async def _watched(self, training: Awaitable[Any]) -> Any:
         returned = error = None

@@ -38,6 +38,8 @@ class Context:
     """Whether a candidate counts at its best epoch, whose checkpoint is then wanted."""
     resumed: str = ""
     """The fingerprint of the data that the search began with, if it is not new."""
+    report_every: int = 1
+    stop_or_go: bool = False
     objectives: tuple[str, ...] = ()
     """Their names, where there are several. The first is `metric`."""
 
@@ -61,6 +63,11 @@ class EvaluatorSettings(Section):
     @abstractmethod
     def name(self) -> str:
         """The evaluator's identity. A search does not resume if it changes."""
+
+    @property
+    def cannot_pause(self) -> bool:
+        """Whether its jobs are stop-or-go, unless the config says otherwise."""
+        return False
 
     def sources(self) -> dict[str, object]:
         """The user's code, by its key: a `Reference`, a command's words, or None.

@@ -148,7 +148,7 @@ class Study:
         self._over[job] = why
 
     def _expire(self) -> None:
-        overdue = {ended.job for ended in self._search.end_overdue_jobs(self._handed_out)}
+        overdue = self._search.end_overdue_jobs(self._handed_out)
         for job, channel in list(self._out.items()):
             if channel.assignment.job in overdue:
                 self._take_back(job, "it passed search.timeout, and has failed")

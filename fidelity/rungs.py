@@ -1,5 +1,6 @@
 """Where on a training run the rungs of the ladder stand."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 RATIO = 3
@@ -12,7 +13,9 @@ def geometric_rungs(epochs: Sequence[int]) -> tuple[int, ...]:
         return tuple(epochs)  # a table's few separate schedules
     full = epochs[-1]
     wanted = [full / RATIO**step for step in range(MOST_RUNGS)]
-    nearest = {
-        min(epochs, key=lambda epoch: abs(epoch - target)) for target in wanted if target > 0.6
-    }
-    return tuple(sorted(nearest))
+    return tuple(sorted({_nearest(epochs, target) for target in wanted if target > 0.6}))
+
+
+def _nearest(epochs: Sequence[int], target: float) -> int:
+    above = bisect_left(epochs, target)
+    return min(epochs[max(above - 1, 0) : above + 1], key=lambda epoch: abs(epoch - target))

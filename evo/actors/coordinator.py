@@ -21,6 +21,7 @@ from evo.backends.relay import Relay
 from evo.config.sections import SearchSettings
 from evo.core.messages import Assignment, Cause, Ended, Ready, Saved
 from evo.engine.protocol import (
+    Answer,
     Dispatch,
     Ending,
     Input,
@@ -100,6 +101,7 @@ class Coordinator:
         self._mailbox = Mailbox()
         self._to_modeller, self._fits = anyio.create_memory_object_stream[StartFit](math.inf)
         self._to_workers: list[MemoryObjectSendStream[Assignment]] = []
+        self._slots: list[Slot] = []
         self._stopping = anyio.Event()
         self._grace_ends = math.inf
         self._clock = AwakeClock()
@@ -160,6 +162,8 @@ class Coordinator:
     def _carry_out(self, instruction: Instruction) -> None:
         if isinstance(instruction, Dispatch):
             self._to_workers[instruction.worker].send_nowait(instruction.assignment)
+        elif isinstance(instruction, Answer):
+            self._slots[instruction.worker].answer(instruction.verdict)
         else:
             self._to_modeller.send_nowait(instruction)
 
@@ -227,6 +231,7 @@ class Coordinator:
             slot.log.attach(self._logs / f"worker-{number}.log")
             to_worker, mailbox = anyio.create_memory_object_stream[Assignment](1)
             self._to_workers.append(to_worker)
+            self._slots.append(slot)
             actors.start_soon(crew.work, number, slot, mailbox)
 
 

@@ -13,7 +13,7 @@ from evo.backends.devices import UnusableGpu
 from evo.backends.faults import fault_of_the_disk, shortage_in
 from evo.backends.relay import Relay
 from evo.core.faults import MachineFault
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Logged, Ready
+from evo.core.messages import Assignment, Attached, Cause, Ended, JobUpdate, Logged, Ready
 from evo.engine.protocol import DeviceUnusable, Input, JobSaid, State, Stop, WorkerAway, WorkerIdle
 from evo.store.checkpoints import CheckpointFolders
 
@@ -77,6 +77,8 @@ class Crew:
         def emit(message: JobUpdate | Ended) -> None:
             if isinstance(message, Logged):
                 self.relay.pass_on(message)
+            elif isinstance(message, Attached):
+                self.checkpoints.attach(message.draft, assignment.owner)
             else:
                 self.tell(JobSaid(assignment.job, assignment.attempt, message))
 

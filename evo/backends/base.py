@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from concurrent.futures import Future, InvalidStateError
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,7 +15,7 @@ from evo.backends.devices import Devices, UnusableGpu
 from evo.backends.logs import WorkerLog
 from evo.backends.runner import EvaluatorSpec
 from evo.core.faults import MachineFault, with_remedy
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready, Verdict
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -41,6 +42,18 @@ class Slot(ABC):
 
     def __init__(self) -> None:
         self.log = WorkerLog()
+        self._awaited: dict[tuple[int, int], Future[Verdict]] = {}
+
+    def next_verdict(self, assignment: Assignment) -> Future[Verdict]:
+        """Ask for it before passing on `AtRung`."""
+        future = Future[Verdict]()
+        self._awaited = {(assignment.job, assignment.attempt): future}
+        return future
+
+    def answer(self, verdict: Verdict) -> None:
+        """One for an attempt that has ended meanwhile is dropped."""
+        with suppress(KeyError, InvalidStateError):
+            self._awaited.pop((verdict.job, verdict.attempt)).set_result(verdict)
 
     @abstractmethod
     async def prepare(self, announce: Callable[[str], None]) -> Ready:

@@ -1,5 +1,6 @@
 """The default backend: one lasting child process a slot."""
 
+import asyncio
 import logging
 import os
 import sys
@@ -24,7 +25,7 @@ from evo.backends.script import ScriptState
 from evo.backends.worker import Briefing, Surroundings
 from evo.backends.worker_process import EXIT_SECONDS, WorkerDied, WorkerProcess
 from evo.core.faults import MachineFault, with_remedy
-from evo.core.messages import STARTING, Assignment, Cause, Ended, JobUpdate, Ready
+from evo.core.messages import STARTING, Assignment, AtRung, Cause, Ended, JobUpdate, Ready
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_DEFAULT_CPU_WORKERS = 4
@@ -176,7 +177,7 @@ class ProcessSlot(Slot):
             await child.send(assignment)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(_pass_on_stop, child, stopping)
-                ended = await self._listen(child, emit)
+                ended = await self._listen(child, assignment, emit)
                 tasks.cancel_scope.cancel()
         except BaseException:
             await child.end(patience=0)
@@ -236,10 +237,15 @@ class ProcessSlot(Slot):
             environment["CUDA_VISIBLE_DEVICES"] = ""
         return environment
 
-    async def _listen(self, child: WorkerProcess, emit: Callable[[JobUpdate], None]) -> Ended:
+    async def _listen(
+        self, child: WorkerProcess, assignment: Assignment, emit: Callable[[JobUpdate], None]
+    ) -> Ended:
         try:
             while not isinstance(message := await child.receive(), Ended):
+                verdict = self.next_verdict(assignment) if isinstance(message, AtRung) else None
                 emit(message)
+                if verdict:
+                    await child.send(await asyncio.wrap_future(verdict))
         except WorkerDied as death:
             return Ended(Cause.DIED, self.log.with_tail(str(death)))
         return message

@@ -22,18 +22,21 @@ from evaluators.settings import Context, EvaluatorSettings
 from evo.backends.faults import ending_of, fault_of_the_disk
 from evo.core.messages import (
     Assignment,
+    AtRung,
+    Attached,
     Cause,
     Checkpoint,
     Converged,
     Ended,
     JobUpdate,
     Measured,
+    Noted,
     Ready,
     Reported,
     Saved,
     Scored,
 )
-from evo.store.checkpoints import CheckpointFolders
+from evo.store.checkpoints import CheckpointFolders, flush_all
 
 _LATE = (
     "A job was used after its evaluator had returned, as from a thread that was left running. Such "
@@ -60,6 +63,8 @@ class JobChannel:
     folders: CheckpointFolders
     send: Callable[[JobUpdate], None]
     stop_requested: Callable[[], bool]
+    ask: Callable[[AtRung], int | None] = lambda question: None
+    """Send it, and wait for the next rung."""
     error: BaseException | None = None
     """What the evaluator raised."""
     _saves: Counter[int] = field(default_factory=Counter)
@@ -72,6 +77,16 @@ class JobChannel:
 
     def converged(self) -> None:
         self.say(Converged())
+
+    def at_rung(self, epoch: int) -> int | None:
+        return None if self._is_closed else self.ask(AtRung(epoch))
+
+    def noted(self, notes: dict[str, str]) -> None:
+        self.say(Noted(self.assignment.owner, notes))
+
+    def attached(self, folder: Path) -> None:
+        flush_all(folder)
+        self.say(Attached(str(folder.relative_to(self.folders.root))))
 
     def say(self, update: JobUpdate) -> None:
         self._while_open(partial(self.send, update))

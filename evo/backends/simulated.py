@@ -8,9 +8,9 @@ from functools import partial
 
 from evaluators.tables import Lookup
 from evo.core.budget import SCORING_PER_TRAINING, UNBOUNDED, Usage
-from evo.core.messages import Cause, Ended, JobUpdate, Measured, Reported, Scored
+from evo.core.messages import AtRung, Cause, Ended, JobUpdate, Measured, Reported, Scored
 from evo.core.rows import AttemptRow
-from evo.engine.protocol import Dispatch, JobSaid, StartFit, WorkerIdle
+from evo.engine.protocol import Answer, Dispatch, JobSaid, StartFit, WorkerIdle
 from evo.engine.scheduler import Scheduler
 from evo.spaces import TableSpace
 
@@ -79,23 +79,39 @@ class Simulation:
         instruction = scheduler.next_instruction(self.now)
         if isinstance(instruction, StartFit):
             scheduler.handle(instruction.run(), self.now)
-        elif instruction is not None:
+        elif isinstance(instruction, Dispatch):
             self._look_up(instruction)
         elif self._due and self._due[0][0] <= until:
             self.now, job, end = heapq.heappop(self._due)
             for message in end.messages:
                 scheduler.handle(JobSaid(job, end.attempt, message), self.now)
-            if end.worker < scheduler.problem.workers:
-                scheduler.handle(WorkerIdle(end.worker, "table"), self.now)
+            if isinstance(end.messages[-1], AtRung):
+                self._follow(scheduler.take_answer())
+            else:
+                self._free(end.worker)
         else:
             return False
         return True
+
+    def _follow(self, answer: Answer | None) -> None:
+        assert answer is not None
+        if answer.goes_on_as:
+            self._look_up(answer.goes_on_as)
+        else:
+            stopped = JobSaid(answer.verdict.job, answer.verdict.attempt, Ended(Cause.STOPPED))
+            self.scheduler.handle(stopped, self.now)
+            self._free(answer.worker)
+
+    def _free(self, worker: int) -> None:
+        if worker < self.scheduler.problem.workers:
+            self.scheduler.handle(WorkerIdle(worker, "table"), self.now)
 
     def _look_up(self, dispatch: Dispatch) -> int:
         """Put the attempt's end on the clock, and give its worker."""
         assignment, lookup = dispatch.assignment, self._benchmark.lookup
         messages: list[JobUpdate | Ended] = []
-        seconds, ended = 0.0, Ended()
+        seconds = 0.0
+        ended: AtRung | Ended = Ended()
         for spec in assignment.specs:
             row = self._benchmark.space.row(spec.key)
             if assignment.measure:
@@ -111,6 +127,8 @@ class Simulation:
             if run.failed:
                 messages.append(Reported(run.reached - 1, {}))
                 ended = Ended(Cause.ERROR, f"the table has no value at epoch {run.reached}")
+            elif spec.stop_or_go and spec.to_epoch < spec.full_epochs:
+                ended = AtRung(spec.to_epoch)
         end = AttemptEnd(assignment.attempt, dispatch.worker, [*messages, ended])
         heapq.heappush(self._due, (dispatch.started_s + seconds, assignment.job, end))
         return dispatch.worker

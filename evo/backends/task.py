@@ -3,23 +3,28 @@
 import asyncio
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, chdir, suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
 
-from evaluators.errors import InputError
+from evaluators.errors import ContractError, InputError
 from evo.backends.base import Backend, Slot
 from evo.backends.runner import JobChannel, Runner
-from evo.core.messages import Assignment, Checkpoint, Ended, JobUpdate, Ready
+from evo.backends.waiting import able_to_wait, can_wait, wait_for
+from evo.core.messages import Assignment, AtRung, Checkpoint, Ended, JobUpdate, Ready, Verdict
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_UNFLUSHED_SAVES = 16
 DEFAULT_WORKERS = 4
+
+T = TypeVar("T")
 
 
 class TaskBackend(Backend):
@@ -57,11 +62,14 @@ class TaskSlot(Slot):
     async def run(
         self, assignment: Assignment, emit: Callable[[JobUpdate], None], stopping: anyio.Event
     ) -> Ended:
-        channel = _UnblockingChannel(assignment, self._checkpoints, emit, stopping.is_set)
+        channel = _UnblockingChannel(
+            assignment, self._checkpoints, emit, stopping.is_set, self.next_verdict
+        )
         with suppress(OSError):
             os.chdir(self._home)
         try:
-            ended = await self._runner.run(channel)
+            work = self._runner.run(channel)
+            ended = await (able_to_wait(work) if assignment.specs[0].stop_or_go else work)
         except asyncio.CancelledError as error:
             if anyio.current_effective_deadline() == -math.inf:
                 raise  # the search's own, for a timeout or a stop
@@ -70,6 +78,7 @@ class TaskSlot(Slot):
             ended = channel.ending_of(error)
         finally:
             channel.close()
+            self.answer(Verdict(assignment.job, assignment.attempt, None))  # a thread may wait
             with anyio.CancelScope(shield=True):
                 failure = await channel.flushed()
         return channel.ending_of(failure) if failure else ended
@@ -87,13 +96,16 @@ class _UnblockingChannel(JobChannel):
         folders: CheckpointFolders,
         emit: Callable[[JobUpdate], None],
         stop_requested: Callable[[], bool],
+        next_verdict: Callable[[Assignment], Future[Verdict]],
     ) -> None:
         loop = asyncio.get_running_loop()
 
         def send(update: JobUpdate) -> None:
             loop.call_soon_threadsafe(emit, update)
 
-        super().__init__(assignment, folders, send, stop_requested)
+        super().__init__(assignment, folders, send, stop_requested, self._ask)
+        self._next_verdict = next_verdict
+        self._loops_thread = threading.current_thread()
         self._thread = ThreadPoolExecutor(1)  # it starts with the first save
         self._last_step: Future[None] | None = None
         self._unflushed: deque[Future[None]] = deque()
@@ -115,6 +127,23 @@ class _UnblockingChannel(JobChannel):
 
     def say(self, update: JobUpdate) -> None:
         self._while_open(partial(self._say_in_turn, update))
+
+    def _ask(self, question: AtRung) -> int | None:
+        if self._last_step:
+            self._wait_for(self._last_step)  # were a save to fail, the question would be dropped
+        verdict = self._next_verdict(self.assignment)
+        self._say_in_turn(question)
+        return self._wait_for(verdict).to_epoch
+
+    def _wait_for(self, future: Future[T]) -> T:
+        if threading.current_thread() is not self._loops_thread:
+            return future.result()
+        if not can_wait():
+            raise ContractError(
+                "a stop-or-go job must report from the evaluator's own task or from a thread, "
+                "not from a task that it started"
+            )
+        return wait_for(asyncio.shield(asyncio.wrap_future(future)))
 
     def _say_in_turn(self, update: JobUpdate) -> None:
         if self._last_step:

@@ -18,7 +18,7 @@ from evo.backends.head_start import collecting_seldom, import_libraries
 from evo.backends.packing import PackedEvaluator
 from evo.backends.runner import JobChannel, Runner
 from evo.backends.script import OUR_LOGGER, ScriptState
-from evo.core.messages import Assignment, Ended, Logged
+from evo.core.messages import Assignment, AtRung, Ended, Logged
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_RECORDS_BETWEEN_JOBS = 1000
@@ -43,7 +43,7 @@ class Briefing:
 
 
 class Worker:
-    """It is sent Surroundings, a Briefing, then assignments, and None to stop the running one."""
+    """It is sent Surroundings, a Briefing, then assignments and verdicts, and None to stop."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
@@ -80,9 +80,8 @@ class Worker:
                 assignment: Assignment | None = self._channel.recv()
                 if assignment is not None:
                     os.fchdir(home)
-                    self._run(
-                        runner, JobChannel(assignment, folders, self._send, self._stop_requested)
-                    )
+                    talk = (self._send, self._stop_requested, self._ask)
+                    self._run(runner, JobChannel(assignment, folders, *talk))
 
     def _run(self, runner: Runner, channel: JobChannel) -> None:
         with self._sending:
@@ -97,6 +96,13 @@ class Worker:
     def _send(self, message: object) -> None:
         with self._sending:
             self._channel.send(message)
+
+    def _ask(self, question: AtRung) -> int | None:
+        self._send(question)
+        while (verdict := self._channel.recv()) is None:
+            self._signalled = True
+        to_epoch: int | None = verdict.to_epoch
+        return to_epoch
 
     def _log(self, logged: Logged) -> None:
         """The coordinator listens during a job only, and never to a forked child."""

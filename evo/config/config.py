@@ -55,6 +55,12 @@ class SearchConfig:
         return Constraints.of({name: bound.model_dump() for name, bound in self.bounds.items()})
 
     @property
+    def stop_or_go(self) -> bool:
+        if self.search.stop_or_go is not None:
+            return self.search.stop_or_go
+        return isinstance(self.evaluator, EvaluatorSettings) and self.evaluator.cannot_pause
+
+    @property
     def context(self) -> Context:
         return Context(
             space=self.space.name,
@@ -64,6 +70,8 @@ class SearchConfig:
             wanted=frozenset(self.bounds),
             any_epoch_counts=self.search.score == "best",
             resumed=self.resumed_data,
+            report_every=self.search.report_every,
+            stop_or_go=self.stop_or_go,
             objectives=tuple(self.search.objectives or ()),
         )
 

@@ -24,7 +24,8 @@ from evo.backends import BACKENDS, INLINE, MOST_WORKERS
 from evo.core.objectives import MOST_OBJECTIVES, Direction, Objectives
 from evo.strategies import located
 
-MOST_EPOCHS = 1_000_000
+MOST_EPOCHS = 1_000_000_000
+MOST_REPORTS = 1_000_000
 
 _TOO_MANY = "With more, nearly every candidate is on the front: make the rest constraints"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -100,6 +101,10 @@ class SearchSettings(Section):
     """The length of a full training. Leave it out for a table or a single-fidelity black box."""
     rungs: list[Epoch] | None = Field(None, min_length=1, max_length=64)
     """The epochs at which a candidate may be stopped. By default, a geometric series."""
+    report_every: Epoch = 1
+    """Where `epochs` counts steps: how many lie between reports. Rungs fall on its multiples."""
+    stop_or_go: bool | None = None
+    """For code that cannot pause: at each rung a job goes on in place, or is stopped for good."""
     strategy: StrategyReference = "ladder"
     """`ladder`, `mpenas`, `hotnas`, `rea`, `random`, an installed plug-in, or "file.py:Class"."""
     seed: int = Field(0, ge=0, lt=2**63)
@@ -216,6 +221,18 @@ class SearchSettings(Section):
             raise ValueError('gpus_per_job cannot go with devices = "cpu"')
         if self.rungs and self.epochs and self.rungs[-1] > self.epochs:
             raise ValueError(f"the rung {self.rungs[-1]} is past epochs = {self.epochs}")
+        epochs, every = self.epochs or (self.rungs or [1])[-1], self.report_every
+        if every > epochs:
+            raise ValueError(f"report_every = {every} needs epochs of at least that")
+        if epochs > MOST_REPORTS * every:
+            raise ValueError(
+                f"epochs may be at most {MOST_REPORTS} times report_every. If they are steps, "
+                "give how many lie between reports as report_every"
+            )
+        if unreported := [rung for rung in self.rungs or () if rung % every and rung != epochs]:
+            raise ValueError(
+                f"the rung {unreported[0]} is never reported with report_every = {every}"
+            )
         return self
 
 

@@ -54,6 +54,8 @@ class Candidate:
     full: bool = False
     """Trained to the last rung, or converged at any epoch before it."""
     failed: bool = False
+    dropped: bool = False
+    """Its stop-or-go training ended at a rung, so any more would start again from its last save."""
     breach: str | None = None
     """How it is known to break a constraint."""
     target: int | None = None
@@ -72,7 +74,11 @@ class Candidate:
 
     @property
     def trainable(self) -> bool:
-        """Whether a job may be started for it now."""
+        """Whether a job may be started for it now, and would train nothing twice by the way."""
+        return self.unfinished and not self.dropped
+
+    @property
+    def unfinished(self) -> bool:
         return self.target is None and self.breach is None and not (self.full or self.failed)
 
     @property

@@ -51,6 +51,8 @@ class History:
     """The feasible, fully trained ones that no other matches in every objective; `best` first."""
     resumes: bool = True
     """Whether promotions go on from a checkpoint, as far as has been seen, or start again."""
+    stop_or_go: bool = False
+    """Whether trainings cannot pause: at each rung they go on in place, or end for good."""
 
     def ranking(self) -> list[Candidate]:
         """The feasible, fully trained candidates, best first. Of equals, the earlier leads."""

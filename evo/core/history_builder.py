@@ -85,7 +85,10 @@ class HistoryBuilder:
         return {**candidate.attributes, **self._attributes.get(candidate.id, {})}
 
     def note_resumes(self, resumes: bool) -> None:
-        _set(self.history, "resumes", resumes)
+        _set(self.history, "resumes", resumes or self.history.stop_or_go)
+
+    def note_stop_or_go(self, stop_or_go: bool) -> None:
+        _set(self.history, "stop_or_go", stop_or_go)
 
     def _add_candidate(self, row: CandidateRow) -> None:
         history, config = self.history, ReadOnlyDict(json.loads(row.config))
@@ -114,6 +117,7 @@ class HistoryBuilder:
                 _set(candidate, "last_replicate", max(candidate.last_replicate, row.replicate))
             else:
                 _set(candidate, "target", row.to_epoch)
+                _set(candidate, "dropped", False)
                 _put(self.history.in_flight, candidate.id, candidate)
 
     def _add_metric(self, row: MetricRow) -> None:
@@ -180,6 +184,7 @@ class HistoryBuilder:
             _set(candidate, "epoch", row.to_epoch)
             _set(candidate, "value", row.value)
             _set(candidate, "full", bool(row.converged) or row.to_epoch == history.rungs[-1])
+            _set(candidate, "dropped", history.stop_or_go and not candidate.full)
         elif row.status == "failed":
             _set(candidate, "failed", True)
         self._judge(candidate)

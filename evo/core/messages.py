@@ -67,6 +67,18 @@ class Assignment:
     measure: bool
     """Whether the candidates' attributes are still to be found."""
     constraints: Constraints
+    owner: tuple[int, int] = (0, 0)
+    """Whose notes and files the job leaves: a candidate's id, and a replicate."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The answer to `AtRung`."""
+
+    job: int
+    attempt: int
+    to_epoch: int | None
+    """The next rung, or None to stop."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +105,29 @@ class Converged:
 
 
 @dataclass(frozen=True)
+class AtRung:
+    """A stop-or-go job has reported its rung, and waits for a `Verdict`."""
+
+    epoch: int
+    """How far it has really got, which may be past the rung."""
+
+
+@dataclass(frozen=True)
+class Noted:
+    owner: tuple[int, int]
+    notes: dict[str, str]
+    """Each as JSON."""
+
+
+@dataclass(frozen=True)
+class Attached:
+    """Files wait in a draft, for whoever holds the run directory. The scheduler never hears."""
+
+    draft: str
+    """Under the run's `checkpoints/`."""
+
+
+@dataclass(frozen=True)
 class Saved:
     """The checkpoint is whole, and on the coordinator's disk by the time the scheduler hears."""
 
@@ -116,4 +151,4 @@ class Logged:
     """A warning's class and its bases, as "module:name"."""
 
 
-JobUpdate = Measured | Scored | Reported | Converged | Saved | Logged
+JobUpdate = Measured | Scored | Reported | Converged | AtRung | Noted | Attached | Saved | Logged

@@ -26,6 +26,8 @@ class OpenJob:
     """The last epoch that the running attempt reported, or started from."""
     checkpoint: Checkpoint | None = None
     """The one that the running attempt started from."""
+    first_attempt: tuple[int, int] | None = None
+    """The job and attempt that its worker was given, if this one goes on in place from those."""
     alone_on: str | None = None
     """The device that it must have to itself, after running out of memory there."""
     curves: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))

@@ -76,6 +76,13 @@ class AttributeRow(NamedTuple):
     value: float
 
 
+class NoteRow(NamedTuple):
+    candidate: int
+    replicate: int
+    name: str
+    value: str
+
+
 class PredictionRow(NamedTuple):
     step: int
     candidate: int
@@ -124,6 +131,7 @@ Row = (
     | MetricRow
     | ProxyRow
     | AttributeRow
+    | NoteRow
     | PredictionRow
     | FitRow
     | CheckpointRow

@@ -75,6 +75,10 @@ class Attempts:
         row = AttemptRow(job.row.id, job.attempts + 1, worker, from_epoch, job.row.to_epoch, now)
         self.journal.write(row)
 
+    def start_in_place(self, job: OpenJob, worker: int, now: float) -> None:
+        row = job.row
+        self.journal.write(AttemptRow(row.id, 1, worker, row.from_epoch, row.to_epoch, now))
+
     def assignment(self, job: OpenJob, enforce_constraints: bool) -> Assignment:
         attempt = job.running
         assert attempt is not None
@@ -88,6 +92,7 @@ class Attempts:
             job.checkpoint,
             measure=job.scoring or not first.attributes or bool(constraints.unmeasured(first)),
             constraints=constraints if enforce_constraints else Constraints(),
+            owner=job.owner,
         )
 
     def _spec(self, job: OpenJob, attempt: AttemptRow, candidate: Candidate) -> JobSpec:
@@ -100,6 +105,8 @@ class Attempts:
             attempt.from_epoch,
             attempt.to_epoch,
             problem.full_epochs,
+            report_every=problem.report_every,
+            stop_or_go=self.journal.history.stop_or_go and not job.scoring,
         )
         if not objectives.are_several:
             return spec
@@ -137,7 +144,8 @@ class Attempts:
         if status == "failed" and forgiven:
             status = "interrupted"
         # A failure also pays for the epoch that it failed in.
-        reached = min(job.reached + (status == "failed"), attempt.to_epoch)
+        unreported = self.problem.report_every if status == "failed" else 0
+        reached = min(job.reached + unreported, attempt.to_epoch)
         cost = self._cost(job, reached)
         if status == "failed":
             # It may have trained for long without a report.

@@ -77,7 +77,7 @@ def as_json(value: object, what: str) -> str:
 
 def _check_trainable(candidate: Candidate, history: History, verb: str) -> None:
     check_enrolled(candidate, history)
-    if not candidate.trainable:
+    if not candidate.unfinished:
         state = candidate.state if candidate.target is None else "in another job"
         raise Impossible(f"asked to {verb} {candidate.key}, which is not trainable: it is {state}")
 

@@ -103,8 +103,7 @@ class Planner:
         if self._problem.budget.remaining <= 1e-9:
             return Wait("the budget is spent or in flight")
         rows_before = len(journal.rows)
-        journal.step += 1
-        self.rng = random.Random(f"{self._problem.seed}/{journal.step}")
+        self._take_a_step()
         action = self._next_request() or self._ask_the_strategy()
         match action:
             case Train(candidate, epoch, reasons):
@@ -122,23 +121,59 @@ class Planner:
             journal.step -= 1  # a resumed search asks again, and must draw the same numbers after
         return action
 
+    def go_on(self, candidate: Candidate, trained_to: int) -> OpenJob | None:
+        """The next job of a stop-or-go training that waits at a rung. Raises as `decide` does."""
+        problem = self._problem
+        if not candidate.unfinished:
+            return None
+        self._take_a_step()
+        action: Action | None = None
+        if passed := [rung for rung in problem.rungs if candidate.epoch < rung <= trained_to]:
+            action = Train(candidate, passed[-1], {"why": "it was that far when it reported"})
+        elif problem.budget.remaining <= 1e-9:
+            return None
+        elif candidate in self._requested:
+            action = Train(candidate, problem.full_epochs, {"why": "a starting candidate"})
+        else:
+            action = self._ask_whether_to_go_on(candidate)
+        if not isinstance(action, Train) or action.candidate is not candidate:
+            return None
+        return self._open_training(candidate, int(action.epoch), 0, action.reasons, in_place=True)
+
+    def _take_a_step(self) -> None:
+        self._journal.step += 1
+        self.rng = random.Random(f"{self._problem.seed}/{self._journal.step}")
+
+    def _ask_whether_to_go_on(self, candidate: Candidate) -> Action | None:
+        action = self._strategy.go_on(candidate, self)
+        self._store_state()
+        if action is None:
+            return None
+        if not isinstance(action, Train) or action.candidate is not candidate:
+            raise Impossible(f"gave {action!r:.80} from go_on, not None or that candidate's Train")
+        check_action(action, self._problem, self._history, self.fitting)
+        return securing_a_result(action, self._attempts, is_fitting=False)
+
     def _ask_the_strategy(self) -> Action:
         action = self._strategy.decide(self)
         check_action(action, self._problem, self._history, self.fitting)
         self._fits_in_a_row = self._fits_in_a_row + 1 if isinstance(action, Fit) else 0
         if self._fits_in_a_row > MOST_FITS_IN_A_ROW:
             raise Impossible(f"asked for {MOST_FITS_IN_A_ROW:,} fits in a row, and for no job")
+        self._store_state()
+        return securing_a_result(action, self._attempts, bool(self._models.under_way))
+
+    def _store_state(self) -> None:
         state = as_json(self._strategy.state, "its state")
         if state != self._stored_state:
             self._stored_state = state
             self._journal.write(Setting("strategy_state", state))
-        return securing_a_result(action, self._attempts, bool(self._models.under_way))
 
     def _next_request(self) -> Train | None:
         """One that is in a shorter job of the strategy's keeps its place."""
         while True:
-            self._requested = [c for c in self._requested if c.trainable or c.target is not None]
-            if candidate := next((c for c in self._requested if c.trainable), None):
+            self._requested = [c for c in self._requested if c.unfinished or c.target is not None]
+            if candidate := next((c for c in self._requested if c.unfinished), None):
                 return Train(candidate, self._problem.full_epochs, {"why": "a starting candidate"})
             if not self._start:
                 return None
@@ -156,8 +191,14 @@ class Planner:
         return self._journal.builder.jobs + 1
 
     def _open_training(
-        self, candidate: Candidate, epoch: int, replicate: int, reasons: dict[str, Any] | None
+        self,
+        candidate: Candidate,
+        epoch: int,
+        replicate: int,
+        reasons: dict[str, Any] | None,
+        in_place: bool = False,
     ) -> OpenJob:
+        resume_epoch = self._attempts.resume_epoch
         return self._open(
             JobRow(
                 id=self._next_job_id,
@@ -165,7 +206,7 @@ class Planner:
                 batch=None,
                 replicate=replicate,
                 seed=job_seed(self._problem.seed, candidate.key, replicate),
-                from_epoch=self._attempts.resume_epoch(candidate, replicate),
+                from_epoch=candidate.epoch if in_place else resume_epoch(candidate, replicate),
                 to_epoch=epoch,
                 reasons=json.dumps(reasons) if reasons else None,
                 step=self._journal.step,

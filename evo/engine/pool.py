@@ -48,7 +48,7 @@ class WorkerPool:
         return min((w for w in free if self._health.accepts(self._devices[w], id_)), default=None)
 
     def occupy(self, worker: int) -> None:
-        self.idle.remove(worker)
+        self.idle.discard(worker)
         self._busy.add(worker)
         self._show(worker, "working")
 

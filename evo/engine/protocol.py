@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from evo.core.errors import SearchFailed
 from evo.core.faults import MachineFault, with_remedy
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Verdict
 from evo.core.rows import FitRow
 from evo.engine.checks import strategys_traceback
 from evo.evolution import Proposal
@@ -135,6 +135,17 @@ class Dispatch:
     assignment: Assignment
     started_s: float
     replicate: int = 0
+    first_job: int = 0
+    """The job that its worker was given: this one, unless it goes on in place from another."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """For a worker whose stop-or-go job waits at a rung."""
+
+    worker: int
+    verdict: Verdict
+    goes_on_as: Dispatch | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,4 +163,4 @@ class StartFit:
         return Fitted(self.row._replace(summary=summary), model)
 
 
-Instruction = Dispatch | StartFit
+Instruction = Dispatch | Answer | StartFit

@@ -5,25 +5,29 @@ it has made before carrying out an instruction.
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from evo.core.budget import Clock, Pricing
 from evo.core.events import Event, NewBest, SearchEnded, Warned
 from evo.core.history_builder import HistoryBuilder
-from evo.core.messages import Cause, Ended, Saved
+from evo.core.messages import AtRung, Cause, Ended, Noted, Saved
 from evo.core.open_job import OpenJob
-from evo.core.rows import CheckpointRow, FitRow, Row, Setting
+from evo.core.rows import CheckpointRow, FitRow, NoteRow, Row, Setting
 from evo.engine import announcements
 from evo.engine.attempts import Attempts
 from evo.engine.checks import Impossible, strategys_traceback
+from evo.engine.in_place import TrainingsInPlace
 from evo.engine.journal import Journal
 from evo.engine.models import Models
 from evo.engine.planner import Planner
 from evo.engine.pool import WorkerPool
 from evo.engine.protocol import (
+    Answer,
     DeviceUnusable,
     Dispatch,
     Ending,
@@ -44,6 +48,8 @@ from evo.engine.protocol import (
 from evo.engine.retention import KeptCheckpoints
 from evo.engine.watchdog import Watchdog
 from evo.strategies.base import Strategy, Wait
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,7 @@ class Scheduler:
         self._stop: Stop | None = None
         self._stored_ending: Ending | None = None
         self._pool = WorkerPool(self._journal, rules.retries)
+        self._in_place = TrainingsInPlace()
         self._wait: Wait | None = None
 
     @property
@@ -137,6 +144,7 @@ class Scheduler:
             case WorkersGone(why):
                 for job in [job for job in self._open_jobs.values() if job.running]:
                     self._end(job, Ended(Cause.STOPPED, why), now)
+                self._in_place.note_all_gone()
             case Fitted() | FitFailed():
                 self._hear_of_a_fit(told)
             case Request():
@@ -151,13 +159,15 @@ class Scheduler:
     def next_instruction(self, now: float) -> Instruction | None:
         """Make at most one decision. Call it until it gives None."""
         self._clock.now = now
+        if answer := self.take_answer():
+            return answer
         if self._stop or not self._pool.idle:
             return None
         for job in self._open_jobs.values():
             if job.running is None and (worker := self._pool.worker_for(job)) is not None:
                 return self._start(job, worker, now)
         if self._wait is None and (worker := self._pool.worker_for(None)) is not None:
-            decision = self._decide()
+            decision = self._ask(self._planner.decide) or Wait("the strategy has failed")
             if isinstance(decision, StartFit):
                 return decision
             if isinstance(decision, OpenJob):
@@ -166,6 +176,10 @@ class Scheduler:
         reason = self._wait.reason if self._wait else "a job needs this device to itself"
         self._pool.show_waiting(reason)
         return None
+
+    def take_answer(self) -> Answer | None:
+        """To an `AtRung` that has been handled."""
+        return self._in_place.answers.popleft() if self._in_place.answers else None
 
     def running(self) -> list[Dispatch]:
         """The attempts that have started, and not ended."""
@@ -196,6 +210,8 @@ class Scheduler:
     def ending(self) -> Ending | None:
         """How the search ends, once nothing more will happen."""
         stop, is_searching = self._stop, not self.rules.confirming
+        if self._in_place.are_unwinding and not (stop and stop.at_once):
+            return None
         spent = is_searching and not self._open_jobs and self.problem.budget.remaining <= 1e-9
         if stop and not (spent and stop.state == State.INTERRUPTED):
             if not stop.at_once and any(job.running for job in self._open_jobs.values()):
@@ -230,14 +246,14 @@ class Scheduler:
         last = f" The last failure:\n{errors[-1]}" if errors else f" {why}"
         return Ending(State.FAILED, f"No full training succeeded.{last}", blames_jobs=True)
 
-    def _decide(self) -> OpenJob | StartFit | Wait:
+    def _ask(self, decision: Callable[[], T]) -> T | None:
         try:
-            return self._planner.decide()
+            return decision()
         except Impossible as error:
             self._blame_the_strategy(f"{str(error).removesuffix('.')}. Mend that, then resume.")
         except Exception as error:
             self._blame_the_strategy(f"raised:\n{strategys_traceback(error)}")
-        return Wait("the strategy has failed")
+        return None
 
     def _blame_the_strategy(self, what: str) -> None:
         reason = f"The strategy {self.rules.strategy} {what.strip()}"
@@ -283,7 +299,9 @@ class Scheduler:
 
     def _start(self, job: OpenJob, worker: int, now: float) -> Dispatch:
         self._pool.occupy(worker)
-        self._attempts.start(job, worker, now)
+        (self._attempts.start_in_place if job.first_attempt else self._attempts.start)(
+            job, worker, now
+        )
         if self.announces_jobs:
             self._journal.events += announcements.of_start(job)
         return self._dispatch(job)
@@ -292,12 +310,22 @@ class Scheduler:
         assert job.running is not None
         is_start = job.candidates[0] in self._journal.builder.requests.values()
         assignment = self._attempts.assignment(job, enforce_constraints=not is_start)
-        return Dispatch(job.running.worker, assignment, job.running.started_s, job.row.replicate)
+        running, first_job = job.running, job.first_attempt[0] if job.first_attempt else job.row.id
+        return Dispatch(running.worker, assignment, running.started_s, job.row.replicate, first_job)
 
     def _hear(self, said: JobSaid, now: float) -> None:
-        job = self._open_jobs.get(said.job)
-        if job is None or job.running is None or job.running.attempt != said.attempt:
-            return  # a late word from an attempt that is over
+        if isinstance(said.message, Noted):  # also from a job that was stopped, as it unwinds
+            for name, value in said.message.notes.items():
+                self._journal.write(NoteRow(*said.message.owner, name, value))
+            return
+        job = self._in_place.job_of(said) or self._running_job(said)
+        if job is None:  # a late word from an attempt that is over
+            if isinstance(said.message, Ended):
+                self._in_place.note_return(said)
+            return
+        if isinstance(said.message, AtRung):
+            self._judge_at_its_rung(job, said, said.message.epoch, now)
+            return
         if isinstance(said.message, Ended):
             self._end(job, said.message, now)
             return
@@ -307,7 +335,24 @@ class Scheduler:
         if isinstance(said.message, Saved):
             self._checkpoints.evict(self.rules.checkpoint_limit)
 
+    def _running_job(self, said: JobSaid) -> OpenJob | None:
+        job = self._open_jobs.get(said.job)
+        return job if job and job.running and job.running.attempt == said.attempt else None
+
+    def _judge_at_its_rung(self, job: OpenJob, said: JobSaid, epoch: int, now: float) -> None:
+        """The result and the verdict are one commit, so no resume finds a job that waits."""
+        assert job.running is not None
+        worker, first_attempt = job.running.worker, job.first_attempt or (said.job, said.attempt)
+        self._end(job, Ended(), now)
+        following = self._ask(partial(self._planner.go_on, job.candidates[0], epoch))
+        if following and not (self._stop and epoch < following.row.to_epoch):
+            following.first_attempt, following.alone_on = first_attempt, job.alone_on
+            self._in_place.go_on(said, following, self._start(following, worker, now))
+        else:  # a job that was to follow waits for the resume
+            self._in_place.stop(said, worker)
+
     def _end(self, job: OpenJob, ended: Ended, now: float) -> None:
+        self._in_place.note_end(job)
         best_before, front_before = self.history.best, self.history.front
         forgiven = self.is_stopping or self._pool.excuses(job, ended.cause)
         row = self._attempts.end(job, ended, now, forgiven)

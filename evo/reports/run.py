@@ -4,10 +4,13 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from evaluators.errors import InputError
 from evo.reports.advice import Recommended, advice_on
 from evo.reports.record import read_record
+from evo.store import queries
+from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.reading import Best, read_status
 
@@ -53,6 +56,25 @@ class Run:
         from evo.reports.frames import curves_frame
 
         return curves_frame(RunDirectory(self.dir))
+
+    def notes(self, key: str | None = None, replicate: int = 0) -> dict[str, Any]:
+        """What a candidate's jobs gave to `job.note`. By default, the best's."""
+        with snapshot(RunDirectory(self.dir)) as db:
+            return queries.notes_of(db, self._id_of(key), replicate)
+
+    def files(self, key: str | None = None, replicate: int = 0) -> dict[str, Path]:
+        """What a candidate's jobs gave to `job.attach`, by name. By default, the best's."""
+        folder = RunDirectory(self.dir).files_of(self._id_of(key), replicate)
+        return {path.name: path for path in sorted(folder.glob("*"))}
+
+    def _id_of(self, key: str | None) -> int:
+        if key is None and self.best is None:
+            raise InputError(f"{self.dir} has no best candidate yet: name one by its key")
+        with snapshot(RunDirectory(self.dir)) as db:
+            found = queries.candidate_id(db, self.best.key if self.best and key is None else key)
+        if found is None:
+            raise InputError(f"{self.dir} has no candidate with the key {key!r:.200}")
+        return found
 
 
 def load(dir: str | os.PathLike[str]) -> Run:

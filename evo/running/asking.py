@@ -24,6 +24,11 @@ class AskedSearch(StepwiseSearch):
         config, given = invocation.config, invocation.config.evaluator
         if isinstance(given, TableSettings):
             raise InputError("a table has every result already, so there is nothing to ask for")
+        if jobs_stay_out and config.stop_or_go:
+            raise InputError(
+                "a stop-or-go job waits for its verdict at each rung, which `ask` and `tell` "
+                "cannot give. Use `evoladder run` or evo.Study, or remove search.stop_or_go."
+            )
         extras = UserCodeSettings.sources(given) if isinstance(given, UserCodeSettings) else {}
         settings = AskedSettings.model_validate(extras)
         device = "cpu" if jobs_stay_out else device_of_this_process(config.search.devices)

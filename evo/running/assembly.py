@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evaluators.errors import InputError
+from evaluators.job import reported_epochs
 from evaluators.references import name_of
 from evaluators.tables import Lookup, Table, open_table
 from evo.backends.simulated import Benchmark
@@ -67,6 +68,10 @@ def table_scheduler(
             f"search.epochs is {search.epochs}, but the table's full training is epoch "
             f"{lookup.epochs[-1]}. Remove the key."
         )
+    if search.report_every > 1:
+        raise InputError("a table's columns say which epochs are reported: remove report_every")
+    if config.stop_or_go and not benchmark.resumes_freely:
+        raise InputError("separate schedules cannot go on in place: remove search.stop_or_go")
     if absent := [rung for rung in search.rungs or () if rung not in lookup.epochs]:
         raise InputError(f"search.rungs: the table has no column {lookup.metric}@{absent[0]}")
     rungs = _rungs(search, lookup.epochs)
@@ -84,7 +89,7 @@ def live_scheduler(
     confirming: tuple[int, int] | None = None,
 ) -> Scheduler:
     search, epochs = config.search, config.context.epochs
-    rungs = _rungs(search, range(1, epochs + 1))
+    rungs = _rungs(search, reported_epochs(range(1, epochs + 1), search.report_every))
     shape = _Shape(space, rungs, tuple(rung / epochs for rung in rungs), has_proxies, workers)
     pricing = EpochPricing(epochs, workers * (search.time or math.inf))
     # A confirmation asks no strategy, so it need not load the search's own.
@@ -136,9 +141,10 @@ def _scheduler(
     search, clock = config.search, Clock()
     builder = HistoryBuilder(search.goals, config.constraints, shape.rungs, shape.space.identity)
     is_live = not isinstance(pricing, Benchmark)
+    builder.note_stop_or_go(config.stop_or_go)
     builder.note_resumes(is_live or pricing.resumes_freely)
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
-    problem = Problem(*shape, search.goals, budget, search.seed)
+    problem = Problem(*shape, search.goals, budget, search.seed, report_every=search.report_every)
     if isinstance(pricing, Benchmark):
         has_any = pricing.lookup.table.replicates is not None
         problem = replace(

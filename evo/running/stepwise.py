@@ -19,7 +19,7 @@ from evo.actors.steering import request_for
 from evo.backends.runner import JobChannel, Runner
 from evo.core.errors import SearchFailed
 from evo.core.faults import MachineFault, with_remedy
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Reported
+from evo.core.messages import Assignment, AtRung, Attached, Cause, Ended, JobUpdate, Reported
 from evo.core.rows import CheckpointRemoval, Row, Setting
 from evo.engine.protocol import (
     Dispatch,
@@ -119,19 +119,23 @@ class StepwiseSearch:
             if instruction is None:
                 self._handle(WorkerAway(worker, ""))
             self._commit()
-        return instruction.assignment if instruction else None
+        return instruction.assignment if isinstance(instruction, Dispatch) else None
 
     def channel(
         self, assignment: Assignment, stop_requested: Callable[[], bool] = lambda: False
     ) -> JobChannel:
-        return JobChannel(assignment, self.folders, partial(self.hear, assignment), stop_requested)
+        send, ask = partial(self.hear, assignment), partial(self._answer, assignment)
+        return JobChannel(assignment, self.folders, send, stop_requested, ask)
 
     def hear(self, assignment: Assignment, *messages: JobUpdate | Ended) -> None:
         """All but a report in quick succession is on disk when it returns."""
         last = messages[-1]
+        if isinstance(last, Attached):
+            self.folders.attach(last.draft, assignment.owner)
+            return
         with self._step():
             running = self.running() if isinstance(last, Ended) else []
-            workers = [d.worker for d in running if d.assignment.job == assignment.job]
+            workers = [d.worker for d in running if d.first_job == assignment.job]
             for message in messages:
                 self._handle(JobSaid(assignment.job, assignment.attempt, message))
             if isinstance(last, Ended):
@@ -155,16 +159,16 @@ class StepwiseSearch:
         for dispatch in self.running():
             self.hear(dispatch.assignment, Ended(Cause.LOST))
 
-    def end_overdue_jobs(self, handed_out: Mapping[int, float]) -> list[Assignment]:
+    def end_overdue_jobs(self, handed_out: Mapping[int, float]) -> set[int]:
         """For jobs that run elsewhere, and so cannot be killed. The times are like `now`."""
         timeout = self._invocation.config.search.timeout or math.inf
         with self.lock:
             late = {job for job, since in handed_out.items() if self.now - since > timeout}
-            ended = [d.assignment for d in self.running() if d.assignment.job in late]
-            for assignment in ended:
+            ended = [d for d in self.running() if d.first_job in late]
+            for dispatch in ended:
                 why = f"the job was not told within its timeout of {timeout:g} s"
-                self.hear(assignment, Ended(Cause.TIMEOUT, why))
-        return ended
+                self.hear(dispatch.assignment, Ended(Cause.TIMEOUT, why))
+        return {dispatch.first_job for dispatch in ended}
 
     def close(self, reason: str = "Closed.") -> None:
         """Jobs that are running are interrupted, unless they are to stay out."""
@@ -178,6 +182,14 @@ class StepwiseSearch:
                     self._commit()
                 sweep_checkpoints(self._invocation.directory)
             self._is_sound = False
+
+    def _answer(self, assignment: Assignment, question: AtRung) -> int | None:
+        with self._step():
+            self._steer()
+            self._handle(JobSaid(assignment.job, assignment.attempt, question))
+            answer = self._scheduler.take_answer()
+            self._commit()
+        return answer.verdict.to_epoch if answer else None
 
     def _close_attempt(self, assignment: Assignment, ended: Ended, workers: list[int]) -> None:
         self.folders.discard_drafts(assignment.job, assignment.attempt)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evo.core.messages import Checkpoint
+from evo.store.directory import RunDirectory
 
 _OUR_NAMES = re.compile(r"job\d+\.\d+-epoch[\d.]+|partial")
 
@@ -39,11 +40,22 @@ class CheckpointFolders:
         return checkpoint
 
     def adopt(self, draft: Path, checkpoint: Checkpoint) -> None:
-        for path in (*draft.rglob("*"), draft):
-            if not path.is_symlink():
-                flush(path)
+        flush_all(draft)
         draft.rename(self.root / checkpoint.name)
         flush(self.root)
+
+    def attach(self, draft: str, owner: tuple[int, int]) -> None:
+        """Move what a flushed draft holds among the owner's files, in place of its namesakes."""
+        home = RunDirectory(self.root.parent).files_of(*owner)
+        for folder in (home.parent, home):  # but not a run directory that has gone
+            folder.mkdir(exist_ok=True)
+        for entry in list((self.root / draft).iterdir()):
+            place = home / entry.name
+            if place.exists() and (place.is_dir() or entry.is_dir()):
+                place.rename(entry.parent.with_name("replaced"))
+            entry.replace(place)
+        for folder in (home, home.parent):
+            flush(folder)
 
     def is_intact(self, checkpoint: Checkpoint) -> bool:
         folder = self.root / checkpoint.name
@@ -83,6 +95,12 @@ def _fingerprint(folder: Path) -> tuple[int, str]:
             digest.update(os.fsencode(path.relative_to(folder)) + b"\0" + content)
             size += path.stat().st_size
     return size, digest.hexdigest()
+
+
+def flush_all(folder: Path) -> None:
+    for path in (*folder.rglob("*"), folder):
+        if not path.is_symlink():
+            flush(path)
 
 
 def flush(path: Path) -> None:

@@ -45,6 +45,10 @@ class RunDirectory:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    def files_of(self, candidate: int, replicate: int) -> Path:
+        """Where its jobs' attachments are kept."""
+        return self.path / "files" / (f"{candidate}.{replicate}" if replicate else str(candidate))
+
     @property
     def logs(self) -> Path:
         return self.path / "logs"

@@ -18,8 +18,16 @@ def _add_requests_and_repeats(db: sqlite3.Connection) -> None:
     )
 
 
+def _add_notes(db: sqlite3.Connection) -> None:
+    db.execute(
+        """CREATE TABLE notes (
+            candidate INTEGER NOT NULL REFERENCES candidates, replicate INTEGER NOT NULL,
+            name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (candidate, replicate, name))"""
+    )
+
+
 # MIGRATIONS[n - 1] turns format n into format n + 1. A released one is never edited.
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_add_requests_and_repeats]
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_add_requests_and_repeats, _add_notes]
 
 
 def current_format() -> int:

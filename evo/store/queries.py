@@ -19,6 +19,16 @@ def candidate_keys(db: sqlite3.Connection) -> list[str]:
     return [key for (key,) in db.execute("SELECT key FROM candidates ORDER BY id")]
 
 
+def candidate_id(db: sqlite3.Connection, key: str | None) -> int | None:
+    found = db.execute("SELECT id FROM candidates WHERE key = ?", (key,)).fetchone()
+    return found and int(found[0])
+
+
+def notes_of(db: sqlite3.Connection, candidate: int, replicate: int) -> dict[str, Any]:
+    query = "SELECT name, value FROM notes WHERE candidate = ? AND replicate = ?"
+    return {name: json.loads(value) for name, value in db.execute(query, (candidate, replicate))}
+
+
 def all_reports(db: sqlite3.Connection) -> list[tuple[int, int, int, str, float]]:
     """Each candidate, replicate, epoch, metric and value, in the order of their jobs."""
     return db.execute(

@@ -1,4 +1,4 @@
--- Format 2. docs/run-directory.md describes every column.
+-- Format 3. docs/run-directory.md describes every column.
 
 CREATE TABLE search (
     name TEXT PRIMARY KEY,
@@ -68,6 +68,14 @@ CREATE TABLE attributes (
     value REAL NOT NULL,
     PRIMARY KEY (candidate, name)
 ) WITHOUT ROWID;
+
+CREATE TABLE notes (
+    candidate INTEGER NOT NULL REFERENCES candidates,
+    replicate INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (candidate, replicate, name)
+);
 
 CREATE TABLE predictions (
     step INTEGER NOT NULL,

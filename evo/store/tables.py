@@ -10,6 +10,7 @@ TABLES: dict[type, str] = {
     rows.MetricRow: "metrics",
     rows.ProxyRow: "proxies",
     rows.AttributeRow: "attributes",
+    rows.NoteRow: "notes",
     rows.PredictionRow: "predictions",
     rows.FitRow: "fits",
     rows.CheckpointRow: "checkpoints",

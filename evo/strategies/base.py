@@ -23,6 +23,7 @@ from evo.core.history import History
 from evo.core.objectives import Objectives
 from evo.evolution import Breeder, Proposal
 from evo.spaces import Space
+from evo.strategies.placings import Placings
 
 Json = dict[str, Any]
 
@@ -43,6 +44,8 @@ class Problem:
     """Whether a fresh seed gives a fresh result, as on a table only its replicates do."""
     replicates: Callable[[str], int] | None = None
     """On a table, how many further results the candidate of a key has."""
+    report_every: int = 1
+    """How many epochs lie between a training's reports."""
     known: Mapping[str, Callable[[str], float]] = field(default_factory=dict)
     """On a table, the objectives that are attributes: each gives its value for any key, free."""
 
@@ -176,9 +179,27 @@ class Strategy(ABC):
         self.breeder = Breeder(problem.space, history.identities)
         self.state: Json = {}
         self.models: Mapping[str, Any] = {}
+        self.placings = Placings(history)
 
     @abstractmethod
     def decide(self, turn: Turn) -> Action: ...
+
+    def go_on(self, candidate: Candidate, turn: Turn) -> Train | None:
+        """The verdict on a stop-or-go training, whose result at a rung has just come in.
+
+        With None it ends for good. By default, where the next rung costs r times as much, it
+        goes there if it is among the best one in r of all who have come this far.
+        """
+        return self.if_among_the_best(candidate, power=1.0)
+
+    def if_among_the_best(self, candidate: Candidate, power: float) -> Train | None:
+        """The default rule, with one in r to this power."""
+        rungs, costs = self.problem.rungs, self.problem.rung_costs
+        level, (better, rivals) = rungs.index(candidate.epoch), self.placings.of(candidate)
+        if better >= rivals * (costs[level] / costs[level + 1]) ** power - 1e-9:
+            return None
+        why = f"number {better + 1} of {rivals} at its rung"
+        return Train(candidate, rungs[level + 1], {"why": why, "value": candidate.value})
 
     def fitter(self, fit: Fit, rng: random.Random) -> Callable[[], Model]:
         """Gather what a fit needs, and return the slow part, which runs in another thread.

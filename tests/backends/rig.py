@@ -23,7 +23,7 @@ from evo.backends import backend_class
 from evo.backends.base import WorkerSetup
 from evo.backends.runner import EvaluatorSpec
 from evo.core.constraints import Constraints
-from evo.core.messages import Assignment, Ended, Reported, Saved
+from evo.core.messages import Assignment, AtRung, Attached, Ended, Reported, Saved, Verdict
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_status
@@ -80,6 +80,7 @@ class Attempt:
     said: list = field(default_factory=list)
     ended: Ended | None = None
     stopping: anyio.Event = field(default_factory=anyio.Event)
+    verdicts: list = field(default_factory=list)
 
     async def run(self):
         with anyio.fail_after(PATIENCE_SECONDS):
@@ -98,6 +99,10 @@ class Attempt:
     def _hear(self, message):
         if isinstance(message, Saved):
             assert self.checkpoints.is_intact(message.checkpoint), "announced before it arrived"
+        elif isinstance(message, AtRung):
+            self.slot.answer(Verdict(self.assignment.job, 1, self.verdicts.pop(0)))
+        elif isinstance(message, Attached):
+            self.checkpoints.attach(message.draft, self.assignment.owner)
         self.said.append(message)
 
     @property
@@ -160,17 +165,21 @@ class Rig:
                 for slot in slots:
                     await slot.aclose()
 
-    def attempt(self, slot, *configs, to_epoch=2, checkpoint=None, scoring=False, limits=None):
+    def attempt(
+        self, slot, *configs, to_epoch=2, checkpoint=None, scoring=False, limits=None, verdicts=()
+    ):
         start = checkpoint.epoch if checkpoint else 0
         specs = tuple(
-            JobSpec(f"key{n}", config, 7, "value", start, to_epoch, EPOCHS)
+            JobSpec(
+                f"key{n}", config, 7, "value", start, to_epoch, EPOCHS, stop_or_go=bool(verdicts)
+            )
             for n, config in enumerate(configs or [{}])
         )
         measure = limits is not None
         assignment = Assignment(
             next(_job_numbers), 1, specs, scoring, checkpoint, measure, Constraints(limits or {})
         )
-        return Attempt(slot, assignment, self.checkpoints)
+        return Attempt(slot, assignment, self.checkpoints, verdicts=list(verdicts))
 
     async def search(self, backend=None, budget=1, options=None, **settings):
         """Random search, whose jobs are full trainings that wait at the gate."""

@@ -9,7 +9,7 @@ from backends.rig import EPOCHS, ON_RAY, is_running, until
 from evaluators.errors import InputError
 from evo.backends.ray.transfer import PARCEL_BYTES
 from evo.backends.worker_process import EXIT_SECONDS
-from evo.core.messages import Cause, Ended, Measured, Scored
+from evo.core.messages import Cause, Ended, Measured, Noted, Scored
 from evo.store.reading import read_trainings
 
 RAY = pytest.param("ray", marks=ON_RAY)
@@ -28,6 +28,18 @@ async def test_epochs_arrive_while_the_job_runs(rig):
     assert job.ended == Ended()
     assert [(m["value"], m["seed"]) for m in job.reports.values()] == [(101, 7), (102, 7), (103, 7)]
     assert job.saved("note").read_text() == "beside the evaluator\n"
+
+
+@on_every_backend
+async def test_a_stop_or_go_job_follows_its_verdicts_and_leaves_its_notes_and_files(rig):
+    async with rig.slots() as (slot,):
+        stopped = await rig.attempt(slot, {"attach": "notes"}, verdicts=[4, None]).run()
+        whole = await rig.attempt(slot, verdicts=[EPOCHS]).run()
+    assert (stopped.ended, list(stopped.reports)) == (Ended(Cause.STOPPED), [1, 2, 3, 4])
+    assert Noted((0, 0), {"jobs": "1"}) in stopped.said
+    assert (rig.root / "files/0/notes/note.txt").read_text() == "beside the evaluator\n"
+    assert whole.ended == Ended()
+    assert [m["jobs"] for m in whole.reports.values()] == [2] * EPOCHS
 
 
 @on_every_backend

@@ -38,7 +38,7 @@ def test_a_search_stopped_by_an_earlier_release_is_resumed(project, fixture):
 
 
 def add_a_table(connection):
-    connection.execute("CREATE TABLE notes AS SELECT id FROM jobs")
+    connection.execute("CREATE TABLE added AS SELECT id FROM jobs")
 
 
 def fail_half_way(connection):
@@ -61,7 +61,7 @@ def test_reading_leaves_an_old_format_alone_and_resuming_migrates_it_after_a_bac
     assert format_of(database) == before
     assert main(["resume", str(project.directory.path)]) == 0
     assert (format_of(database), format_of(f"{database}.format{before}")) == (before + 1, before)
-    assert project.query("SELECT * FROM notes")
+    assert project.query("SELECT * FROM added")
 
 
 def test_a_migration_that_fails_changes_nothing(project, monkeypatch):
@@ -70,4 +70,4 @@ def test_a_migration_that_fails_changes_nothing(project, monkeypatch):
     with pytest.raises(RuntimeError, match="half way"):
         migrations.upgrade(database)
     assert format_of(database) == before
-    assert not project.query("SELECT * FROM sqlite_master WHERE name = 'notes'")
+    assert not project.query("SELECT * FROM sqlite_master WHERE name = 'added'")

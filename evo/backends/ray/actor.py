@@ -18,7 +18,7 @@ from evo.backends.ray.outbox import Outbox
 from evo.backends.ray.resources import SlotResources
 from evo.backends.ray.transfer import Parcel, unpack
 from evo.core.faults import MachineFault
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready, Verdict
 from evo.store.checkpoints import CheckpointFolders
 
 UNSENT_OUTPUT_BYTES = 1_000_000
@@ -83,11 +83,14 @@ class NodeActor:
     async def stop(self) -> None:
         self._stopping.set()
 
+    async def answer(self, verdict: Verdict) -> None:
+        self._slot.answer(verdict)
+
     async def news(self) -> list[JobUpdate | Ended]:
         return await self._outbox.take()
 
     async def next_parcel(self) -> Parcel | None:
-        """Of the checkpoint with which the news ended."""
+        """Of the checkpoint or the files with which the news ended."""
         return next(self._outbox.parcels, None)
 
     async def output(self) -> bytes:

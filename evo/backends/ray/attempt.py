@@ -1,7 +1,11 @@
 """One attempt on a node, seen from the coordinator: a checkpoint goes out, and others come back."""
 
+import asyncio
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -9,8 +13,18 @@ from anyio.to_thread import run_sync
 from ray.exceptions import RayError
 
 from evo.backends.ray.transfer import parcels_of, unpack
-from evo.core.messages import Assignment, Cause, Checkpoint, Ended, JobUpdate, Saved
-from evo.store.checkpoints import CheckpointFolders
+from evo.core.messages import (
+    Assignment,
+    AtRung,
+    Attached,
+    Cause,
+    Checkpoint,
+    Ended,
+    JobUpdate,
+    Saved,
+    Verdict,
+)
+from evo.store.checkpoints import CheckpointFolders, flush_all
 
 
 class AttemptAbandoned(Exception):
@@ -25,6 +39,7 @@ class RemoteAttempt:
     actor: Any
     assignment: Assignment
     checkpoints: CheckpointFolders
+    next_verdict: Callable[[Assignment], Future[Verdict]]
 
     async def run(self, emit: Callable[[JobUpdate], None], stopping: anyio.Event) -> Ended:
         """Raises AttemptAbandoned or RayError, perhaps in a group."""
@@ -43,8 +58,18 @@ class RemoteAttempt:
                 if isinstance(message, Ended):
                     return message
                 if isinstance(message, Saved):
-                    await self._fetch(message.checkpoint)
-                emit(message)
+                    adopt = partial(self.checkpoints.adopt, checkpoint=message.checkpoint)
+                    await self._fetch(adopt)
+                    emit(message)
+                elif isinstance(message, Attached):
+                    draft = await self._fetch(flush_all)
+                    emit(Attached(str(draft.relative_to(self.checkpoints.root))))
+                elif isinstance(message, AtRung):
+                    verdict = self.next_verdict(self.assignment)
+                    emit(message)
+                    await self.actor.answer.remote(await asyncio.wrap_future(verdict))
+                else:
+                    emit(message)
 
     async def _pass_on_stop(self, stopping: anyio.Event) -> None:
         await stopping.wait()
@@ -64,14 +89,15 @@ class RemoteAttempt:
             if refusal := await self.actor.receive.remote(checkpoint.name, parcel):
                 raise AttemptAbandoned(Cause.DISK, refusal)
 
-    async def _fetch(self, checkpoint: Checkpoint) -> None:
+    async def _fetch(self, finish: Callable[[Path], None]) -> Path:
         job, attempt = self.assignment.job, self.assignment.attempt
         try:
             draft = await run_sync(self.checkpoints.new_draft, job, attempt)
             while parcel := await self.actor.next_parcel.remote():
                 await run_sync(unpack, parcel, draft)
-            await run_sync(self.checkpoints.adopt, draft, checkpoint)
+            await run_sync(finish, draft)
         except RayError:
             raise  # an actor's OSError is both
         except OSError as error:
             raise AttemptAbandoned(Cause.DISK, f"The disk is full or failing ({error}).") from None
+        return draft

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from evo.backends.ray.transfer import Parcel, parcels_of
-from evo.core.messages import Ended, JobUpdate, Saved
+from evo.core.messages import Attached, Ended, JobUpdate, Saved
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -34,7 +34,7 @@ class Outbox:
         self._arrived.set()
 
     async def take(self) -> list[JobUpdate | Ended]:
-        """Wait for messages. If the last is Saved, its `parcels` last until the next call."""
+        """Wait for messages. Any `parcels` of the last one are there until the next call."""
         if self._on_its_way:
             self._checkpoints.remove([self._on_its_way.checkpoint.name])
             self._on_its_way = None
@@ -47,6 +47,9 @@ class Outbox:
             if isinstance(message, Saved):
                 self._waiting, self._on_its_way = None, message
                 self.parcels = parcels_of(self._checkpoints.root / message.checkpoint.name)
+            elif isinstance(message, Attached):
+                self.parcels = parcels_of(self._checkpoints.root / message.draft)
+                break
             elif isinstance(message, Ended):
                 self._checkpoints.sweep(committed=())
         return taken

@@ -59,7 +59,9 @@ class RaySlot(Slot):
         self, assignment: Assignment, emit: Callable[[JobUpdate], None], stopping: anyio.Event
     ) -> Ended:
         assert self._handle is not None
-        attempt = RemoteAttempt(self._handle.actor, assignment, self._checkpoints)
+        attempt = RemoteAttempt(
+            self._handle.actor, assignment, self._checkpoints, self.next_verdict
+        )
         self._has_run, is_over_there = True, False
         try:
             ended = await attempt.run(emit, stopping)

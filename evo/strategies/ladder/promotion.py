@@ -34,6 +34,16 @@ class Promoter:
                 return self._climb(turn, forecast, candidate, 1, why)
         return None
 
+    def unjudged(self, turn: Turn, forecast: Forecast, candidate: Candidate) -> Train | None:
+        """A stop-or-go training that goes on from its rung whatever its result there."""
+        level = self._index.level(candidate)
+        if level < forecast.floor:
+            return self._climb(turn, forecast, candidate, forecast.floor, "its rung misleads")
+        if level == 0 and candidate in self._index.rungs[0].reached[: self.audited()]:
+            why = "to see whether the first rung misleads"
+            return self._climb(turn, forecast, candidate, 1, why)
+        return None
+
     def promote(self, turn: Turn, forecast: Forecast) -> Train | None:
         """From the top down, the most promising at its rung, if that rung's cap allows."""
         rungs, standings = self._index.rungs, forecast.standings

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from evo.core.candidate import Candidate
 from evo.core.history import History
-from evo.strategies.base import Action, Fit, Problem, Strategy, Turn, Wait
+from evo.strategies.base import Action, Fit, Problem, Strategy, Train, Turn, Wait
+from evo.strategies.ladder import tuning
 from evo.strategies.ladder.deadline import Deadline
 from evo.strategies.ladder.evidence import EvidenceSampler
 from evo.strategies.ladder.features import Encoder
@@ -65,6 +67,13 @@ class Ladder(Strategy):
             or (self._finish if ending else self._advance)(turn, forecast)
             or self._promoter.leftover(turn, forecast)
             or Wait("every candidate has been tried")
+        )
+
+    def go_on(self, candidate: Candidate, turn: Turn) -> Train | None:
+        self._index.update()
+        forecast = self.models.get(FORECAST) or Forecast.blank(self.problem)
+        return self._promoter.unjudged(turn, forecast, candidate) or self.if_among_the_best(
+            candidate, tuning.STOP_OR_GO_POWER
         )
 
     def fitter(self, fit: Fit, rng: random.Random) -> Callable[[], Forecast]:

@@ -16,6 +16,8 @@ LASTING_EXPLORERS = 0.05
 # Promotion
 ETA_POWER = 0.7
 """Where the next rung costs r times as much, at most one in r to this power may climb."""
+STOP_OR_GO_POWER = 1.0
+"""The same, for trainings that cannot pause."""
 FEWEST_RESULTS = 16
 """Nobody climbs before the first rung has this many."""
 END_GAME_SHARE = 1 / 6

@@ -19,6 +19,9 @@ async def train(job):
     trail = (job.checkpoint / "trail").read_text().split() if job.checkpoint else []
     if "fail" in config:
         raise RuntimeError(config["fail"])
+    if "attach" in config:
+        job.attach(config["attach"])
+        job.note(jobs=jobs_here)
     for epoch in job.epochs:
         await asyncio.sleep(0.001)
         await _gate(config, epoch)
