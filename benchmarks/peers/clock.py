@@ -35,6 +35,8 @@ class Clock:
         self._checkpoint_time: dict[int, float] = {}
         self._free_repeats = 0
         self._jobs = 0
+        self.trained: list[int] = []
+        """The row of each result in the trace."""
 
     def search(self) -> Trace:
         started = time.process_time()
@@ -51,6 +53,7 @@ class Clock:
             self._idle += on_worker
             if on_worker and epoch == self._problem.full_epochs and math.isfinite(loss):
                 costs.append(cost)
+                self.trained.append(row)
                 values.append(self._run.benchmark.sign * loss)
             self._answer(trial, loss)
         return Trace(costs, values, time.process_time() - started, self._jobs)

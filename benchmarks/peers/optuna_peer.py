@@ -39,19 +39,9 @@ def _drive(
         pruner = optuna.pruners.SuccessiveHalvingPruner(halving.first, halving.eta)
         rungs = problem.rungs(halving.first, halving.eta)
     study = optuna.create_study(sampler=sampler, pruner=pruner)
-    space: dict[str, BaseDistribution] = {
-        name: CategoricalDistribution(choices) if choices else FloatDistribution(0, 1)
-        for name, choices in problem.domains.items()
-    }
 
     def new_trial() -> Trial:
-        trial = study.ask(space)
-        row = locate(trial.params)
-        if trial.params != problem.rows[row]:
-            # Samplers ignore failed trials, so they learn from the row that is really trained.
-            study.tell(trial, state=TrialState.FAIL)
-            study.enqueue_trial(dict(problem.rows[row]))
-            trial = study.ask(space)
+        trial, row = ask_for_a_row(study, problem, locate)
         for epoch in rungs[:-1]:
             loss = yield row, epoch
             trial.report(loss, epoch)
@@ -61,3 +51,20 @@ def _drive(
         study.tell(trial, (yield row, problem.full_epochs))
 
     return new_trial
+
+
+def ask_for_a_row(
+    study: optuna.Study, problem: Problem, locate: Callable[[Params], int]
+) -> tuple[optuna.Trial, int]:
+    space: dict[str, BaseDistribution] = {
+        name: CategoricalDistribution(choices) if choices else FloatDistribution(0, 1)
+        for name, choices in problem.domains.items()
+    }
+    trial = study.ask(space)
+    row = locate(trial.params)
+    if trial.params != problem.rows[row]:
+        # Samplers ignore failed trials, so they learn from the row that is really trained.
+        study.tell(trial, state=TrialState.FAIL)
+        study.enqueue_trial(dict(problem.rows[row]))
+        trial = study.ask(space)
+    return trial, row

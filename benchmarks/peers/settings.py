@@ -108,7 +108,7 @@ def halving_of(run: Run) -> Halving | None:
 
 
 @cache
-def _pinned_versions(requirements: Path) -> dict[str, str]:
+def pinned_versions(requirements: Path) -> dict[str, str]:
     words = requirements.read_text(encoding="utf-8").split()
     return dict(word.split("==") for word in words if "==" in word)
 
@@ -116,7 +116,7 @@ def _pinned_versions(requirements: Path) -> dict[str, str]:
 def setting_of(run: Run) -> str:
     """The library's version and its halving. A peer's runs are kept for as long as these stay."""
     peer, halving = peer_of(run), halving_of(run)
-    version = _pinned_versions(peer.environment.requirements)[peer.library]
+    version = pinned_versions(peer.environment.requirements)[peer.library]
     return f"{version} eta={halving.eta} first={halving.first}" if halving else version
 
 
