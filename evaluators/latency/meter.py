@@ -1,0 +1,101 @@
+"""The ways to measure a model's latency."""
+
+import copy
+import importlib.metadata
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor, nn
+
+from evaluators.errors import ContractError
+from evaluators.job import as_number
+from evaluators.latency import pace
+from evaluators.latency.runtimes import in_onnx_runtime, in_torch
+from evaluators.networks.seeding import seeded
+from evaluators.references import Function, resolve
+
+_GPU_RUNS = 100
+_RUNTIMES: dict[str, Callable[[nn.Module, Tensor], pace.Run]] = {
+    "torch": in_torch,
+    "onnxruntime": in_onnx_runtime,
+}
+
+
+def latency_ms(
+    model: nn.Module,
+    sample: Tensor,
+    how: str | Function = "device",
+    data_dir: str | Path = "~/.cache/evoladder",
+) -> float:
+    """Of the model as it would be exported, for a batch of one input. It is left as it is.
+
+    `how` is "device" (the sample's), "cpu", "onnx", or the user's own `measure(model, sample)`.
+    """
+    model, folder = _as_exported(model), Path(data_dir).expanduser() / "latency"
+    if how == "device" and sample.is_cuda:
+        return 1000 * _on_a_gpu(model.to(sample.device), sample)
+    sample = sample.detach().cpu().contiguous()
+    if how not in ("device", "cpu", "onnx"):
+        return _by_the_user(resolve(how), model, sample, folder)
+    runtime = "onnxruntime" if how == "onnx" else "torch"
+    run, yardstick = _RUNTIMES[runtime](model, sample), _yardstick(runtime)
+    with torch.no_grad(), _one_thread():
+        unit = pace.seconds_of(yardstick, f"{runtime} {importlib.metadata.version(runtime)}", folder)
+        return 1000 * unit * pace.in_yardsticks(run, yardstick)
+
+
+def _as_exported(model: nn.Module) -> nn.Module:
+    model = copy.deepcopy(model).cpu().eval()
+    if callable(lay_out := getattr(model, "lay_out", None)):
+        lay_out(torch.contiguous_format)
+    return model
+
+
+@cache
+def _yardstick(runtime: str) -> pace.Run:
+    """Like a small network, it spends on arithmetic, on memory and on the calls themselves."""
+
+    def block(inputs: int, outputs: int, kernel: int, groups: int = 1) -> list[nn.Module]:
+        convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, groups=groups)
+        return [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
+
+    with seeded(0):
+        layers = [*block(64, 64, 3, groups=64), *block(64, 16, 1), *block(16, 16, 3)]
+        return _RUNTIMES[runtime](nn.Sequential(*layers).eval(), torch.rand(1, 64, 24, 24))
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """So that it does not depend on how many workers share the machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@torch.no_grad()
+def _on_a_gpu(model: nn.Module, sample: Tensor) -> float:
+    """The fastest of many runs, which neither warm-up nor other workers have slowed."""
+    seconds = []
+    for _ in range(_GPU_RUNS):
+        began = time.perf_counter()
+        model(sample)
+        torch.cuda.synchronize(sample.device)
+        seconds.append(time.perf_counter() - began)
+    return min(seconds)
+
+
+def _by_the_user(measure: Function, model: nn.Module, sample: Tensor, folder: Path) -> float:
+    with FileLock(folder / "device.lock"):  # workers take turns, as there may be one device
+        found = as_number("what the latency function returns", measure(model, sample))
+    if not 0 < found < math.inf:
+        raise ContractError(f"the latency function must return milliseconds, not {found}")
+    return found

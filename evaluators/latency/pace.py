@@ -1,0 +1,79 @@
+"""Times on a CPU whose speed keeps changing.
+
+A neighbour on the same core slows everything by half for seconds on end, so no number of runs
+shows the true time. But a fixed yardstick that runs in turn with the model slows alike. The model's
+time is taken in yardsticks, and a yardstick's in seconds once for each kind of machine.
+"""
+
+import hashlib
+import platform
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+Run = Callable[[], list[float]]
+"""One pass, which gives the clock's readings along the way. The first and last are taken for it."""
+
+ROUNDS, FEWEST_ROUNDS = 32, 5
+RUNS_A_ROUND = 3
+MOST_CPU_SECONDS = 2.0
+CALIBRATION_ROUNDS = 256
+
+
+def in_yardsticks(run: Run, yardstick: Run) -> float:
+    _round(run), _round(yardstick)  # to warm up
+    ratios: list[np.ndarray] = []
+    began = time.thread_time()
+    while len(ratios) < FEWEST_ROUNDS or (
+        len(ratios) < ROUNDS and time.thread_time() - began < MOST_CPU_SECONDS
+    ):
+        ratios.append(_round(run) / _round(yardstick).sum())
+    return float(np.median(_alike(ratios), axis=0).sum())
+
+
+@cache
+def seconds_of(yardstick: Run, runtime: str, folder: Path) -> float:
+    """Its usual time. The first worker to ask stores it, so that all use one scale, for good."""
+    name = hashlib.sha256(f"{_processor()} {runtime}".encode()).hexdigest()[:16]
+    file = folder / f"{name}.txt"
+    with suppress(OSError), FileLock(folder / "yardstick.lock"):
+        with suppress(FileNotFoundError, ValueError):
+            return float(file.read_text())
+        file.write_text(repr(seconds := _usual_seconds(yardstick)))
+        return seconds
+    return _usual_seconds(yardstick)
+
+
+def _usual_seconds(run: Run) -> float:
+    return float(np.median([_round(run).sum() for _ in range(CALIBRATION_ROUNDS)]))
+
+
+def _round(run: Run) -> np.ndarray:
+    """The least time of each step. A whole pass is seldom left alone, but each step is at times."""
+    passes, least_cpu = [], np.inf
+    for _ in range(RUNS_A_ROUND):
+        cpu, began = time.thread_time(), time.perf_counter()
+        passes.append(np.diff([began, *run(), time.perf_counter()]))
+        least_cpu = min(least_cpu, time.thread_time() - cpu or np.inf)
+    steps = np.min(_alike(passes), axis=0)
+    # A step that outlasts the system's time slice always waits for its turn.
+    return np.asarray(steps * min(1, least_cpu / steps.sum()))
+
+
+def _alike(passes: list[np.ndarray]) -> list[np.ndarray]:
+    """A model that takes other steps each time is timed whole."""
+    is_regular = len(set(map(len, passes))) == 1
+    return passes if is_regular else [steps.sum(keepdims=True) for steps in passes]
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if named := re.search(r"model name.*", Path("/proc/cpuinfo").read_text()):
+            return named[0]
+    return platform.node()

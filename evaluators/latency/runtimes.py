@@ -1,0 +1,67 @@
+"""A model made ready to be timed, on one thread: in torch, or in ONNX Runtime."""
+
+import importlib.util
+import logging
+import time
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from evaluators.errors import ContractError, InputError
+from evaluators.latency.pace import Run
+
+
+def in_torch(model: nn.Module, sample: Tensor) -> Run:
+    """Each layer reads the clock as it begins. The model keeps the hooks that do so."""
+    readings: list[float] = []
+    for layer in model.modules():
+        if not (any(True for _ in layer.children()) or isinstance(layer, torch.jit.ScriptModule)):
+            layer.register_forward_pre_hook(lambda *_: readings.append(time.perf_counter()))
+
+    def run() -> list[float]:
+        readings.clear()
+        model(sample)
+        return readings
+
+    return run
+
+
+def require_onnx_runtime() -> None:
+    if not all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))):
+        raise InputError(
+            'latency = "onnx" needs the onnx extra: pip install onnx onnxscript onnxruntime'
+        )
+
+
+def in_onnx_runtime(model: nn.Module, sample: Tensor) -> Run:
+    require_onnx_runtime()
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(
+        _converted(model, sample), options, providers=["CPUExecutionProvider"]
+    )
+    feed = {session.get_inputs()[0].name: sample.numpy()}
+
+    def run() -> list[float]:
+        session.run(None, feed)
+        return []
+
+    return run
+
+
+def _converted(model: nn.Module, sample: Tensor) -> bytes:
+    """For any batch size, as `evoladder model` writes it."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            converted = torch.onnx.export(
+                model, (torch.cat([sample, sample]),), dynamic_shapes=({0: "batch"},), verbose=False
+            )
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ContractError(f"the model has no ONNX form to time: {cause:.300}") from error
+    assert converted is not None
+    return bytes(converted.model_proto.SerializeToString())
