@@ -5,29 +5,31 @@ has a folder of its own, so the script cannot overwrite one that is still being 
 """
 
 import json
-import os
-import select
+import re
 import shlex
 import shutil
-import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from subprocess import PIPE, Popen
-from typing import IO
+from pathlib import Path, PurePath
+from typing import Literal, Self
 
-import psutil
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from evaluators.errors import ContractError, InputError, ScriptFailed
 from evaluators.job import Job, scratch_folder
+from evaluators.scripts.process import bad_ending, output_of, started
+from evaluators.scripts.unedited import HERE, OUT, UneditedScript
 from evaluators.settings import Context, Evaluator, UserCodeSettings
 
 MARKER = "@evoladder "
 _USAGE = f"write '{MARKER}report EPOCH name=value ...', '{MARKER}save' or '{MARKER}finish'"
-_POLL_SECONDS = 0.2
+_SILENCE = (
+    f"printed no report: {_USAGE}. To read a script's ordinary output, give `patterns` or a "
+    "`metrics_file` beside the command."
+)
 _TAIL_CHARACTERS = 2000
 
 
@@ -36,6 +38,16 @@ class CommandSettings(UserCodeSettings):
 
     command: list[str] = Field(min_length=1)
     """The program and its arguments, such as ["Rscript", "train.R"]. No shell is involved."""
+    patterns: dict[str, str] = Field(default_factory=dict)
+    """For an unedited script: each metric's regular expression, with one group for the number."""
+    metrics_file: str | None = None
+    """For an unedited script: the CSV or JSON-lines file that it writes, as "{out}/log.csv"."""
+    counter: str | None = None
+    """The pattern or column that holds the epoch. By default, the metric's values are counted."""
+    counts_from: Literal[0, 1] = 1
+    """What the `counter` is after the first epoch."""
+    cwd: Literal["{here}", "{out}"] = "{here}"
+    """Where an unedited script runs: in the config's folder, or in the job's own."""
 
     @field_validator("command", mode="before")
     @classmethod
@@ -44,32 +56,96 @@ class CommandSettings(UserCodeSettings):
             raise ValueError(f"no shell splits it, so write it as {json.dumps(command.split())}")
         return command
 
+    @field_validator("patterns")
+    @classmethod
+    def _one_group_each(cls, patterns: dict[str, str]) -> dict[str, str]:
+        for name, pattern in patterns.items():
+            try:
+                groups = re.compile(pattern).groups
+            except re.error as error:
+                raise ValueError(f"{name}'s is no regular expression: {error}") from None
+            if groups != 1:
+                raise ValueError(
+                    f"{name}'s has {groups} groups. Put one around the number, as in "
+                    r"'loss: (\S+)', and write any other as (?:...)"
+                )
+        return patterns
+
+    @field_validator("metrics_file")
+    @classmethod
+    def _in_the_jobs_folder(cls, path: str | None) -> str | None:
+        first, *rest = PurePath(path or ".").parts or ("",)
+        if path is not None and (first != OUT or not rest or ".." in rest):
+            raise ValueError(
+                f'jobs would share it. Write it as "{OUT}/{PurePath(path).name or "log.csv"}", in '
+                f'the job\'s own folder, and pass {OUT} to the script or set cwd = "{OUT}"'
+            )
+        return path
+
+    @model_validator(mode="after")
+    def _one_way_to_read(self) -> Self:
+        if self.patterns and self.metrics_file:
+            raise ValueError("give patterns or a metrics_file, not both")
+        if self.patterns and self.counter and self.counter not in self.patterns:
+            raise ValueError(f"the counter {self.counter!r} needs a pattern of that name")
+        if self.counts_from == 0 and not self.counter:
+            raise ValueError("counts_from needs a counter")
+        if not self._is_unedited and (self.counter or self.cwd == OUT):
+            raise ValueError("counter and cwd go with patterns or a metrics_file")
+        return self
+
+    @property
+    def _is_unedited(self) -> bool:
+        return bool(self.patterns or self.metrics_file)
+
+    @property
+    def cannot_pause(self) -> bool:
+        return self._is_unedited
+
     @property
     def name(self) -> str:
         return shlex.join(self.command)
 
     def sources(self) -> dict[str, object]:
-        return super().sources() | {"command": self.command}
+        return super().sources() | {"command": self._words_from_here}
+
+    @property
+    def _words_from_here(self) -> list[str]:
+        return [word.replace(HERE, ".") if self._is_unedited else word for word in self.command]
 
     def load(self, context: Context) -> Evaluator:
-        if shutil.which(self.command[0]) is None:
+        program = self._words_from_here[0]
+        if not (self._is_unedited and "{" in program) and shutil.which(program) is None:
             raise InputError(
-                f"The command's program {self.command[0]!r} is not on the PATH, or not executable. "
+                f"The command's program {program!r} is not on the PATH, or not executable. "
                 'Give each word on its own, as in ["python", "train.py"] or ["./train.sh"].'
             )
-        return self.evaluator_around(partial(run_command, self.command))
+        if not self._is_unedited:
+            return self.evaluator_around(partial(run_command, self.command))
+        script = UneditedScript(
+            self.command,
+            context.metric,
+            self.patterns,
+            self.metrics_file and str(PurePath(self.metrics_file).relative_to(OUT)),
+            self.counter,
+            self.counts_from,
+            runs_in_its_folder=self.cwd == OUT,
+        )
+        remark = script.check(context.genes | ({"arch"} if context.space else set()))
+        return replace(self.evaluator_around(script), account=remark)
 
 
 def run_command(command: Sequence[str], job: Job) -> None:
     """Run the script for one job, doing to the job what its lines say."""
     scratch = scratch_folder(job).absolute()
     transcript = _Transcript(job, scratch)
-    with _started(command, _job_file(job, scratch)) as process:
-        for pipe, chunk in _chunks(process):
-            (transcript.read if pipe is process.stdout else transcript.log)(chunk)
+    with started(command, _job_file(job, scratch)) as process:
+        for chunks in output_of(process):
+            for pipe, chunk in chunks:
+                (transcript.read if pipe is process.stdout else transcript.log)(chunk)
         transcript.end()
         status = process.wait()
-    if problem := _problem(status, reported=transcript.epoch is not None):
+    if problem := bad_ending(status) or (_SILENCE if transcript.epoch is None else None):
         raise ScriptFailed(f"{shlex.join(command)} {problem}\n{transcript.tail}".rstrip())
     # After a failure it is swept up later: the disk must still be full when the cause is sought.
     shutil.rmtree(scratch, ignore_errors=True)
@@ -164,48 +240,3 @@ def _job_file(job: Job, scratch: Path) -> Path:
     path = scratch / "job.json"
     path.write_text(json.dumps(description) + "\n", encoding="utf-8")
     return path
-
-
-@contextmanager
-def _started(command: Sequence[str], job_file: Path) -> Iterator[Popen[bytes]]:
-    """The script stays in the worker's process group, so whatever ends the worker ends it too."""
-    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
-    with (
-        job_file.open("rb") as stdin,
-        Popen(command, stdin=stdin, stdout=PIPE, stderr=PIPE, env=environment) as process,
-    ):
-        try:
-            yield process
-        finally:
-            if process.poll() is None:
-                _kill_with_descendants(process.pid)
-
-
-def _kill_with_descendants(pid: int) -> None:
-    parent = psutil.Process(pid)
-    for process in [parent, *parent.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-
-
-def _chunks(process: Popen[bytes]) -> Iterator[tuple[IO[bytes], bytes]]:
-    """The script's output until it exits, even if a process that it started keeps a pipe open."""
-    pipes = [pipe for pipe in (process.stdout, process.stderr) if pipe is not None]
-    while pipes:
-        exited = process.poll() is not None
-        ready = select.select(pipes, [], [], 0 if exited else _POLL_SECONDS)[0]
-        if exited and not ready:
-            return
-        for pipe in ready:
-            if chunk := os.read(pipe.fileno(), 1 << 16):
-                yield pipe, chunk
-            else:
-                pipes.remove(pipe)
-
-
-def _problem(status: int, reported: bool) -> str | None:
-    if status < 0:
-        return f"was ended: {signal.strsignal(-status)}"
-    if status > 0:
-        return f"exited with status {status}"
-    return None if reported else f"printed no report: {_USAGE}"
