@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     )
     from evo.core.history import History
     from evo.reports.run import Run, load
+    from evo.scikit.search import LadderSearchCV
     from evo.strategies.base import (
         Action,
         Fit,
@@ -48,6 +49,7 @@ __all__ = [
     "InputError",
     "JobEnded",
     "JobStarted",
+    "LadderSearchCV",
     "NewBest",
     "Problem",
     "Repeat",
@@ -84,6 +86,7 @@ _HOMES = {
         "SearchEnded",
         "Warned",
     ),
+    "evo.scikit.search": ("LadderSearchCV",),
     "evo.study": ("Study",),
     "evo.testing": ("check_strategy",),
     "evo.core.history": ("History",),
