@@ -3,13 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from evaluators.hooks import hooked
 from evaluators.job import Job, Stopped
 
 if TYPE_CHECKING:
     from evaluators.check import check_evaluator
     from evaluators.proxies.scores import zero_cost_scores
 
-__all__ = ["Job", "Stopped", "check_evaluator", "zero_cost_scores"]
+__all__ = ["Job", "Stopped", "check_evaluator", "hooked", "zero_cost_scores"]
 
 # Loaded on first use: the proxies import torch.
 _HOMES = {"check_evaluator": "evaluators.check", "zero_cost_scores": "evaluators.proxies.scores"}

@@ -1,0 +1,5 @@
+from docstrings import trainer
+
+
+def train(config):
+    trainer(**config).train()

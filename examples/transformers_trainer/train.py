@@ -1,0 +1,7 @@
+from docstrings import trainer
+
+from evaluators import hooked
+
+
+def train(job):
+    hooked(job, trainer(**job.config).train)()
