@@ -344,6 +344,8 @@ def scratch_folder(job: Job) -> Path:
 
 def as_number(name: str, value: Any) -> float:
     """Python numbers, numpy scalars and one-element tensors are numbers; text is not."""
+    if type(value) is float:
+        return value
     try:
         masks = sys.modules.get("numpy.ma")
         if masks and masks.is_masked(value) and value.size == 1:

@@ -139,11 +139,12 @@ class Coordinator:
     async def _schedule(self, scheduler: Scheduler, commit: Commit) -> None:
         while True:
             messages = await self._mailbox.receive()
+            now = self.now
             if reason := self._control.reason_to_stop():
-                scheduler.handle(Stop(reason), self.now)
-            self._steering.steer(scheduler, self.now)
+                scheduler.handle(Stop(reason), now)
+            self._steering.steer(scheduler, now)
             for message in messages:
-                self._receive(message, scheduler)
+                self._receive(message, scheduler, now)
             instructions = list(iter(lambda: scheduler.next_instruction(self.now), None))
             # Reports wait for the next commit, so that they never delay one that a job waits for.
             if scheduler.has_rows and (instructions or any(map(_is_pressing, messages))):
@@ -151,13 +152,13 @@ class Coordinator:
             if scheduler.ending() or self._grace_is_over(scheduler):
                 return
 
-    def _receive(self, message: Message, scheduler: Scheduler) -> None:
+    def _receive(self, message: Message, scheduler: Scheduler, now: float) -> None:
         if isinstance(message, Committed):
             for instruction in message.instructions:
                 self._carry_out(instruction)
         elif not isinstance(message, Tick):
             self._warn_of(message, scheduler)
-            scheduler.handle(message, self.now)
+            scheduler.handle(message, now)
 
     def _carry_out(self, instruction: Instruction) -> None:
         if isinstance(instruction, Dispatch):

@@ -98,10 +98,18 @@ class _UnblockingChannel(JobChannel):
         stop_requested: Callable[[], bool],
         next_verdict: Callable[[Assignment], Future[Verdict]],
     ) -> None:
-        loop = asyncio.get_running_loop()
+        loop, unsent = asyncio.get_running_loop(), deque[JobUpdate]()
+
+        def emit_all() -> None:
+            while unsent:
+                emit(unsent.popleft())
 
         def send(update: JobUpdate) -> None:
-            loop.call_soon_threadsafe(emit, update)
+            unsent.append(update)
+            if threading.current_thread() is self._loops_thread:
+                emit_all()
+            else:
+                loop.call_soon_threadsafe(emit_all)
 
         super().__init__(assignment, folders, send, stop_requested, self._ask)
         self._next_verdict = next_verdict

@@ -2,8 +2,10 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import aiosqlite
@@ -21,11 +23,8 @@ NETWORK_FILE_SYSTEMS = (
 # Under a rollback journal, a commit must wait for readers.
 READER_PATIENCE_SECONDS = 600
 
-# In the order of execution: a checkpoint may be added and removed within one commit.
-_STATEMENTS = {
-    kind: f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(kind.__annotations__))})"
-    for kind, table in TABLES.items()
-} | {CheckpointRemoval: "DELETE FROM checkpoints WHERE name = ?"}
+# sqlite3 gives up the interpreter's lock for each statement, and must then wait to get it back.
+_ROWS_A_STATEMENT = 64
 
 
 def journal_mode(wanted: str, path: Path) -> str:
@@ -55,12 +54,27 @@ async def connect(directory: RunDirectory, journal: str) -> AsyncIterator[aiosql
         raise storage_failure(directory, error) from None
 
 
-def statements(rows: Iterable[Row]) -> list[tuple[str, list[Row]]]:
-    """Each statement with its rows. A later row replaces an earlier one with the same key."""
+def statements(rows: Iterable[Row]) -> Iterator[tuple[str, Sequence[Sequence[object]]]]:
+    """Each statement with its values. A later row replaces an earlier one with the same key."""
     by_kind: dict[type, list[Row]] = defaultdict(list)
     for row in rows:
         by_kind[type(row)].append(row)
-    return [(sql, by_kind[kind]) for kind, sql in _STATEMENTS.items() if kind in by_kind]
+    for kind in filter(by_kind.__contains__, TABLES):
+        batch, size = by_kind[kind], _ROWS_A_STATEMENT
+        whole = len(batch) - len(batch) % size
+        if whole:
+            groups = (batch[first : first + size] for first in range(0, whole, size))
+            yield _insertion(kind, size), [tuple(chain.from_iterable(group)) for group in groups]
+        if rest := batch[whole:]:
+            yield _insertion(kind, len(rest)), [tuple(chain.from_iterable(rest))]
+    if CheckpointRemoval in by_kind:  # last, as one may be added and removed within one commit
+        yield "DELETE FROM checkpoints WHERE name = ?", by_kind[CheckpointRemoval]
+
+
+@cache
+def _insertion(kind: type, rows: int) -> str:
+    values = f"({', '.join('?' * len(kind.__annotations__))})"
+    return f"INSERT OR REPLACE INTO {TABLES[kind]} VALUES {', '.join([values] * rows)}"
 
 
 async def commit(db: aiosqlite.Connection, rows: Iterable[Row]) -> None:
