@@ -30,6 +30,12 @@ def name_of(reference: str | Function) -> str:
     return FROM_PYTHON + getattr(function, "__qualname__", type(function).__qualname__)
 
 
+def short_name(reference: str | Function) -> str:
+    """The function's own name, for what it gives."""
+    name = name_of(reference).rpartition(":")[2].rpartition(".")[2]
+    return name if name.isidentifier() else "own"
+
+
 def _check_form(reference: object) -> object:
     if callable(reference):
         return reference

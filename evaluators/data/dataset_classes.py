@@ -27,6 +27,20 @@ def leaves(dataset: Any, rows: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
         yield dataset, np.ones(len(rows), bool)
 
 
+def groups_of(dataset: Any, attribute: str, where: str) -> np.ndarray:
+    """The attribute that lists each item's group."""
+    if isinstance(dataset, Subset):
+        return np.asarray(groups_of(dataset.dataset, attribute, where)[np.asarray(dataset.indices)])
+    if isinstance(dataset, ConcatDataset):
+        return np.concatenate([groups_of(inner, attribute, where) for inner in dataset.datasets])
+    groups = np.asarray(getattr(dataset, attribute, None))
+    if groups.shape != (len(dataset),):
+        raise InputError(
+            f"groups: {where} needs an attribute {attribute!r}, with one for each item"
+        )
+    return groups.astype(str)
+
+
 def class_names(dataset: Any) -> list[str] | None:
     """What its labels index, if torchvision's `classes` says."""
     found = [_own_names(leaf) for leaf, _ in leaves(dataset, np.empty(0, int))]
@@ -46,8 +60,10 @@ def renumbered(
     notes: list[str],
 ) -> np.ndarray:
     """The labels of those rows, as indices into the training data's `names`."""
+    if names is None:
+        return labels
     labels = flat(labels, where).copy()
-    if names is None or labels.dtype.kind != "i":
+    if labels.dtype.kind != "i":
         return labels
     places = {loosely(name): at for at, name in enumerate(names)}
     places |= {name: at for at, name in enumerate(names)}

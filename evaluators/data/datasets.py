@@ -12,22 +12,22 @@ import torch
 from PIL import Image
 
 from evaluators.data import pictures, released
-from evaluators.data.arrays import array_images, stored_examples
 from evaluators.data.cache import ImageCache
-from evaluators.data.dataset_classes import class_names, leaves, renumbered
+from evaluators.data.dataset_classes import class_names, groups_of, leaves, renumbered
 from evaluators.data.images import (
     Examples,
     Reading,
     Source,
-    alike,
     all_readable,
     content_signature,
     skipped_note,
     some_of,
 )
-from evaluators.data.labels import Classes, are_placeholders
+from evaluators.data.inputs import inputs_named
+from evaluators.data.labels import are_placeholders
 from evaluators.data.parts import Part, part_of
 from evaluators.data.settings import DataSettings
+from evaluators.data.targets import targets_of
 from evaluators.errors import InputError
 from evaluators.networks.seeding import seeded
 from evaluators.references import Function
@@ -36,7 +36,7 @@ from evaluators.references import Function
 def dataset_source(
     function: Function, name: str, settings: DataSettings, cache: ImageCache, as_released: bool
 ) -> Source:
-    """Each item is an (image, label) pair, and is read once."""
+    """Each item is an (input, label) pair, and is read once."""
     notes: list[str] = []
     parts = _parts(function, name, notes)
     reader = _Reader(settings, cache, notes)
@@ -44,15 +44,24 @@ def dataset_source(
     pixels, labels, rows = reader.read(parts["train"], where)
     names = (released.names_of_classes if as_released else class_names)(parts["train"])
     matched = None if as_released else names
+    if settings.task != "classes":
+        matched = None
     labels = renumbered(parts["train"], labels, rows, matched, where, notes)
-    classes = Classes(labels, where, names)
+    targets = targets_of(settings.task, labels, where, names)
+    groups = {
+        p: groups_of(d, settings.groups, f"{name} ({p})")
+        for p, d in parts.items()
+        if settings.groups
+    }
+    if groups:
+        groups["train"] = groups["train"][rows]
 
     def held_out(dataset: Any, where: str) -> Examples | None:
         if not _holds_bare_images(dataset, where):
             pixels, labels, rows = reader.read(dataset, where)
             if not are_placeholders(labels):
                 labels = renumbered(dataset, labels, rows, matched, where, notes)
-                return stored_examples(where, pixels, classes.indices(labels, where))
+                return Examples.of(where, pixels, targets.encode(labels, where))
         notes.append(f"Left out {where}: it has no labels.")
         return None
 
@@ -61,13 +70,14 @@ def dataset_source(
         return held_out(_parts(function, name, [])["test"], f"{name} (test)")
 
     return Source(
-        classes.names,
-        stored_examples(where, pixels, classes.indices(labels, where)),
+        targets,
+        Examples.of(where, pixels, targets.encode(labels, where)),
         held_out(parts["val"], f"{name} (val)") if "val" in parts else None,
         test if "test" in parts else None,
         f"{name} (test)" if "test" in parts else "",
         notes,
         sixteen_bits=reader.depth == 16,
+        groups=groups,
     )
 
 
@@ -113,6 +123,7 @@ class _Reader:
 
     def __init__(self, settings: DataSettings, cache: ImageCache, notes: list[str]) -> None:
         self._settings, self._cache, self._notes = settings, cache, notes
+        self._inputs = inputs_named(settings.inputs, settings.length)
         self.depth: pictures.BitDepth | None = None
         self._has_bytes = self._exceeds_bytes = False
 
@@ -134,8 +145,12 @@ class _Reader:
                 return self.read(dataset, where)  # the first images only happened to be dark
             raise
         if skipped:
-            self._notes.append(skipped_note(skipped))
+            self._notes.append(skipped_note(skipped, self._inputs.noun))
         self._note_clipping(dataset, where)
+        if len({label.shape for label in labels.values()}) > 1:
+            raise InputError(
+                f"{where} has labels of different shapes. Give several labels as a 0 or 1 for each."
+            )
         return pixels, np.array(list(labels.values())), np.array(list(labels))
 
     def _store(
@@ -150,8 +165,9 @@ class _Reader:
 
         if not len(dataset):
             raise InputError(f"{where} is empty")
-        readings = alike(self._readings(dataset, where, labels), self._settings.size)
-        images = (readable if self._settings.skip_unreadable else all_readable)(readings)
+        readings = self._inputs.alike(self._readings(dataset, where, labels), self._settings.size)
+        skips = self._settings.skip_unreadable
+        images = readable(readings) if skips else all_readable(readings, self._inputs.noun)
         if (first := next(images, None)) is None:
             raise InputError(f"none of the images can be read: {some_of(skipped)}")
         name = f"{where} {content_signature(first)}"
@@ -170,14 +186,14 @@ class _Reader:
                 continue
             if not isinstance(item, tuple | list) or len(item) != 2:
                 raise InputError(
-                    f"{where} must be a Dataset of (image, label) pairs, "
+                    f"{where} must be a Dataset of ({self._inputs.noun}, label) pairs, "
                     f"but its item {row} is a {type(item).__name__}"
                 )
             labels[row] = _as_array(item[1])
             yield self._pixels(_as_array(item[0]), f"{where}, item {row},")
 
     def _pixels(self, given: np.ndarray, where: str) -> np.ndarray:
-        (image,) = array_images(given[None], where, np.zeros(1, int))
+        (image,) = self._inputs.rows_of(given[None], where, [0])
         if given.dtype.kind not in "iu" or given.dtype == np.uint8:
             return image
         self._has_bytes |= image.dtype == np.uint8

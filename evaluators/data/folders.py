@@ -1,66 +1,47 @@
-"""A folder of images, with a subfolder for each class."""
+"""A folder of images or other files, with a subfolder for each class."""
 
-import hashlib
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import re
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import PIL
 
-from evaluators.data import pictures, released
-from evaluators.data.images import (
-    Examples,
-    Reading,
-    Size,
-    Source,
-    counted,
-    file_signature,
-    resized,
-    some_of,
-)
-from evaluators.data.labels import Classes
+from evaluators.data import released
+from evaluators.data.errors import OtherKind
+from evaluators.data.files import FileReader
+from evaluators.data.images import Examples, Source, counted, some_of
 from evaluators.data.layout import ClassFolders, understand
-from evaluators.data.listing import list_folder
-from evaluators.data.pictures import BitDepth
+from evaluators.data.listing import ARRAYS, PICTURES, list_folder
+from evaluators.data.parts import Part, part_of, words
 from evaluators.data.settings import DataSettings
+from evaluators.data.targets import targets_of
 from evaluators.errors import InputError
-
-DEFAULT_SIZE = (32, 32)
-_DECODED_AT_ONCE = 64
 
 
 def folder_source(root: Path, settings: DataSettings, threads: int, as_released: bool) -> Source:
     notes: list[str] = []
-    parts = (released.layout if as_released else understand)(list_folder(root, notes), notes)
+    parts = _parts(root, settings, notes, as_released)
     listings = {part: _Listing(folders) for part, folders in parts.items()}
     train = listings["train"]
-    classes = Classes(train.names, train.where)
+    targets = targets_of(settings.task, train.names, train.where)
     searched = [listing.files for part, listing in listings.items() if part != "test"]
-    sample = (files[row] for files in searched for row in pictures.sampled_rows(len(files)))
-    depth = pictures.choose_depth(pictures.deep_images(sample), settings.bit_depth, notes)
-    decode = partial(_decode, size=settings.size or DEFAULT_SIZE, depth=depth)
+    reader = FileReader.of(settings, searched, notes)
+    noun = reader.inputs.noun
 
     def examples(listing: _Listing) -> Examples:
-        def read(rows: np.ndarray) -> Iterator[Reading]:
-            with ThreadPoolExecutor(threads) as pool:
-                for start in range(0, len(rows), _DECODED_AT_ONCE):
-                    files = (listing.files[row] for row in rows[start : start + _DECODED_AT_ONCE])
-                    yield from pool.map(decode, files)
-
-        labels = classes.indices(listing.names, listing.where)
-        return Examples(listing.where, labels, read, lambda: f"{depth} {listing.signature}")
+        labels = targets.encode(listing.names, listing.where)
+        return reader.examples(listing.where, listing.files, labels, threads)
 
     for listing in listings.values():
         if listing is not train and (shared := len(listing.identities.keys() & train.identities)):
-            count = counted(shared, "image")
+            count = counted(shared, noun)
             notes.append(
                 f"{listing.where} shares {count} with {train.where}, which flatters scores."
             )
     if train.ambiguous:
-        count, files = counted(len(train.ambiguous), "image"), some_of(train.ambiguous, 3)
+        count, files = counted(len(train.ambiguous), noun), some_of(train.ambiguous, 3)
         notes.append(f"Through links, {count} stand in more than one class: {files}.")
     validation, test = listings.get("val"), listings.get("test")
     if test:
@@ -69,15 +50,69 @@ def folder_source(root: Path, settings: DataSettings, threads: int, as_released:
         except InputError as error:
             notes.append(f"Left out the test set: {error}.")
             test = None
+    pattern = settings.groups
     return Source(
-        classes.names,
+        targets,
         examples(train),
         examples(validation) if validation else None,
         partial(examples, test) if test else None,
-        f"{counted(len(test.files), 'image')} in {test.where}" if test else "",
+        f"{counted(len(test.files), noun)} in {test.where}" if test else "",
         notes,
-        sixteen_bits=depth == 16,
+        sixteen_bits=reader.depth == 16,
+        sample_rate=reader.sample_rate,
+        groups={p: _groups(pattern, root, one.files) for p, one in listings.items() if pattern},
     )
+
+
+def _parts(
+    root: Path, settings: DataSettings, notes: list[str], as_released: bool
+) -> dict[Part, ClassFolders]:
+    """Where there are no classes, it says what else the folder may be."""
+    tree = list_folder(root, notes, PICTURES if settings.inputs == "images" else ARRAYS)
+    if as_released:
+        return released.layout(tree, notes)
+    try:
+        parts = understand(tree, notes)
+    except InputError as error:
+        _suggest_labels(root, str(error))
+        if (
+            settings.inputs == "images"
+            and not tree.folders
+            and list_folder(root, [], ARRAYS).folders
+        ):
+            problem = f"{root} has no images, but .npy or .wav files"
+            raise OtherKind(problem, "If they are signals", inputs="signals") from None
+        raise
+    if len(parts["train"].by_name) < 2:
+        _suggest_labels(root, f"{root} has only one class folder")
+    return parts
+
+
+def _suggest_labels(root: Path, problem: str) -> None:
+    def promise(file: Path) -> tuple[bool, bool]:
+        return part_of(file.stem) == "train", any("label" in word for word in words(file.stem))
+
+    if files := sorted(root.glob("[!.]*.[cCtT][sS][vV]")):
+        file = str(max(files, key=promise))
+        raise OtherKind(problem.rstrip("."), "If a table has the labels", labels=file)
+
+
+def _groups(pattern: str, root: Path, files: Sequence[Path]) -> np.ndarray:
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise InputError(f"groups: {pattern!r} is no regular expression: {error}") from None
+    groups = []
+    for file in files:
+        if not (match := search(path := file.relative_to(root).as_posix())):
+            raise InputError(
+                f"groups: for a folder it is a pattern, such as 'patient[0-9]+', that finds the "
+                f"group in a file's path. {pattern!r} finds none in {path}."
+            )
+        groups.append(match[match.lastindex or 0])
+    if len(set(groups)) == 1 < len(groups):
+        raise InputError(f"groups: {pattern!r} finds {groups[0]!r} in every file's path")
+    return np.array(groups)
 
 
 class _Listing:
@@ -91,19 +126,8 @@ class _Listing:
         self.identities: dict[tuple[int, int], str] = {}
         """The class of each file on the disk, whatever links lead to it."""
         self.ambiguous: list[Path] = []
-        digest = hashlib.sha256(PIL.__version__.encode())
         for file, name in zip(self.files, self.names.tolist(), strict=True):
-            digest.update(os.fsencode(file))
             if os.path.exists(file):
                 about = file.stat()
-                digest.update(file_signature(about).encode())
                 if self.identities.setdefault((about.st_dev, about.st_ino), name) != name:
                     self.ambiguous.append(file)
-        self.signature = digest.hexdigest()
-
-
-def _decode(file: Path, size: Size, depth: BitDepth) -> Reading:
-    try:
-        return resized(pictures.decode(file, depth), size)
-    except pictures.DECODING_ERRORS as error:
-        return f"{file} ({pictures.why_unreadable(error)})"

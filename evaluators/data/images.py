@@ -1,41 +1,54 @@
-"""The sources that images are read from."""
+"""The sources that inputs are read from."""
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from evaluators.data.parts import Part
+from evaluators.data.targets import Targets
 from evaluators.errors import InputError
 
-Size = tuple[int, int]
-"""Height and width."""
+Size = tuple[int, ...]
+"""All the sides of an input but its channels: an image's height and width."""
 Reading = np.ndarray | str
-"""An image as (height, width, channel), or else which one cannot be read, and why."""
+"""An input with its channels last, or else which one cannot be read, and why."""
 
 _NAMED_AT_MOST = 5
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Images that are not read until it is known which are wanted."""
+    """Inputs that are not read until it is known which are wanted."""
 
     where: str
     """What the user calls them."""
     labels: np.ndarray
     read: Callable[[np.ndarray], Iterable[Reading]]
-    """Gives those rows' images."""
+    """Gives those rows' inputs."""
     signature: Callable[[], str]
-    """Changes whenever `read` would give other images."""
+    """Changes whenever `read` would give other inputs."""
     stored: np.ndarray | None = None
     """All of them, if they had to be read already."""
+    files: Sequence[Path] = ()
+
+    @classmethod
+    def of(cls, where: str, stored: np.ndarray, labels: np.ndarray) -> "Examples":
+        def read(rows: np.ndarray) -> Iterator[np.ndarray]:
+            return (stored[row] for row in rows)
+
+        return cls(where, labels, read, lambda: content_signature(stored), stored)
+
+    def name_of(self, row: int) -> str:
+        return str(self.files[row]) if self.files else f"{self.where}, row {row}"
 
 
 @dataclass(frozen=True)
 class Source:
-    classes: Sequence[str]
+    targets: Targets
     train: Examples
     validation: Examples | None = None
     test: Callable[[], Examples | None] | None = None
@@ -47,6 +60,15 @@ class Source:
     """Whether a mirrored image is known to keep its class."""
     sixteen_bits: bool = False
     """Whether the pixels are floats that were divided by 65,535."""
+    sample_rate: int | None = None
+    """Of recordings."""
+    groups: Mapping[Part, np.ndarray] = field(default_factory=dict)
+    """Each sample's, if the settings ask for groups."""
+
+    @property
+    def classes(self) -> list[str]:
+        """Or the names of the labels or numbers that are predicted."""
+        return self.targets.names
 
 
 def content_signature(pixels: np.ndarray) -> str:
@@ -58,24 +80,7 @@ def file_signature(about: os.stat_result) -> str:
     return f"{about.st_size} {about.st_mtime_ns} {about.st_ctime_ns}"
 
 
-def alike(readings: Iterable[Reading], size: Size | None) -> Iterator[Reading]:
-    """The images at one size, which is by default that of the first."""
-    first = None
-    for row, image in enumerate(readings):
-        if isinstance(image, str):
-            yield image
-            continue
-        if first is None:
-            first, size = image, size or (image.shape[0], image.shape[1])
-        elif (image.shape[2], image.dtype) != (first.shape[2], first.dtype):
-            raise InputError(
-                f"image {row} has {image.shape[2]} channels of {image.dtype}, but the first has "
-                f"{first.shape[2]} of {first.dtype}: make them alike"
-            )
-        yield resized(image, size)
-
-
-def all_readable(readings: Iterable[Reading]) -> Iterator[np.ndarray]:
+def all_readable(readings: Iterable[Reading], noun: str) -> Iterator[np.ndarray]:
     """Goes on past an unreadable image, so that one message names several."""
     problems = []
     for image in readings:
@@ -87,23 +92,13 @@ def all_readable(readings: Iterable[Reading]) -> Iterator[np.ndarray]:
             break
     if problems:
         raise InputError(
-            "these images cannot be read; convert or remove them, or set skip_unreadable = true "
+            f"these {noun}s cannot be read; convert or remove them, or set skip_unreadable = true "
             "under [evaluator]:\n  " + "\n  ".join(problems)
         )
 
 
-def skipped_note(problems: Sequence[str]) -> str:
-    return f"Left out {counted(len(problems), 'unreadable image')}: {some_of(problems)}."
-
-
-def resized(image: np.ndarray, size: Size | None) -> np.ndarray:
-    if size is None or image.shape[:2] == size:
-        return image
-    planes = [
-        Image.fromarray(plane).resize(size[::-1], Image.Resampling.BILINEAR)
-        for plane in np.moveaxis(image, 2, 0)
-    ]
-    return np.stack([np.asarray(plane) for plane in planes], axis=2)
+def skipped_note(problems: Sequence[str], noun: str) -> str:
+    return f"Left out {counted(len(problems), f'unreadable {noun}')}: {some_of(problems)}."
 
 
 def some_of(names: Sequence[object], most: int = _NAMED_AT_MOST) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evaluators.data.errors import OtherKind
 from evaluators.errors import InputError
 
 
@@ -31,9 +32,12 @@ class Classes:
         counts = Counter(loose)
         self._by_name = {name: index for index, name in enumerate(loose) if counts[name] == 1}
 
-    def indices(self, labels: np.ndarray, where: str) -> np.ndarray:
+    def encode(self, labels: np.ndarray, where: str) -> np.ndarray:
         values, places = np.unique(flat(labels, where), return_inverse=True)
         return np.array([self._index_of(v, where) for v in values.tolist()], np.int64)[places]
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        return targets
 
     def _index_of(self, value: object, where: str) -> int:
         index = self._index.get(value, self._by_name.get(loosely(str(value))))
@@ -54,8 +58,12 @@ def are_placeholders(labels: np.ndarray) -> bool:
     return labels.dtype.kind in "if" and bool(((labels == -1) | np.isnan(labels)).all())
 
 
+def as_text(labels: np.ndarray) -> np.ndarray:
+    return np.char.decode(labels) if labels.dtype.kind == "S" else labels
+
+
 def flat(labels: np.ndarray, where: str) -> np.ndarray:
-    """One whole number or text an image, from a list, a column or one-hot rows."""
+    """One whole number or text a sample, from a list, a column or one-hot rows."""
     if labels.size == 0:
         raise InputError(f"{where} is empty")
     if labels.ndim == 2 and labels.shape[1] == 1:
@@ -63,9 +71,17 @@ def flat(labels: np.ndarray, where: str) -> np.ndarray:
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
     if labels.ndim != 1:
-        raise InputError(f"{where} must hold one class an image, but has shape {labels.shape}")
+        problem = f"{where} must hold one class a sample, but has shape {labels.shape}"
+        if labels.ndim != 2:
+            raise InputError(problem)
+        if labels.dtype.kind in "SU" or np.isin(labels, (0, 1)).all():
+            raise OtherKind(problem, "For several labels a sample", task="labels")
+        raise OtherKind(problem, "To predict numbers", task="regression")
     if labels.dtype.kind in "SU":
-        return np.char.decode(labels) if labels.dtype.kind == "S" else labels
-    if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all() or (labels % 1).any():
-        raise InputError(f"{where} must hold classes, as whole numbers or text")
+        return as_text(labels)
+    problem = f"{where} must hold classes, as whole numbers or text"
+    if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all():
+        raise InputError(problem)
+    if (labels % 1).any():
+        raise OtherKind(problem, "To predict numbers", task="regression")
     return labels.astype(np.int64)

@@ -10,7 +10,9 @@ from pathlib import Path
 from evaluators.data.images import counted, some_of
 
 # Pillow reads HEIC only with a plug-in. It is listed so that such photos are named, not ignored.
-_IMAGE_NAME = re.compile(r"\.(avif|bmp|gif|hei[cf]|jfif|jpe?g|p[bgp]m|png|tiff?|webp)$", re.I)
+PICTURES = re.compile(r"\.(avif|bmp|gif|hei[cf]|jfif|jpe?g|p[bgp]m|png|tiff?|webp)$", re.I)
+ARRAYS = re.compile(r"\.(npy|wav)$", re.I)
+ANY_INPUT = re.compile(f"{PICTURES.pattern}|{ARRAYS.pattern}", re.I)
 _CLUTTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini"})
 
 
@@ -35,9 +37,10 @@ class Folder:
             yield from folder._walk(links + folder.path.is_symlink())
 
 
-def list_folder(root: Path, notes: list[str]) -> Folder:
+def list_folder(root: Path, notes: list[str], wanted: re.Pattern[str]) -> Folder:
     """Links are followed. What is left out gets a note, unless it is hidden."""
     left_out: dict[str, list[Path]] = {}
+    noun = "image" if wanted is PICTURES else "array"
 
     def leave_out(kind: str, path: Path) -> None:
         left_out.setdefault(kind, []).append(path.relative_to(root))
@@ -58,17 +61,17 @@ def list_folder(root: Path, notes: list[str]) -> Folder:
                 elif (inner := read(here, (*above, real))).images or inner.folders:
                     folder.folders[_composed(entry.name)] = inner
                 else:
-                    leave_out("folder{} without images", here)
-            elif _IMAGE_NAME.search(entry.name):
+                    leave_out(f"folder{{}} without {noun}s", here)
+            elif wanted.search(entry.name):
                 folder.images.append(here)
             else:
-                leave_out("broken link{}" if is_broken else "file{} of no image format", here)
+                leave_out("broken link{}" if is_broken else f"file{{}} of no {noun} format", here)
         return folder
 
     tree = read(root, (root.resolve(),))
     for kind, paths in left_out.items():
-        noun, _, rest = kind.partition("{}")
-        notes.append(f"Left out {counted(len(paths), noun)}{rest}: {some_of(paths, 3)}.")
+        thing, _, rest = kind.partition("{}")
+        notes.append(f"Left out {counted(len(paths), thing)}{rest}: {some_of(paths, 3)}.")
     return tree
 
 

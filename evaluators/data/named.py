@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from evaluators.data.arrays import array_images, stored_examples
 from evaluators.data.images import Examples, Source, content_signature
+from evaluators.data.inputs import Images
+from evaluators.data.labels import Classes
 from evaluators.errors import InputError
 
 _TORCHVISION = {
@@ -28,7 +29,7 @@ def named_source(name: str, root: Path) -> Source:
         return _digits()
     dataset = _torchvision(name, root, train=True)
     return Source(
-        dataset.classes,
+        Classes(np.arange(len(dataset.classes)), name, dataset.classes),
         _examples(dataset, name, root),
         test=lambda: _examples(_torchvision(name, root, train=False), name, root),
         test_origin=f"{name}'s own",
@@ -41,7 +42,7 @@ def _digits() -> Source:
 
     digits = load_digits()
     pixels, labels = (digits.images[..., None] / 16).astype(np.float32), digits.target
-    return Source(list("0123456789"), stored_examples("digits", pixels, labels.astype(np.int64)))
+    return Source(Classes(labels, "digits"), Examples.of("digits", pixels, labels.astype(np.int64)))
 
 
 def _examples(dataset: Any, name: str, root: Path) -> Examples:
@@ -49,7 +50,7 @@ def _examples(dataset: Any, name: str, root: Path) -> Examples:
     train, signature = dataset.train, content_signature(np.asarray(dataset.data))
 
     def read(rows: np.ndarray) -> Iterator[np.ndarray]:
-        return array_images(np.asarray(_torchvision(name, root, train).data), name, rows)
+        return Images().rows_of(np.asarray(_torchvision(name, root, train).data), name, rows)
 
     where = name if train else f"{name} (test)"
     return Examples(where, np.array(np.asarray(dataset.targets), np.int64), read, lambda: signature)

@@ -1,4 +1,4 @@
-"""An .npz file of images and labels."""
+"""An .npz file of inputs and labels."""
 
 import shutil
 import zipfile
@@ -12,24 +12,27 @@ import numpy as np
 from numpy.lib import format as npy
 
 from evaluators.data import released
-from evaluators.data.arrays import array_images, fit_in_bytes
 from evaluators.data.cache import IN_MEMORY_BYTES, ImageCache
 from evaluators.data.images import Examples, Source, counted, file_signature, some_of
-from evaluators.data.labels import Classes, are_placeholders
+from evaluators.data.inputs import fit_in_bytes, inputs_named
+from evaluators.data.labels import are_placeholders
 from evaluators.data.parts import Part, names_only_a_part, part_of, words
-from evaluators.errors import InputError
+from evaluators.data.settings import DataSettings
+from evaluators.data.targets import Targets, targets_of
+from evaluators.errors import InputError, did_you_mean
 
 _Role = Literal["x", "y"]
 _ROLES: dict[str, _Role] = {
     **dict.fromkeys(("x", "image", "images", "img", "imgs", "data", "inputs"), "x"),
+    **dict.fromkeys(("signal", "signals"), "x"),
     **dict.fromkeys(("y", "label", "labels", "target", "targets"), "y"),
 }
 _CLASS_NAMES = ("classnames", "labelnames", "targetnames")
 
 
-def npz_source(path: Path, cache: ImageCache, as_released: bool) -> Source:
+def npz_source(path: Path, settings: DataSettings, cache: ImageCache, as_released: bool) -> Source:
     """`x_train` and `y_train`, with `x_val`, `y_val`, `x_test`, `y_test` and `classes` optional."""
-    archive = _Archive(path, cache)
+    archive, inputs = _Archive(path, cache), inputs_named(settings.inputs, settings.length)
     keys = [key for key in archive.keys if not as_released or released.reads_array(key)]
     arrays = _arrays_by_meaning(keys)
 
@@ -42,26 +45,26 @@ def npz_source(path: Path, cache: ImageCache, as_released: bool) -> Source:
 
     def examples(part: Part) -> Examples:
         x, y = key("x", part), key("y", part)
-        labels = classes.indices(archive.read(y), f"{path}: {y}")
+        labels = targets.encode(archive.read(y), f"{path}: {y}")
 
         def read(rows: np.ndarray) -> Iterator[np.ndarray]:
             images = archive.mapped(x)
             if images.ndim and len(images) != len(labels):
                 raise InputError(
-                    f"{path}: {x} has {len(images)} images, but {y} {len(labels)} labels"
+                    f"{path}: {x} has {len(images)} {inputs.noun}s, but {y} {len(labels)} labels"
                 )
             # A part of 16-bit data may happen to be dark.
             is_wide = part != "train" and images.dtype.kind in "iu" and images.itemsize > 1
             as_floats = is_wide and not fit_in_bytes(archive.mapped(key("x", "train")))
-            return array_images(images, f"{path}: {x}", rows, as_floats)
+            return inputs.rows_of(images, f"{path}: {x}", rows, as_floats)
 
         return Examples(f"{path}: {x}", labels, read, lambda: file_signature(path.stat()))
 
-    classes, names_key = _classes(archive, keys, key("y", "train"), path)
+    targets, names_key = _targets(archive, keys, key("y", "train"), path, settings.task)
     parts: list[Part] = ["train"]
     notes, test_origin = [], ""
     if ("x", "val") in arrays or ("y", "val") in arrays:
-        if "-1" not in classes.names and are_placeholders(archive.read(key("y", "val"))):
+        if "-1" not in targets.names and are_placeholders(archive.read(key("y", "val"))):
             notes.append(f"Left out {key('x', 'val')}: it has no labels.")
         else:
             parts.append("val")
@@ -70,34 +73,54 @@ def npz_source(path: Path, cache: ImageCache, as_released: bool) -> Source:
         if labels is None or are_placeholders(labels):
             notes.append(f"Left out {arrays.pop(('x', 'test'))}: it has no labels.")
         else:
-            test_origin = f"{counted(len(np.atleast_1d(labels)), 'image')} in {key('x', 'test')}"
-    understood = {names_key, *(name for (_, part), name in arrays.items() if part != "unlabelled")}
+            test_origin = (
+                f"{counted(len(np.atleast_1d(labels)), inputs.noun)} in {key('x', 'test')}"
+            )
+            parts.append("test")
+    group_keys = {p: _groups_key(keys, settings.groups, p, path) for p in parts if settings.groups}
+    groups = {part: archive.read(name).ravel() for part, name in group_keys.items()}
+    for part, name in group_keys.items():
+        if len(groups[part]) != len(archive.read(key("y", part))):
+            raise InputError(f"{path}: {name} must have one group for each of {key('y', part)}")
+    understood = {names_key, *group_keys.values()}
+    understood |= {name for (_, part), name in arrays.items() if part != "unlabelled"}
     unused = [k for k in archive.keys if k not in understood and _meaning(k) != ("x", "test")]
     if unused:
         notes.append(f"Left out {counted(len(unused), 'other array')}: {some_of(unused)}.")
     return Source(
-        classes.names,
+        targets,
         examples("train"),
         examples("val") if "val" in parts else None,
         (lambda: examples("test")) if test_origin else None,
         test_origin,
         notes,
+        groups=groups,
     )
 
 
-def _classes(
-    archive: "_Archive", keys: list[str], labels_key: str, path: Path
-) -> tuple[Classes, str | None]:
+def _groups_key(keys: list[str], name: str, part: Part, path: Path) -> str:
+    """`patient_val` or `val_patient`; for the training data, a bare `patient` too."""
+    for key in keys:
+        own = [word for word in words(key) if part_of(word) is None]
+        if (own, part_of(key) or "train") == (words(name), part) or (key, part) == (name, "train"):
+            return key
+    wanted = name if part == "train" else f"{name}_{part}"
+    raise InputError(f"groups: {path} has no array {wanted!r}.{did_you_mean(wanted, keys)}")
+
+
+def _targets(
+    archive: "_Archive", keys: list[str], labels_key: str, path: Path, task: str
+) -> tuple[Targets, str | None]:
     """And the array that names them. But for `classes`, it must have one name for each."""
     labels, where = archive.read(labels_key), f"{path}: {labels_key}"
     spelt = {"".join(words(name)): name for name in keys}
     if key := spelt.get("classes"):
-        return Classes(labels, where, archive.read(key).ravel().tolist()), key
-    unnamed = Classes(labels, where)
+        return targets_of(task, labels, where, archive.read(key).ravel().tolist()), key
+    unnamed = targets_of(task, labels, where)
     for key in filter(None, map(spelt.get, _CLASS_NAMES)):
         with suppress(InputError):
             if len(names := archive.read(key).ravel().tolist()) == len(unnamed.names):
-                return Classes(labels, where, names), key
+                return targets_of(task, labels, where, names), key
     return unnamed, None
 
 

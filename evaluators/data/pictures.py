@@ -3,17 +3,19 @@
 import errno
 import struct
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base
 
 BitDepth = Literal[8, 16]
 DECODING_ERRORS = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
 
+_TURNED = (5, 6, 7, 8)
 _WHITE = 2**16 - 1
 _SAMPLED_IMAGES = 256
 _SAMPLED_VALUES = 4096
@@ -62,6 +64,20 @@ def is_deep_grey(image: object) -> bool:
 
 def sampled_rows(count: int) -> range:
     return range(0, count, -(-count // _SAMPLED_IMAGES) or 1)
+
+
+def median_size(files: Sequence[Path]) -> tuple[int, int] | None:
+    """Height and width, as they stand upright, of a sample. Only headers are read."""
+    sizes = []
+    for row in sampled_rows(len(files))[::4]:
+        with suppress(*DECODING_ERRORS), Image.open(files[row]) as image:
+            # A PNG would be decoded whole, in case its EXIF came last.
+            is_turned = "exif" in image.info and image.getexif().get(Base.Orientation) in _TURNED
+            sizes.append(image.size if is_turned else image.size[::-1])
+    if not sizes:
+        return None
+    height, width = np.median(sizes, axis=0)
+    return int(height), int(width)
 
 
 def deep_images(files: Iterable[Path]) -> Iterable[np.ndarray]:

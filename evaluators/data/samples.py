@@ -17,6 +17,8 @@ class Samples:
     rows: np.ndarray
     targets: np.ndarray
     """One for each of `rows`."""
+    origins: np.ndarray | None = None
+    """For each row of `stored`, its place in the source, if some were left out."""
 
     @classmethod
     def of(cls, inputs: np.ndarray, targets: np.ndarray) -> "Samples":
@@ -26,12 +28,17 @@ class Samples:
         return len(self.rows)
 
     def __getitem__(self, which: slice | np.ndarray) -> "Samples":
-        return Samples(self.stored, self.rows[which], self.targets[which])
+        return Samples(self.stored, self.rows[which], self.targets[which], self.origins)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Of one input, as torch orders it: the channels first."""
         return self.stored.shape[-1], *self.stored.shape[1:-1]
+
+    @property
+    def places(self) -> np.ndarray:
+        """Of each in its source."""
+        return self.rows if self.origins is None else self.origins[self.rows]
 
     def read(self) -> np.ndarray:
         """A copy of the inputs, in memory."""

@@ -1,9 +1,16 @@
-"""The config keys that say which images to use."""
+"""The config keys that say which data to use."""
 
 import os
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
 
 from evaluators.references import Function, name_of
 from evaluators.settings import Section
@@ -14,7 +21,15 @@ def _check_source(source: object) -> object:
         return text
     if callable(source):
         return source
-    raise ValueError('give a name such as "cifar10", a folder, an .npz file or "data.py:function"')
+    raise ValueError(
+        'give a name such as "cifar10", a folder, an .npz or .csv file, or "data.py:function"'
+    )
+
+
+def _as_text(paths: object) -> object:
+    if isinstance(paths, list | tuple):
+        return [_as_text(path) for path in paths]
+    return os.fspath(paths) if isinstance(paths, os.PathLike) else paths
 
 
 Side = Annotated[int, Field(ge=1, le=2048)]
@@ -27,24 +42,54 @@ class DataSettings(Section):
         PlainSerializer(name_of, when_used="json"),
         WithJsonSchema({"type": "string"}),
     ]
-    """`digits`, `cifar10`, `cifar100`, `mnist`, `fashion-mnist`, a folder, an .npz file, or
-    "data.py:function" that returns a Dataset."""
+    """`digits`, `cifar10`, `cifar100`, `mnist`, `fashion-mnist`, a folder, an .npz file, a CSV of
+    files and labels, or "data.py:function" that returns a Dataset."""
+    task: Literal["classes", "labels", "regression"] = "classes"
+    """What to predict of a sample: one class, any number of labels, or numbers."""
+    inputs: Literal["images", "signals", "arrays"] = "images"
+    """What a sample is. `arrays` have any shape, and need a model of your own."""
+    labels: Annotated[str | list[str] | None, BeforeValidator(_as_text)] = None
+    """A CSV that labels the files in the folder `data`; or one for each part, as `val.csv`."""
+    target: str | list[str] | None = None
+    """The CSV's column to learn, or several. By default the only one, or that called `label`."""
+    groups: str | None = None
+    """Samples of one group stay on one side of the split. It names a CSV's column, an .npz
+    file's array or a Dataset's attribute; for a folder it is a pattern to find in each path."""
     data_dir: str = "~/.cache/evoladder"
     """Where named data sets are downloaded, and where workers share the resized images."""
     image_size: Side | tuple[Side, Side] | None = None
     """A side, or [height, width], to resize to. By default 32 for a folder, else the first's."""
+    length: int | None = Field(None, ge=1, le=2**24)
+    """Signals are cut to this, or padded with zeros. By default all must be equally long."""
     bit_depth: Literal[8, 16] | None = None
     """The bits kept of a 16-bit picture. By default 16, unless 8 leave 64 levels or more."""
     skip_unreadable: bool = False
-    """Leave out pictures that cannot be read, and name them, instead of refusing the data."""
+    """Leave out files that cannot be read, and name them, instead of refusing the data."""
     validation: float = Field(0.2, gt=0, lt=1)
     """The share of each class held out, unless the data has a validation set of its own."""
     split_seed: int = Field(0, ge=0)
     """Seeds the validation split and the subset."""
     subset: int | None = Field(None, ge=4)
-    """Search on about this many of the training images, in the classes' proportions."""
+    """Search on about this many of the training samples, in the classes' proportions."""
 
     @property
-    def size(self) -> tuple[int, int] | None:
+    def size(self) -> tuple[int, ...] | None:
+        if self.length is not None:
+            return (self.length,)
         given = self.image_size
         return (given, given) if isinstance(given, int) else given
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else self.target or []
+
+    @model_validator(mode="after")
+    def _sizes_suit_the_inputs(self) -> Self:
+        for key, inputs in (
+            ("image_size", "images"),
+            ("bit_depth", "images"),
+            ("length", "signals"),
+        ):
+            if getattr(self, key) is not None and self.inputs != inputs:
+                raise ValueError(f'{key} goes with inputs = "{inputs}", not "{self.inputs}"')
+        return self

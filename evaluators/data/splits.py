@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from evaluators.data import released
+from evaluators.data import pictures, released
 from evaluators.data.cache import ImageCache
 from evaluators.data.datasets import dataset_source
 from evaluators.data.folders import folder_source
+from evaluators.data.holding_out import by_group, refuse_straddling, stratified
 from evaluators.data.images import Examples, Reading, Source
 from evaluators.data.loading import Loader
 from evaluators.data.named import NAMES, named_source
@@ -39,11 +40,16 @@ class Splits:
             digest.update(repr((len(images), *images.stored.shape[1:])).encode())
             for chunk in images.chunks():
                 digest.update(np.ascontiguousarray(chunk).data)
-            digest.update(images.targets.data)
+            digest.update(np.ascontiguousarray(images.targets).data)
         return digest.hexdigest()[:16]
 
+    def name_of_validated(self, row: int) -> str:
+        """Its file, or its place in an array."""
+        examples = self.source.validation or self.source.train
+        return examples.name_of(int(self.validation.places[row]))
+
     def load_everything(self) -> Samples:
-        """All that may be trained on: the validation images too, and those outside the subset."""
+        """All that may be trained on: the validation set too, and those outside the subset."""
         train, validation = self.source.train, self.source.validation
         if validation is None:
             return self.loader.load(train)
@@ -76,50 +82,94 @@ def _as_released(settings: DataSettings, resumed: str) -> Splits | None:
     return None
 
 
-def _split(settings: DataSettings, as_released: bool) -> Splits:
+def usual_size(settings: DataSettings) -> tuple[int, int] | None:
+    """The median height and width of the training pictures, if they are files."""
+    if settings.inputs != "images" or not _is_of_files(settings):
+        return None
+    files = _open(settings, _cache(settings, as_released=False), as_released=False).train.files
+    return pictures.median_size(files)
+
+
+def _cache(settings: DataSettings, as_released: bool) -> ImageCache:
     folder = Path(settings.data_dir).expanduser().absolute() / "resized"
-    cache = ImageCache(folder, f"{settings.bit_depth} {as_released}")
+    form = settings.bit_depth if settings.inputs == "images" else settings.inputs
+    return ImageCache(folder, f"{form} {as_released}")
+
+
+def _split(settings: DataSettings, as_released: bool) -> Splits:
+    cache, name = _cache(settings, as_released), name_of(settings.data)
     source, loader = _open(settings, cache, as_released), Loader(settings, cache)
-    labels, rows = source.train.labels, None
+    refuse_straddling(source.groups)
+    labels, rows, noun = source.train.labels, None, loader.inputs.noun
     rng = np.random.default_rng(settings.split_seed)
     if settings.subset is not None and settings.subset < len(labels):
-        rows = np.flatnonzero(~stratified(labels, 1 - settings.subset / len(labels), rng))
-    images = loader.load(source.train, rows)
-    if len(np.unique(images.targets)) < 2:
-        raise InputError(f"{name_of(settings.data)} needs images of at least two classes")
+        left_out = 1 - settings.subset / len(labels)
+        rows = np.flatnonzero(~stratified(source.targets.strata(labels), left_out, rng))
+    samples = loader.load(source.train, rows)
+    if (samples.targets == samples.targets[0]).all():
+        kinds = "classes" if settings.task == "classes" else "different targets"
+        raise InputError(f"{name} needs {noun}s of at least two {kinds}")
     if source.validation is not None:
-        validation = loader.load_like(images, source.validation, "validation")
-        return Splits(source, images, validation, loader)
-    held_out = stratified(images.targets, settings.validation, rng)
-    if not held_out.any():
-        raise InputError(f"{name_of(settings.data)} has too few images a class to validate on any")
-    return Splits(source, images[~held_out], images[held_out], loader)
+        validation = loader.load_like(samples, source.validation, "validation")
+        return Splits(source, samples, validation, loader)
+    strata = source.targets.strata(samples.targets)
+    if source.groups:
+        held_out = by_group(
+            strata, source.groups["train"][samples.places], settings.validation, rng
+        )
+    else:
+        held_out = stratified(strata, settings.validation, rng)
+    if not held_out.any() or (~held_out).sum() < 2:
+        each = " a class" * (settings.task == "classes")
+        raise InputError(f"{name} has too few {noun}s{each} to validate on any")
+    return Splits(source, samples[~held_out], samples[held_out], loader)
 
 
-def stratified(labels: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """Marks that share of each class: at least one of its images, and never the last one."""
-    marked = np.zeros(len(labels), bool)
-    for label in np.unique(labels):
-        rows = rng.permutation(np.flatnonzero(labels == label))
-        marked[rows[: min(max(round(share * len(rows)), 1), len(rows) - 1)]] = True
-    return marked
+def _is_of_files(settings: DataSettings) -> bool:
+    data = settings.data
+    is_path = isinstance(data, str) and data not in NAMES
+    return is_path and (_is_table(path := Path(str(data)).expanduser()) or path.is_dir())
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv") and path.is_file()
+
+
+def _tables(settings: DataSettings) -> list[Path]:
+    """Those of `labels`, which may be named from within the folder of the data."""
+    names = [settings.labels] if isinstance(settings.labels, str) else settings.labels or []
+    folder = Path(str(settings.data)).expanduser()
+    if names and not (isinstance(settings.data, str) and folder.is_dir()):
+        raise InputError(f"with labels, data must be the folder of the files, and {folder} is none")
+    paths = (Path(name).expanduser() for name in names)
+    return [folder / p if not p.exists() and (folder / p).exists() else p for p in paths]
 
 
 def _open(settings: DataSettings, cache: ImageCache, as_released: bool) -> Source:
-    data = settings.data
+    data, tables = settings.data, _tables(settings)
+    path, threads = Path(str(data)).expanduser(), torch.get_num_threads()
+    if settings.target and not (tables or _is_table(path)):
+        raise InputError("target names a column of a CSV: give that as labels, or as data")
     if not isinstance(data, str):
         return dataset_source(data, name_of(data), settings, cache, as_released)
-    if data in NAMES:
+    if data in NAMES and not tables:
+        if (settings.task, settings.inputs, settings.groups) != ("classes", "images", None):
+            raise InputError(f"{data} has classes of images: remove task, inputs and groups")
         return named_source(data, Path(settings.data_dir).expanduser())
-    path = Path(data).expanduser()
     try:
+        if tables or _is_table(path):
+            from evaluators.data.listed.source import listed_source  # Arrow is slow to load
+
+            return listed_source(
+                path if tables else path.parent, tables or [path], settings, threads
+            )
         if path.is_dir():
-            return folder_source(path, settings, torch.get_num_threads(), as_released)
+            return folder_source(path, settings, threads, as_released)
         if path.is_file() and path.suffix.lower() == ".npz":
-            return npz_source(path, cache, as_released)
+            return npz_source(path, settings, cache, as_released)
         if path.exists():
             raise InputError(
-                f"data: {data} is neither a folder nor an .npz file. Unpack it, or read it in a "
+                f"data: {data} is no folder, .npz file or CSV. Unpack it, or read it in a "
                 'function that returns a Dataset, and give that as "data.py:function".'
             )
     except OSError as error:

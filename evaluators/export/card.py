@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from evaluators.training.task import Wording
+from evaluators.training.wording import Wording
 
 _PAGE = """\
 # {words.title}

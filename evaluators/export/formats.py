@@ -10,7 +10,7 @@ from torch.export import Dim, ExportedProgram
 from evaluators.errors import InputError
 from evaluators.training.model import Model
 from evaluators.training.precision import plain_float32
-from evaluators.training.task import Wording
+from evaluators.training.wording import Wording
 
 
 def traced(model: Model, shape: tuple[int, ...]) -> ExportedProgram:

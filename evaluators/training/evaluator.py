@@ -7,16 +7,18 @@ import torch
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.job import Job
+from evaluators.proxies import ALL_PROXIES
 from evaluators.proxies.scores import zero_cost_scores
 from evaluators.proxies.size import count_flops, count_parameters
+from evaluators.references import resolve
 from evaluators.settings import Context, Evaluator
 from evaluators.training.batches import Feed
-from evaluators.training.image_classes import ImageClassification
 from evaluators.training.loop import Training
 from evaluators.training.memory import keep_freed_memory, releasing_memory
 from evaluators.training.model import Model
 from evaluators.training.recipe import TrainingSettings
 from evaluators.training.setup import Setup
+from evaluators.training.tasks import TASKS
 
 SECONDS_BETWEEN_SAVES = 2.0
 """Epochs shorter than this are not all saved: writing would take a real share of their time."""
@@ -27,8 +29,10 @@ _LATENCY_RUNS = 12
 
 def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     keep_freed_memory()
-    _check_names(context, ImageClassification.reported_names())
+    if settings.metrics is None:  # or else their names are known only with the data
+        _check_names(context, TASKS[settings.task].built_in_names())
     setup = open_setup(settings, context.space, context.device, context.resumed)
+    _check_names(context, setup.task.reported_names())
     trainer = _Trainer(setup, context)
     # The first optimiser imports for seconds, and that job's time would mislead the search.
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])
@@ -45,7 +49,7 @@ def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
 def open_setup(
     settings: TrainingSettings, space: str | None, device: str | None = None, resumed: str = ""
 ) -> Setup:
-    return Setup(settings, ImageClassification, space, device, resumed)
+    return Setup(settings, space, device, resumed)
 
 
 def _check_names(context: Context, metrics: tuple[str, ...]) -> None:
@@ -56,13 +60,21 @@ def _check_names(context: Context, metrics: tuple[str, ...]) -> None:
         for name in sorted(set(names) - set(known)):
             raise InputError(
                 f"{what} is {name!r}, but the trainer gives {', '.join(known)}."
-                + did_you_mean(name, known)
+                + (_task_that_gives(name) or did_you_mean(name, known))
             )
+
+
+def _task_that_gives(metric: str) -> str:
+    for name, kind in TASKS.items():
+        if metric in kind.built_in_names():
+            return f' That is a metric of task = "{name}", under [evaluator].'
+    return ""
 
 
 class _Trainer:
     def __init__(self, setup: Setup, context: Context) -> None:
         self._setup, self._context = setup, context
+        self._proxies = [p if p in ALL_PROXIES else resolve(p) for p in setup.settings.proxies]
         self._train = Feed(setup.task.train, setup.device)
         self._validation = Feed(setup.task.validation, setup.device)
         order = torch.randperm(len(self._train), generator=torch.Generator().manual_seed(0))
@@ -95,7 +107,7 @@ class _Trainer:
             model.network,
             model.normalised(inputs),
             targets,
-            names=self._setup.settings.proxies,
+            names=self._proxies,
             loss=self._setup.task.loss,
             seed=job.seed,
         )

@@ -105,7 +105,7 @@ def _step(setup: Setup, model: Model, recipe: Recipe) -> Step:
         return loss.detach(), outputs.detach()
 
     # A user's code may branch or count in Python, which a replay would silently leave out.
-    is_ours = setup.settings.model is None
+    is_ours = setup.settings.model is None and task.own_loss is None
     return ReplayedStep(step) if device.type == "cuda" and is_ours else step
 
 

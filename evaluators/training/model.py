@@ -1,4 +1,4 @@
-"""A network with its input's normalisation inside."""
+"""A network with the normalisation of its inputs, and any of its outputs, inside."""
 
 import numpy as np
 import torch
@@ -14,8 +14,16 @@ _SAMPLED_VALUES = 2**24
 class Model(nn.Module):
     mean: Tensor
     std: Tensor
+    output_scale: Tensor | None
 
-    def __init__(self, network: nn.Module, width: int, mean: Tensor, std: Tensor) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        width: int,
+        mean: Tensor,
+        std: Tensor,
+        output_scale: tuple[Tensor, Tensor] | None = None,
+    ) -> None:
         super().__init__()
         self.network = network
         self.width = width
@@ -23,6 +31,7 @@ class Model(nn.Module):
         self.layout = torch.contiguous_format
         self.register_buffer("mean", mean.clone())
         self.register_buffer("std", std.clone())
+        self.register_buffer("output_scale", torch.stack(output_scale) if output_scale else None)
 
     def lay_out(self, layout: torch.memory_format) -> None:
         self.layout = layout
@@ -45,7 +54,12 @@ class Model(nn.Module):
     def heads_in(self, outputs: object, shape: torch.Size) -> list[Tensor]:
         """The main output, and then any auxiliary ones. What has another shape is neither."""
         tensors, wanted = list(tensors_in(outputs)), (shape[0], self.width)
-        if heads := [tensor for tensor in tensors if tensor.shape == wanted]:
+        heads = [tensor for tensor in tensors if tensor.shape == wanted]
+        if not heads and self.width == 1:
+            heads = [tensor[:, None] for tensor in tensors if tensor.shape == wanted[:1]]
+        if heads and self.output_scale is not None:
+            return [head * self.output_scale[0] + self.output_scale[1] for head in heads]
+        if heads:
             return heads
         found = ", ".join(str(tuple(tensor.shape)) for tensor in tensors) or type(outputs).__name__
         raise ContractError(

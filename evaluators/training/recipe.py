@@ -1,16 +1,60 @@
 """The config keys that say what is trained, and how."""
 
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from numbers import Real
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from evaluators.data.settings import DataSettings
-from evaluators.errors import ContractError
+from evaluators.errors import ContractError, did_you_mean
 from evaluators.proxies import ALL_PROXIES, DEFAULT_PROXIES
-from evaluators.references import Reference
+from evaluators.references import Function, Reference, name_of
 from evaluators.settings import Section
 
 _SIZE_KEYS = frozenset({"width", "depth"})
+
+
+def _check_proxy(proxy: object) -> object:
+    if callable(proxy) or proxy in ALL_PROXIES or (isinstance(proxy, str) and ":" in proxy):
+        return proxy
+    hint = did_you_mean(str(proxy).lower(), ALL_PROXIES) or f" They are {', '.join(ALL_PROXIES)}."
+    raise ValueError(f'{proxy!r:.60} is not a proxy.{hint} Name your own as "file.py:function".')
+
+
+def _check_weights(given: object) -> object:
+    def is_within(weight: object, most: float) -> bool:
+        return (
+            isinstance(weight, Real) and not isinstance(weight, bool) and 0 <= float(weight) <= most
+        )
+
+    if isinstance(given, Mapping):
+        if all(is_within(weight, 1e9) and weight > 0 for weight in given.values()):
+            return {str(name): float(weight) for name, weight in given.items()}
+    elif given is None or (isinstance(given, str) and given == "balanced") or is_within(given, 1):
+        return given
+    raise ValueError(
+        'give "balanced", a number from 0 to 1, or classes with weights above 0, as { cat = 2.5 }'
+    )
+
+
+Proxy = Annotated[
+    str | Function,
+    PlainValidator(_check_proxy),
+    PlainSerializer(name_of, when_used="json"),
+    WithJsonSchema({"type": "string"}),
+]
+ClassWeights = Annotated[
+    Literal["balanced"] | float | dict[str, float] | None, BeforeValidator(_check_weights)
+]
 
 
 class Recipe(Section):
@@ -30,19 +74,27 @@ class Recipe(Section):
     """At most: an epoch is cut into equal batches."""
     label_smoothing: float = Field(0, ge=0, lt=1)
     """Of the training loss."""
+    class_weights: ClassWeights = None
+    """In the training loss: `balanced`, a power from 0 to 1 of those weights, or each class's
+    own, as `{ cat = 2.5 }`."""
     auxiliary_weight: float = Field(0.4, ge=0, allow_inf_nan=False)
     """Of the loss of each further set of logits that your model returns while it trains."""
     flip: bool | None = None
-    """Mirror half the training images. By default only for CIFAR and Fashion-MNIST."""
+    """Mirror half the images, or reverse signals. By default only for CIFAR and Fashion-MNIST."""
     shift: int | None = Field(None, ge=0, le=2048)
-    """Move training images by up to this many pixels. By default an eighth of the shorter side."""
+    """Move training inputs by up to this many pixels or steps. By default an eighth of the
+    shorter side, and 0 for a regression."""
 
 
 class TrainingSettings(Recipe, DataSettings):
     model: Reference | None = None
     """`build(config) -> nn.Module`, as "model.py:build". By default the space's own network."""
-    proxies: tuple[Literal[ALL_PROXIES], ...] = DEFAULT_PROXIES  # type: ignore[valid-type]
-    """The zero-cost proxies to score; `[]` for none."""
+    loss: Reference | None = None
+    """`loss(outputs, targets) -> Tensor`, as "loss.py:focal", in place of the task's own."""
+    metrics: Reference | None = None
+    """`metrics(outputs, targets) -> {name: number}`, which are reported as `val_name`."""
+    proxies: tuple[Proxy, ...] = DEFAULT_PROXIES
+    """The zero-cost proxies to score, with your own as "file.py:function"; `[]` for none."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of training. `auto` takes bfloat16 where the hardware gains by it. Validation is float32."""
 
@@ -56,6 +108,25 @@ class TrainingSettings(Recipe, DataSettings):
             raise ContractError(
                 f"the gene {problem['loc'][0]} is {problem['input']!r}: {problem['msg']}"
             ) from None
+
+    def idle_keys(self) -> dict[str, str]:
+        """The recipe's keys that would change nothing, each with the reason."""
+        idle: dict[str, str] = {}
+        of_our_loss = ("class_weights", "label_smoothing")
+        if self.task == "regression":
+            idle |= dict.fromkeys(of_our_loss, "a regression has no classes")
+        if self.loss is not None:
+            idle |= dict.fromkeys(of_our_loss, "the loss is your own")
+        if self.inputs == "arrays":
+            idle |= dict.fromkeys(("flip", "shift"), "arrays are not augmented")
+        return idle
+
+    @model_validator(mode="after")
+    def _every_key_counts(self) -> Self:
+        for key, reason in self.idle_keys().items():
+            if getattr(self, key):
+                raise ValueError(f"{key} would change nothing, as {reason}")
+        return self
 
     @model_validator(mode="after")
     def _sizes_are_for_built_in_networks(self) -> Self:

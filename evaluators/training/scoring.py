@@ -15,11 +15,14 @@ from evaluators.training.task import Task
 def evaluate(
     task: Task, model: Callable[[Tensor], Tensor], feed: Feed, batch_size: int
 ) -> dict[str, float]:
+    return task.scores(outputs_of(model, feed, batch_size), feed.targets)
+
+
+@torch.no_grad()
+def outputs_of(model: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -> Tensor:
     """In plain float32, as an exported model runs, so that it gives the same scores."""
     collected = Collected(len(feed))
     with plain_float32():
         for inputs in feed.in_order(batch_size):
             collected.add(model(inputs))
-    outputs = collected.all()
-    loss = float(task.loss(outputs, feed.targets))
-    return {"loss": loss, **task.metrics(task.predictions(outputs), feed.targets)}
+    return collected.all()

@@ -1,7 +1,8 @@
 """The [evaluator] table of the built-in trainer."""
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.references import name_of
+from evaluators.proxies import ALL_PROXIES
+from evaluators.references import name_of, short_name
 from evaluators.settings import Context, Evaluator, EvaluatorSettings
 from evaluators.training.recipe import Recipe, TrainingSettings
 
@@ -9,14 +10,16 @@ _LEAST_WIDTHS = {"nb101": 5}  # up to five nodes share the channels
 
 
 class TrainerSettings(TrainingSettings, EvaluatorSettings):
-    """The built-in trainer, for image classification."""
+    """The built-in trainer."""
 
     @property
     def name(self) -> str:
         return "trainer" if self.model is None else f"trainer of {name_of(self.model)}"
 
     def sources(self) -> dict[str, object]:
-        return {"model": self.model}
+        own = {"loss": self.loss, "metrics": self.metrics}
+        own |= {f"proxy {short_name(p)}": p for p in self.proxies if p not in ALL_PROXIES}
+        return {"model": self.model} | {key: code for key, code in own.items() if code}
 
     def load(self, context: Context) -> Evaluator:
         if self.model is None:
@@ -31,6 +34,12 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
                 'the trainer needs a network: give [space] a name such as "nb201", '
                 'or [evaluator] a model = "model.py:build"'
             )
+        if self.inputs == "arrays":
+            raise InputError('arrays need a network of your own, as model = "model.py:build"')
+        if self.inputs == "signals" and context.space != "mobile":
+            raise InputError(f'{context.space} takes images. For signals, name the space "mobile".')
+        for gene in sorted(context.genes & (idle := self.idle_keys()).keys()):
+            raise InputError(f"the gene {gene!r} would change nothing, as {idle[gene]}")
         read = [key for key in Recipe.model_fields if key != "auxiliary_weight"]
         for gene in sorted(context.genes - set(read)):
             raise InputError(

@@ -14,7 +14,7 @@ from evaluators.references import resolve
 from evaluators.training.model import Model, channel_statistics
 from evaluators.training.precision import trains_channels_last
 from evaluators.training.recipe import Recipe, TrainingSettings
-from evaluators.training.task import Task
+from evaluators.training.tasks import TASKS
 
 _LEAST_AREA_FOR_CPU_BFLOAT16 = 24 * 24  # below it, the casts cost more than they save
 
@@ -23,7 +23,6 @@ class Setup:
     def __init__(
         self,
         settings: TrainingSettings,
-        kind: type[Task],
         space: str | None,
         device: str | None,
         resumed: str = "",
@@ -33,7 +32,7 @@ class Setup:
         self._space = space
         # Before the data, which may take minutes to load.
         self._users_builder = None if settings.model is None else resolve(settings.model)
-        self.task = kind(settings, resumed)
+        self.task = TASKS[settings.task](settings, resumed)
         self._statistics = channel_statistics(self.task.train)
         is_faster = len(self.task.train.shape) == 3 and trains_channels_last(self.device)
         self._layout = torch.channels_last if is_faster else torch.contiguous_format
@@ -63,7 +62,8 @@ class Setup:
         return self.device.type == "cpu" and large and torch.cpu._is_avx512_bf16_supported()
 
     def _model(self, network: nn.Module) -> Model:
-        return Model(network, len(self.task.output_names), *self._statistics)
+        task = self.task
+        return Model(network, len(task.output_names), *self._statistics, task.output_scale)
 
     def _built_in(self, config: dict[str, Any]) -> nn.Module:
         assert self._space is not None

@@ -9,7 +9,7 @@ import pytest
 from image_files import LABELS, PIXELS, load, write_folder
 from PIL import Image
 
-from evaluators.data import cache, folders, npz, pictures
+from evaluators.data import cache, npz, pictures
 from evaluators.data.description import describe
 from evaluators.errors import InputError
 
@@ -49,7 +49,7 @@ def test_workers_that_start_together_decode_once(tmp_path, photos, monkeypatch):
     decoded, decode = [], pictures.decode
     monkeypatch.setattr(pictures, "decode", lambda f, bits: decoded.append(f) or decode(f, bits))
     monkeypatch.setattr(cache, "IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr(folders, "_DECODED_AT_ONCE", 1)
+    monkeypatch.setattr("evaluators.data.files._DECODED_AT_ONCE", 1)
     with ThreadPoolExecutor(4) as pool:
         loaded = list(pool.map(lambda _: load(photos, data_dir=str(tmp_path)), range(4)))
     assert len({data.digest for data in loaded}) == 1

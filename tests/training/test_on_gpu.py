@@ -6,9 +6,9 @@ from evaluators.data.samples import Samples
 from evaluators.export.bundle import Winner, export
 from evaluators.proxies import ALL_PROXIES
 from evaluators.training import batches, loop
+from evaluators.training.augmentation import ShiftAndMirror
 from evaluators.training.batches import Feed
 from evaluators.training.evaluator import open_setup
-from evaluators.training.image_classes import ShiftAndMirror
 
 pytestmark = [
     pytest.mark.gpu,

@@ -14,8 +14,9 @@ from evaluators.data.samples import Samples
 from evaluators.errors import ContractError, InputError
 from evaluators.proxies import DEFAULT_PROXIES
 from evaluators.training import batches
+from evaluators.training.augmentation import ShiftAndMirror
 from evaluators.training.batches import Feed
-from evaluators.training.image_classes import ShiftAndMirror, classification_scores
+from evaluators.training.tasks.classes import classification_scores
 
 METRICS = ("val_acc", "val_loss", "val_balanced_acc", "val_macro_f1", "train_acc", "train_loss")
 CPU = torch.device("cpu")

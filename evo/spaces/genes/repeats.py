@@ -34,7 +34,7 @@ class RepeatingGeneSet(GeneSet):
         repeats: Mapping[str, str | int],
     ) -> None:
         self._repeats, self._itemwise = repeats, set[str]()
-        flat, tests = dict(genes), dict(conditions)
+        flat, tests = dict(genes), {name: dict(conditions[name]) for name in genes}
         for name in genes:
             lists = [parent for parent in conditions[name] if parent in repeats]
             for parent in lists:

@@ -1,0 +1,1 @@
+"""Files whose labels are listed in a CSV."""
