@@ -1,6 +1,7 @@
 """Train one network, an epoch at a time."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -91,22 +92,30 @@ def read_checkpoint(file: Path) -> Any:
 
 
 def _step(setup: Setup, model: Model, recipe: Recipe) -> Step:
-    task, device, autocast = setup.task, setup.device, setup.uses_bfloat16
-    parameters = list(model.parameters())
-
-    def step(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        for parameter in parameters:
-            parameter.grad = None
-        with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
-            outputs, *auxiliary = model.heads(inputs)
-        loss = task.loss(outputs.float(), targets, recipe)
-        side = sum(task.loss(head.float(), targets, recipe) for head in auxiliary)
-        (loss + recipe.auxiliary_weight * side if auxiliary else loss).backward()  # type: ignore[no-untyped-call]
-        return loss.detach(), outputs.detach()
-
+    # No closure: a failed job's traceback would keep one, and with it the network.
+    step = partial(_gradients, setup, model, list(model.parameters()), recipe, setup.uses_bfloat16)
     # A user's code may branch or count in Python, which a replay would silently leave out.
-    is_ours = setup.settings.model is None and task.own_loss is None
-    return ReplayedStep(step) if device.type == "cuda" and is_ours else step
+    is_ours = setup.settings.model is None and setup.task.own_loss is None
+    return ReplayedStep(step) if setup.device.type == "cuda" and is_ours else step
+
+
+def _gradients(
+    setup: Setup,
+    model: Model,
+    parameters: list[nn.Parameter],
+    recipe: Recipe,
+    autocast: bool,
+    inputs: Tensor,
+    targets: Tensor,
+) -> tuple[Tensor, Tensor]:
+    for parameter in parameters:
+        parameter.grad = None
+    with torch.autocast(setup.device.type, torch.bfloat16, enabled=autocast):
+        outputs, *auxiliary = model.heads(inputs)
+    loss = setup.task.loss(outputs.float(), targets, recipe)
+    side = sum(setup.task.loss(head.float(), targets, recipe) for head in auxiliary)
+    (loss + recipe.auxiliary_weight * side if auxiliary else loss).backward()  # type: ignore[no-untyped-call]
+    return loss.detach(), outputs.detach()
 
 
 def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
