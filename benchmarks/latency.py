@@ -78,9 +78,13 @@ def main() -> None:
         first, second, *_ = pool.starmap(_work, tasks, chunksize=1)
     rows = []
     for column, name in enumerate([f"ours, {args.how}", "the fastest of 12 runs, in torch"]):
-        ratios = sorted(math.exp(abs(math.log(first[a][column] / second[a][column]))) for a in archs)
+        ratios = sorted(
+            math.exp(abs(math.log(first[a][column] / second[a][column]))) for a in archs
+        )
         agreeing = f"{sum(ratio <= AGREEMENT for ratio in ratios)} of {len(ratios)}"
-        rows.append([name, agreeing, f"{ratios[len(ratios) // 2] - 1:.1%}", f"{ratios[-1] - 1:.1%}"])
+        rows.append(
+            [name, agreeing, f"{ratios[len(ratios) // 2] - 1:.1%}", f"{ratios[-1] - 1:.1%}"]
+        )
     print(markdown.table(["measure", "pairs within 10%", "median difference", "widest"], rows))
 
 

@@ -8,12 +8,17 @@ from evaluators.job import Job, Stopped
 
 if TYPE_CHECKING:
     from evaluators.check import check_evaluator
+    from evaluators.optuna.evaluator import from_optuna
     from evaluators.proxies.scores import zero_cost_scores
 
-__all__ = ["Job", "Stopped", "check_evaluator", "hooked", "zero_cost_scores"]
+__all__ = ["Job", "Stopped", "check_evaluator", "from_optuna", "hooked", "zero_cost_scores"]
 
 # Loaded on first use: the proxies import torch.
-_HOMES = {"check_evaluator": "evaluators.check", "zero_cost_scores": "evaluators.proxies.scores"}
+_HOMES = {
+    "check_evaluator": "evaluators.check",
+    "from_optuna": "evaluators.optuna.evaluator",
+    "zero_cost_scores": "evaluators.proxies.scores",
+}
 
 
 def __getattr__(name: str) -> Any:

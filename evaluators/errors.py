@@ -16,6 +16,10 @@ class Diverged(ContractError):
     """The search metric is NaN or infinite. It is the candidate's doing, and no mistake of code."""
 
 
+class Pruned(ContractError):
+    """An Optuna objective gave its trial up unasked, as for genes that do not go together."""
+
+
 class ScriptFailed(ContractError):
     """A command ended badly. The message ends with its last output, which may say why."""
 

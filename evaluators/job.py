@@ -12,12 +12,14 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 from evaluators.errors import ContractError, Diverged, did_you_mean
 
 LONGEST_NOTE = 1 << 20
 MANY_EPOCHS = 200
+UNKNOWN_EPOCHS = 1_000_000_000
+"""The length of a full training, until a trial has shown it."""
 
 logger = logging.getLogger("evoladder.job")
 
@@ -46,11 +48,27 @@ class JobSpec:
     """Of several, those that a full training must report. The first is `metric`."""
     reported_earlier: tuple[str, ...] = ()
     """Those of them that the candidate has from the epochs before this job."""
+    number: int = 0
+    """The candidate's id."""
 
     def given(self, attributes: Container[str]) -> Self:
         """An objective that is an attribute need not be reported."""
         left = tuple(name for name in self.objectives if name not in attributes)
         return replace(self, metric=left[0] if left else self.metric, objectives=left)
+
+
+@dataclass(frozen=True)
+class Met:
+    """The genes that an evaluator which names its own has asked for so far."""
+
+    genes: dict[str, dict[str, Any]]
+    """In order, each as `[space.genes]` would give it."""
+    config: dict[str, Any]
+    late: tuple[str, ...]
+    """Those that it asked for once its training was under way."""
+    stage: Literal["training", "returned", "failed"]
+    epochs: int | None = None
+    """The length of its training, where the search has yet to learn one."""
 
 
 class Channel(Protocol):
@@ -66,6 +84,8 @@ class Channel(Protocol):
     def noted(self, notes: dict[str, str]) -> None: ...
 
     def attached(self, folder: Path) -> None: ...
+
+    def met(self, met: Met) -> None: ...
 
     def new_folder(self) -> Path:
         """An empty folder, which is no checkpoint until it is passed to `saved`."""
@@ -335,6 +355,14 @@ def _as_note(name: str, value: object) -> str:
     if len(text) > LONGEST_NOTE:
         raise ContractError(f"the note {name!r} is over 1 MB as JSON: use job.attach")
     return text
+
+
+def spec_of(job: Job) -> JobSpec:
+    return job._spec
+
+
+def announce(job: Job, met: Met) -> None:
+    job._channel.met(met)
 
 
 def scratch_folder(job: Job) -> Path:

@@ -14,7 +14,7 @@ from anyio.abc import TaskStatus
 from anyio.from_thread import BlockingPortal
 
 from evaluators.errors import ContractError
-from evaluators.job import Job, StopRequested, conclude
+from evaluators.job import Job, Met, StopRequested, conclude
 from evaluators.torch_optimisers import FirstStep, watching_first_steps
 
 _HEARTBEAT_SECONDS = 0.02
@@ -52,6 +52,9 @@ class Rehearsal:
         """Notes and files are checked by the job, and not kept."""
 
     def attached(self, folder: Path) -> None:
+        pass
+
+    def met(self, met: Met) -> None:
         pass
 
     def new_folder(self) -> Path:

@@ -40,6 +40,8 @@ class Context:
     """The fingerprint of the data that the search began with, if it is not new."""
     report_every: int = 1
     stop_or_go: bool = False
+    directions: tuple[str, ...] = ()
+    """One for each objective."""
     objectives: tuple[str, ...] = ()
     """Their names, where there are several. The first is `metric`."""
 
@@ -67,6 +69,11 @@ class EvaluatorSettings(Section):
     @property
     def cannot_pause(self) -> bool:
         """Whether its jobs are stop-or-go, unless the config says otherwise."""
+        return False
+
+    @property
+    def names_its_genes(self) -> bool:
+        """Whether the space, and any length that the config omits, are learnt from its jobs."""
         return False
 
     def sources(self) -> dict[str, object]:

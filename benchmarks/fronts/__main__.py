@@ -73,7 +73,9 @@ class Results:
                     rows.append([f"{method} ({seeds})", f"{cost:g}", *means, overall])
         return markdown.table(["method (seeds)", "cost", *(t.name for t in tables), "mean"], rows)
 
-    def _measured(self, method: str, table: Benchmark, measure: Measure, cost: float) -> list[float]:
+    def _measured(
+        self, method: str, table: Benchmark, measure: Measure, cost: float
+    ) -> list[float]:
         runs = [run for run in plan(method, table, self._seeds) if cost <= run.horizon]
         traces = filter(None, map(self.load, runs))
         return [measure(read_losses(table, self._data), trained_by(t, cost)) for t in traces]
@@ -102,7 +104,9 @@ def main() -> None:
     for family in dict.fromkeys(table.family for table in tables):
         measure = gap if family == "hardware" else regret
         own = [table for table in tables if table.family == family]
-        print(f"## {family}: the {measure.__name__}\n\n{results.table(args.methods, own, measure)}\n")
+        print(
+            f"## {family}: the {measure.__name__}\n\n{results.table(args.methods, own, measure)}\n"
+        )
 
 
 if __name__ == "__main__":

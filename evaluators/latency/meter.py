@@ -46,7 +46,9 @@ def latency_ms(
     runtime = "onnxruntime" if how == "onnx" else "torch"
     run, yardstick = _RUNTIMES[runtime](model, sample), _yardstick(runtime)
     with torch.no_grad(), _one_thread():
-        unit = pace.seconds_of(yardstick, f"{runtime} {importlib.metadata.version(runtime)}", folder)
+        unit = pace.seconds_of(
+            yardstick, f"{runtime} {importlib.metadata.version(runtime)}", folder
+        )
         return 1000 * unit * pace.in_yardsticks(run, yardstick)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evaluators.device_errors import Fault, fault_of
-from evaluators.errors import ContractError
+from evaluators.errors import ContractError, Pruned
 from evaluators.job import StopRequested
 from evo.core.messages import Cause, Ended
 from evo.store.checkpoints import CheckpointFolders
@@ -47,6 +47,8 @@ def ending_of(error: BaseException, folders: CheckpointFolders) -> Ended:
         error = error.exceptions[0]
     if isinstance(error, StopRequested):
         return Ended(Cause.STOPPED)
+    if isinstance(error, Pruned):
+        return Ended(Cause.PRUNED, describe(error))
     if isinstance(error, asyncio.CancelledError):
         return Ended(Cause.CANCELLED, f"The evaluator was cancelled:\n{describe(error)}")
     return (

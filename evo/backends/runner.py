@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from evaluators.errors import ContractError
 from evaluators.fingerprint import fingerprint
-from evaluators.job import Job, JobSpec, StopRequested, conclude, finite_numbers
+from evaluators.job import Job, JobSpec, Met, StopRequested, conclude, finite_numbers
 from evaluators.settings import Context, EvaluatorSettings
 from evo.backends.faults import ending_of, fault_of_the_disk
 from evo.core.messages import (
@@ -87,6 +87,9 @@ class JobChannel:
     def attached(self, folder: Path) -> None:
         flush_all(folder)
         self.say(Attached(str(folder.relative_to(self.folders.root))))
+
+    def met(self, met: Met) -> None:
+        self.say(met)
 
     def say(self, update: JobUpdate) -> None:
         self._while_open(partial(self.send, update))

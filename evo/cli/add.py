@@ -12,6 +12,7 @@ from evaluators.references import FROM_PYTHON
 from evo.config.stored import stored_config
 from evo.running.assembly import open_benchmark
 from evo.spaces import Space, SpaceSettings, build_space
+from evo.spaces.growing import MetGenes
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queue import CandidateQueue
@@ -37,6 +38,8 @@ def _space_of(directory: RunDirectory) -> Space:
         config = read_settings(db)["config"]
     if "table" in config["evaluator"]:
         return open_benchmark(stored_config(directory)).space
+    if "optuna" in config["evaluator"]:
+        return MetGenes().space()  # only its trial can tell what fits
     space = SpaceSettings(**config["space"])
     if space.valid is None or str(space.valid).startswith(FROM_PYTHON):
         return build_space(space.unfiltered())  # the search itself asks that function

@@ -13,7 +13,6 @@ from evo.backends.devices import load_as_the_first_worker
 from evo.config.config import SearchConfig
 from evo.config.files import read_config
 from evo.running.assembly import open_benchmark, starting_requests, table_scheduler
-from evo.spaces import build_space
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_one_candidate(config: SearchConfig, settings: EvaluatorSettings) -> list[str]:
-    space = build_space(config.space, config.folder)
+    space = config.live_space()
     start = starting_requests(config.search, space)
     candidate = (
         start[0].proposal.config if start else space.sample(random.Random(config.search.seed))
@@ -42,7 +41,7 @@ def _check_one_candidate(config: SearchConfig, settings: EvaluatorSettings) -> l
 
     def load(device: str) -> tuple[Evaluator, Context]:
         context = replace(config.context, device=device)
-        print(f"Trying {space.key(candidate)} on {device}.", flush=True)
+        print(f"Trying {space.key(candidate) if candidate else 'a trial'} on {device}.", flush=True)
         return settings.load(context), context
 
     with chdir(config.folder):

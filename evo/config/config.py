@@ -3,7 +3,7 @@
 import json
 import pkgutil
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
@@ -11,13 +11,15 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from evaluators.errors import InputError, did_you_mean
+from evaluators.job import UNKNOWN_EPOCHS
 from evaluators.metric_names import is_test_metric
 from evaluators.references import FROM_PYTHON
 from evaluators.settings import AskedSettings, Context, EvaluatorSettings, Section
 from evo.backends import BACKENDS, backend_class
 from evo.config.sections import Bound, SearchSettings, TableSettings
 from evo.core.constraints import Constraints
-from evo.spaces import SpaceSettings
+from evo.spaces import Space, SpaceSettings, build_space
+from evo.spaces.growing import MetGenes
 from evo.strategies import STRATEGIES, short_name, strategy_class
 
 TABLES = ("search", "space", "evaluator", "constraints", "options")
@@ -26,6 +28,7 @@ TABLES = ("search", "space", "evaluator", "constraints", "options")
 EVALUATORS = {
     "function": "evaluators.settings:FunctionSettings",
     "command": "evaluators.command:CommandSettings",
+    "optuna": "evaluators.optuna.evaluator:OptunaSettings",
     "data": "evaluators.training.settings:TrainerSettings",
     "table": "evo.config.sections:TableSettings",
 }
@@ -49,6 +52,9 @@ class SearchConfig:
     """The time limit as the file gives it, whatever a flag has since made of it."""
     resumed_data: str = ""
     """The data's fingerprint, as the run directory has it."""
+    met_genes: MetGenes = field(default_factory=MetGenes)
+    met_epochs: int = UNKNOWN_EPOCHS
+    """Likewise, what an evaluator that names its own genes has shown so far."""
 
     @property
     def constraints(self) -> Constraints:
@@ -61,17 +67,29 @@ class SearchConfig:
         return isinstance(self.evaluator, EvaluatorSettings) and self.evaluator.cannot_pause
 
     @property
+    def grows(self) -> bool:
+        return isinstance(self.evaluator, EvaluatorSettings) and self.evaluator.names_its_genes
+
+    def live_space(self, is_filtered: bool = True) -> Space:
+        """For any evaluator but a table."""
+        if self.grows:
+            return self.met_genes.space()
+        return build_space(self.space if is_filtered else self.space.unfiltered(), self.folder)
+
+    @property
     def context(self) -> Context:
         return Context(
             space=self.space.name,
             genes=frozenset(self.space.genes),
             metric=self.search.metric,
-            epochs=self.search.epochs or (self.search.rungs or [1])[-1],
+            epochs=self.search.epochs
+            or (self.search.rungs or [self.met_epochs if self.grows else 1])[-1],
             wanted=frozenset(self.bounds),
             any_epoch_counts=self.search.score == "best",
             resumed=self.resumed_data,
             report_every=self.search.report_every,
             stop_or_go=self.stop_or_go,
+            directions=tuple(self.search.goals.directions.values()),
             objectives=tuple(self.search.objectives or ()),
         )
 
@@ -148,7 +166,12 @@ def parse_config(
         folder=folder,
         own_time=search.time,
     )
-    if "table" not in tables["evaluator"] and not any(map(tables["space"].get, ("name", "genes"))):
+    if config.grows:
+        if tables["space"]:
+            checker.note(("space",), "an Optuna objective names its own genes: give no space.")
+    elif "table" not in tables["evaluator"] and not any(
+        map(tables["space"].get, ("name", "genes"))
+    ):
         checker.note(("space",), 'give a name, such as "nb201", or genes of your own.')
     checker.conclude(source)
     return config
@@ -238,8 +261,8 @@ def _explain(model: type[BaseModel], details: ErrorDetails) -> str:
 
 def _keys_at(model: type[BaseModel], where: Location) -> list[str]:
     for part in where:
-        if field := model.model_fields.get(str(part)):
-            model = next(_models_in(field.annotation), model)
+        if key := model.model_fields.get(str(part)):
+            model = next(_models_in(key.annotation), model)
     return list(model.model_fields)
 
 

@@ -15,6 +15,7 @@ from evo.config.sections import TableSettings
 from evo.core.objectives import Direction
 from evo.core.rows import Setting
 from evo.spaces import SpaceSettings, narrowings
+from evo.spaces.growing import MetGenes
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 
@@ -95,6 +96,9 @@ def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> Sea
     if config.search.epochs is None and "table" not in stored["config"]["evaluator"]:
         unset.discard("rungs")
     config = replace(config, resumed_data=stored["identity"]["data"])
+    if "met" in stored:
+        genes, epochs = MetGenes(**stored["met"]), stored["identity"]["epochs"]
+        config = replace(config, met_genes=genes, met_epochs=epochs)
     return config.with_search(**{key: stored["identity"][key] for key in unset})
 
 

@@ -62,7 +62,7 @@ class Pricing(Protocol):
     def affordable_scores(self, usage: Usage, budget: float) -> int: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class EpochPricing:
     """Real training costs its share of the epochs; proxies cost nothing, but are timed."""
 

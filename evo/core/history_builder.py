@@ -21,6 +21,7 @@ from evo.core.readonly import ReadOnlyDict, ReadOnlyList
 from evo.core.rows import (
     AttemptRow,
     AttributeRow,
+    CandidateAmendment,
     CandidateRow,
     JobRow,
     MetricRow,
@@ -67,6 +68,7 @@ class HistoryBuilder:
         self._proxies: dict[int, dict[str, float]] = defaultdict(dict)
         self._folds: dict[type, Callable[[Any], None]] = {
             CandidateRow: self._add_candidate,
+            CandidateAmendment: self._amend_candidate,
             JobRow: self._add_job,
             AttemptRow: self._add_attempt,
             MetricRow: self._add_metric,
@@ -87,6 +89,9 @@ class HistoryBuilder:
     def note_resumes(self, resumes: bool) -> None:
         _set(self.history, "resumes", resumes or self.history.stop_or_go)
 
+    def note_rungs(self, rungs: tuple[int, ...]) -> None:
+        _set(self.history, "rungs", rungs)
+
     def note_stop_or_go(self, stop_or_go: bool) -> None:
         _set(self.history, "stop_or_go", stop_or_go)
 
@@ -95,7 +100,18 @@ class HistoryBuilder:
         parents = () if row.parents == "[]" else tuple(map(int, row.parents[1:-1].split(",")))
         candidate = Candidate(row.id, row.key, config, parents=parents)
         _append(history.candidates, candidate)
-        _put(history.by_key, row.key, candidate)
+        self._index(candidate)
+
+    def _amend_candidate(self, row: CandidateAmendment) -> None:
+        """It keeps its old key and identity too, so that it is not proposed again."""
+        candidate = self.history.candidates[row.id]
+        _set(candidate, "key", row.key)
+        _set(candidate, "config", ReadOnlyDict(json.loads(row.config)))
+        self._index(candidate)
+
+    def _index(self, candidate: Candidate) -> None:
+        history, config = self.history, candidate.config
+        _put(history.by_key, candidate.key, candidate)
         if self._identity and (identity := self._identity(config)) not in history.identities:
             _put(history.identities, identity, candidate)
 
@@ -107,6 +123,10 @@ class HistoryBuilder:
         _set(candidate, "predictions", ReadOnlyDict({**candidate.predictions, row.rung: row.value}))
 
     def _add_job(self, row: JobRow) -> None:
+        if job := self.open_jobs.get(row.id):  # it has learnt where a full training ends
+            job.row, job.price = row, None
+            _set(job.candidates[0], "target", row.to_epoch)
+            return
         ids = json.loads(row.batch or "[]") if row.candidate is None else [row.candidate]
         candidates = [self.history.candidates[id_] for id_ in ids]
         self.open_jobs[row.id] = OpenJob(row, candidates, paid_to=row.from_epoch)

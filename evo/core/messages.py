@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from evaluators.job import JobSpec
+from evaluators.job import JobSpec, Met
 from evo.core.constraints import Constraints
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Cause(StrEnum):
     KERNEL = "kernel"
     """An error on a GPU, which is the candidate's unless another GPU runs it well."""
     CANCELLED = "cancelled"
+    PRUNED = "pruned"
 
 
 @dataclass(frozen=True)
@@ -151,4 +152,6 @@ class Logged:
     """A warning's class and its bases, as "module:name"."""
 
 
-JobUpdate = Measured | Scored | Reported | Converged | AtRung | Noted | Attached | Saved | Logged
+JobUpdate = (
+    Measured | Met | Scored | Reported | Converged | AtRung | Noted | Attached | Saved | Logged
+)

@@ -16,6 +16,14 @@ class CandidateRow(NamedTuple):
     step: int
 
 
+class CandidateAmendment(NamedTuple):
+    """The config that its first job really used."""
+
+    key: str
+    config: str
+    id: int
+
+
 class JobRow(NamedTuple):
     id: int
     candidate: int | None
@@ -126,6 +134,7 @@ class WorkerRow(NamedTuple):
 Row = (
     Setting
     | CandidateRow
+    | CandidateAmendment
     | JobRow
     | AttemptRow
     | MetricRow

@@ -32,6 +32,7 @@ STATUS = {
     Cause.TIMEOUT: "failed",
     Cause.DIED: "failed",
     Cause.KERNEL: "failed",
+    Cause.PRUNED: "failed",
     Cause.INFEASIBLE: "rejected",
     Cause.STOPPED: "interrupted",
     Cause.LOST: "interrupted",
@@ -65,6 +66,7 @@ class Attempts:
         return checkpoint.epoch if checkpoint else 0
 
     def start(self, job: OpenJob, worker: int, now: float) -> None:
+        self.shorten(job)
         from_epoch = 0
         if not job.scoring:
             latest = self.checkpoints.latest(job.owner)
@@ -74,6 +76,13 @@ class Attempts:
             from_epoch = self.resume_epoch(job.candidates[0], job.row.replicate)
         row = AttemptRow(job.row.id, job.attempts + 1, worker, from_epoch, job.row.to_epoch, now)
         self.journal.write(row)
+
+    def shorten(self, job: OpenJob) -> None:
+        """One that was decided on before the length of a full training was known."""
+        if job.row.to_epoch > (last := self.problem.full_epochs):
+            self.journal.write(job.row._replace(to_epoch=last))
+            if job.running:
+                self.journal.write(job.running._replace(to_epoch=last))
 
     def start_in_place(self, job: OpenJob, worker: int, now: float) -> None:
         row = job.row
@@ -107,6 +116,7 @@ class Attempts:
             problem.full_epochs,
             report_every=problem.report_every,
             stop_or_go=self.journal.history.stop_or_go and not job.scoring,
+            number=candidate.id,
         )
         if not objectives.are_several:
             return spec

@@ -61,8 +61,9 @@ class Planner:
                 return twin
         if proposal.key not in by_key:
             parents = str([by_key[key].id for key in proposal.parents if key in by_key])
+            number = len(self._history.candidates)
             config, step = json.dumps(proposal.config), self._journal.step
-            self._journal.write(CandidateRow(len(by_key), proposal.key, config, parents, step))
+            self._journal.write(CandidateRow(number, proposal.key, config, parents, step))
         return by_key[proposal.key]
 
     def predict(self, candidate: Candidate, rung: int, value: float) -> None:
@@ -75,6 +76,10 @@ class Planner:
         self._strategy.state = json.loads(state)
         self._stored_state = state
         self._requested = list(self._requests.values())
+
+    def go_on_with(self, strategy: Strategy, models: Models) -> None:
+        self._strategy, self._problem, self._models = strategy, strategy.problem, models
+        self._stored_state = "{}"
 
     def take(self, request: Request) -> None:
         if request.name not in self._requests:

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from evaluators.errors import InputError
+from evaluators.job import Met
 from evo.core.budget import Clock, Pricing
 from evo.core.events import Event, NewBest, SearchEnded, Warned
 from evo.core.history_builder import HistoryBuilder
@@ -21,6 +23,7 @@ from evo.core.rows import CheckpointRow, FitRow, NoteRow, Row, Setting
 from evo.engine import announcements
 from evo.engine.attempts import Attempts
 from evo.engine.checks import Impossible, strategys_traceback
+from evo.engine.growth import Growth
 from evo.engine.in_place import TrainingsInPlace
 from evo.engine.journal import Journal
 from evo.engine.models import Models
@@ -74,7 +77,9 @@ class Scheduler:
         pricing: Pricing,
         clock: Clock,
         rules: Rules,
+        growth: Growth | None = None,
     ) -> None:
+        self.growth = growth
         self.problem = strategy.problem
         self.history = builder.history
         self.strategy = strategy
@@ -93,6 +98,7 @@ class Scheduler:
         self._stored_ending: Ending | None = None
         self._pool = WorkerPool(self._journal, rules.retries)
         self._in_place = TrainingsInPlace()
+        self._strategy_since = 0
         self._wait: Wait | None = None
 
     @property
@@ -260,6 +266,8 @@ class Scheduler:
         self._stop_for(Stop(reason, State.FAILED))
 
     def _hear_of_a_fit(self, outcome: Fitted | FitFailed) -> None:
+        if outcome.row.step <= self._strategy_since:
+            return  # it is of a space that has grown since
         self._models.finish(outcome)
         self._wait = None
         if isinstance(outcome, Fitted):
@@ -329,11 +337,30 @@ class Scheduler:
         if isinstance(said.message, Ended):
             self._end(job, said.message, now)
             return
+        if isinstance(said.message, Met):
+            self._grow(job, said.message)
+            return
         self._attempts.advance(job, said.message)
         if self.announces_jobs:
             self._journal.events += announcements.of_update(job, said.message)
         if isinstance(said.message, Saved):
             self._checkpoints.evict(self.rules.checkpoint_limit)
+
+    def _grow(self, job: OpenJob, met: Met) -> None:
+        if self.growth is None or job.row.replicate:
+            return
+        try:
+            strategy = self.growth.hear(met, job.candidates[0], self._journal)
+        except InputError as error:
+            self._stop_for(Stop(f"The objective cannot be searched: {error}", State.FAILED))
+            return
+        if strategy:
+            self.strategy, self._strategy_since, self._wait = strategy, self._journal.step, None
+            self.problem = self._attempts.problem = strategy.problem
+            self._models = Models(strategy)
+            self._planner.go_on_with(strategy, self._models)
+            for other in self._open_jobs.values():
+                self._attempts.shorten(other)
 
     def _running_job(self, said: JobSaid) -> OpenJob | None:
         job = self._open_jobs.get(said.job)

@@ -41,7 +41,7 @@ class Watchdog:
             self._once_cancelled.add(row.job)
         if job.scoring or row.status == "interrupted":
             return None
-        if row.status == "rejected":
+        if row.status == "rejected" or row.cause == Cause.PRUNED:
             return self._after_rejection(row)
         self._rejections = 0
         if row.status == "failed":

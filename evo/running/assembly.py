@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evaluators.errors import InputError
-from evaluators.job import reported_epochs
+from evaluators.job import UNKNOWN_EPOCHS, reported_epochs
 from evaluators.references import name_of
 from evaluators.tables import Lookup, Table, open_table
 from evo.backends.simulated import Benchmark
@@ -21,6 +21,7 @@ from evo.config.sections import SearchSettings, TableSettings
 from evo.config.stored import Identity
 from evo.core.budget import Budget, Clock, EpochPricing, Pricing
 from evo.core.history_builder import HistoryBuilder
+from evo.engine.growth import Growth
 from evo.engine.protocol import Request
 from evo.engine.scheduler import Rules, Scheduler
 from evo.evolution import Proposal
@@ -28,6 +29,7 @@ from evo.spaces import Space, table_space
 from evo.strategies import short_name, strategy_class
 from evo.strategies.base import Problem, Strategy
 from evo.strategies.random_search import RandomSearch
+from evo.strategies.scout import Scout
 from fidelity.rungs import geometric_rungs
 
 SIMULATED_WORKERS = 4
@@ -89,8 +91,7 @@ def live_scheduler(
     confirming: tuple[int, int] | None = None,
 ) -> Scheduler:
     search, epochs = config.search, config.context.epochs
-    rungs = _rungs(search, reported_epochs(range(1, epochs + 1), search.report_every))
-    shape = _Shape(space, rungs, tuple(rung / epochs for rung in rungs), has_proxies, workers)
+    shape = _Shape(space, *_live_rungs(search, epochs), has_proxies, workers)
     pricing = EpochPricing(epochs, workers * (search.time or math.inf))
     # A confirmation asks no strategy, so it need not load the search's own.
     return _scheduler(config, shape, pricing, RandomSearch if confirming else None, confirming)
@@ -125,6 +126,14 @@ def starting_requests(search: SearchSettings, space: Space) -> list[Request]:
             raise InputError(f"search.start, candidate {number}: {error}") from None
         requests.append(Request(name, Proposal.of(config, space)))
     return requests
+
+
+def _live_rungs(search: SearchSettings, epochs: int) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """With their costs."""
+    if epochs == UNKNOWN_EPOCHS and not search.epochs:
+        return (epochs,), (1.0,)
+    rungs = _rungs(search, reported_epochs(range(1, epochs + 1), search.report_every))
+    return rungs, tuple(rung / epochs for rung in rungs)
 
 
 def _rungs(search: SearchSettings, epochs: Sequence[int]) -> tuple[int, ...]:
@@ -167,16 +176,36 @@ def _scheduler(
             f"the strategy {rules.strategy} cannot search for several objectives. Use ladder, "
             "nsga2 or random; or keep one as the metric, and bound the rest under [constraints]."
         )
+    if not (config.grows and isinstance(pricing, EpochPricing)):
+        return Scheduler(_made(kind, problem, builder, config), builder, pricing, clock, rules)
+
+    def strategy_for(space: Space, epochs: int) -> Strategy:
+        rungs, costs = _live_rungs(search, epochs)
+        pricing.full_epochs = epochs
+        builder.note_rungs(rungs)
+        grown = replace(problem, space=space, rungs=rungs, rung_costs=costs)
+        is_blind = epochs == UNKNOWN_EPOCHS or not space.genes
+        return _made(Scout if is_blind else kind, grown, builder, config)
+
+    growth = Growth(config.met_genes, problem.full_epochs, strategy_for)
+    first = strategy_for(problem.space, problem.full_epochs)
+    return Scheduler(first, builder, pricing, clock, rules, growth)
+
+
+def _made(
+    kind: type[Strategy], problem: Problem, builder: HistoryBuilder, config: SearchConfig
+) -> Strategy:
+    name = short_name(config.search.strategy)
     try:
-        made = kind(problem, builder.history, config.options.get(rules.strategy) or kind.Options())
+        made = kind(problem, builder.history, config.options.get(name) or kind.Options())
     except InputError:
         raise
     except Exception as error:
         raised = "".join(traceback.format_exception(error, limit=-3)).strip()
-        raise InputError(f"the strategy {rules.strategy} could not be made:\n{raised}") from error
+        raise InputError(f"the strategy {name} could not be made:\n{raised}") from error
     if not hasattr(made, "problem"):
-        raise InputError(f"the strategy {rules.strategy} must call super().__init__ in its own")
-    return Scheduler(made, builder, pricing, clock, rules)
+        raise InputError(f"the strategy {name} must call super().__init__ in its own")
+    return made
 
 
 def _usable_rows(config: SearchConfig, lookup: Lookup) -> np.ndarray | None:

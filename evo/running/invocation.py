@@ -38,7 +38,6 @@ from evo.running.faults import explaining_shortages, in_its_place
 from evo.running.opening import Opened, open_run, sweep_checkpoints
 from evo.running.provenance import Provenance
 from evo.running.workforce import open_workforce
-from evo.spaces import build_space
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.presence import Presence
@@ -151,8 +150,7 @@ class Invocation:
             identity = assembly.identity_of(config, scheduler, name, benchmark.lookup.digest)
             yield _Setup(scheduler, Simulator(benchmark, self.control, self.steering), identity)
             return
-        searched = config.space.unfiltered() if self.confirmation else config.space
-        space, began = build_space(searched, config.folder), time.time()
+        space, began = config.live_space(is_filtered=not self.confirmation), time.time()
         async with open_workforce(config, self.directory) as workforce:
             ready, workers = workforce.ready, workforce.backend.workers
             scheduler = assembly.live_scheduler(

@@ -4,7 +4,7 @@ import json
 import math
 import sqlite3
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from evo.config.config import SearchConfig
@@ -38,6 +38,8 @@ def open_run(
 
     From one `ask` or `tell` to the next, a search goes on rather than resumes.
     """
+    if scheduler.growth:
+        scheduler.growth.identity = asdict(identity)
     version = Setting("strategy_version", str(scheduler.strategy.version))
     if not directory.database.exists():
         database.create(directory, [*config_rows(config, identity, directory, {}), version])

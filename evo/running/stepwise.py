@@ -38,7 +38,6 @@ from evo.running.blas import OneBlasThread
 from evo.running.faults import in_its_place
 from evo.running.invocation import Invocation
 from evo.running.opening import sweep_checkpoints
-from evo.spaces import build_space
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.writer import BlockingWriter
 
@@ -61,7 +60,7 @@ class StepwiseSearch:
         self._jobs_stay_out = jobs_stay_out
         self._scheduler = scheduler = assembly.live_scheduler(
             config,
-            build_space(config.space, config.folder),
+            config.live_space(),
             runner.ready.has_proxies,
             config.search.workers or 1,
             invocation.confirmation,

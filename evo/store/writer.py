@@ -11,7 +11,7 @@ from pathlib import Path
 import aiosqlite
 import psutil
 
-from evo.core.rows import CheckpointRemoval, Row
+from evo.core.rows import CandidateAmendment, CheckpointRemoval, Row
 from evo.store.database import storage_failure
 from evo.store.directory import RunDirectory
 from evo.store.tables import TABLES
@@ -67,6 +67,8 @@ def statements(rows: Iterable[Row]) -> Iterator[tuple[str, Sequence[Sequence[obj
             yield _insertion(kind, size), [tuple(chain.from_iterable(group)) for group in groups]
         if rest := batch[whole:]:
             yield _insertion(kind, len(rest)), [tuple(chain.from_iterable(rest))]
+    if CandidateAmendment in by_kind:
+        yield "UPDATE candidates SET key = ?, config = ? WHERE id = ?", by_kind[CandidateAmendment]
     if CheckpointRemoval in by_kind:  # last, as one may be added and removed within one commit
         yield "DELETE FROM checkpoints WHERE name = ?", by_kind[CheckpointRemoval]
 

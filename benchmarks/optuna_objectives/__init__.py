@@ -1,0 +1,1 @@
+"""Five Optuna objectives, run from the same source by Optuna and by `evaluators.from_optuna`."""

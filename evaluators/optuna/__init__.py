@@ -1,0 +1,1 @@
+"""Optuna objectives as evaluators. Nothing here imports Optuna until the objective asks for it."""

@@ -1,0 +1,114 @@
+"""What a `suggest_*` call asks for: the gene that stands for it, and the value that it is given."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Range:
+    """Of integers if its bounds are."""
+
+    low: float
+    high: float
+    step: float | None
+    log: bool
+
+    @classmethod
+    def of(cls, kind: type, low: Any, high: Any, step: Any, log: bool) -> Self:
+        """It raises ValueError where Optuna does."""
+        low, high, step = kind(low), kind(high), None if step is None else kind(step)
+        step = None if kind is int and step == 1 else step
+        if not (math.isfinite(low) and math.isfinite(high) and low <= high):
+            raise ValueError(f"low ({low}) and high ({high}) must be finite, and in that order")
+        if log and (low <= 0 or step is not None):
+            raise ValueError("log=True needs a low above 0, and no step")
+        if step is None:
+            return cls(low, high, None, bool(log))
+        if step <= 0:
+            raise ValueError(f"step must be above 0, not {step}")
+        steps = (_exact(high) - _exact(low)) // _exact(step)
+        return cls(low, kind(_exact(low) + steps * _exact(step)), step if steps else None, False)
+
+    @property
+    def gene(self) -> dict[str, Any]:
+        return {"low": self.low, "high": self.high, "step": self.step, "log": self.log}
+
+    def settle(self, proposed: Any, rng: random.Random) -> tuple[Any, Any]:
+        """The value for the objective, and for the config: the nearest to the one proposed."""
+        is_number = isinstance(proposed, int | float) and not isinstance(proposed, bool)
+        value = min(max(proposed if is_number else self._draw(rng), self.low), self.high)
+        if self.step is not None:
+            first, step = _exact(self.low), _exact(self.step)
+            value = first + round((_exact(value) - first) / step) * step
+        value = round(value) if isinstance(self.low, int) else float(value)
+        return value, value
+
+    def for_optuna(self) -> Any:
+        from optuna.distributions import FloatDistribution, IntDistribution
+
+        if isinstance(self.low, int):
+            return IntDistribution(self.low, int(self.high), self.log, int(self.step or 1))
+        return FloatDistribution(self.low, self.high, self.log, self.step)
+
+    def _draw(self, rng: random.Random) -> float:
+        margin = (self.step or isinstance(self.low, int)) / 2  # the bounds' fair share
+        low, high = self.low - margin, self.high + margin
+        if self.log:
+            return math.exp(rng.uniform(math.log(low), math.log(high)))
+        return rng.uniform(low, high)
+
+
+class Categories:
+    """A config holds a choice that is no JSON by its name, or else by its place in the list."""
+
+    def __init__(self, choices: Sequence[Any]) -> None:
+        self._choices = list(choices)
+        if not self._choices:
+            raise ValueError("there must be at least one choice")
+        self._by_label: dict[str, tuple[Any, Any]] = {}
+        for place, choice in enumerate(self._choices):
+            try:
+                label = _plain(choice)
+            except TypeError:
+                label = getattr(choice, "__name__", None) or getattr(choice, "name", None)
+                if not isinstance(label, str) or _token(label) in self._by_label:
+                    label = f"{type(choice).__name__} {place}"
+            self._by_label.setdefault(_token(label), (choice, label))
+
+    @property
+    def gene(self) -> dict[str, Any]:
+        return {"choices": [label for _, label in self._by_label.values()]}
+
+    def settle(self, proposed: Any, rng: random.Random) -> tuple[Any, Any]:
+        return self._by_label.get(_token(proposed)) or rng.choice(list(self._by_label.values()))
+
+    def for_optuna(self) -> Any:
+        from optuna.distributions import CategoricalDistribution
+
+        return CategoricalDistribution(self._choices)
+
+
+def _exact(number: float) -> Fraction:
+    return Fraction(str(number))
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict) and all(isinstance(name, str) for name in value):
+        return {name: _plain(value[name]) for name in sorted(value)}
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise TypeError
+
+
+def _token(label: Any) -> str:
+    """1 is 1.0, but not True."""
+    return repr(int(label) if isinstance(label, float) and label.is_integer() else label)
