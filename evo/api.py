@@ -61,10 +61,11 @@ async def search_async(space: SpaceLike, evaluator: EvaluatorLike, **settings: A
 
 
 def confirm(
-    dir: PathLike, evaluator: EvaluatorLike | None = None, *, top: int = 3, seeds: int = 5
+    dir: PathLike, evaluator: EvaluatorLike | None = None, *, top: int | None = None, seeds: int = 5
 ) -> list[Confirmed]:
     """Retrain the `top` best candidates with `seeds` fresh seeds each, outside the budget.
 
+    By default they are the best three, or with several objectives the whole front.
     A search that was given a function needs it again as `evaluator`.
     """
     directory, confirmation = RunDirectory.at(dir), Confirmation(top, seeds)
@@ -76,7 +77,7 @@ def confirm(
 def confirming(
     directory: RunDirectory, confirmation: Confirmation, evaluator: EvaluatorLike | None = None
 ) -> Invocation:
-    if min(confirmation) < 1:
+    if any(count is not None and count < 1 for count in confirmation):
         raise InputError("top and seeds must each be at least 1")
     config = stored_config(directory, _evaluator_table(evaluator) if evaluator else {})
     if isinstance(config.evaluator, TableSettings):

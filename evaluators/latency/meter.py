@@ -4,6 +4,7 @@ import copy
 import importlib.metadata
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -37,7 +38,19 @@ def latency_ms(
 
     `how` is "device" (the sample's), "cpu", "onnx", or the user's own `measure(model, sample)`.
     """
-    model, folder = _as_exported(model), Path(data_dir).expanduser() / "latency"
+    return _measured(_as_exported(model), sample, how, data_dir)
+
+
+def exported_latency_ms(
+    file: Path, sample: Tensor, how: str | Function, data_dir: str | Path
+) -> float:
+    """The same, of a `torch.export` program."""
+    with warnings.catch_warnings(action="ignore"):
+        return _measured(torch.export.load(file).module(), sample, how, data_dir)
+
+
+def _measured(model: nn.Module, sample: Tensor, how: str | Function, data_dir: str | Path) -> float:
+    folder = Path(data_dir).expanduser() / "latency"
     if how == "device" and sample.is_cuda:
         return 1000 * _on_a_gpu(model.to(sample.device), sample)
     sample = sample.detach().cpu().contiguous()
@@ -61,15 +74,19 @@ def _as_exported(model: nn.Module) -> nn.Module:
 
 @cache
 def _yardstick(runtime: str) -> pace.Run:
-    """Like a small network, it spends on arithmetic, on memory and on the calls themselves."""
+    """Like a small network, it spends on arithmetic, on memory and on the calls themselves.
 
-    def block(inputs: int, outputs: int, kernel: int, groups: int = 1) -> list[nn.Module]:
-        convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, groups=groups)
+    Its steps are short, as a long one is too often interrupted.
+    """
+
+    def block(inputs: int, outputs: int, kernel: int) -> list[nn.Module]:
+        convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
         return [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
 
     with seeded(0):
-        layers = [*block(64, 64, 3, groups=64), *block(64, 16, 1), *block(16, 16, 3)]
-        return _RUNTIMES[runtime](nn.Sequential(*layers).eval(), torch.rand(1, 64, 24, 24))
+        layers = [*block(32, 32, 1), *block(32, 8, 1), nn.AvgPool2d(3, 1, 1), *block(8, 16, 3)]
+        layers += [*block(16, 16, 3), nn.AvgPool2d(2), *block(16, 8, 3), *block(8, 8, 1)]
+        return _RUNTIMES[runtime](nn.Sequential(*layers).eval(), torch.rand(1, 32, 16, 16))
 
 
 @contextmanager

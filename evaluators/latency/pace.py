@@ -20,27 +20,34 @@ from filelock import FileLock
 Run = Callable[[], list[float]]
 """One pass, which gives the clock's readings along the way. The first and last are taken for it."""
 
-ROUNDS, FEWEST_ROUNDS = 32, 5
+ROUNDS, FEWEST_ROUNDS = 24, 5
+MOST_BLOCKS = 4
+DOUBT = 0.012
+"""Blocks of rounds go on until the result's standard error is this share of it."""
 RUNS_A_ROUND = 3
-MOST_CPU_SECONDS = 2.0
+MOST_CPU_SECONDS = 3.0
 CALIBRATION_ROUNDS = 256
+_YARDSTICK_VERSION = 1  # raise it whenever the yardstick changes
 
 
 def in_yardsticks(run: Run, yardstick: Run) -> float:
     _round(run), _round(yardstick)  # to warm up
     ratios: list[np.ndarray] = []
     began = time.thread_time()
-    while len(ratios) < FEWEST_ROUNDS or (
-        len(ratios) < ROUNDS and time.thread_time() - began < MOST_CPU_SECONDS
-    ):
+    for done in range(1, MOST_BLOCKS * ROUNDS + 1):
         ratios.append(_round(run) / _round(yardstick).sum())
+        is_late = done >= FEWEST_ROUNDS and time.thread_time() - began > MOST_CPU_SECONDS
+        if is_late or (done % ROUNDS == 0 and _doubt(ratios) <= DOUBT):
+            break
     return float(np.median(_alike(ratios), axis=0).sum())
 
 
 @cache
 def seconds_of(yardstick: Run, runtime: str, folder: Path) -> float:
     """Its usual time. The first worker to ask stores it, so that all use one scale, for good."""
-    name = hashlib.sha256(f"{_processor()} {runtime}".encode()).hexdigest()[:16]
+    name = hashlib.sha256(f"{_processor()} {runtime} {_YARDSTICK_VERSION}".encode()).hexdigest()[
+        :16
+    ]
     file = folder / f"{name}.txt"
     with suppress(OSError), FileLock(folder / "yardstick.lock"):
         with suppress(FileNotFoundError, ValueError):
@@ -48,6 +55,12 @@ def seconds_of(yardstick: Run, runtime: str, folder: Path) -> float:
         file.write_text(repr(seconds := _usual_seconds(yardstick)))
         return seconds
     return _usual_seconds(yardstick)
+
+
+def _doubt(ratios: list[np.ndarray]) -> float:
+    """The quartiles of a normal sample lie about as far apart as its median errs, times √n."""
+    low, high = np.quantile(np.log([steps.sum() for steps in ratios]), [0.25, 0.75])
+    return float((high - low) / np.sqrt(len(ratios)))
 
 
 def _usual_seconds(run: Run) -> float:

@@ -7,6 +7,7 @@ import warnings
 
 import torch
 from torch import Tensor, nn
+from torch.fx import GraphModule
 
 from evaluators.errors import ContractError, InputError
 from evaluators.latency.pace import Run
@@ -15,9 +16,18 @@ from evaluators.latency.pace import Run
 def in_torch(model: nn.Module, sample: Tensor) -> Run:
     """Each layer reads the clock as it begins. The model keeps the hooks that do so."""
     readings: list[float] = []
+
+    def read_the_clock(*_: object) -> None:
+        readings.append(time.perf_counter())
+
     for layer in model.modules():
         if not (any(True for _ in layer.children()) or isinstance(layer, torch.jit.ScriptModule)):
-            layer.register_forward_pre_hook(lambda *_: readings.append(time.perf_counter()))
+            layer.register_forward_pre_hook(read_the_clock)
+    if isinstance(model, GraphModule):  # an exported program calls no layers
+        for node in [node for node in model.graph.nodes if node.op == "call_function"]:
+            with model.graph.inserting_before(node):
+                model.graph.call_function(read_the_clock)
+        model.recompile()
 
     def run() -> list[float]:
         readings.clear()

@@ -59,11 +59,8 @@ class History:
         full = [r.candidate for r in self.results if r.full and r.candidate.feasible]
         return self.objectives.best_first(full, lambda candidate: candidate.value)
 
-    def finalists(self, count: int) -> list[Candidate]:
-        """The best few; with several objectives, the front, or so many from end to end of it.
-
-        A `count` of 0 is the usual number.
-        """
+    def finalists(self, count: int | None) -> list[Candidate]:
+        """The best few; with several objectives, the front, or so many from end to end of it."""
         if self.objectives.are_several:
             return thinned(self.front, count or len(self.front))
         return self.ranking()[: count or FINALISTS]

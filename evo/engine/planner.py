@@ -87,7 +87,7 @@ class Planner:
             self._journal.write(RequestRow(request.name, candidate.id))
             self._requested.append(candidate)
 
-    def only_replicate(self, top: int, seeds: int) -> None:
+    def only_replicate(self, top: int | None, seeds: int) -> None:
         """From now on, run nothing but the missing replicates of the best candidates."""
         open_jobs = self._journal.open_jobs
         for job in [job for job in open_jobs.values() if not job.row.replicate]:

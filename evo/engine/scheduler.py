@@ -65,7 +65,7 @@ class Rules:
     checkpoint_limit: int | None = None
     target: float | None = None
     patience: float | None = None
-    confirming: tuple[int, int] | None = None
+    confirming: tuple[int | None, int] | None = None
     """Where given, it only retrains so many of the best, with so many fresh seeds each."""
 
 

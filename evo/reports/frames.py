@@ -26,10 +26,17 @@ def candidates_frame(directory: RunDirectory) -> pd.DataFrame:
         columns=CANDIDATE_FIELDS,
     )
     frame = frame.astype({"value": float})
+    objectives = record.history.objectives
+    if objectives.are_several:
+        frame["front"] = frame["candidate"].isin([member.id for member in record.history.front])
     frame = _beside(frame, "gene", pd.DataFrame([candidate.config for candidate in candidates]))
     frame = _beside(
         frame, "attribute", pd.DataFrame([candidate.attributes for candidate in candidates])
     )
+    if objectives.are_several:
+        known = {name for candidate in candidates for name in candidate.attributes}
+        values = pd.DataFrame(map(objectives.values_of, candidates), columns=objectives.names)
+        frame = _beside(frame, "metric", values.drop(columns=[*known & {*objectives.names}]))
     proxies = pd.DataFrame([candidate.proxies or {} for candidate in candidates])
     return _beside(frame, "proxy", proxies.add_prefix("proxy:"))
 

@@ -2,9 +2,19 @@
 
 import math
 
+from evo.core.front import thinned
 from evo.reports.advice import Advice, Recommended
-from evo.reports.wording import number, printable, with_short_floats
+from evo.reports.wording import (
+    aligned,
+    named_values,
+    number,
+    one_line,
+    printable,
+    with_short_floats,
+)
 from evo.store.reading import Status
+
+MOST_ON_THE_FRONT = 20
 
 
 def summary(status: Status, advice: Advice) -> str:
@@ -17,6 +27,7 @@ def summary(status: Status, advice: Advice) -> str:
         ("Ladder", _ladder(status)),
         *_best(status),
         *_recommended(status, advice.recommended),
+        *_front(status),
         *(("Start", _start(status, key, value)) for key, value in status.start.items()),
         *(
             (f"Worker {worker}", with_short_floats(activity))
@@ -39,16 +50,30 @@ def _best(status: Status) -> list[tuple[str, str]]:
     best = status.best
     if best is None:
         return [("Best", "none: no feasible candidate is fully trained")]
-    lines = [("Best", f"{status.metric} {number(best.value)}")]
+    lines = [("Best", named_values(best.values))]
     if with_short_floats(best.key) != best.key:  # the key stays whole, as programs look it up
         lines.append(("Genes", ", ".join(f"{n} = {number(v)}" for n, v in best.config.items())))
     lines.append(("Candidate", best.key))
     return [*lines, ("Checkpoint", str(best.checkpoint))] if best.checkpoint else lines
 
 
+def _front(status: Status) -> list[tuple[str, str]]:
+    if len(status.objectives) < 2 or not status.front:
+        return []
+    shown = thinned(status.front, MOST_ON_THE_FRONT)
+    rows = [
+        [f"#{it.candidate}", *map(number, it.values.values()), with_short_floats(it.key)]
+        for it in shown
+    ]
+    heading, *lines = aligned([["", *map(one_line, status.objectives), "candidate"], *rows])
+    if more := len(status.front) - len(shown):
+        lines.append(f"and {more} more between these: status --json has them all")
+    return [("Front", heading), *(("", line) for line in lines)]
+
+
 def _recommended(status: Status, it: Recommended | None) -> list[tuple[str, str]]:
     """With no noise to be seen, the best says it all."""
-    if it is None or status.best is None or not it.noise:
+    if it is None or status.best is None or not it.noise or len(status.objectives) > 1:
         return []
     is_best = it.key == status.best.key
     lines = [

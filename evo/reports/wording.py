@@ -1,6 +1,7 @@
 """Numbers, durations and users' text, in the few characters that a view has room for."""
 
 import re
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
@@ -30,6 +31,16 @@ def number(value: object) -> str:
 def with_short_floats(key: str) -> str:
     """A candidate's key, for people: a drawn float has seventeen digits."""
     return _TEXT_OR_LONG_FLOAT.sub(lambda m: f"{float(m[1]):.6g}" if m[1] else m[0], key)
+
+
+def named_values(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in values.items())
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table's lines. Its last column is text, and the rest are set to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
 
 
 def counted(count: int, noun: str) -> str:

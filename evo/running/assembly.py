@@ -88,7 +88,7 @@ def live_scheduler(
     space: Space,
     has_proxies: bool,
     workers: int,
-    confirming: tuple[int, int] | None = None,
+    confirming: tuple[int | None, int] | None = None,
 ) -> Scheduler:
     search, epochs = config.search, config.context.epochs
     shape = _Shape(space, *_live_rungs(search, epochs), has_proxies, workers)
@@ -145,7 +145,7 @@ def _scheduler(
     shape: _Shape,
     pricing: Pricing,
     strategy: type[Strategy] | None,
-    confirming: tuple[int, int] | None = None,
+    confirming: tuple[int | None, int] | None = None,
 ) -> Scheduler:
     search, clock = config.search, Clock()
     builder = HistoryBuilder(search.goals, config.constraints, shape.rungs, shape.space.identity)

@@ -1,9 +1,10 @@
 """Retrain the best candidates with fresh seeds, since the best of many is partly luck."""
 
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.core.objectives import deviation
 
@@ -16,6 +17,8 @@ class Confirmed:
     """The value that the search saw. It is no part of the mean, as it won by it."""
     values: tuple[float, ...]
     """One for each fresh seed that did not fail."""
+    objectives: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """The same for every objective, by name. An attribute keeps the value that it has."""
 
     @property
     def mean(self) -> float | None:
@@ -27,7 +30,7 @@ class Confirmed:
 
 
 class Confirmation(NamedTuple):
-    top: int
+    top: int | None
     seeds: int
 
     def results(self, history: History) -> list[Confirmed]:
@@ -37,6 +40,11 @@ class Confirmation(NamedTuple):
                 dict(candidate.config),
                 candidate.value or 0.0,
                 tuple(value for n, value in candidate.replicates.items() if n <= self.seeds),
+                {name: self._fresh(candidate, name) for name in history.objectives.names},
             )
-            for candidate in history.ranking()[: self.top]
+            for candidate in history.finalists(self.top)
         ]
+
+    def _fresh(self, candidate: Candidate, name: str) -> tuple[float, ...]:
+        seeds = candidate.replicate_values.items()
+        return tuple(values[name] for n, values in seeds if n <= self.seeds and name in values)

@@ -33,6 +33,8 @@ class Best:
     """That of its value."""
     values: dict[str, float] = field(default_factory=dict)
     """Every objective, by name. The first is `value`."""
+    candidate: int | None = None
+    """Its number, as reports show it."""
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,17 @@ def read_status(directory: RunDirectory) -> Status:
 
 
 def read_trainings(directory: RunDirectory) -> Iterator[dict[str, Any]]:
-    """One record for each training attempt, with the last value of each of its metrics."""
+    """One record for each training attempt, with the last value of each of its metrics.
+
+    With several objectives it also has those that are attributes, and `front`: whether it is the
+    training that put a candidate there.
+    """
     is_in_use = directory.is_in_use()
     with snapshot(directory) as db:
-        is_live = is_in_use or is_waiting(read_settings(db))
+        stored = read_settings(db)
+        is_live, objectives = is_in_use or is_waiting(stored), stored_objectives(stored)
+        known = _known_objectives(db, objectives) if objectives.are_several else None
+        on_the_front = _last_jobs(db, list(stored_front(stored)))
         columns = ", ".join(TRAINING_FIELDS)
         for row in db.execute(f"SELECT {columns} FROM trainings ORDER BY job, attempt"):
             record = dict(zip(TRAINING_FIELDS, row, strict=True))
@@ -124,12 +133,35 @@ def read_trainings(directory: RunDirectory) -> Iterator[dict[str, Any]]:
             if record["status"] == "running" and not is_live:
                 reached = max((epoch for *_, epoch in latest), default=record["from_epoch"])
                 record |= {"status": "interrupted", "to_epoch": reached}
-            for name, value, _ in latest:
-                if name not in TRAINING_FIELDS:
+            values = {name: value for name, value, _ in latest}
+            if known is not None:
+                record["front"] = record["status"] == "done" and record["job"] in on_the_front
+                values = known.get(record["key"], {}) | values
+            for name, value in values.items():
+                if name not in record:
                     record[name] = value
                 elif value != record[name]:
                     record[f"metric:{name}"] = value
             yield record
+
+
+def _known_objectives(
+    db: sqlite3.Connection, objectives: Objectives
+) -> dict[str, dict[str, float]]:
+    known: dict[str, dict[str, float]] = {}
+    for key, name, value in db.execute(
+        """SELECT key, name, value FROM attributes JOIN candidates ON id = candidate
+        WHERE name IN (SELECT value FROM json_each(?))""",
+        (json.dumps(objectives.names),),
+    ):
+        known.setdefault(key, {})[name] = value
+    return known
+
+
+def _last_jobs(db: sqlite3.Connection, candidates: list[int]) -> set[int]:
+    query = """SELECT max(id) FROM jobs
+        WHERE candidate IN (SELECT value FROM json_each(?)) AND NOT replicate GROUP BY candidate"""
+    return {job for (job,) in db.execute(query, (json.dumps(candidates),))}
 
 
 def _tally(
@@ -179,7 +211,8 @@ def read_trained(
         if objectives.score == "best":
             epoch = objectives.scored_epoch(curve_of(db, candidate, objectives.metric), epoch)
         named = {objectives.metric: value, **given}
-        found.append(Best(key, json.loads(config), value, saved.get(candidate), epoch, named))
+        checkpoint = saved.get(candidate)
+        found.append(Best(key, json.loads(config), value, checkpoint, epoch, named, candidate))
     return found
 
 

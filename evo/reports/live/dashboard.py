@@ -23,6 +23,7 @@ def dashboard(progress: Progress, height: int, width: int) -> Table:
         ("Spent", _bar(progress)),
         ("Time", Text(progress.timing)),
         ("Best", _best(progress)),
+        *([("Front", Text(progress.front))] if progress.front else []),
         ("Ladder", _ladder(status.rungs)),
         ("Jobs", Text(progress.jobs)),
     ]

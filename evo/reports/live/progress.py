@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from evo.reports.wording import duration, headline, number, one_line
+from evo.reports.wording import counted, duration, headline, named_values, number, one_line
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import latest_failures
@@ -58,7 +58,19 @@ class Progress:
     @property
     def best(self) -> str:
         best = self.status.best
-        return f"{one_line(self.status.metric)} {number(best.value)}" if best else "none yet"
+        return one_line(named_values(best.values)) if best else "none yet"
+
+    @property
+    def front(self) -> str | None:
+        """Its size, and how far it reaches. None with one objective."""
+        front, names = self.status.front, self.status.objectives
+        if len(names) < 2 or not front:
+            return None
+        spans = [sorted(member.values[name] for member in front) for name in names]
+        reach = (
+            f"{n} {number(v[0])} to {number(v[-1])}" for n, v in zip(names, spans, strict=True)
+        )
+        return one_line(f"{counted(len(front), 'candidate')}: {', '.join(reach)}")
 
 
 class Tracker:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from evo.reports.live.dashboard import dashboard
 from evo.reports.live.progress import Progress
-from evo.reports.wording import one_line
+from evo.reports.wording import named_values, one_line
 
 FIRST_GAP_SECONDS = 10.0
 LONGEST_GAP_SECONDS = 600.0
@@ -59,6 +59,10 @@ class PlainLines:
         best, earlier = now.status.best, before.status.best
         if best and (earlier is None or earlier.key != best.key):
             self._say(f"New best: {now.best}, by {one_line(best.key)}")
+        known = {member.key for member in (*before.status.front, *now.status.front[:1])}
+        for member in (member for member in now.status.front if member.key not in known):
+            values = one_line(named_values(member.values))
+            self._say(f"New on the front: {values}, by {one_line(member.key)}")
 
     def _say(self, line: str) -> None:
         sys.stderr.write(f"{time.strftime('%H:%M:%S')} {line}\n")
@@ -127,4 +131,5 @@ def _in_a_line(progress: Progress) -> str:
     return (
         f"Spent {progress.spending}; {progress.timing}. "
         f"Jobs: {progress.jobs}. Best: {progress.best}."
+        + (f" Front: {progress.front}." if progress.front else "")
     )
