@@ -129,14 +129,15 @@ def _holds(rule: Rule, config: Config) -> bool:
     return True
 
 
-def _rule_for(name: str, parents: Mapping[str, Table], trials: Sequence[Config]) -> Rule | None:
+def _rule_for(name: str, parents: dict[str, Table], trials: Sequence[Config]) -> Rule | None:
     """Empty if every trial had the gene, and None if no one parent explains which did."""
     having = [trial for trial in trials if name in trial]
     lacking = [trial for trial in trials if name not in trial]
     if not (having and lacking):
         return {}
     # One with many values may tell a few trials apart by chance. Of equals, the later is nested.
-    for parent in sorted(list(parents)[::-1], key=lambda parent: _count(parents[parent])):
+    latest_first = list(reversed(parents))
+    for parent in sorted(latest_first, key=lambda parent: _count(parents[parent])):
         without = [trial[parent] for trial in lacking if parent in trial]
         if without and all(parent in trial for trial in having):
             wanted = _telling_apart(parents[parent], [trial[parent] for trial in having], without)
