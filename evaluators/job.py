@@ -365,6 +365,12 @@ def announce(job: Job, met: Met) -> None:
     job._channel.met(met)
 
 
+def stop_if_asked(job: Job) -> None:
+    """Without saving: the job goes on from its last checkpoint when the search does."""
+    if job._channel.stop_requested():
+        raise StopRequested
+
+
 def scratch_folder(job: Job) -> Path:
     """A folder that is swept away even if the worker is killed."""
     return job._channel.new_folder()

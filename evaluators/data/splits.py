@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from evaluators.data import pictures, released
+from evaluators.data import released
 from evaluators.data.cache import ImageCache
 from evaluators.data.datasets import dataset_source
 from evaluators.data.folders import folder_source
@@ -82,12 +82,9 @@ def _as_released(settings: DataSettings, resumed: str) -> Splits | None:
     return None
 
 
-def usual_size(settings: DataSettings) -> tuple[int, int] | None:
-    """The median height and width of the training pictures, if they are files."""
-    if settings.inputs != "images" or not _is_of_files(settings):
-        return None
-    files = _open(settings, _cache(settings, as_released=False), as_released=False).train.files
-    return pictures.median_size(files)
+def open_source(settings: DataSettings) -> Source:
+    """No file's picture or signal is read yet."""
+    return _open(settings, _cache(settings, as_released=False), as_released=False)
 
 
 def _cache(settings: DataSettings, as_released: bool) -> ImageCache:
@@ -123,12 +120,6 @@ def _split(settings: DataSettings, as_released: bool) -> Splits:
         each = " a class" * (settings.task == "classes")
         raise InputError(f"{name} has too few {noun}s{each} to validate on any")
     return Splits(source, samples[~held_out], samples[held_out], loader)
-
-
-def _is_of_files(settings: DataSettings) -> bool:
-    data = settings.data
-    is_path = isinstance(data, str) and data not in NAMES
-    return is_path and (_is_table(path := Path(str(data)).expanduser()) or path.is_dir())
 
 
 def _is_table(path: Path) -> bool:

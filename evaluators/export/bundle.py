@@ -4,23 +4,26 @@ import io
 import json
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from evaluators.data.samples import Samples
 from evaluators.errors import InputError
 from evaluators.export.card import Card
 from evaluators.export.formats import as_onnx, require_onnx, traced
 from evaluators.export.whole import write_whole
+from evaluators.networks.pretrained import Transferred
 from evaluators.training.batches import Feed
-from evaluators.training.evaluator import size_of
-from evaluators.training.loop import WEIGHTS_FILE, Training, read_checkpoint
+from evaluators.training.evaluator import new_training, size_of
+from evaluators.training.loop import WEIGHTS_FILE, read_checkpoint
 from evaluators.training.model import Model
-from evaluators.training.scoring import evaluate
+from evaluators.training.scoring import outputs_of
 from evaluators.training.setup import Setup
+from evaluators.training.transfer.genes import is_frozen
 
 _PROGRAM, _ONNX, _CLASSES, _CARD = "model.pt2", "model.onnx", "classes.json", "model-card.md"
 
@@ -32,6 +35,31 @@ class Winner:
     epochs: int
     checkpoint: Path | None
     """Its weights after those epochs. Without one, it is trained anew on all the training data."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    config: dict[str, Any]
+    epochs: float
+    samples: int
+    verb: str = "trained"
+
+    def account(self) -> str:
+        """The start of a sentence that goes on with the data."""
+        is_pretrained = isinstance(self.model.network, Transferred)
+        if is_pretrained and is_frozen(self.config):
+            return "Its backbone is as it was pretrained, and its head was fitted"
+        if not self.epochs:
+            return "It gives the same for every input, as counted"
+        verb = "fine-tuned" if is_pretrained else self.verb
+        return f"It was {verb} for {round(self.epochs, 1):g} epochs"
+
+
+class HeldOut(NamedTuple):
+    samples: Samples
+    outputs: torch.Tensor
+    """On the CPU."""
 
 
 def check_target(out: Path, onnx: bool) -> None:
@@ -56,45 +84,66 @@ def export(
     progress: Callable[[range], Iterable[int]] = iter,
 ) -> Card:
     task = setup.task
-    held_out = {"test": task.load_test()}
+    parts = {"test": task.load_test()}
     model = setup.build(winner.config, winner.seed)
     if winner.checkpoint:
-        _restore(model, winner.checkpoint / WEIGHTS_FILE)
-        samples, held_out = task.train, {"validation": task.validation, **held_out}
+        restore(model, winner.checkpoint)
+        samples, parts = task.train, {"validation": task.validation, **parts}
     else:
         program = traced(model, task.train.shape)  # if that fails, it is not worth training
         if onnx:
             as_onnx(program, task.wording())
         samples = task.load_everything()
         feed = Feed(samples, setup.device)
-        training = Training(setup, feed, winner.config, winner.seed, winner.epochs)
+        training = new_training(setup, feed, winner.config, winner.seed, winner.epochs)
         for epoch in progress(range(1, winner.epochs + 1)):
-            training.run_epoch(epoch)
+            if not training.has_converged:
+                training.run_epoch(epoch)
         model = training.model
-    model.to(setup.device)
+    model.to(setup.device).eval()
     batch_size = setup.settings.recipe_for(winner.config).batch_size
+    held_out = {
+        name: HeldOut(part, outputs_of(model, Feed(part, setup.device), batch_size).cpu())
+        for name, part in parts.items()
+        if part is not None
+    }
+    verb = "trained" if winner.checkpoint else "retrained from scratch"
+    trained = Trained(model, winner.config, winner.epochs, len(samples), verb)
+    return write_model(setup, trained, held_out, out, onnx)
+
+
+def write_model(
+    setup: Setup,
+    trained: Trained,
+    held_out: Mapping[str, HeldOut],
+    out: Path,
+    onnx: bool,
+    verdict: str = "",
+) -> Card:
+    """`held_out` goes by what the card calls each part of the data."""
+    task, model = setup.task, trained.model.cpu()
     card = Card(
-        config=winner.config,
-        epochs=winner.epochs,
-        retrained=winner.checkpoint is None,
-        training_samples=len(samples),
+        config=trained.config,
+        training=trained.account(),
+        training_samples=trained.samples,
         scores={
-            name: evaluate(task, model.eval(), Feed(part, setup.device), batch_size)
-            for name, part in held_out.items()
-            if part is not None
+            name: task.scores(outputs, torch.from_numpy(samples.targets))
+            for name, (samples, outputs) in held_out.items()
         },
-        **size_of(model.cpu(), task.train.shape),
+        **size_of(model, task.train.shape),
         shape=task.train.shape,
         wording=task.wording(),
         mean=model.mean.flatten().tolist(),
         std=model.std.flatten().tolist(),
         torch_version=torch.__version__,
+        verdict=verdict,
     )
     write_whole(out, _files(model, task.output_names, card, onnx))
     return card
 
 
-def _restore(model: Model, file: Path) -> None:
+def restore(model: Model, checkpoint: Path) -> None:
+    file = checkpoint / WEIGHTS_FILE
     try:
         model.network.load_state_dict(read_checkpoint(file))
     except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:

@@ -22,7 +22,7 @@ It has {card.params:,.0f} parameters, and takes {card.flops:,.0f} multiply-adds 
 
 {scores}
 
-## Use
+{verdict}## Use
 
 `model.pt2` takes a float32 batch of any size, of shape (batch, {shape}),
 {words.usage}
@@ -38,11 +38,12 @@ inputs are `({words.inputs} - mean) / std` with these values for each channel:
 @dataclass(frozen=True)
 class Card:
     config: dict[str, Any]
-    epochs: int
-    retrained: bool
+    training: str
+    """How it was trained, as a sentence that lacks its data."""
     training_samples: int
     scores: dict[str, dict[str, float]]
-    """By split: "validation" unless it was retrained on that, and "test" if there is one."""
+    """By split: "validation" unless it was retrained on that, and "test" if there is one.
+    A remark may follow either, after a comma."""
     params: float
     flops: float
     shape: tuple[int, ...]
@@ -50,28 +51,32 @@ class Card:
     mean: list[float]
     std: list[float]
     torch_version: str
+    verdict: str = ""
+    """Markdown on how it compares with baselines, if any were trained."""
 
     def markdown(self) -> str:
         config = json.dumps(self.config, indent=2, ensure_ascii=False)
         longest_run = max(map(len, re.findall("`+", config)), default=0)
         data = f"{self.training_samples:,} {self.wording.inputs}"
-        how = "retrained from scratch" if self.retrained else "trained"
         return _PAGE.format(
             card=self,
             words=self.wording,
-            training=f"It was {how} for {self.epochs} epochs on {data}.",
+            training=f"{self.training} on {data}.",
+            verdict=self.verdict and f"## Beside the baselines\n\n{self.verdict}\n\n",
             config=config,
             fence="`" * max(3, longest_run + 1),  # so that no gene's value can close it
             scores=self._scores(),
             shape=", ".join(map(str, self.shape)),
         )
 
-    def headlines(self) -> list[str]:
-        """The first metric of each split."""
-        name, (title, form) = next(iter(self.wording.metrics.items()))
+    def headlines(self, name: str | None = None) -> list[str]:
+        """One metric of each split: by default the first."""
+        name = name or next(iter(self.wording.metrics))
+        title, form = self.wording.metrics[name]
         return [
-            f"{split.capitalize()} {title}: {form.format(scores[name])}"
+            f"{part.capitalize()} {title}{comma}{remark}: {form.format(scores[name])}"
             for split, scores in self.scores.items()
+            for part, comma, remark in [split.partition(", ")]
         ]
 
     def _scores(self) -> str:

@@ -1,11 +1,8 @@
-"""Load timm's pretrained networks, from the hub or a folder."""
+"""Load timm's pretrained networks, from the hub or a folder. timm is slow to import."""
 
 import functools
 from pathlib import Path
 from typing import Any
-
-import huggingface_hub
-import timm
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.networks.pretrained import Backbone
@@ -40,6 +37,9 @@ class Backbones:
         raise Unavailable(f"{folder} has neither {name}.safetensors nor {name}/{_FILE}")
 
     def _on_hub(self, card: Any) -> Path:
+        import huggingface_hub
+        from huggingface_hub.errors import HfHubHTTPError
+
         repository = card.hf_hub_id
         if not repository:
             raise Unavailable("timm has no weights for it on the hub")
@@ -51,7 +51,7 @@ class Backbones:
             # Unlike the download, this does not spend half a minute on trying again.
             huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(repository, _FILE))
             return Path(huggingface_hub.hf_hub_download(repository, _FILE))
-        except huggingface_hub.errors.HfHubHTTPError as error:
+        except HfHubHTTPError as error:
             raise Unavailable(f"the hub answered {error.response.status_code}") from None
         except Exception as error:  # the hub's client lets those of its HTTP library through
             self._hub_is_down = True
@@ -59,6 +59,8 @@ class Backbones:
 
 
 def _card(name: str) -> Any:
+    import timm
+
     try:
         return timm.get_pretrained_cfg(name, allow_unregistered=False)
     except RuntimeError:
@@ -68,6 +70,8 @@ def _card(name: str) -> Any:
 
 @functools.cache
 def _loaded(name: str, file: Path) -> Backbone:
+    import timm
+
     source = {"file": str(file), "custom_load": False}
     try:
         network = timm.create_model(name, True, pretrained_cfg_overlay=source, num_classes=0)

@@ -30,7 +30,7 @@ class Feed:
     def __init__(self, samples: Samples, device: torch.device) -> None:
         self.device = device
         self.targets = torch.from_numpy(samples.targets).to(device)
-        self._samples = samples
+        self.samples = samples
         self.resident: Tensor | None = None
         """The inputs, if they are kept on a GPU."""
         if device.type == "cuda":
@@ -62,7 +62,7 @@ class Feed:
         steps, size = self.batching(batch_size)
         generator = torch.Generator().manual_seed(seed)
         order = torch.randperm(len(self), generator=generator)[: steps * size]
-        chunk = size * max(1, CHUNK_VALUES // (size * self._samples.stored[0].size))
+        chunk = size * max(1, CHUNK_VALUES // (size * self.samples.stored[0].size))
         epoch = (
             order.to(self._home),
             self.targets[order],
@@ -75,7 +75,7 @@ class Feed:
     def _fetch(self, rows: Tensor) -> Tensor:
         if self.resident is not None:
             return self.resident.index_select(0, rows)
-        inputs = torch.from_numpy(self._samples[rows.numpy()].read())
+        inputs = torch.from_numpy(self.samples[rows.numpy()].read())
         if self.device.type == "cuda":
             inputs = inputs.pin_memory()
         return inputs.to(self.device, non_blocking=True)

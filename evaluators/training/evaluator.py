@@ -1,12 +1,13 @@
 """The trainer, behind the Job contract."""
 
 import time
+from functools import partial
 from typing import Any
 
 import torch
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.job import Job
+from evaluators.job import Job, stop_if_asked
 from evaluators.proxies import ALL_PROXIES
 from evaluators.proxies.scores import zero_cost_scores
 from evaluators.proxies.size import count_flops, count_parameters
@@ -19,6 +20,9 @@ from evaluators.training.model import Model
 from evaluators.training.recipe import TrainingSettings
 from evaluators.training.setup import Setup
 from evaluators.training.tasks import TASKS
+from evaluators.training.transfer.genes import SPACE, Design
+from evaluators.training.transfer.setup import TransferSetup
+from evaluators.training.transfer.training import TransferTraining
 
 SECONDS_BETWEEN_SAVES = 2.0
 """Epochs shorter than this are not all saved: writing would take a real share of their time."""
@@ -33,7 +37,7 @@ def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
         _check_names(context, TASKS[settings.task].built_in_names())
     setup = open_setup(settings, context.space, context.device, context.resumed)
     _check_names(context, setup.task.reported_names())
-    trainer = _Trainer(setup, context)
+    trainer = (_TransferTrainer if isinstance(setup, TransferSetup) else _Trainer)(setup, context)
     # The first optimiser imports for seconds, and that job's time would mislead the search.
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])
     scores = trainer.scores if settings.proxies else None
@@ -49,7 +53,17 @@ def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
 def open_setup(
     settings: TrainingSettings, space: str | None, device: str | None = None, resumed: str = ""
 ) -> Setup:
+    if space == SPACE and settings.model is None:
+        return TransferSetup(settings, device, resumed)
     return Setup(settings, space, device, resumed)
+
+
+def new_training(
+    setup: Setup, feed: Feed, config: dict[str, Any], seed: int, full_epochs: int
+) -> Training:
+    if isinstance(setup, TransferSetup):
+        return TransferTraining(setup, feed, config, seed, full_epochs)
+    return Training(setup, feed, config, seed, full_epochs)
 
 
 def _check_names(context: Context, metrics: tuple[str, ...]) -> None:
@@ -82,7 +96,7 @@ class _Trainer:
 
     @releasing_memory
     def train(self, job: Job) -> None:
-        training = Training(self._setup, self._train, job.config, job.seed, job.full_epochs)
+        training = new_training(self._setup, self._train, job.config, job.seed, job.full_epochs)
         if job.checkpoint:
             training.restore(job.checkpoint)
         last_save = time.monotonic()
@@ -90,11 +104,15 @@ class _Trainer:
             metrics = {f"train_{name}": v for name, v in training.run_epoch(epoch).items()}
             metrics |= {f"val_{name}": v for name, v in training.score(self._validation).items()}
             job.report(epoch, **metrics)
-            is_due = time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES
+            if training.has_converged:
+                job.finish()
+            is_due = training.has_converged or time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES
             if is_due or epoch == job.epochs[-1] or self._context.any_epoch_counts:
                 with job.save() as folder:
                     training.save(folder, epoch)
                 last_save = time.monotonic()
+            if training.has_converged:
+                return
 
     @releasing_memory
     def scores(self, job: Job) -> dict[str, float]:
@@ -118,6 +136,27 @@ class _Trainer:
         if "latency_ms" in self._context.wanted:
             found["latency_ms"] = 1000 * _latency(model, self._proxy_batch[0][:1])
         return found
+
+
+class _TransferTrainer(_Trainer):
+    """Its epochs may take minutes, so a request to stop does not wait for one's end."""
+
+    _setup: TransferSetup
+
+    def train(self, job: Job) -> None:
+        self._setup.stop_if_asked = partial(stop_if_asked, job)
+        super().train(job)
+
+    @releasing_memory
+    def scores(self, job: Job) -> dict[str, float]:
+        """Those of its frozen features, and any that the config names."""
+        setup, task = self._setup, self._setup.task
+        setup.stop_if_asked = partial(stop_if_asked, job)
+        frozen = setup.frozen_scores(Design.of(job.config))
+        sign = 1 if task.direction == "maximize" else -1
+        found = {"frozen_fit": -frozen["loss"], "frozen_score": sign * frozen[task.headline]}
+        named = "proxies" in setup.settings.model_fields_set
+        return found | (super().scores(job) if named else {})
 
 
 def size_of(model: Model, shape: tuple[int, ...]) -> dict[str, float]:

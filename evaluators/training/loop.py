@@ -31,6 +31,9 @@ class Training:
     So the weights and the optimiser are all that a checkpoint needs to resume exactly.
     """
 
+    has_converged = False
+    """Whether further epochs would change nothing."""
+
     def __init__(
         self, setup: Setup, feed: Feed, config: dict[str, Any], seed: int, full_epochs: int
     ) -> None:
@@ -80,7 +83,7 @@ class Training:
         self.model.network.load_state_dict(read_checkpoint(folder / WEIGHTS_FILE))
         self._optimizer.load_state_dict(read_checkpoint(folder / _OPTIMIZER_FILE))
 
-    def _rate(self, step: int) -> float:
+    def _rate(self, step: float) -> float:
         """A short linear warm-up under a cosine that ends at zero."""
         total = self._full_epochs * self._steps
         warmth = min((step + 1) / (_WARM_UP * total), 1)

@@ -84,6 +84,10 @@ class Recipe(Section):
     shift: int | None = Field(None, ge=0, le=2048)
     """Move training inputs by up to this many pixels or steps. By default an eighth of the
     shorter side, and 0 for a regression."""
+    distortion: float = Field(0, ge=0, le=1)
+    """How strongly training images are also turned, zoomed, recoloured and blanked in part."""
+    head_samples: int = Field(20_000, ge=4)
+    """For `pretrained`: the head is first solved for on at most this many training images."""
 
 
 class TrainingSettings(Recipe, DataSettings):
@@ -95,6 +99,11 @@ class TrainingSettings(Recipe, DataSettings):
     """`metrics(outputs, targets) -> {name: number}`, which are reported as `val_name`."""
     proxies: tuple[Proxy, ...] = DEFAULT_PROXIES
     """The zero-cost proxies to score, with your own as "file.py:function"; `[]` for none."""
+    proxy_samples: int = Field(500, ge=4)
+    """For `pretrained`: how many training images the scores of frozen features take."""
+    weights: str | None = None
+    """For `pretrained`: a folder with NAME.safetensors or NAME/model.safetensors for each backbone,
+    in place of the hub."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of training. `auto` takes bfloat16 where the hardware gains by it. Validation is float32."""
 
@@ -119,6 +128,8 @@ class TrainingSettings(Recipe, DataSettings):
             idle |= dict.fromkeys(of_our_loss, "the loss is your own")
         if self.inputs == "arrays":
             idle |= dict.fromkeys(("flip", "shift"), "arrays are not augmented")
+        if self.inputs != "images":
+            idle["distortion"] = "only images are distorted"
         return idle
 
     @model_validator(mode="after")

@@ -5,8 +5,12 @@ from evaluators.proxies import ALL_PROXIES
 from evaluators.references import name_of, short_name
 from evaluators.settings import Context, Evaluator, EvaluatorSettings
 from evaluators.training.recipe import Recipe, TrainingSettings
+from evaluators.training.transfer import genes as pretrained
 
 _LEAST_WIDTHS = {"nb101": 5}  # up to five nodes share the channels
+_SIZES = {"width", "depth"}
+_OF_BACKBONES = {"weights", "head_samples", "proxy_samples"}
+_UNREAD = {"auxiliary_weight", *_OF_BACKBONES}
 
 
 class TrainerSettings(TrainingSettings, EvaluatorSettings):
@@ -40,7 +44,13 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
             raise InputError(f'{context.space} takes images. For signals, name the space "mobile".')
         for gene in sorted(context.genes & (idle := self.idle_keys()).keys()):
             raise InputError(f"the gene {gene!r} would change nothing, as {idle[gene]}")
-        read = [key for key in Recipe.model_fields if key != "auxiliary_weight"]
+        read = [key for key in Recipe.model_fields if key not in _UNREAD]
+        if context.space == pretrained.SPACE:
+            read = [*pretrained.Design.model_fields, *(k for k in read if k not in _SIZES)]
+            if self.width or self.depth:
+                raise InputError("a backbone has its own width and depth: see the gene `stages`")
+        elif given := self.model_fields_set & _OF_BACKBONES:
+            raise InputError(f'{min(given)} goes with the space "{pretrained.SPACE}"')
         for gene in sorted(context.genes - set(read)):
             raise InputError(
                 f"the gene {gene!r} would change nothing: without a model of your own, the "
@@ -48,8 +58,7 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
             )
         if context.space == "darts" and (self.depth or "depth" in context.genes):
             raise InputError("a darts network's depth is part of it: set depth under [space]")
-        sizes = {"width", "depth"}
-        if context.space == "mobile" and (self.width or self.depth or sizes & context.genes):
+        if context.space == "mobile" and (self.width or self.depth or _SIZES & context.genes):
             raise InputError(
                 "a mobile network's sizes are part of it: set max_width and depth under [space]"
             )

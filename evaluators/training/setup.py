@@ -2,7 +2,8 @@
 
 import copy
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -32,6 +33,7 @@ class Setup:
         self._space = space
         # Before the data, which may take minutes to load.
         self._users_builder = None if settings.model is None else resolve(settings.model)
+        self._builder: Callable[[dict[str, Any]], nn.Module] = self._built_in
         self.task = TASKS[settings.task](settings, resumed)
         self._statistics = channel_statistics(self.task.train)
         is_faster = len(self.task.train.shape) == 3 and trains_channels_last(self.device)
@@ -47,7 +49,7 @@ class Setup:
         """The untrained candidate, on the CPU, so that a seed gives the same weights anywhere."""
         with seeded(seed):
             if self._users_builder is None:
-                model = self._model(self._built_in(config))
+                model = self.around(self._builder(config))
                 model.lay_out(self._layout)
                 return model
             return self._checked(self._users_builder(dict(config)))
@@ -61,7 +63,13 @@ class Setup:
         large = math.prod(self.task.train.shape[1:]) >= _LEAST_AREA_FOR_CPU_BFLOAT16
         return self.device.type == "cpu" and large and torch.cpu._is_avx512_bf16_supported()
 
-    def _model(self, network: nn.Module) -> Model:
+    def with_network(self, builder: Callable[[dict[str, Any]], nn.Module]) -> Self:
+        """The same data, for other networks of ours."""
+        other = copy.copy(self)
+        other._users_builder, other._builder = None, builder
+        return other
+
+    def around(self, network: nn.Module) -> Model:
         task = self.task
         return Model(network, len(task.output_names), *self._statistics, task.output_scale)
 
@@ -80,7 +88,7 @@ class Setup:
         """Run the user's model once, which also gives lazy layers their weights."""
         if not isinstance(network, nn.Module):
             raise ContractError(f"build(config) must return an nn.Module, not {network!r:.80}")
-        model = self._model(network.cpu()).eval()
+        model = self.around(network.cpu()).eval()
         inputs = torch.zeros(2, *self.task.train.shape)
         model(inputs)
         if any(map(nn.parameter.is_lazy, model.parameters())):  # in an auxiliary head

@@ -16,6 +16,7 @@ from evaluators.errors import InputError, did_you_mean
 from evaluators.references import name_of
 from evaluators.training.augmentation import ShiftAndMirror, ShiftAndReverse
 from evaluators.training.batches import Augmentation
+from evaluators.training.distortion import Distorted
 from evaluators.training.own_scores import OwnLoss, OwnMetrics
 from evaluators.training.recipe import Recipe, TrainingSettings
 from evaluators.training.wording import Reading, Wording, wording_of
@@ -84,11 +85,12 @@ class Task(ABC):
         side = min(self.train.shape[1:])
         usual = side // 8 if self.survives_shifts else 0
         kind = ShiftAndMirror if self.settings.inputs == "images" else ShiftAndReverse
-        return kind(
+        moved = kind(
             flip=self.splits.source.mirrors if recipe.flip is None else recipe.flip,
             shift=usual if recipe.shift is None else min(recipe.shift, side),
             fill=self._fill,
         )
+        return Distorted(moved, recipe.distortion) if recipe.distortion else moved
 
     def loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None = None) -> Tensor:
         """The mean over a batch. With a recipe, it is the loss to train on."""

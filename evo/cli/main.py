@@ -97,6 +97,8 @@ def build_parser() -> argparse.ArgumentParser:
         added.add_argument("dir", type=Path, metavar="DIR", help="the run directory")
         return added
 
+    _add_fit(command("fit", "make the best model of your data that the time allows"))
+
     init = command("init", "write a config and an evaluator to start from")
     init.add_argument("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER")
 
@@ -147,6 +149,33 @@ def build_parser() -> argparse.ArgumentParser:
     schema = command("schema", "print the config file's JSON Schema, for editors")
     schema.add_argument("--markdown", action="store_true", help="print it as reference tables")
     return parser
+
+
+def _add_fit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", help="a folder, an .npz file, a CSV, a name or data.py:function")
+    add("--out", type=Path, required=True, metavar="FOLDER", help="for the model")
+    add("--time", default="10m", help="until the model is written (default: 10m)")
+    add("--max-latency", metavar="TIME", help="for one input, such as 5ms")
+    add("--max-params", metavar="N", help="such as 100k")
+    add("--metric", help="to choose by, such as macro_f1 (default: by the data)")
+    add("--onnx", action="store_true", help="also write ONNX")
+    add("--dir", type=Path, help="the run directory (default: runs/<the name of --out>)")
+    add("--fresh", action="store_true", help="set the old run aside, and start anew")
+    add("--seed", type=int, default=0, help="the search's seed")
+    add("--devices", help="the GPU to use, such as 2; or cpu")
+    add("--from-scratch", action="store_true", help="use no pretrained weights")
+    add("--backbones", metavar="NAMES", help="timm's, with commas, in place of the usual ones")
+    add = parser.add_argument_group("keys of [evaluator], as in a config").add_argument
+    add("--task", choices=("classes", "labels", "regression"), help="default: by the data")
+    add("--inputs", choices=("images", "signals"), help="default: by the data")
+    add("--labels", metavar="FILE.csv", help="labels the files in the folder DATA")
+    add("--target", nargs="+", metavar="COLUMN", help="what to learn of the CSV")
+    add("--groups", help="samples of one group stay on one side of the split")
+    add("--length", type=int, help="signals are cut or padded to this")
+    add("--skip-unreadable", action="store_true", default=None, help="leave out broken files")
+    add("--weights", metavar="FOLDER", help="of backbones, in place of the hub")
+    add("--data-dir", metavar="FOLDER", help="for caches (default: ~/.cache/evoladder)")
 
 
 def _add_limits(parser: argparse.ArgumentParser) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from evaluators.architectures import NOTATIONS
 from evo.core.candidate import Attempt, Candidate
 from evo.core.constraints import Constraints
 from evo.core.history import History
@@ -37,8 +38,9 @@ class Record:
 
     @property
     def space(self) -> str | None:
+        """That of the candidates' architecture, if they have one."""
         name: str | None = self.settings["config"]["space"].get("name")
-        return name
+        return name if name in NOTATIONS else None
 
     def latest_figure(self, name: str) -> Any:
         """That part of the last fit's summary that has it, or None."""

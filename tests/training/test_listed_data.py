@@ -11,8 +11,9 @@ from torch.utils.data import Subset, TensorDataset
 from evaluators.data.description import describe
 from evaluators.data.errors import OtherKind
 from evaluators.data.holding_out import by_group
+from evaluators.data.pictures import median_size
 from evaluators.data.settings import DataSettings
-from evaluators.data.splits import usual_size
+from evaluators.data.splits import open_source
 from evaluators.errors import InputError
 
 ROWS = [(f"{row:03}.png", NAMES[LABELS[row]]) for row in range(12)]
@@ -131,8 +132,7 @@ class TestForms:
 
     def test_the_usual_size_of_the_pictures_is_known_without_loading_them(self, table, tmp_path):
         Image.new("RGB", (50, 70)).save(tmp_path / "pictures" / "000.png")
-        assert usual_size(DataSettings(data=table())) == (8, 8)
-        assert usual_size(DataSettings(data="digits")) is None
+        assert median_size(open_source(DataSettings(data=table())).train.files) == (8, 8)
 
 
 class TestTargets:

@@ -1,11 +1,12 @@
 """A frozen backbone's features of each image, computed once and kept on disk."""
 
+import functools
 import hashlib
 import os
 import time
 import uuid
 import zipfile
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,31 +33,27 @@ class FeatureStore:
         self._known: dict[bytes, np.ndarray] = {}
         self._read: set[Path] = set()
 
-    def features(self, samples: Samples, compute: Callable[[Samples], Tensor], step: int) -> Tensor:
-        """`compute` is given `step` samples at a time. If it raises, those before are kept."""
-        keys = _keys(samples)
+    def has(self, samples: Samples) -> np.ndarray:
         self._catch_up()
-        missing = np.flatnonzero([key not in self._known for key in keys])
+        return np.array([key in self._known for key in _keys(samples)], bool)
+
+    def read(self, samples: Samples) -> Tensor:
+        return torch.from_numpy(np.stack([self._known[key] for key in _keys(samples)]))
+
+    def write(self, batches: Iterable[tuple[Samples, Tensor]]) -> None:
+        """If making a batch raises, those before it are kept."""
         unsaved: list[bytes] = []
         last_save = time.monotonic()
         try:
-            for start in range(0, len(missing), step):
-                rows = missing[start : start + step]
-                fresh = [keys[row] for row in rows]
-                self._known.update(
-                    zip(fresh, compute(samples[rows]).numpy(force=True), strict=True)
-                )
-                unsaved += fresh
+            for samples, features in batches:
+                keys = _keys(samples)
+                self._known.update(zip(keys, features.numpy(force=True), strict=True))
+                unsaved += keys
                 if time.monotonic() - last_save > _SECONDS_BETWEEN_SAVES:
                     self._save(unsaved)
                     unsaved, last_save = [], time.monotonic()
         finally:
             self._save(unsaved)
-        return torch.from_numpy(np.stack([self._known[key] for key in keys]))
-
-    def lacks(self, samples: Samples) -> int:
-        self._catch_up()
-        return sum(key not in self._known for key in _keys(samples))
 
     def _catch_up(self) -> None:
         for file in set(self._folder.glob(f"{self._prefix}-*.npz")) - self._read:
@@ -85,7 +82,14 @@ class FeatureStore:
                 partial.unlink()
 
 
-def sweep(folder: Path) -> None:
+@functools.cache
+def open_store(folder: Path, name: str) -> FeatureStore:
+    """One for the process, so that no features are held twice."""
+    _sweep(folder)
+    return FeatureStore(folder, name)
+
+
+def _sweep(folder: Path) -> None:
     for file in folder.glob(f"{'[0-9a-f]' * 24}-{'[0-9a-f]' * 32}.*"):
         with suppress(OSError):
             if time.time() - file.stat().st_mtime > KEPT_DAYS * 86_400:

@@ -30,7 +30,6 @@ GENES: dict[str, dict[str, Any]] = {
     "head": {"choices": list(HEADS)},
     "unfrozen": {"low": 0, "high": 4},
     "lr": {"low": 1e-5, "high": 1e-3, "log": True, "when": _IS_TRAINED},
-    "label_smoothing": {"choices": [0.0, 0.1], "when": _IS_TRAINED},
     "flip": {"choices": [False, True], "when": _IS_TRAINED},
     "distortion": {"choices": [0.0, 0.25, 0.5], "when": _IS_TRAINED},
 }
@@ -56,3 +55,8 @@ class Design(Section):
             raise ContractError(
                 f"the gene {problem['loc'][0]} is {problem['input']!r}: {problem['msg']}"
             ) from None
+
+
+def is_frozen(config: dict[str, Any]) -> bool:
+    """Whether it is of this space, and needs no training beyond its head."""
+    return "backbone" in config and not config.get("unfrozen")

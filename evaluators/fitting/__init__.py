@@ -1,0 +1,1 @@
+"""What `evoladder fit` does around its search: sizing, baselines and the last training."""

@@ -1,0 +1,101 @@
+"""Choose how to read the data: its kind, the images' size, and how much of it to search on."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from evaluators.data import pictures
+from evaluators.data.errors import OtherKind
+from evaluators.data.images import Examples
+from evaluators.data.samples import Samples
+from evaluators.data.settings import DataSettings
+from evaluators.data.splits import open_source
+from evaluators.errors import InputError
+from evaluators.training.task import Task
+
+_GPU_IN_CORES = 20
+_SAMPLES_A_CORE_SECOND = 40
+_LEAST_SUBSET = 500
+_READING_SHARE = 0.15
+"""Of the time, at most, to decode files."""
+_MOST_VALIDATED = 1500
+_MOST_BYTES = 6e8
+_TIMED_FILES = 12
+
+
+def core_seconds(seconds: float, device: str) -> float:
+    """Roughly, for what must be sized before anything can be timed. Cores add less than alike."""
+    return seconds * (math.sqrt(2 * torch.get_num_threads()) if device == "cpu" else _GPU_IN_CORES)
+
+
+def recognise(keys: dict[str, Any], say: Callable[[str], None]) -> tuple[dict[str, Any], Examples]:
+    """The keys, with the `task`, `inputs` and `labels` that the data asks for; and its samples."""
+    while True:
+        if keys.get("inputs") == "arrays":
+            raise InputError(
+                "fit has networks for images and signals. Other arrays need a model of your own, "
+                'in a config with inputs = "arrays" and model = "model.py:build".'
+            )
+        try:
+            return keys, open_source(DataSettings(**keys)).train
+        except OtherKind as other:
+            if not other.settings or other.settings.keys() & keys.keys():
+                raise
+            keys = keys | other.settings
+            say(f"The data calls for {', '.join(f'--{k} {v}' for k, v in other.settings.items())}.")
+
+
+def sizes(
+    keys: dict[str, Any], examples: Examples, longest_side: int, seconds: float, device: str
+) -> dict[str, Any]:
+    """`subset`, `validation` and `image_size`, where the defaults do not suit."""
+    found: dict[str, Any] = {}
+    most = min(
+        _SAMPLES_A_CORE_SECOND * core_seconds(seconds, device),
+        _READING_SHARE * seconds / _reading_pace(examples),
+    )
+    count = min(len(examples.labels), max(int(round(most, -2)), _LEAST_SUBSET))
+    if count < len(examples.labels):
+        found["subset"] = count
+    if (share := _MOST_VALIDATED / count) < DataSettings.model_fields["validation"].default:
+        found["validation"] = float(f"{share:.2g}")
+    if keys.get("inputs", "images") == "images" and (usual := _usual_size(examples)):
+        room = math.sqrt(_MOST_BYTES / (3 * count * math.prod(usual)))
+        scale = min(longest_side / math.sqrt(math.prod(usual)), room, 1)
+        if examples.files or scale < 1:
+            found["image_size"] = [min(max(round(side * scale), 1), 2048) for side in usual]
+    return found
+
+
+def everything(task: Task, seconds: float) -> Samples:
+    """All that may be trained on, or as much as can be read in a share of that time."""
+    source, train, validation = task.splits.source, task.train, task.validation
+    count = len(source.train.labels) + (len(validation) if source.validation else 0)
+    is_loaded = source.validation is None and not task.settings.subset
+    if not is_loaded and count * _reading_pace(source.train) <= _READING_SHARE * seconds:
+        return task.load_everything()
+    if source.validation is not None:
+        return train
+    rows, targets = ([getattr(p, key) for p in (train, validation)] for key in ("rows", "targets"))
+    return Samples(train.stored, np.concatenate(rows), np.concatenate(targets))
+
+
+def _usual_size(examples: Examples) -> tuple[int, ...] | None:
+    if examples.files:
+        return pictures.median_size(examples.files)
+    return None if examples.stored is None else examples.stored.shape[1:3]
+
+
+def _reading_pace(examples: Examples) -> float:
+    """The seconds that a sample takes."""
+    rows = np.unique(np.linspace(0, len(examples.labels) - 1, _TIMED_FILES).astype(int))
+    paces = []
+    for _ in range(2):  # the first time also loads the decoders
+        began = time.perf_counter()
+        list(examples.read(rows))
+        paces.append((time.perf_counter() - began) / len(rows))
+    return max(min(paces), 1e-9)

@@ -1,0 +1,153 @@
+"""The pretrained baseline, and the sizing of a search of the `pretrained` space."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from evaluators.fitting.contender import Contender
+from evaluators.fitting.data import core_seconds
+from evaluators.fitting.kept import Kept
+from evaluators.fitting.screening import FIRST_RESOLUTION, Screening, Trial, usable
+from evaluators.fitting.situation import Plan, Situation
+from evaluators.training.transfer.genes import GENES, RESOLUTIONS, SPACE, USUAL_BACKBONE, Design
+from evaluators.training.transfer.setup import TransferSetup
+
+_BASELINE_SHARE = 0.08
+_BASELINE_RESOLUTIONS = (128, 96, 64, 48, 32)
+_LEAST_BASELINE_SAMPLES = 300
+_TUNING_SHARE = 0.45
+"""Of the time left, for the first fine-tuning."""
+_TUNING_EPOCHS = range(2, 13)
+_BACKWARD_COST = 2.8
+"""Of a stage that is trained, beside its forward pass."""
+_RATES = {"tokens": 2e-5, "maps": 1.5e-4}
+_NEAR = 1.15
+"""The ratio of losses within which a trial stays in the space."""
+_TRAININGS_FOR_RUNGS = 8
+_SECONDS_A_START = 60
+
+
+def baseline(
+    setup: TransferSetup, situation: Situation, backbones: Sequence[str], folder: Path
+) -> Contender | None:
+    """The usual backbone, or else the cheapest: whole, frozen, and as sharp as its time allows."""
+    kept = Kept(folder / "pretrained.pt", setup.fingerprint())
+    if (config := kept.read()) is None:
+        names = sorted(backbones[::-1], key=lambda name: name != USUAL_BACKBONE)
+        designs = usable(setup, situation, names, lambda _: None)
+        configs = (_baseline_of(setup, situation, design) for design in designs)
+        if (config := next(filter(None, configs), None)) is None:
+            return None
+        kept.write(config)
+    model = setup.build(config, seed=0).to(setup.device)
+    setup.fit_head(model, config, setup.in_order[: config["head_samples"]])
+    outputs = setup.frozen_outputs(model, config, setup.task.validation).cpu()
+    title = f"{config['backbone']} at {config['resolution']} px with a linear head"
+    return Contender(title, setup, config, model, 0, outputs)
+
+
+def _baseline_of(
+    setup: TransferSetup, situation: Situation, design: Design
+) -> dict[str, Any] | None:
+    task, seconds = setup.task, _BASELINE_SHARE * situation.clock.total
+    extractor = setup.extractor(design)
+    extractor.extract(task.validation[:64])  # wanted anyway, if the resolution stays
+    for resolution in _BASELINE_RESOLUTIONS:
+        pace = extractor.pace * (resolution / design.resolution) ** 2
+        affordable = int(seconds / pace) - len(task.validation)
+        config = design.model_dump() | {"resolution": resolution}
+        is_in_time = affordable >= len(task.train) or resolution <= FIRST_RESOLUTION
+        if is_in_time and situation.limits.allow(setup, config):
+            count = min(max(affordable, _LEAST_BASELINE_SAMPLES), setup.settings.head_samples)
+            return config | {"head_samples": min(count, len(task.train))}
+    return None
+
+
+def _proxy_samples(setup: TransferSetup, situation: Situation) -> int:
+    """Enough of each class to tell backbones apart, where there is time."""
+    wanted = max(500, 5 * len(setup.task.output_names))
+    affordable = round(1.6 * core_seconds(situation.clock.total, setup.device.type), -1)
+    return int(min(wanted, max(affordable, 150), len(setup.task.train)))
+
+
+def plan(
+    setup: TransferSetup,
+    situation: Situation,
+    backbones: Sequence[str],
+    may_add: bool,
+    rival: Contender,
+    say: Callable[[str], None],
+) -> Plan:
+    """`may_add` lets it try a larger sibling of the best backbone."""
+    count = _proxy_samples(setup, situation)
+    setup.settings = setup.settings.model_copy(update={"proxy_samples": count})
+    say(f"Frozen backbones, on {count:,} training images, each left out in turn:")
+    screening = Screening(setup, situation, say)
+    trials = screening.run(backbones, may_add)
+    clock, leader = situation.clock, trials[0]
+    head_samples = _extract(setup, situation, leader)
+    frozen = screening.variants(leader)[: min(1 + int(clock.left / _SECONDS_A_START), 3)]
+    starts = [design.model_dump() for design in frozen]
+    seconds = clock.left - situation.seconds_to_test(leader.pace)
+    near = [trial.design for trial in trials if trial.loss <= _NEAR * leader.loss]
+    epochs, trainings, genes = _TUNING_EPOCHS[0], 0.0, dict(GENES)
+    if tuning := _tuning(setup, trials, _TUNING_SHARE * seconds):
+        design, epoch_seconds = tuning
+        epochs = min(int(_TUNING_SHARE * seconds / epoch_seconds), _TUNING_EPOCHS[-1])
+        trainings = seconds / (epochs * epoch_seconds)
+        flips, distorts = situation.may_flip(rival), situation.may_distort(rival)
+        has_tokens = any(span.token for span in setup.extractor(design).spans)
+        recipe = {
+            "lr": _RATES["tokens" if has_tokens else "maps"],
+            "flip": flips,
+            "distortion": 0.25 if distorts and epochs > 6 else 0.0,
+        }
+        starts.append(design.model_dump() | recipe)
+        near.append(design)
+    genes["backbone"] = {"choices": list(dict.fromkeys(d.backbone for d in near))}
+    lowest, highest = (end(d.resolution for d in near) for end in (min, max))
+    genes["resolution"] = {"choices": [r for r in RESOLUTIONS if lowest <= r <= highest]}
+    search: dict[str, Any] = {"epochs": epochs, "start": starts}
+    if trainings < _TRAININGS_FOR_RUNGS:
+        search["rungs"] = [epochs]
+    evaluator = {"proxy_samples": setup.settings.proxy_samples}
+    if head_samples < len(setup.task.train):
+        evaluator["head_samples"] = head_samples
+    share = max(1 - 1.5 / max(trainings, 1), _TUNING_SHARE + 0.1)
+    return Plan(
+        search,
+        {"name": SPACE, "genes": genes},
+        evaluator,
+        {},
+        search_share=share * seconds / max(clock.left, seconds, 1e-3),
+        last_epochs=2 * epochs,
+    )
+
+
+def _extract(setup: TransferSetup, situation: Situation, trial: Trial) -> int:
+    """The leader's features, for as long as there is time. Gives how many training images have."""
+    clock, extractor = situation.clock, setup.extractor(trial.design)
+    samples = setup.in_order[: setup.settings.head_samples]
+    extractor.extract(setup.task.validation)
+    kept = 0.15 * clock.left + 3
+    extractor.extract(
+        samples, lambda: clock.left > kept + situation.seconds_to_test(extractor.pace)
+    )
+    has = extractor.store.has(samples)
+    return len(has) if has.all() else int(has.argmin())
+
+
+def _tuning(
+    setup: TransferSetup, trials: Sequence[Trial], seconds: float
+) -> tuple[Design, float] | None:
+    """The best trial that can be fine-tuned in the time, and the seconds of its epoch."""
+    task = setup.task
+    for least_epochs in (2 * _TUNING_EPOCHS[0], _TUNING_EPOCHS[0]):
+        for trial in sorted(trials, key=lambda trial: trial.loss):
+            stages = trial.design.stages
+            for unfrozen in (stages, 2):
+                passes = len(task.train) * (stages + _BACKWARD_COST * unfrozen)
+                epoch = trial.pace * (passes + len(task.validation) * stages) / 4
+                if least_epochs * epoch <= seconds and trial.loss <= 1.3 * trials[0].loss:
+                    return trial.design.model_copy(update={"unfrozen": unfrozen}), epoch
+    return None

@@ -1,0 +1,74 @@
+"""Pass images through one frozen backbone, at one resolution."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from evaluators.data.samples import Samples
+from evaluators.networks.pretrained import STAGES, Backbone, Trunk
+from evaluators.training.batches import Feed
+from evaluators.training.precision import plain_float32
+from evaluators.training.setup import Setup
+from evaluators.training.transfer.features import open_store
+
+_FORMAT = 1  # raise it whenever the same image would give other features
+_PIXELS_A_BATCH = {"cpu": 2**17, "cuda": 2**22}
+_BATCH_SIZES = range(8, 129)
+
+
+class Extractor:
+    def __init__(self, setup: Setup, backbone: Backbone, resolution: int) -> None:
+        self._setup, self._backbone, self._resolution = setup, backbone, resolution
+        trunk = self._trunk()
+        self.spans = trunk.spans
+        self._model = setup.around(torch.nn.Identity()).to(setup.device)
+        scaling = self._model.mean.flatten().tolist(), self._model.std.flatten().tolist()
+        name = f"{_FORMAT} {backbone.digest} {setup.task.train.shape} {trunk.size} {scaling}"
+        folder = Path(setup.settings.data_dir).expanduser().absolute() / "features"
+        self.store = open_store(folder, name)
+        size = _PIXELS_A_BATCH[setup.device.type] // resolution**2
+        self._batch_size = min(max(size, _BATCH_SIZES[0]), _BATCH_SIZES[-1])
+        self._paces: list[float] = []
+
+    def extract(self, samples: Samples, goes_on: Callable[[], bool] = lambda: True) -> None:
+        """Those that the store lacks, in their order, for as long as `goes_on`."""
+        if len(missing := samples[~self.store.has(samples)]):
+            self.store.write(self._batches(missing, goes_on))
+
+    def features(self, samples: Samples, stop_if_asked: Callable[[], None]) -> Tensor:
+        def goes_on() -> bool:
+            stop_if_asked()
+            return True
+
+        self.extract(samples, goes_on)
+        return self.store.read(samples).to(self._setup.device)
+
+    @property
+    def pace(self) -> float:
+        """The seconds that an image takes."""
+        if len(self._paces) < 2:
+            list(self._batches(self._setup.task.train[: 2 * self._batch_size], lambda: True))
+        return statistics.median_low(self._paces)
+
+    def _batches(
+        self, samples: Samples, goes_on: Callable[[], bool]
+    ) -> Iterator[tuple[Samples, Tensor]]:
+        trunk, size = self._trunk().to(self._setup.device), self._batch_size
+        for number, inputs in enumerate(Feed(samples, self._setup.device).in_order(size)):
+            if not goes_on():
+                return
+            began = time.perf_counter()
+            with torch.no_grad(), plain_float32():
+                features = trunk(self._model.normalised(inputs)).cpu()
+            self._paces.append((time.perf_counter() - began) / len(inputs))
+            yield samples[number * size : (number + 1) * size], features
+
+    def _trunk(self) -> Trunk:
+        """Not kept, as there is one of these for every backbone and resolution."""
+        trunk = Trunk(self._backbone, self._setup.task.train.shape, self._resolution, STAGES)
+        trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return trunk

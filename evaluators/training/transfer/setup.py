@@ -1,0 +1,107 @@
+"""What the candidates of the `pretrained` space share: backbones, and their frozen features."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evaluators.data.samples import Samples
+from evaluators.networks.backbones import Backbones
+from evaluators.networks.pretrained import Transferred, Trunk, read_by
+from evaluators.training.model import Model
+from evaluators.training.recipe import TrainingSettings
+from evaluators.training.setup import Setup
+from evaluators.training.transfer.extractor import Extractor
+from evaluators.training.transfer.genes import RECIPE, SPACE, Design
+from evaluators.training.transfer.head import Solution, solve
+
+
+class TransferSetup(Setup):
+    def __init__(self, settings: TrainingSettings, device: str | None, resumed: str = "") -> None:
+        self.backbones = Backbones(settings.weights)
+        unset = {key: RECIPE[key] for key in RECIPE.keys() - settings.model_fields_set}
+        super().__init__(settings.model_copy(update=unset), SPACE, device, resumed)
+        self.stop_if_asked: Callable[[], None] = lambda: None
+        """Called between batches. It raises to stop them."""
+        self._extractors: dict[tuple[str, int], Extractor] = {}
+        self._proxies: dict[Design, dict[str, float]] = {}
+
+    @cached_property
+    def in_order(self) -> Samples:
+        """The training data, so that each beginning of it is a fair sample."""
+        return fairly_ordered(self.task.train)
+
+    def extractor(self, design: Design) -> Extractor:
+        if (key := (design.backbone, design.resolution)) not in self._extractors:
+            backbone = self.backbones[design.backbone]
+            self._extractors[key] = Extractor(self, backbone, design.resolution)
+        return self._extractors[key]
+
+    def frozen_scores(self, design: Design) -> dict[str, float]:
+        """Of a head on the frozen features of `proxy_samples` images, each left out in turn."""
+        design = design.model_copy(update={"unfrozen": 0})
+        if design not in self._proxies:
+            samples = self.in_order[: self.settings.proxy_samples]
+            outputs = self._scaled(self._solve(design, samples, {}).left_out)
+            targets = torch.from_numpy(samples.targets).to(self.device)
+            loss = float(self.task.loss(outputs, targets, self.settings.recipe_for({})))
+            self._proxies[design] = self.task.scores(outputs, targets) | {"loss": loss}
+        return self._proxies[design]
+
+    def fit_head(self, model: Model, config: dict[str, Any], samples: Samples) -> Tensor:
+        """To the backbone as it was pretrained. Gives each sample's left-out outputs."""
+        solution = self._solve(Design.of(config), samples, config)
+        solution.write_to(_transferred(model).head)
+        return self._scaled(solution.left_out)
+
+    @torch.no_grad()
+    def frozen_outputs(self, model: Model, config: dict[str, Any], samples: Samples) -> Tensor:
+        """What the model gives, as long as its backbone is unchanged."""
+        features = self.extractor(Design.of(config)).features(samples, self.stop_if_asked)
+        return self._scaled(_transferred(model).head(features))
+
+    def _built_in(self, config: dict[str, Any]) -> nn.Module:
+        design = Design.of(config)
+        backbone, shape = self.backbones[design.backbone], self.task.train.shape
+        trunk = Trunk(backbone, shape, design.resolution, design.stages)
+        trunk.unfreeze(design.unfrozen)
+        return Transferred(trunk, design.head, len(self.task.output_names))
+
+    def _solve(self, design: Design, samples: Samples, config: dict[str, Any]) -> Solution:
+        task, extractor = self.task, self.extractor(design)
+        recipe = self.settings.recipe_for(config)
+        features = extractor.features(samples, self.stop_if_asked)
+        targets = torch.from_numpy(samples.targets).to(self.device)
+        weights = task.sample_weights(targets, recipe)
+        return solve(
+            read_by(design.head, features, extractor.spans[: design.stages]),
+            task.dense_targets(targets),
+            features.new_ones(len(samples)) if weights is None else weights,
+            lambda outputs: task.loss(self._scaled(outputs), targets, recipe),
+        )
+
+    def _scaled(self, outputs: Tensor) -> Tensor:
+        if self.task.output_scale is None:
+            return outputs
+        scale, shift = (values.to(outputs.device) for values in self.task.output_scale)
+        return outputs * scale + shift
+
+
+def fairly_ordered(samples: Samples) -> Samples:
+    """Shuffled. Classes keep their proportions throughout, and each comes up early."""
+    samples = samples[np.random.default_rng(0).permutation(len(samples))]
+    if samples.targets.dtype.kind != "i":
+        return samples
+    places = np.zeros(len(samples))
+    for label in np.unique(samples.targets):
+        rows = np.flatnonzero(samples.targets == label)
+        places[rows] = np.arange(len(rows)) / len(rows)
+    return samples[np.argsort(places, kind="stable")]
+
+
+def _transferred(model: Model) -> Transferred:
+    assert isinstance(model.network, Transferred)
+    return model.network

@@ -1,0 +1,1 @@
+"""`evoladder fit`: from data to an exported model, around a search that it sizes itself."""
