@@ -1,5 +1,8 @@
 """The Gaussian process behind every model here. Each model brings its own covariances."""
 
+import copy
+from typing import Self
+
 import numpy as np
 
 _ROUNDING = 1e-8  # An eigenvalue nearer to zero than this is zero.
@@ -43,6 +46,16 @@ class GaussianProcess:
         explained = cross @ self._whitener[self._kept].T
         variances = prior_variances - np.einsum("ij,ij->i", explained, explained)
         return explained @ self.whitened[self._kept], np.maximum(variances, 0)
+
+    def means(self, cross: np.ndarray) -> np.ndarray:
+        """Those of `predict`, at a fraction of its cost."""
+        return np.asarray(cross @ (self.whitened[self._kept] @ self._whitener[self._kept]))
+
+    def given(self, targets: np.ndarray) -> Self:
+        """The posterior after other targets at the same points."""
+        other = copy.copy(self)
+        other.whitened = self._whitener @ targets
+        return other
 
     def covariance(self, cross: np.ndarray, prior: np.ndarray) -> np.ndarray:
         explained = cross @ self._whitener[self._kept].T

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -24,9 +25,10 @@ _HEADER_WITHIN_CHARACTERS = 1 << 20
 _BLOCK_BYTES = 1 << 24
 
 
-def read_csv(path: Path) -> Sheet:
+def read_csv(path: Path, gene_prefix: str = columns.GENE) -> Sheet:
+    """`gene_prefix` marks the genes of a file that has no column of ours for its candidates."""
     check_size(path.name, size=path.stat().st_size)
-    layout = _find_header(path)
+    layout = _find_header(path, gene_prefix)
     check_size(path.name, columns=len(layout.headers))
     positions = columns.positions(layout.headers, path.name)
     try:
@@ -89,7 +91,7 @@ def _open_text(path: Path) -> io.TextIOWrapper:
     return io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig", newline="")
 
 
-def _find_header(path: Path) -> _Layout:
+def _find_header(path: Path, gene_prefix: str) -> _Layout:
     """The header is the first line that names the candidates; anything above it is a title."""
     with _open_text(path) as text:
         start = io.StringIO(text.read(_HEADER_WITHIN_CHARACTERS), newline="")
@@ -100,7 +102,9 @@ def _find_header(path: Path) -> _Layout:
             headers = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         except csv.Error:
             continue
-        if len(headers) > 1 and any(columns.names_candidate(columns.canonical(h)) for h in headers):
+        if not _name_candidates(headers):
+            headers = [re.sub(f"(?i)^ *{gene_prefix}", columns.GENE, header) for header in headers]
+        if len(headers) > 1 and _name_candidates(headers):
             return _Layout(path, delimiter, headers, number)
     first = next((line.strip() for line in lines if line.strip()), None)
     if first is None:
@@ -110,6 +114,10 @@ def _find_header(path: Path) -> _Layout:
         "'gene:<name>', set apart by commas, semicolons or tabs. Name the settings that you varied "
         "like 'gene:lr', or convert a benchmark's own file with `evoladder import`."
     )
+
+
+def _name_candidates(headers: list[str]) -> bool:
+    return any(columns.names_candidate(columns.canonical(header)) for header in headers)
 
 
 def _read_body(layout: _Layout) -> pa.Table:

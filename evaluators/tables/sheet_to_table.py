@@ -15,18 +15,21 @@ _SUMMARY_LABEL = re.compile(r"(grand )?totals?:?|(sum|mean|average):?", re.IGNOR
 
 
 def to_table(sheet: Sheet, as_released: bool) -> Table:
-    if not len(next(iter(sheet.columns.values()))):
-        raise InputError(f"{sheet.source} has a header but no rows.")
-    table = _typed(sheet, as_released)
+    table = _typed(sheet, as_released, list(filter(columns.holds_numbers, sheet.columns)))
     _check_times(sheet, table)
     _check_no_summary_row(sheet, table)
     return grouped(table if as_released else without_partial_results(table))
 
 
-def _typed(sheet: Sheet, as_released: bool) -> Table:
-    decimal_comma = cells.uses_decimal_comma(
-        sheet, list(filter(columns.holds_numbers, sheet.columns))
-    )
+def to_trials(sheet: Sheet) -> Table:
+    """Row by row, as Optuna writes a study: a candidate may recur, and a result has no epoch."""
+    return _typed(sheet, False, [name for name in sheet.columns if name.startswith("value")])
+
+
+def _typed(sheet: Sheet, as_released: bool, number_columns: list[str]) -> Table:
+    if not len(next(iter(sheet.columns.values()))):
+        raise InputError(f"{sheet.source} has a header but no rows.")
+    decimal_comma = cells.uses_decimal_comma(sheet, number_columns)
     values: dict[str, np.ndarray] = {}
     not_numeric = {}
     notes: list[str] = []

@@ -26,6 +26,9 @@ def run(args: argparse.Namespace) -> int:
     config = config.with_search(
         strategy=_as_seen_from(config.folder, args.strategy), seed=args.seed
     )
+    if args.warm_start:
+        added = [_source_as_seen_from(config.folder, source) for source in args.warm_start]
+        config = config.with_search(warm_start=[*config.search.warm_start, *added])
     return search_and_summarise(config, args.dir or Path("runs", path.stem), args, args.fresh)
 
 
@@ -33,6 +36,11 @@ def _as_seen_from(folder: Path, strategy: str | None) -> str | None:
     """A flag's file is relative to the shell, and a config's to its own folder."""
     source, _, name = (strategy or "").rpartition(":")
     return f"{os.path.relpath(source, folder)}:{name}" if source.endswith(".py") else strategy
+
+
+def _source_as_seen_from(folder: Path, source: str) -> str:
+    path = source.removeprefix("sqlite:///")
+    return source if "://" in path else os.path.relpath(Path(path).resolve(), folder.resolve())
 
 
 def search_and_summarise(

@@ -2,7 +2,7 @@
 
 import json
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
@@ -18,6 +18,7 @@ from evaluators.settings import AskedSettings, Context, EvaluatorSettings, Secti
 from evo.backends import BACKENDS, backend_class
 from evo.config.sections import Bound, SearchSettings, TableSettings
 from evo.core.constraints import Constraints
+from evo.core.source import Source
 from evo.spaces import Space, SpaceSettings, build_space
 from evo.spaces.growing import MetGenes
 from evo.strategies import STRATEGIES, short_name, strategy_class
@@ -55,6 +56,10 @@ class SearchConfig:
     met_genes: MetGenes = field(default_factory=MetGenes)
     met_epochs: int = UNKNOWN_EPOCHS
     """Likewise, what an evaluator that names its own genes has shown so far."""
+    sources: Mapping[str, Sequence[Source]] = field(default_factory=dict)
+    """What was read of each of `search.warm_start`, by its key."""
+    file: Path | None = None
+    """The TOML file that it came from, if any."""
 
     @property
     def constraints(self) -> Constraints:
@@ -96,7 +101,11 @@ class SearchConfig:
     def notes(self) -> list[str]:
         """What is taken as it is written, but may not be meant."""
         selecting = dict.fromkeys([*self.search.goals.names, *self.bounds])
-        return self.space.notes() + [
+        notes = self.space.notes()
+        is_advised = self.search.warm_start or self.space.belief
+        if is_advised and self.search.strategy in STRATEGIES.keys() - {"ladder"}:
+            notes.append(f"{self.search.strategy} ignores warm_start and near: ladder uses them.")
+        return notes + [
             f"{name!r} looks like a metric of the test set. A search that selects on it overfits "
             "that set, and its result is too good: use one of a validation set."
             for name in selecting
@@ -173,6 +182,9 @@ def parse_config(
         map(tables["space"].get, ("name", "genes"))
     ):
         checker.note(("space",), 'give a name, such as "nb201", or genes of your own.')
+    if "table" not in tables["evaluator"]:
+        for name in (n for n, gene in config.space.genes.items() if gene.is_only_a_belief):
+            checker.note(("space", "genes", name), "near goes with choices, or low and high.")
     checker.conclude(source)
     return config
 

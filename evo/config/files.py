@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 from evaluators.errors import InputError
@@ -27,7 +28,8 @@ def read_config(path: Path, is_asked: bool = False) -> SearchConfig:
         raise InputError(f"{path} is not valid TOML: {error}{_line_of(error, text)}") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply for a search's config") from None
-    return parse_config(data, path.absolute().parent, str(path), is_asked)
+    config = parse_config(data, path.absolute().parent, str(path), is_asked)
+    return replace(config, file=path.absolute())
 
 
 def _line_of(error: tomllib.TOMLDecodeError, text: str) -> str:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, create_model
 from evaluators.settings import Section
 from evo.backends import BACKENDS
 from evo.config.config import EVALUATORS, evaluator_class, options_class
-from evo.config.sections import Bound, SearchSettings
+from evo.config.sections import Bound, SearchSettings, SourceSettings
 from evo.spaces.settings import GeneSettings, SpaceSettings
 from evo.strategies import STRATEGIES
 
@@ -20,6 +20,7 @@ def sections() -> dict[str, type[BaseModel]]:
     """Every table of the config file, by its heading in the reference."""
     return {
         "`[search]`": SearchSettings,
+        "`[[search.warm_start]]`": SourceSettings,
         "`[space]`": SpaceSettings,
         "`[space.genes.NAME]`": GeneSettings,
         **{f"`[evaluator]` with `{key}`": evaluator_class(key) for key in EVALUATORS},

@@ -1,8 +1,10 @@
 """The tables of the config file that belong to the engine."""
 
+import os
 import re
 from collections.abc import Mapping
 from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -26,6 +28,7 @@ from evo.strategies import located
 
 MOST_EPOCHS = 1_000_000_000
 MOST_REPORTS = 1_000_000
+MOST_SOURCES = 32
 
 _TOO_MANY = "With more, nearly every candidate is on the front: make the rest constraints"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -75,6 +78,44 @@ def _requiring_either(schema: dict[str, Any]) -> None:
     schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["objectives"]}]
 
 
+def _path_as_text(path: object) -> object:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+class SourceSettings(Section):
+    """An earlier search in `warm_start`, where its path alone is not enough."""
+
+    path: Annotated[str, BeforeValidator(_path_as_text)] = Field(min_length=1)
+    """A run directory, a table, Optuna's SQLite file, or a study's trials as CSV."""
+    study: str | None = None
+    """Which of the studies in Optuna's file. By default each is a source."""
+    metric: str | None = None
+    """Which of its metrics. By default this search's if it has that, or else its own."""
+    direction: Direction | None = None
+    """Whether higher or lower is better in it. A table or a CSV file does not say."""
+
+    @property
+    def key(self) -> str:
+        """Under which a run keeps what it read."""
+        return self.model_dump_json(exclude_none=True)
+
+    def location(self, folder: Path) -> Path:
+        return folder / os.path.expanduser(self.path.removeprefix("sqlite:///"))
+
+    @field_validator("metric")
+    @classmethod
+    def _no_test_metric(cls, metric: str | None) -> str | None:
+        return (
+            metric and SearchSettings._no_test_metric(metric.removeprefix("user_attrs_")) and metric
+        )
+
+
+def _sources(given: object) -> object:
+    """One source needs no list, and a path no table."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    return [{"path": item} if isinstance(item, str | os.PathLike) else item for item in listed]
+
+
 class SearchSettings(Section):
     """What to optimise, for how long, and with what."""
 
@@ -111,6 +152,11 @@ class SearchSettings(Section):
     """The source of all the search's randomness, and of each job's seed."""
     start: list[dict[str, Any] | str] = Field(default_factory=list)
     """Your own candidates, trained fully before any other. Genes that you leave out are drawn."""
+    warm_start: Annotated[
+        list[SourceSettings],
+        BeforeValidator(_sources, json_schema_input_type=list[str | SourceSettings] | str),
+    ] = Field(default_factory=list, max_length=MOST_SOURCES)
+    """Earlier searches to take advice from: run directories, tables and Optuna's studies."""
     workers: int | None = Field(None, ge=1, le=MOST_WORKERS)
     """Jobs at a time. By default one a GPU, or else one a core up to 4; on a table, 4."""
     devices: Literal["cpu"] | list[int] | None = None

@@ -12,6 +12,7 @@ from evaluators.references import FROM_PYTHON
 from evaluators.settings import ASKED, AskedSettings
 from evo.config.config import EVALUATORS, SearchConfig, parse_config
 from evo.config.sections import TableSettings
+from evo.config.way_on import way_on
 from evo.core.objectives import Direction
 from evo.core.rows import Setting
 from evo.spaces import SpaceSettings, narrowings
@@ -48,6 +49,8 @@ def config_rows(
         "folder": {"absolute": str(folder), "relative": os.path.relpath(folder, directory.path)},
         "own_time": config.own_time,
         "budget": config.search.budget,
+        "config_file": config.file and os.path.relpath(config.file, config.folder),
+        "sources": {key: list(map(vars, sources)) for key, sources in config.sources.items()},
     }
     if stored and identity.evaluator == ASKED:  # it stands in for the search's own evaluator
         values["identity"] |= {name: stored["identity"][name] for name in _OF_THE_EVALUATOR}
@@ -85,7 +88,10 @@ def stored_config(
     if stored["budget"] is not None:
         data["search"]["time"] = stored["own_time"]  # --time was for that invocation alone
     folder = _locate(stored["folder"], directory, data["evaluator"])
-    return with_stored_defaults(parse_config(data, folder, "the stored config", is_asked), stored)
+    config = parse_config(data, folder, "the stored config", is_asked)
+    if file := stored.get("config_file"):
+        config = replace(config, file=Path(os.path.normpath(folder / file)))
+    return with_stored_defaults(config, stored)
 
 
 def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> SearchConfig:
@@ -99,6 +105,8 @@ def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> Sea
     if "met" in stored:
         genes, epochs = MetGenes(**stored["met"]), stored["identity"]["epochs"]
         config = replace(config, met_genes=genes, met_epochs=epochs)
+    if "warm_start" not in config.search.model_fields_set:  # a flag may have given it
+        config = config.with_search(warm_start=stored["config"]["search"].get("warm_start"))
     return config.with_search(**{key: stored["identity"][key] for key in unset})
 
 
@@ -124,7 +132,8 @@ def refuse_another_search(
         lines = [f"{directory.path} holds a different search:", *differences]
         raise InputError(
             "\n  ".join(lines)
-            + "\nChange that back, choose another directory, or start anew with --fresh."
+            + "\nChange that back, choose another directory, or start anew with --fresh.\n"
+            + way_on(config, directory, identity.evaluator == ASKED)
         )
 
 

@@ -84,6 +84,9 @@ class Breeder:
         self._space = space
         self._taken = taken
 
+    def untaken(self, proposals: Sequence[Proposal]) -> list[Proposal]:
+        return [proposal for proposal in proposals if proposal.identity not in self._taken]
+
     def random(self, count: int, rng: Random) -> list[Proposal]:
         return self._topped_up(_Brood(self._space, self._taken, count), rng)
 

@@ -1,6 +1,7 @@
 """Turn a config into a scheduler."""
 
 import json
+import logging
 import math
 import random
 import traceback
@@ -25,6 +26,7 @@ from evo.engine.growth import Growth
 from evo.engine.protocol import Request
 from evo.engine.scheduler import Rules, Scheduler
 from evo.evolution import Proposal
+from evo.running.warm_start import strangers
 from evo.spaces import Space, table_space
 from evo.strategies import short_name, strategy_class
 from evo.strategies.base import Problem, Strategy
@@ -33,6 +35,8 @@ from evo.strategies.scout import Scout
 from fidelity.rungs import geometric_rungs
 
 SIMULATED_WORKERS = 4
+
+logger = logging.getLogger("evoladder")
 
 
 class _Shape(NamedTuple):
@@ -154,6 +158,7 @@ def _scheduler(
     builder.note_resumes(is_live or pricing.resumes_freely)
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
     problem = Problem(*shape, search.goals, budget, search.seed, report_every=search.report_every)
+    problem = _advised(problem, config)
     if isinstance(pricing, Benchmark):
         has_any = pricing.lookup.table.replicates is not None
         problem = replace(
@@ -179,17 +184,32 @@ def _scheduler(
     if not (config.grows and isinstance(pricing, EpochPricing)):
         return Scheduler(_made(kind, problem, builder, config), builder, pricing, clock, rules)
 
+    warned: set[str] = set()
+
     def strategy_for(space: Space, epochs: int) -> Strategy:
         rungs, costs = _live_rungs(search, epochs)
         pricing.full_epochs = epochs
         builder.note_rungs(rungs)
         grown = replace(problem, space=space, rungs=rungs, rung_costs=costs)
         is_blind = epochs == UNKNOWN_EPOCHS or not space.genes
+        for sentence in () if is_blind else strangers(config, space):
+            if (source := sentence.partition("\n")[0]) not in warned:
+                warned.add(source)
+                logger.warning(sentence)
         return _made(Scout if is_blind else kind, grown, builder, config)
 
     growth = Growth(config.met_genes, problem.full_epochs, strategy_for)
     first = strategy_for(problem.space, problem.full_epochs)
     return Scheduler(first, builder, pricing, clock, rules, growth)
+
+
+def _advised(problem: Problem, config: SearchConfig) -> Problem:
+    # A space that grows may yet meet a source's genes.
+    for sentence in () if config.grows else strangers(config, problem.space):
+        raise InputError(sentence)
+    belief = config.space.belief
+    sources = [source for sources in config.sources.values() for source in sources]
+    return replace(problem, sources=sources, beliefs={"near": belief} if belief else {})
 
 
 def _made(

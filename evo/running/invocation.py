@@ -37,6 +37,7 @@ from evo.running.confirmation import Confirmation
 from evo.running.faults import explaining_shortages, in_its_place
 from evo.running.opening import Opened, open_run, sweep_checkpoints
 from evo.running.provenance import Provenance
+from evo.running.warm_start import with_sources
 from evo.running.workforce import open_workforce
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
@@ -83,14 +84,17 @@ class Invocation:
             raise InputError("give a budget, a time, or both (search.budget, --budget, --time)")
 
     def begin(self, with_notes: bool = True) -> None:
-        """Start the time, and take the defaults that the stored search began with."""
+        """Start the time, take the defaults that the stored search began with, and read sources."""
         if self.confirmation is None:
             self.control.limit_time(self.config.search.time)
             for note in self.config.notes() if with_notes else ():
                 logger.warning(note)
+        stored = {}
         if self.directory.database.exists() and not self.fresh:
             with snapshot(self.directory) as db:
-                self.config = with_stored_defaults(self.config, read_settings(db))
+                stored = read_settings(db)
+            self.config = with_stored_defaults(self.config, stored)
+        self.config = with_sources(self.config, stored, self.directory if stored else None)
 
     @contextmanager
     def holding_the_directory(self) -> Iterator[None]:

@@ -15,6 +15,8 @@ def narrowings(old: SpaceSettings, new: SpaceSettings) -> list[str]:
     """A phrase for each change that would put an old candidate outside the space, or rename it."""
     if old.name != new.name:
         return [f"the space was {old.name or 'unnamed'} and is now {new.name or 'unnamed'}"]
+    if any(gene.is_only_a_belief for gene in (*old.genes.values(), *new.genes.values())):
+        return []  # the space is a table's
     found = []
     if new.notation is not None:
         family = family_class(new.notation)

@@ -22,7 +22,7 @@ from evaluators.references import Reference
 from evaluators.settings import Section
 from evaluators.training.transfer import genes as pretrained
 from evo.spaces.builtin import NAMES, family_class
-from evo.spaces.genes import Choice, Gene, Integer, Real, Stepped, notes
+from evo.spaces.genes import Choice, Gene, Integer, Interval, Real, Stepped, notes
 from evo.spaces.genes.geneset import ARCH, Condition, GeneSet
 from evo.spaces.genes.repeats import RepeatingGeneSet
 from evo.spaces.genes.values import is_number, plain, shown, token
@@ -81,6 +81,8 @@ class GeneSettings(Section):
     """Active only if each gene named here has a listed value, or one within `min` and `max`."""
     repeat: StrictStr | StrictInt | None = None
     """Makes it a list of such values: as long as this number, or as the gene of this name says."""
+    near: Annotated[Any, BeforeValidator(plain)] = None
+    """The value that you expect to be best. Results may overrule it. On a table, give only this."""
 
     _conversion: str | None = PrivateAttr(None)
 
@@ -104,13 +106,21 @@ class GeneSettings(Section):
             _check_bounds(self.low, self.high, self.log)
             if self.step is not None:
                 _check_step(self.low, self.high, self.step)
-        else:
+        elif not self.is_only_a_belief:
             raise InputError(f"a gene needs {_GENE_FORMS}.")
+        if self.near is not None and not self.is_only_a_belief:
+            for item in self.near if self.repeat and isinstance(self.near, list) else [self.near]:
+                check_near(self.gene(), item)
         return self
+
+    @property
+    def is_only_a_belief(self) -> bool:
+        """About a gene that a table defines."""
+        return self.near is not None and self.model_dump(exclude_defaults=True).keys() == {"near"}
 
     def gene(self) -> Gene:
         if self.low is None or self.high is None:
-            return Choice(self.choices or [])
+            return Choice(self.choices or [self.near])
         if self.step is not None:
             return Stepped(self.low, self.high, self.step, self.log)
         if isinstance(self.low, int) and isinstance(self.high, int):
@@ -130,6 +140,21 @@ class GeneSettings(Section):
             else Condition(wanted)
             for parent, wanted in self.when.items()
         }
+
+
+def check_near(gene: Gene, value: Any) -> None:
+    """A number may lie between the gene's own."""
+    if isinstance(gene, Choice) and not gene.ordered:
+        try:
+            gene.allele(value)
+        except InputError as problem:
+            raise InputError(f"near: {problem}") from None
+        return
+    low, high = (gene.value(gene.at(end)) for end in (0, 1))
+    if isinstance(gene, Interval):
+        low, high = gene.low, gene.high
+    if not (is_number(value) and low <= value <= high):
+        raise InputError(f"near must be a number from {low} to {high}, not {shown(value)}.")
 
 
 def _check_choices(choices: list[Any], log: bool) -> None:
@@ -166,6 +191,8 @@ class SpaceSettings(Section):
     """Built in: pretrained, mobile, nb201, nb101, darts, transnas-micro or transnas-macro."""
     genes: dict[str, GeneSettings] = Field(default_factory=dict)
     """Your own genes, by name."""
+    near: str | None = None
+    """The architecture that you expect to be best. Results may overrule it."""
     valid: Reference | None = None
     """`valid(config) -> bool`, as "space.py:valid". Only candidates that it accepts are tried."""
     depth: int | dict[str, int] | None = None
@@ -243,6 +270,8 @@ class SpaceSettings(Section):
                 )
         if self.notation is not None:
             family_class(self.notation)(**self.options)
+        if self.near is not None:
+            self._check_near_architecture()
         if (count := len(self.gene_set().genes)) > MAX_GENES:
             raise InputError(f"a space may have {MAX_GENES:,} genes and items, not {count:,}.")
         return self
@@ -252,10 +281,24 @@ class SpaceSettings(Section):
         """The space's name, if its candidates have an architecture written in one."""
         return self.name if self.name in NAMES else None
 
+    def _check_near_architecture(self) -> None:
+        if self.name not in NAMES:
+            raise InputError("near is for a built-in architecture. Give a gene's beside its range.")
+        try:
+            family_class(self.name)(**self.options).read(self.near)
+        except InputError as problem:
+            raise InputError(f"near: {problem}") from None
+
     @property
     def options(self) -> dict[str, Any]:
         """The built-in space's own settings, as far as they are given."""
-        return self.model_dump(exclude={"name", "genes", "valid"}, exclude_none=True)
+        return self.model_dump(exclude={"name", "genes", "valid", "near"}, exclude_none=True)
+
+    @property
+    def belief(self) -> dict[str, Any]:
+        """Every `near`, as part of a config."""
+        near = {name: gene.near for name, gene in self.genes.items() if gene.near is not None}
+        return near if self.near is None else near | {ARCH: self.near}
 
     def notes(self) -> list[str]:
         """A sentence for each gene that is read otherwise than it was written."""

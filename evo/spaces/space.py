@@ -18,6 +18,7 @@ from evo.spaces.genes.encoding import Encoding
 from evo.spaces.genes.geneset import ARCH, GeneSet
 from evo.spaces.genes.geneset import Config as Config
 from evo.spaces.genes.values import as_json, shown
+from evo.spaces.overlap import Overlap
 from evo.spaces.settings import DistanceSettings, SpaceSettings
 from evo.spaces.validity import Validity
 from fidelity.hotnn import Weights, full_distances
@@ -148,6 +149,10 @@ class Space:
     def genome(self, config: Config) -> Genome:
         own = self._own.genome(config)
         return own if self._archs is None else [*self._archs.genome(config[ARCH]), *own]
+
+    @functools.cached_property
+    def overlap(self) -> Overlap:
+        return Overlap(None if self._archs is None else self._archs.family, self._own)
 
     @functools.cached_property
     def swappable(self) -> list[list[int]]:

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.errors import InputError
+from evaluators.errors import InputError, did_you_mean
+from evaluators.tables.columns import canonical
 from evo.spaces.builtin import NAMES, family_class
 from evo.spaces.builtin.family import Family
 from evo.spaces.genes import Choice, Genome
 from evo.spaces.genes.geneset import ARCH, Config, GeneSet
 from evo.spaces.genes.values import shown, token
 from evo.spaces.nearest import RowMap
-from evo.spaces.settings import MAX_CHOICES, MAX_GENES, SpaceSettings
+from evo.spaces.settings import MAX_CHOICES, MAX_GENES, SpaceSettings, check_near
 from evo.spaces.space import Placer, Space
 
 _CHECKED_AT_ONCE = 2**15
@@ -196,6 +197,15 @@ def _indexed(columns: Sequence[Sequence[Any]]) -> dict[tuple[Any, ...], int]:
     return rows
 
 
+def _check_belief(name: str, near: Any, genes: Mapping[str, Sequence[Any]]) -> None:
+    if (column := canonical(name)) not in genes:
+        raise InputError(f"The table has no column gene:{name}.{did_you_mean(column, genes)}")
+    try:
+        check_near(_coded(name, genes[column])[0], near)
+    except InputError as problem:
+        raise InputError(f"space.genes.{name}: {problem}") from None
+
+
 def table_space(
     settings: SpaceSettings | None,
     archs: Sequence[str] | None,
@@ -204,10 +214,15 @@ def table_space(
 ) -> TableSpace:
     """`allowed` marks the rows that meet the constraints."""
     name = None if settings is None else settings.name
-    if settings is not None and (
-        extra := [*settings.options, *settings.genes, *["valid"] * bool(settings.valid)]
-    ):
-        raise InputError(f"A table is its own space: remove {extra[0]!r} from [space].")
+    if settings is not None:
+        defined = [name for name, gene in settings.genes.items() if not gene.is_only_a_belief]
+        if extra := [*settings.options, *defined, *["valid"] * bool(settings.valid)]:
+            raise InputError(
+                f"A table is its own space: remove {extra[0]!r} from [space]."
+                + " Only its near may stay." * (extra[0] in settings.belief)
+            )
+        for believed, gene in settings.genes.items():
+            _check_belief(believed, gene.near, genes)
     if archs is not None and name is None:
         raise InputError(
             f"The table has an arch column: set [space] name to its notation ({', '.join(NAMES)})."

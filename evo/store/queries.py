@@ -53,6 +53,37 @@ def curve_of(db: sqlite3.Connection, candidate: int, metric: str) -> dict[int, f
     return {epoch: value for _, epoch, value in reports_of(db, metric, (id_ for (id_,) in jobs))}
 
 
+def metric_names(db: sqlite3.Connection) -> list[str]:
+    return [name for (name,) in db.execute("SELECT DISTINCT name FROM metrics ORDER BY name")]
+
+
+def curves(db: sqlite3.Connection, metric: str) -> dict[int, dict[int, float]]:
+    """By candidate and epoch, without replicates."""
+    found: dict[int, dict[int, float]] = {}
+    for candidate, epoch, value in db.execute(
+        """SELECT candidate, epoch, value FROM metrics JOIN jobs ON id = job
+        WHERE name = ? AND NOT replicate ORDER BY job, attempt""",
+        (metric,),
+    ):
+        found.setdefault(candidate, {})[epoch] = value
+    return found
+
+
+def endings(db: sqlite3.Connection) -> dict[int, tuple[int, bool, bool]]:
+    """For each trained candidate: the epoch that it reached, and whether it converged or failed."""
+    rows = db.execute(
+        """SELECT candidate, max(iif(status = 'done', to_epoch, 0)),
+            max(status = 'done' AND converged), max(status = 'failed' AND NOT retried)
+        FROM trainings WHERE NOT replicate GROUP BY candidate"""
+    )
+    return {row[0]: (row[1], bool(row[2]), bool(row[3])) for row in rows}
+
+
+def config_of(db: sqlite3.Connection, candidate: int) -> dict[str, Any]:
+    (config,) = db.execute("SELECT config FROM candidates WHERE id = ?", (candidate,)).fetchone()
+    return dict(json.loads(config))
+
+
 def latest_failures(db: sqlite3.Connection, most: int) -> list[AttemptRow]:
     """Of the search's trainings, oldest first."""
     rows = db.execute(

@@ -21,6 +21,7 @@ from evo.core.budget import Budget
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.core.objectives import Objectives
+from evo.core.source import Source
 from evo.evolution import Breeder, Proposal
 from evo.spaces import Space
 from evo.strategies.placings import Placings
@@ -48,6 +49,10 @@ class Problem:
     """How many epochs lie between a training's reports."""
     known: Mapping[str, Callable[[str], float]] = field(default_factory=dict)
     """On a table, the objectives that are attributes: each gives its value for any key, free."""
+    sources: Sequence[Source] = ()
+    """Earlier searches, from `warm_start`."""
+    beliefs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Where the user expects the best to be. Each has a name, and gives some genes' values."""
 
     def may_repeat(self, candidate: Candidate) -> bool:
         """Whether another `Repeat` would give a result that the candidate has not had."""

@@ -14,6 +14,7 @@ from fidelity.chain import priors
 from fidelity.chain.kernel import Kernel, Points
 from fidelity.chain.regression import Belief, Regression, Sample, plain_kernel, tune
 from fidelity.chain.scale import RANKED, SCALES
+from fidelity.chain.trust import Panel, Trust
 
 FEWEST_FOR_SMOOTH = 20
 
@@ -23,21 +24,21 @@ class Rows:
     """What is known of some candidates. NaN is unknown, and higher values are better."""
 
     points: Points
-    proxies: np.ndarray
-    """Normal scores: a row a candidate, a column a proxy."""
+    advice: np.ndarray
+    """Scores of about unit spread: a row a candidate, a column an adviser, such as a proxy."""
     values: np.ndarray
     """A row a candidate, a column a rung."""
     centrality: np.ndarray
     """How near its ordered genes lie to the middle of their ranges, as a standard score."""
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        arrays = self.proxies, self.values, self.centrality
+        arrays = self.advice, self.values, self.centrality
         return type(self)(self.points[rows], *(array[rows] for array in arrays))
 
     def __add__(self, others: "Rows") -> "Rows":
         return Rows(
             self.points + others.points,
-            np.concatenate([self.proxies, others.proxies]),
+            np.concatenate([self.advice, others.advice]),
             np.concatenate([self.values, others.values]),
             np.concatenate([self.centrality, others.centrality]),
         )
@@ -63,6 +64,7 @@ class Link:
     """Predicts one rung's score from the score below and from the candidate itself.
 
     `below` is None for the first link. With no `tuning`, one is found near the `expected` kernel.
+    `trust` is that which the links below have left.
     """
 
     def __init__(
@@ -72,22 +74,33 @@ class Link:
         below: np.ndarray | None,
         tuning: Tuning | None,
         expected: Kernel,
+        trust: Trust,
     ) -> None:
         self.rung = rung
         self._is_first = below is None
         self._adviser: tuple[Callable[[Points], np.ndarray], float] | None = None
-        self._proxies = rows.proxies.shape[1]
+        self._advice = slice(2, 2 + rows.advice.shape[1])
         values = rows.values[:, rung]
         below = np.zeros(len(values)) if below is None else below
         self._centre = below.mean()
         # Imagined rows keep the spread sane while those who came this far are few and alike.
         self._spread = np.sqrt(below.var() + priors.UNEXPLAINED)
-        sample = Sample(rows.points, self.trend(rows, below), values, self._belief())
+        sample = Sample(rows.points, self.trend(rows, below), values, self._belief(trust))
         is_alone = self._is_first and rung == rows.values.shape[1] - 1
+        if tuning is None and rows.advice.size:
+            # Or the kernel would be tuned to make up for bad advice.
+            ranked = replace(sample, targets=SCALES[RANKED](values).scores(values))
+            sample = replace(
+                sample, belief=self._belief(self._judged(trust, Regression(ranked, expected)))
+            )
         self.tuning = tuning or _tuned(sample, expected, is_alone)
         self.scale = SCALES[self.tuning.scale](values)
         sample = replace(sample, targets=self.scale.scores(values))
         self.regression = Regression(sample, self.tuning.kernel)
+        self.trust = trust
+        if rows.advice.size:
+            self.trust = self._judged(trust, self.regression)
+            self.regression.expect(self._belief(self.trust).means)
 
     @property
     def gain(self) -> float:
@@ -95,20 +108,19 @@ class Link:
         return float(self.regression.coefficients[1] / self._spread)
 
     @property
-    def trust(self) -> np.ndarray:
-        """How far this rung's score moves with each proxy's, by the results alone.
+    def earned(self) -> np.ndarray:
+        """How far this rung's score moves with each adviser's, by the results alone.
 
-        The faith that every proxy starts with is left out, or a useless one would seem trusted.
+        The faith that every adviser starts with is left out, or a useless one would seem trusted.
         """
-        proxies = slice(2, 2 + self._proxies)
         expected = self.regression.sample.belief.means.copy()
-        expected[proxies] = 0
-        return self.regression.coefficients_given(expected)[proxies]
+        expected[self._advice] = 0
+        return self.regression.coefficients_given(expected)[self._advice]
 
     def trend(self, rows: Rows, below: np.ndarray) -> np.ndarray:
-        """A constant, the score below, the proxies and centrality."""
+        """A constant, the score below, the advice and centrality."""
         standard = (below - self._centre) / self._spread
-        return np.column_stack([np.ones(len(below)), standard, rows.proxies, rows.centrality])
+        return np.column_stack([np.ones(len(below)), standard, rows.advice, rows.centrality])
 
     def consult(self, adviser: Callable[[Points], np.ndarray], weight: float) -> None:
         """From now on, blend in another model's predictions of this rung's values."""
@@ -131,12 +143,20 @@ class Link:
             variances[unknown] = own + self.regression.kernel.noise + inherited
         return Outlook(means, variances)
 
-    def _belief(self) -> Belief:
-        mean, doubt = priors.FIRST_PROXIES if self._is_first else priors.UPPER_PROXIES
+    def _judged(self, trust: Trust, regression: Regression) -> Trust:
+        expected = regression.sample.belief.means
+        shifts = np.zeros((len(trust.accounts), len(expected)))
+        shifts[:, self._advice] = (
+            trust.accounts * trust.worth(self._is_first) - expected[self._advice]
+        )
+        return trust.after(regression.log_likelihoods(shifts))
+
+    def _belief(self, trust: Trust) -> Belief:
+        means = trust.shares * trust.worth(self._is_first)
         terms = [
             priors.LEVEL,
             priors.SLOPE,
-            *((mean / self._proxies, doubt / self._proxies**0.5) for _ in range(self._proxies)),
+            *zip(means, trust.doubts(self._is_first), strict=True),
             # Where the first rung misleads, the late starters often lie at the ends of ranges.
             (0.0, 0.0) if self.rung else priors.CENTRALITY,
         ]
@@ -166,40 +186,59 @@ class Chain:
     """The links of every rung that has results, lowest first.
 
     `training` gives each rung's rows, and `tunings` its tuning, or None to have one found.
+    With no `trust`, all advisers are proxies. `relevance` is how much more than usual the first
+    columns are expected to matter, as a logarithm.
     """
 
     def __init__(
-        self, rows: Rows, training: Sequence[np.ndarray], tunings: Sequence[Tuning | None]
+        self,
+        rows: Rows,
+        training: Sequence[np.ndarray],
+        tunings: Sequence[Tuning | None],
+        trust: Trust | None = None,
+        relevance: np.ndarray | None = None,
     ) -> None:
+        self.trust = trust or Trust.at_first([Panel(rows.advice.shape[1], priors.PROXIES)])
+        self._relevance = relevance
         self.links: list[Link] = []
         for rung, (chosen, tuning) in enumerate(zip(training, tunings, strict=True)):
             if len(chosen):
                 sample = rows[chosen]
-                below = self.predict(sample).means if self.links else None
+                below = self._climbed(sample).means if self.links else None
                 expected = self._expected_kernel(rows.points)
-                self.links.append(Link(rung, sample, below, tuning, expected))
+                self.links.append(Link(rung, sample, below, tuning, expected, self.trust))
+                self.trust = self.links[-1].trust
 
     def predict(self, rows: Rows) -> Outlook:
-        """The score at the highest rung that has results; before any, the proxies' mean score."""
-        count, proxies = rows.proxies.shape
+        """The score at the highest rung that has results; before any, what the advisers expect."""
+        count, trust = len(rows.points), self.trust
         if not self.links:
-            return Outlook(rows.proxies.sum(axis=1) / max(proxies, 1), np.ones(count))
-        outlook = Outlook(np.zeros(count), np.zeros(count))
+            terms = trust.shares * trust.worth(is_first=True)
+            return Outlook(rows.advice @ terms * priors.OPENING, np.ones(count))
+        outlook = self._climbed(rows)
+        if self.links[-1].rung == rows.values.shape[1] - 1:
+            return outlook
+        # Advice is about full trainings, of which no link knows yet.
+        ahead = rows.advice @ (trust.shares * trust.worth(is_first=False))
+        return Outlook(outlook.means + ahead, outlook.variances)
+
+    def _climbed(self, rows: Rows) -> Outlook:
+        outlook = Outlook(np.zeros(len(rows.points)), np.zeros(len(rows.points)))
         for link in self.links:
             outlook = link.climb(rows, outlook)
         return outlook
 
-    def trust(self) -> np.ndarray:
-        """What each proxy has earned, through all the links."""
-        trust = np.zeros(0)
+    def earned(self) -> np.ndarray:
+        """The weight that each adviser has earned, through all the links."""
+        earned = np.zeros(0)
         for link in self.links:
-            trust = link.trust + (link.gain * trust if trust.size else 0)
-        return trust
+            earned = link.earned + (link.gain * earned if earned.size else 0)
+        return earned
 
     def first_covariance(self, rows: Rows) -> tuple[np.ndarray, float]:
         """The part of the prediction's covariance that first results would settle, and noise."""
         if not self.links:
-            kernel = plain_kernel(rows.points)
+            kernel = self._expected_kernel(rows.points)
             return kernel(rows.points, rows.points), kernel.noise
         first, *rest = self.links
         trend = first.trend(rows, np.zeros(len(rows.points)))
@@ -209,6 +248,9 @@ class Chain:
 
     def _expected_kernel(self, points: Points) -> Kernel:
         if not self.links:
-            return plain_kernel(points)
+            kernel = plain_kernel(points)
+            if self._relevance is not None:
+                kernel.logs[: len(self._relevance)] += self._relevance
+            return kernel
         weights = self.links[-1].regression.kernel.logs[:-2]
         return Kernel(np.array([*weights, *np.log([priors.UPPER_SIGNAL, priors.UPPER_NOISE])]))

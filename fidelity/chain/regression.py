@@ -1,6 +1,6 @@
 """A Gaussian process around a linear trend, with a kernel that learns which columns matter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -53,6 +53,23 @@ class Regression:
         sample = self.sample
         pull = sample.trend.T @ self._process.solve(sample.targets - sample.trend @ expected)
         return np.asarray(expected + sample.belief.deviations**2 * pull)
+
+    def log_likelihoods(self, shifts: np.ndarray) -> np.ndarray:
+        """Of the sample, had each row of `shifts` been added to the expected coefficients."""
+        trend = self.sample.trend
+        solved = self._process.solve(trend)
+        gains = shifts @ (self.sample.surprises @ solved)
+        return np.asarray(gains - np.sum(shifts @ (trend.T @ solved) * shifts, axis=1) / 2)
+
+    def expect(self, means: np.ndarray) -> None:
+        """From now on, take these as what was expected of the coefficients."""
+        self.sample = replace(self.sample, belief=replace(self.sample.belief, means=means))
+        self._process = self._process.given(self.sample.surprises)
+        self.coefficients = self.coefficients_given(means)
+
+    def means(self, points: Points, trend: np.ndarray) -> np.ndarray:
+        learnt = self._process.means(self._cross(points, trend))
+        return np.asarray(trend @ self.sample.belief.means + learnt)
 
     def predict(self, points: Points, trend: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Means and noise-free variances."""

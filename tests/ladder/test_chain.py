@@ -88,7 +88,7 @@ def test_trust_follows_each_proxys_worth_and_sign(rng):
     truth = rng.normal(size=80)
     noisy = np.outer(truth, [1, -1, 0]) + rng.normal(0, 0.5, (80, 3))
     rows = rows_of(rng.random((80, 2)), truth[:, None], proxies=normal_scores(noisy))
-    honest, contrary, junk = chain_of(rows).trust()
+    honest, contrary, junk = chain_of(rows).earned()
     assert honest > 0.25 and contrary < -0.25 and abs(junk) < 0.12
 
 

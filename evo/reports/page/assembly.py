@@ -16,6 +16,7 @@ import jinja2
 from evo.core.objectives import Objectives, deviation
 from evo.reports import wording
 from evo.reports.advice import advice_on
+from evo.reports.advisers import advisers
 from evo.reports.page import charts, findings, layout
 from evo.reports.page.curves import sample_curves
 from evo.reports.page.diagrams import ancestry, architecture_diagrams
@@ -71,6 +72,7 @@ def _sections(search: Search) -> dict[str, Any]:
         "timeline_chart": charts.timeline(record),
         "funnel": findings.funnel(record),
         "proxies": proxy_standings(record),
+        "advisers": advisers(record),
         "genes": gene_effects(record),
         "failures": findings.error_groups(record, "failed"),
         "setbacks": findings.error_groups(record, "rejected", "interrupted"),

@@ -9,6 +9,7 @@ from scipy.spatial.distance import pdist
 from evo.core.candidate import Candidate
 from evo.evolution import Proposal
 from evo.spaces import Space
+from evo.strategies.ladder.advisers import Advisers
 from evo.strategies.ladder.evidence import Evidence
 from fidelity.chain.kernel import Points
 from fidelity.chain.links import Rows
@@ -65,8 +66,9 @@ class Encoder:
 class Features:
     """The rows of one fit. Whoever has no proxies yet is given those that its genes suggest."""
 
-    def __init__(self, encoder: Encoder, evidence: Evidence) -> None:
-        self.encoder = encoder
+    def __init__(self, encoder: Encoder, advisers: Advisers, evidence: Evidence) -> None:
+        self.encoder, self.advisers = encoder, advisers
+        self._proxies = len(evidence.proxy_names)
         points = encoder(evidence.candidates)
         scores = normal_scores(evidence.proxies, missing=np.nan)
         scored = np.flatnonzero(np.isfinite(scores).any(axis=1))
@@ -81,8 +83,8 @@ class Features:
         return self.untrained(self.encoder(proposals))
 
     def untrained(self, points: Points) -> Rows:
-        known = self.known.proxies, self.known.values
-        return self._rows(points, *(np.full((len(points), k.shape[1]), np.nan) for k in known))
+        widths = self._proxies, self.known.values.shape[1]
+        return self._rows(points, *(np.full((len(points), width), np.nan) for width in widths))
 
     def _rows(self, points: Points, scores: np.ndarray, values: np.ndarray) -> Rows:
         if (lacking := np.isnan(scores).any(axis=1)).any():
@@ -90,7 +92,8 @@ class Features:
             scores[lacking] = np.where(np.isnan(scores[lacking]), guesses, scores[lacking])
         unit = np.sqrt(2 * max(scores.shape[1], 1))
         columns = np.hstack([points.columns, scores / unit])
-        return Rows(Points(columns, points.graph), scores, values, self.encoder.centrality(points))
+        advice = np.hstack([scores, self.advisers.scores(points.columns)])
+        return Rows(Points(columns, points.graph), advice, values, self.encoder.centrality(points))
 
     def _likeness(self, points: Points) -> np.ndarray:
         linear = 1 + points.columns @ self._guides.columns.T

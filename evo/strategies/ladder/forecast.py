@@ -97,6 +97,8 @@ class Forecast:
     explorers: list[Prospect] = field(default_factory=list)
     to_score: list[Proposal] = field(default_factory=list)
     trusts_proxies: bool = True
+    credence: float = 0.0
+    """How far earlier searches are believed, from 0 to 1."""
     counts: Counts = field(default_factory=Counts)
     memory: FitMemory = field(default_factory=lambda: FitMemory())
     summary: Json = field(default_factory=dict)

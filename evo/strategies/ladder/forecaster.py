@@ -9,11 +9,13 @@ from evo.core.candidate import Candidate
 from evo.evolution import Breeder, Proposal
 from evo.strategies.base import Json, Problem
 from evo.strategies.ladder import tuning
+from evo.strategies.ladder.advisers import Advisers
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Encoder, Features
 from evo.strategies.ladder.forecast import FitMemory, FitRequest, Forecast, Prospect, Standing
 from evo.strategies.ladder.refinement import refined
 from evo.strategies.ladder.surrogate import Appraisal, Surrogate
+from fidelity.chain import priors
 from fidelity.chain.batch import spread_out
 
 
@@ -23,13 +25,14 @@ class Forecaster:
         problem: Problem,
         breeder: Breeder,
         encoder: Encoder,
+        advisers: Advisers,
         evidence: Evidence,
         request: FitRequest,
         rng: random.Random,
     ) -> None:
         self._problem, self._breeder, self._rng = problem, breeder, rng
         self._evidence, self._request = evidence, request
-        self._features = Features(encoder, evidence)
+        self._features = Features(encoder, advisers, evidence)
         self._surrogate = Surrogate(problem, self._features, evidence, request)
         self._known = self._surrogate.appraise(self._surrogate.known)
         self._floor = self._surrogate.verdict.floor
@@ -51,6 +54,7 @@ class Forecaster:
             explorers=self._explorers(),
             to_score=bred[: request["to_score"]],
             trusts_proxies=self._trusts_proxies(),
+            credence=surrogate.chain.trust.credence(priors.SOURCES),
             counts=self._evidence.counts,
             memory=self._memory(pool),
             summary=self._summary(standings),
@@ -68,6 +72,9 @@ class Forecaster:
         informed = self._surrogate.chain.links or evidence.proxy_names
         parents = order[evidence.viable[order]][: tuning.PARENTS if informed else 0]
         ranked = [evidence.candidates[row].config for row in parents]
+        favourites = breeder.untaken(self._features.advisers.favourites)
+        if favourites and len(evidence.tried) < tuning.FEWEST_PARENTS:
+            ranked = [*(p.config for p in self._ranked(favourites)[: tuning.MUTATED]), *ranked]
         broods: float = 1 + self._request["starts"] // tuning.STARTS_PER_BROOD
         space = self._problem.space
         # Short runs are too rough a guide for the last decimals to matter.
@@ -77,6 +84,7 @@ class Forecaster:
         mutated = ranked[: tuning.MUTATED]
         young = self._ranked(
             [
+                *favourites,
                 *breeder.offspring(ranked, round(broods * tuning.OFFSPRING), rng),
                 *breeder.mutants(mutated, round(broods * tuning.MUTANTS), rng, tuning.MOST_EDITS),
                 *breeder.random(round(broods * tuning.STRANGERS), rng),
@@ -131,7 +139,7 @@ class Forecaster:
         )
 
     def _trusts_proxies(self) -> bool:
-        trust = self._surrogate.chain.trust()
+        trust = self._surrogate.chain.earned()[: len(self._evidence.proxy_names)]
         is_early = self._evidence.counts.reached[self._floor] < tuning.FEWEST_TO_DISTRUST
         return bool(is_early or not trust.size or np.abs(trust).sum() >= tuning.LEAST_TRUST)
 
@@ -171,13 +179,14 @@ class Forecaster:
             {"epoch": epoch, "mae": s.mae}
             for epoch, s in zip(self._problem.rungs, standings, strict=False)
         ]
-        trust = surrogate.chain.trust().round(3).tolist()
+        trust = surrogate.chain.earned().round(3).tolist()
         return {
             "rungs": [untrained, *trained],
             "misleading": list(self._problem.rungs[: self._floor]),
             "first_epoch": self._problem.rungs[self._floor],
             "turning": surrogate.verdict.turning,
             "trust": dict(zip(evidence.proxy_names, trust, strict=False)),
+            "advisers": surrogate.standing_of_advisers(),
             "ngboost": surrogate.tree_weight["weight"] if surrogate.tree_weight else None,
             "kernels": surrogate.kernels,
         }

@@ -48,7 +48,8 @@ class Promoter:
         """From the top down, the most promising at its rung, if that rung's cap allows."""
         rungs, standings = self._index.rungs, forecast.standings
         costs, floor = forecast.costs, forecast.floor
-        if len(rungs[floor].reached) < tuning.FEWEST_RESULTS * (costs[0] / costs[floor]) ** 0.5:
+        fewest = tuning.FEWEST_RESULTS - tuning.RESULTS_SPARED * forecast.credence
+        if len(rungs[floor].reached) < fewest * (costs[0] / costs[floor]) ** 0.5:
             return None
         # Those whom only the audit brought up use no rung's promotions, and earn none.
         audited = sum(c.epoch > self._problem.rungs[0] for c in rungs[0].reached[: self.audited()])
@@ -60,7 +61,7 @@ class Promoter:
             stopped[1] -= unearned
         for level in reversed(range(floor, len(standings))):
             cap = stopped[level] * (costs[level] / costs[level + 1]) ** tuning.ETA_POWER
-            if promoted[level] + 1 > cap:
+            if promoted[level] + 1 > cap + tuning.HEAD_START * forecast.credence:
                 continue
             for candidate, _ in self._available(forecast, level):
                 why = "the most promising at its rung"

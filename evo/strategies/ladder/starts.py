@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from evo.evolution import Breeder, Proposal
 from evo.strategies.base import Score, Train, Turn
 from evo.strategies.ladder import tuning
+from evo.strategies.ladder.advisers import Advisers
 from evo.strategies.ladder.deadline import Deadline
 from evo.strategies.ladder.forecast import Forecast, Prospect
 from evo.strategies.ladder.rung_index import RungIndex
@@ -13,13 +14,19 @@ from evo.strategies.ladder.rung_index import RungIndex
 
 class Starter:
     def __init__(
-        self, index: RungIndex, breeder: Breeder, deadline: Deadline, has_proxies: bool
+        self,
+        index: RungIndex,
+        breeder: Breeder,
+        advisers: Advisers,
+        deadline: Deadline,
+        has_proxies: bool,
     ) -> None:
         self._deadline = deadline
         self._index = index
         self._history = index.history
         self._budget = index.problem.budget
         self._breeder = breeder
+        self._advisers = advisers
         self._has_proxies = has_proxies
 
     def can_score(self) -> bool:
@@ -55,10 +62,12 @@ class Starter:
         index = self._index
         started = len(index.starting(0)) + sum(rung.entered for rung in index.rungs[floor:])
         early = tuning.EARLY_EXPLORERS_WITH_PROXIES if self._has_proxies else tuning.EARLY_EXPLORERS
+        if self._advisers.names:
+            early = tuning.EARLY_EXPLORERS_WITH_ADVICE
         return _explorers(started + starts, early) - _explorers(started, early)
 
     def survey(self, turn: Turn) -> Score | None:
-        """This worker's share of the first random sample."""
+        """This worker's share of the first sample: the favourites of advisers, then at random."""
         history = self._history
         if len(history.scored) >= tuning.SURVEY or not self.can_score():
             return None
@@ -71,7 +80,8 @@ class Starter:
         count = min(int(size) - taken, math.ceil(size / self._index.problem.workers), affordable)
         if count <= 0:
             return None
-        return _score(turn, self._breeder.random(count, turn.rng))
+        favourites = self._breeder.untaken(self._advisers.favourites)[:count]
+        return _score(turn, favourites or self._breeder.random(count, turn.rng))
 
     def score(self, turn: Turn, forecast: Forecast) -> Score | None:
         fresh = [p for p in forecast.to_score if p.identity not in self._history.identities]
@@ -102,7 +112,10 @@ class Starter:
         return None
 
     def _guess(self, turn: Turn, epoch: int) -> Train | None:
-        """Rather than wait for a fit, try a neighbour of the best so far."""
+        """Rather than wait for a fit, try what is advised, or a neighbour of the best so far."""
+        is_opening = not self._history.results
+        for proposal in self._breeder.untaken(self._advisers.favourites if is_opening else ()):
+            return Train(turn.enrol(proposal), epoch, {"why": "it was advised"})
         parents = [self._history.best.config] if self._history.best else []
         for proposal in self._breeder.mutants(parents, 1, turn.rng):
             return Train(turn.enrol(proposal), epoch, {"why": "the models were being fitted"})

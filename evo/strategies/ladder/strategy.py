@@ -9,6 +9,7 @@ from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.strategies.base import Action, Fit, Problem, Strategy, Train, Turn, Wait
 from evo.strategies.ladder import tuning
+from evo.strategies.ladder.advisers import Advisers
 from evo.strategies.ladder.deadline import Deadline
 from evo.strategies.ladder.evidence import EvidenceSampler
 from evo.strategies.ladder.features import Encoder
@@ -44,8 +45,10 @@ class Ladder(Strategy):
         self._index = index = RungIndex(problem, history)
         self._sampler = EvidenceSampler(index)
         self._encoder = Encoder(problem.space, problem.seed, uses.graphs)
+        self._advisers = advisers = Advisers(problem, self._encoder.gene_unit)
         self._deadline = deadline = Deadline(problem, history)
-        self._starter = Starter(index, self.breeder, deadline, problem.has_proxies and uses.proxies)
+        has_proxies = problem.has_proxies and uses.proxies
+        self._starter = Starter(index, self.breeder, advisers, deadline, has_proxies)
         self._promoter = Promoter(index, deadline)
         self._repeater = Repeater(index)
         self._fit_schedule = FitSchedule(index, self._starter, deadline)
@@ -81,7 +84,7 @@ class Ladder(Strategy):
         request: FitRequest = fit.settings  # type: ignore[assignment]
         evidence = self._sampler.gather(request, rng)
         return lambda: Forecaster(
-            self.problem, self.breeder, self._encoder, evidence, request, rng
+            self.problem, self.breeder, self._encoder, self._advisers, evidence, request, rng
         ).forecast()
 
     def _advance(self, turn: Turn, forecast: Forecast) -> Action | None:

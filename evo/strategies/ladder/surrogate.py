@@ -5,18 +5,21 @@ from typing import Self
 
 import numpy as np
 
-from evo.strategies.base import Problem
+from evo.strategies.base import Json, Problem
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Features
 from evo.strategies.ladder.forecast import FitRequest, TreeWeight, TunedKernel
 from evo.strategies.ladder.tree_schedule import TreeTask
 from evo.strategies.ladder.verdict import judge
+from fidelity.chain import priors
 from fidelity.chain.kernel import Kernel
 from fidelity.chain.links import Chain, Rows, Tuning
 from fidelity.chain.prices import Prices
 from fidelity.chain.trees import earned_weight
+from fidelity.chain.trust import Panel, Trust
 from fidelity.chain.viability import Viability
+from fidelity.scores import rank_correlation
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,21 @@ class Surrogate:
         prices = self.prices.of_full_training(points) / self.prices.usual if self.prices else ones
         return Appraisal(outlook.means, outlook.variances, chances, prices)
 
+    def standing_of_advisers(self) -> Json:
+        """The trust that each has earned, and how it ranks the results of the fullest rung."""
+        if not self.chain.links:
+            return {}
+        earned, values = self.chain.earned(), self.known.values[:, self.chain.links[0].rung]
+        return {
+            name: {
+                "trust": round(float(earned[at]), 3),
+                "correlation": round(rank_correlation(self.known.advice[:, at], values), 3),
+            }
+            for at, name in enumerate(
+                self._features.advisers.names, len(self._evidence.proxy_names)
+            )
+        }
+
     def _fit_prices(self) -> Prices | None:
         """None while nothing has been paid, and where every epoch is charged alike."""
         evidence = self._evidence
@@ -102,7 +120,9 @@ class Surrogate:
             rows[:0] if level < self.verdict.floor else rows
             for level, rows in enumerate(self._evidence.training)
         ]
-        chain = Chain(self.known, training, kept)
+        advisers, proxies = self._features.advisers, len(self._evidence.proxy_names)
+        trust = Trust.at_first([Panel(proxies, priors.PROXIES), *advisers.panels])
+        chain = Chain(self.known, training, kept, trust, advisers.relevance())
         for link in chain.links:
             self._keep(str(link.rung), link.tuning, reached[link.rung])
         return chain

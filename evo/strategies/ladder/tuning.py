@@ -10,6 +10,12 @@ EARLY_EXPLORERS = 3
 """Explorers are all of the first starts, and fade once there have been about this many."""
 EARLY_EXPLORERS_WITH_PROXIES = 6
 """The very top of a proxy's ranking often disappoints, and the other starts all come from there."""
+EARLY_EXPLORERS_WITH_ADVICE = 1
+"""With earlier searches or beliefs. The second start explores, and so puts them to the test."""
+FAVOURITES = 8
+"""How many of each adviser's best candidates compete with the offspring."""
+FEWEST_PARENTS = 4
+"""Until so many have a result, the best of those are parents too."""
 LASTING_EXPLORERS = 0.05
 """The share of starts that explore however long the search runs."""
 
@@ -20,6 +26,8 @@ STOP_OR_GO_POWER = 1.0
 """The same, for trainings that cannot pause."""
 FEWEST_RESULTS = 16
 """Nobody climbs before the first rung has this many."""
+RESULTS_SPARED, HEAD_START = 8, 2
+"""Where earlier searches are wholly believed: so many fewer, and so many more climb each rung."""
 END_GAME_SHARE = 1 / 6
 END_GAME_TRAININGS = 3
 END_GAME_MARGIN = 1.5

@@ -1,0 +1,81 @@
+"""How far to trust those who advise on candidates: proxies, earlier searches, a user's belief.
+
+Each adviser's score is a term of a rung's trend. One normal prior on such a term yields slowly, as
+advice is mostly tested on the candidates that it chose. So the prior is a mixture of a few accounts
+of a panel: all of it counts, one adviser does, or none does; and those that count are right, or
+the wrong way round. A handful of results settles which account holds, and only the size of each
+term is left to learn slowly.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fidelity.chain import priors
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Advisers of one kind, who share what advice of that kind is worth."""
+
+    size: int
+    worth: priors.Worth
+
+
+@dataclass(frozen=True)
+class Trust:
+    panels: tuple[Panel, ...]
+    accounts: np.ndarray
+    """A row for each account of all panels: each adviser's signed share of its panel's worth."""
+    log_odds: np.ndarray
+
+    @classmethod
+    def at_first(cls, panels: Sequence[Panel]) -> Self:
+        joint = list(itertools.product(*(_accounts(panel.size) for panel in panels)))
+        shares = [np.concatenate([shares for shares, _ in account]) for account in joint]
+        log_odds = [sum(np.log(chance) for _, chance in account) for account in joint]
+        return cls(tuple(panels), np.array(shares), np.array(log_odds))
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each adviser's, over all accounts. Those of a panel that is right add up to 1."""
+        odds = np.exp(self.log_odds - self.log_odds.max())
+        return np.asarray(odds @ self.accounts / odds.sum())
+
+    def credence(self, worth: priors.Worth) -> float:
+        """How far the panel of that worth is believed, from 0 to 1."""
+        is_its = self._by_adviser([panel.worth is worth for panel in self.panels])
+        return max(float(self.shares @ is_its), 0.0)
+
+    def worth(self, is_first: bool) -> np.ndarray:
+        """Each adviser's term in a link's trend, if it alone of its panel were right."""
+        return self._by_adviser([panel.worth.at(is_first)[0] for panel in self.panels])
+
+    def doubts(self, is_first: bool) -> np.ndarray:
+        """The deviation of each adviser's term, within any one account."""
+        doubts = [panel.worth.at(is_first)[1] for panel in self.panels]
+        sizes = [panel.size for panel in self.panels]
+        return np.asarray(self._by_adviser(doubts) / np.sqrt(self._by_adviser(sizes)))
+
+    def after(self, log_likelihoods: np.ndarray) -> Self:
+        """Given those of some results, under each account."""
+        return replace(self, log_odds=self.log_odds + log_likelihoods)
+
+    def _by_adviser(self, by_panel: Sequence[float]) -> np.ndarray:
+        return np.repeat(by_panel, [panel.size for panel in self.panels])
+
+
+def _accounts(size: int) -> list[tuple[np.ndarray, float]]:
+    if not size:
+        return [(np.zeros(0), 1.0)]
+    even = np.full(size, 1 / size)
+    return [
+        (even, priors.ALL_RIGHT),
+        (0 * even, priors.NONE_RIGHT),
+        (-even, priors.ALL_CONTRARY),
+        *((one, priors.ONE_RIGHT / size) for one in np.eye(size)),
+        *((-one, priors.ONE_CONTRARY / size) for one in np.eye(size)),
+    ]
