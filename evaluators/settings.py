@@ -1,8 +1,8 @@
 """What every kind of evaluator shares: its settings, and what they load inside a worker."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -44,6 +44,8 @@ class Context:
     """One for each objective."""
     objectives: tuple[str, ...] = ()
     """Their names, where there are several. The first is `metric`."""
+    choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """The values of those genes that list theirs."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Evaluator:
     """A fingerprint of the data and its split. A search does not resume if it changes."""
     account: str = ""
     """What was understood of the data. The user is shown it once, before any job."""
+    left_out: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """Those of the `choices` that it cannot try here. Its account says why."""
 
 
 class EvaluatorSettings(Section):

@@ -1,5 +1,6 @@
 """Spend the rest of the time on the chosen model, score it and write it."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from evaluators.export.bundle import HeldOut
 from evaluators.fitting.contender import Contender, outputs_for, pace_of, validation_outputs
 from evaluators.fitting.data import everything
 from evaluators.fitting.kept import Kept
-from evaluators.fitting.situation import Situation
+from evaluators.fitting.situation import MOST_EPOCHS, Situation
 from evaluators.fitting.timed import TimedTraining
 from evaluators.training.transfer.genes import Design
 from evaluators.training.transfer.setup import TransferSetup, fairly_ordered
@@ -65,6 +66,11 @@ class Finisher:
         may_use_all = task.splits.source.validation is None or self.test is not None
         samples = everything(task, self.situation.clock.left) if may_use_all else task.train
         sees_validation = samples is not task.train
+        goal = self.situation.goal
+        if goal.is_percentage and goal.value(chosen.outputs) == 100:
+            most_epochs = math.ceil(chosen.epochs)  # no gain could be seen
+        elif "backbone" not in chosen.config:
+            most_epochs = MOST_EPOCHS
         if chosen.is_frozen:
             count = self._solve_again(chosen, samples)
             trained = chosen
@@ -74,10 +80,7 @@ class Finisher:
             return Finished(chosen, len(task.train), False)
         if sees_validation:
             return Finished(trained, count, True)
-        goal, outputs = (
-            self.situation.goal,
-            validation_outputs(trained.setup, trained.model, trained.config),
-        )
+        outputs = validation_outputs(trained.setup, trained.model, trained.config)
         if trained is chosen or goal.sign * (goal.value(outputs) - goal.value(chosen.outputs)) >= 0:
             return Finished(replace(trained, outputs=outputs), count, False)
         return Finished(chosen, count, False)

@@ -9,14 +9,15 @@ import numpy as np
 from evaluators.architectures.mobile import WIDEST_STEM, WIDTHS, Network, Stage
 from evaluators.errors import InputError
 from evaluators.fitting.contender import Contender
-from evaluators.fitting.situation import Plan, Situation
+from evaluators.fitting.goal import Limits
+from evaluators.fitting.situation import MOST_EPOCHS, Plan, Situation
 from evaluators.training.evaluator import size_of
 from evaluators.training.setup import Setup
 
 _SEARCH_SHARE = 0.3
 _TRAININGS = 6
 """Full trainings' worth that the search is sized for, at least."""
-_SEARCH_EPOCHS, _LAST_EPOCHS = range(2, 82), 600
+_SEARCH_EPOCHS = range(2, 82)
 _WANTED_EPOCHS = 60
 """The network is the largest that the last training can give so many."""
 _SECONDS_FOR_PROXIES = 120
@@ -28,6 +29,16 @@ _WIDEST = 128
 _DEPTHS = ((1, 1, 1), (2, 1, 1), (2, 2, 1), (2, 2, 2))
 _KERNELS, _LAST_SIDES = {1: 9, 2: 3}, {1: 24, 2: 7}
 _UNTIMED_PACE = 1e-3
+
+
+def refuse_impossible(setup: Setup, limits: Limits) -> None:
+    smallest, (channels, *sides) = _usual(setup)[-1], setup.task.train.shape
+    if not limits.allow(setup, {"arch": str(smallest)}):
+        params = smallest.params(channels, len(setup.task.output_names), len(sides))
+        raise InputError(
+            f"even the smallest network, {smallest}, with {params:,} parameters, is over the "
+            "limits. Raise them."
+        )
 
 
 def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
@@ -42,18 +53,14 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
         ratio = network.multiply_adds(task.train.shape) / plain_flops
         return len(task.train) * plain_pace * (1 + ratio) / 2
 
-    networks = sorted(_usual(sides), key=lambda n: -n.params(channels, outputs, len(sides)))
+    networks = _usual(setup)
     # Where time is that short, a network far smaller than the plain one gains nothing by it.
     longest = max(last_seconds / _WANTED_EPOCHS, 0.8 * len(task.train) * plain_pace)
     quick = [network for network in networks if epoch_seconds(network) <= longest]
-    allowed = (n for n in quick or networks[-1:] if situation.limits.allow(setup, {"arch": str(n)}))
-    if (first := next(allowed, None)) is None:
-        raise InputError(
-            f"even the smallest network, {networks[-1]}, is over the limits: it has "
-            f"{networks[-1].params(channels, outputs, len(sides)):,} parameters. Raise them."
-        )
+    allowed = (n for n in quick if situation.limits.allow(setup, {"arch": str(n)}))
+    first = next(allowed, networks[-1])
     epoch = epoch_seconds(first)
-    share = max(_SEARCH_SHARE, 1 - _LAST_EPOCHS * 1.25 * epoch / max(seconds, 1e-3))
+    share = max(_SEARCH_SHARE, 1 - MOST_EPOCHS * 1.25 * epoch / max(seconds, 1e-3))
     epochs = int(np.clip(share * seconds / _TRAININGS / epoch, *_ends(_SEARCH_EPOCHS)))
     flips = plain is not None and situation.may_flip(plain)
     distorts = plain is not None and situation.may_distort(plain)
@@ -75,19 +82,25 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
     }
     flops = size_of(setup.build({"arch": str(first)}, seed=0), task.train.shape)["flops"]
     start = {"arch": str(first), "lr": 0.01} | ({"flip": True} if flips else {})
-    last_epochs = min((1 - share) * seconds / epoch, _LAST_EPOCHS)
+    last_epochs = min((1 - share) * seconds / epoch, MOST_EPOCHS)
     return Plan(
         {"epochs": epochs, "start": [start]},
         space,
         evaluator,
         {"flops": {"max": round(_ROOM * flops)}},
         share,
-        _LAST_EPOCHS,
+        MOST_EPOCHS,
         {"distortion": _distortion(last_epochs)} if distorts else {},
     )
 
 
-def _usual(sides: Sequence[int]) -> Iterator[Network]:
+def _usual(setup: Setup) -> list[Network]:
+    """The largest first."""
+    (channels, *sides), outputs = setup.task.train.shape, len(setup.task.output_names)
+    return sorted(_fused(sides), key=lambda n: -n.params(channels, outputs, len(sides)))
+
+
+def _fused(sides: Sequence[int]) -> Iterator[Network]:
     """Fused blocks, which a CPU trains twice as fast as depthwise ones, in a few sizes."""
     dimensions, strides = len(sides), []
     side = math.prod(sides) ** (1 / dimensions)

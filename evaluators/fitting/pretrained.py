@@ -33,7 +33,7 @@ def baseline(
     """The usual backbone, or else the cheapest: whole, frozen, and as sharp as its time allows."""
     kept = Kept(folder / "pretrained.pt", setup.fingerprint())
     if (config := kept.read()) is None:
-        names = sorted(backbones[::-1], key=lambda name: name != USUAL_BACKBONE)
+        names = [USUAL_BACKBONE] * (USUAL_BACKBONE in backbones) + [*reversed(backbones)]
         designs = usable(setup, situation, names, lambda _: None)
         configs = (_baseline_of(setup, situation, design) for design in designs)
         if (config := next(filter(None, configs), None)) is None:

@@ -10,6 +10,8 @@ from evaluators.fitting.clock import Clock
 from evaluators.fitting.contender import Contender, outputs_for
 from evaluators.fitting.goal import Goal, Limits
 
+MOST_EPOCHS = 600
+"""Of the last training of a network that has no backbone."""
 _TRIED_SAMPLES = 400
 _LARGE_TEST_SHARE = 0.25
 """The share of the time that a test set larger than the training data may take."""

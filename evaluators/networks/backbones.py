@@ -1,6 +1,7 @@
 """Load timm's pretrained networks, from the hub or a folder. timm is slow to import."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,21 @@ class Backbones:
         self._hub_is_down = False
 
     def __getitem__(self, name: str) -> Backbone:
+        return _loaded(name, self._file(name))
+
+    def missing(self, names: Sequence[str]) -> dict[str, str]:
+        """Why each that cannot be had is so. The others are downloaded, but not loaded."""
+        found = {}
+        for name in names:
+            try:
+                self._file(name)
+            except Unavailable as problem:
+                found[name] = str(problem)
+        return found
+
+    def _file(self, name: str) -> Path:
         card = _card(name)
-        return _loaded(
-            name, self._in_folder(name, self._folder) if self._folder else self._on_hub(card)
-        )
+        return self._in_folder(name, self._folder) if self._folder else self._on_hub(card)
 
     @staticmethod
     def _in_folder(name: str, folder: Path) -> Path:

@@ -161,6 +161,7 @@ class Runner:
             pid=os.getpid(),
             made_of=fingerprint(source.settings.sources()),
             account=evaluator.account,
+            left_out=evaluator.left_out,
         )
         self._loop = asyncio.Runner()
 

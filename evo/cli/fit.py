@@ -11,8 +11,8 @@ from evo.fitting.request import Request, count, from_anywhere, milliseconds
 from evo.reports.wording import printable
 from evo.store.directory import RunDirectory
 
-_PATHS = ("data", "labels", "weights", "data_dir")
-_KEYS = (*_PATHS, "task", "inputs", "target", "groups", "length", "skip_unreadable")
+_SOURCES, _FOLDERS = ("data", "labels"), ("weights", "data_dir")
+_KEYS = (*_SOURCES, *_FOLDERS, "task", "inputs", "target", "groups", "length", "skip_unreadable")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -40,8 +40,10 @@ def _request(args: argparse.Namespace) -> Request:
     if args.from_scratch and (args.backbones or args.weights):
         raise InputError("--from-scratch cannot go with --backbones or --weights")
     keys = {key: value for key in _KEYS if (value := getattr(args, key)) is not None}
+    keys |= {key: from_anywhere(keys[key]) for key in _SOURCES if key in keys}
+    keys |= {key: str(Path(keys[key]).expanduser().absolute()) for key in _FOLDERS if key in keys}
     return Request(
-        keys | {key: from_anywhere(keys[key]) for key in _PATHS if key in keys},
+        keys,
         args.metric,
         None if args.max_params is None else count(args.max_params),
         None if args.max_latency is None else milliseconds(args.max_latency),

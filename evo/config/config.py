@@ -96,6 +96,7 @@ class SearchConfig:
             stop_or_go=self.stop_or_go,
             directions=tuple(self.search.goals.directions.values()),
             objectives=tuple(self.search.objectives or ()),
+            choices={name: g.choices for name, g in self.space.genes.items() if g.choices},
         )
 
     def notes(self) -> list[str]:

@@ -1,5 +1,6 @@
 """What a worker is told, and what it says. Workers import this, so it stays light."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -45,6 +46,7 @@ class Ready:
     pid: int = field(compare=False)
     made_of: "Fingerprint" = field(compare=False)
     account: str = field(default="", compare=False)
+    left_out: Mapping[str, Sequence[Any]] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,9 @@ class Fitting:
             self.say("With no backbone to start from, it trains from scratch.")
         sized = sizes(longest_side=_SCRATCH_SIDES[self._device.partition(":")[0]]) | keys
         sized.pop("weights", None)
-        return self._load(TrainingSettings(**sized), "mobile"), sized, []
+        loaded = self._load(TrainingSettings(**sized), "mobile")
+        mobile.refuse_impossible(loaded.setup, loaded.situation.limits)
+        return loaded, sized, []
 
     def _load_again(self, config: SearchConfig) -> _Loaded:
         assert isinstance(config.evaluator, TrainingSettings)
@@ -187,6 +189,8 @@ class Fitting:
         goal, least = loaded.situation.goal, _LEAST_SEARCH + 2 * loaded.seconds
         self.say("Searching:")
         ending = search.run(max(schedule.search_share * self.clock.left, least))
+        if ending.state != State.FINISHED and search.best() is None:  # the machine has got slower
+            ending = search.run(max(schedule.search_share * self.clock.left, 3 * least))
         chosen = Verdict(goal, rivals, search.best()).chosen
         if ending.state == State.FINISHED or chosen.epochs:
             return

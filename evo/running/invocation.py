@@ -158,7 +158,7 @@ class Invocation:
         async with open_workforce(config, self.directory) as workforce:
             ready, workers = workforce.ready, workforce.backend.workers
             scheduler = assembly.live_scheduler(
-                config, space, ready.has_proxies, workers, self.confirmation
+                config, space.without(ready.left_out), ready.has_proxies, workers, self.confirmation
             )
             driver = Coordinator(
                 workforce, config.search, self.control, self.steering, self.directory.logs

@@ -60,7 +60,7 @@ class StepwiseSearch:
         self._jobs_stay_out = jobs_stay_out
         self._scheduler = scheduler = assembly.live_scheduler(
             config,
-            config.live_space(),
+            config.live_space().without(runner.ready.left_out),
             runner.ready.has_proxies,
             config.search.workers or 1,
             invocation.confirmation,

@@ -46,6 +46,18 @@ class Space:
         """What a genome has an allele for: the architecture's genes, then the user's."""
         self.edits = 1 if family is None else family.edits
 
+    def without(self, choices: Mapping[str, Sequence[Any]]) -> "Space":
+        """It draws and breeds no candidate with these values. Earlier ones stay in it."""
+        if not choices:
+            return self
+
+        def the_evaluator(config: Config) -> bool:
+            lacks = any(config.get(gene) in values for gene, values in choices.items())
+            return not lacks and (self._validity is None or self._validity(config))
+
+        family = None if self._archs is None else self._archs.family
+        return Space(family, self._own, Validity(the_evaluator, Path()))
+
     def key(self, config: Config) -> str:
         """The architecture's notation if that is all there is, else the config as sorted JSON."""
         return as_json(config) if self._own.names else str(config[ARCH])
