@@ -58,24 +58,27 @@ def open_table(benchmark: Benchmark, data: Path) -> simulated.Benchmark:
     return open_benchmark(_config(benchmark, data, {}), table)
 
 
-def start(run: Run, data: Path) -> simulated.Simulation:
-    table = open_table(run.benchmark, data)
-    config = _config(run.benchmark, data, {run.method_name: run.options}).with_search(
+def config_of(run: Run, data: Path) -> SearchConfig:
+    return _config(run.benchmark, data, {run.method_name: run.options}).with_search(
         strategy=run.method_name,
         seed=run.seed,
         workers=run.workers,
         budget=BUDGET_PER_HORIZON * run.horizon,
     )
-    return simulated.Simulation(table_scheduler(config, table), table)
+
+
+def start(run: Run, data: Path) -> simulated.Simulation:
+    table = open_table(run.benchmark, data)
+    return simulated.Simulation(table_scheduler(config_of(run, data), table), table)
 
 
 def search(run: Run, data: Path) -> Trace:
     simulation = start(run, data)
     with threadpool_limits(1):
-        return _follow(simulation, open_table(run.benchmark, data), run)
+        return follow(simulation, open_table(run.benchmark, data), run)
 
 
-def _follow(simulation: simulated.Simulation, table: simulated.Benchmark, run: Run) -> Trace:
+def follow(simulation: simulated.Simulation, table: simulated.Benchmark, run: Run) -> Trace:
     started = time.process_time()
     costs: list[float] = []
     values: list[float] = []

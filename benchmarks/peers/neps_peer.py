@@ -1,4 +1,4 @@
-"""NePS's PriorBand, through ask and tell. Nobody has a prior, so it takes each range's middle."""
+"""NePS's PriorBand, through ask and tell. With no belief, its prior is each range's middle."""
 
 import logging
 from collections.abc import Callable
@@ -8,21 +8,33 @@ import numpy as np
 import torch
 
 from benchmarks.peers.clock import Trial
-from benchmarks.peers.problem import Locator, Problem
+from benchmarks.peers.problem import Locator, Params, Problem
 from benchmarks.peers.settings import Halving
 
 BASE = "async_hb"
 """It did better than "asha" and than the default, "hyperband"."""
 
 
-def priorband(problem: Problem, halving: Halving, seed: int) -> Callable[[], Trial]:
+def priorband(
+    problem: Problem, halving: Halving, seed: int, belief: Params | None = None
+) -> Callable[[], Trial]:
     logging.getLogger("neps").setLevel(logging.ERROR)
     np.random.seed(seed)
     torch.manual_seed(seed)
-    genes = {name: neps.HPOFloat(0, 1, prior=0.5) for name in problem.domains}
+    prior = belief or dict.fromkeys(problem.domains, 0.5)
+    genes = {
+        name: neps.HPOCategorical(choices, prior=prior[name])
+        if choices
+        else neps.HPOFloat(0, 1, prior=prior[name])
+        for name, choices in problem.domains.items()
+    }
     epochs = neps.HPOInteger(halving.first, problem.full_epochs, is_fidelity=True)
     space = neps.SearchSpace({**genes, "epoch": epochs})
-    optimizer = neps.AskAndTell(neps.algorithms.priorband(space, eta=halving.eta, base=BASE))
+    optimizer = neps.AskAndTell(
+        neps.algorithms.priorband(
+            space, eta=halving.eta, base=BASE, sample_prior_first=bool(belief)
+        )
+    )
     locator = Locator(problem, seed)
 
     def new_trial() -> Trial:

@@ -1,7 +1,7 @@
 """Optuna's TPE and GP samplers, through ask and tell, with or without successive halving."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
@@ -15,9 +15,11 @@ GP_STARTUP_TRIALS = 5
 """The default, 10, would take up half of a search this short. TPE gains nothing by fewer."""
 
 
-def tpe(problem: Problem, halving: Halving | None, seed: int) -> Callable[[], Trial]:
+def tpe(
+    problem: Problem, halving: Halving | None, seed: int, enqueued: Sequence[Params] = ()
+) -> Callable[[], Trial]:
     sampler = optuna.samplers.TPESampler(seed=seed)
-    return _drive(sampler, Locator(problem, seed).row, problem, halving)
+    return _drive(sampler, Locator(problem, seed).row, problem, halving, enqueued)
 
 
 def gp(problem: Problem, halving: Halving | None, seed: int) -> Callable[[], Trial]:
@@ -31,6 +33,7 @@ def _drive(
     locate: Callable[[Params], int],
     problem: Problem,
     halving: Halving | None,
+    enqueued: Sequence[Params] = (),
 ) -> Callable[[], Trial]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     pruner: optuna.pruners.BasePruner = optuna.pruners.NopPruner()
@@ -39,8 +42,11 @@ def _drive(
         pruner = optuna.pruners.SuccessiveHalvingPruner(halving.first, halving.eta)
         rungs = problem.rungs(halving.first, halving.eta)
     study = optuna.create_study(sampler=sampler, pruner=pruner)
+    waiting = list(enqueued)
 
     def new_trial() -> Trial:
+        if waiting:  # one at a time, as one that misses the table is enqueued again as its row
+            study.enqueue_trial(dict(waiting.pop(0)))
         trial, row = ask_for_a_row(study, problem, locate)
         for epoch in rungs[:-1]:
             loss = yield row, epoch

@@ -27,7 +27,7 @@ def _choices(arch: str, space: str) -> list[str]:
     return list(cell.replace("_", ""))
 
 
-def _parameters(frame: pd.DataFrame, space: str | None) -> pd.DataFrame:
+def parameters_of(frame: pd.DataFrame, space: str | None) -> pd.DataFrame:
     if space is None:
         # Genes span orders of magnitude, so the peers get their ranks, as our strategies do.
         genes = frame.filter(like="gene:")
@@ -51,7 +51,7 @@ class Problem:
         self.resumable = benchmark.resumable
         self.epochs = epochs_of(frame, benchmark.metric)
         self.full_epochs = self.epochs[-1]
-        parameters = _parameters(frame, benchmark.space)
+        parameters = parameters_of(frame, benchmark.space)
         self.rows: list[Params] = parameters.to_dict("records")
         self.domains: dict[str, list[str] | None] = {
             name: sorted(column.unique()) if benchmark.space else None

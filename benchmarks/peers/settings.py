@@ -113,6 +113,10 @@ def pinned_versions(requirements: Path) -> dict[str, str]:
     return dict(word.split("==") for word in words if "==" in word)
 
 
+def pinned_version(peer: Peer) -> str:
+    return _pinned_versions(peer.environment.requirements)[peer.library]
+
+
 def setting_of(run: Run) -> str:
     """The library's version and its halving. A peer's runs are kept for as long as these stay."""
     peer, halving = peer_of(run), halving_of(run)

@@ -20,7 +20,7 @@ from benchmarks.peers.settings import Halving
 from benchmarks.protocol import WORKERS
 
 
-def _scheduler(kind: Any, problem: Problem, halving: Halving | None, seed: int) -> Any:
+def scheduler_of(kind: Any, problem: Problem, halving: Halving | None, seed: int) -> Any:
     logging.getLogger("syne_tune").setLevel(logging.ERROR)
     np.random.seed(seed)  # The schedulers also draw from the global generator.
     space = {
@@ -41,7 +41,7 @@ def _scheduler(kind: Any, problem: Problem, halving: Halving | None, seed: int) 
 
 
 def _halve(kind: Any, problem: Problem, halving: Halving, seed: int) -> Callable[[], Trial]:
-    scheduler = _scheduler(kind, problem, halving, seed)
+    scheduler = scheduler_of(kind, problem, halving, seed)
     rungs = problem.rungs(halving.first, halving.eta)
     locator, numbers, failures = Locator(problem, seed), itertools.count(), Failures()
     modelled = kind is ASHACQR
@@ -73,7 +73,7 @@ asha_cqr = partial(_halve, ASHACQR)
 
 
 def cqr(problem: Problem, halving: None, seed: int) -> Callable[[], Trial]:
-    scheduler = _scheduler(CQR, problem, halving, seed)
+    scheduler = scheduler_of(CQR, problem, halving, seed)
     locator, numbers, failures = Locator(problem, seed), itertools.count(), Failures()
 
     def new_trial() -> Trial:

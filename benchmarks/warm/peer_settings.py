@@ -1,0 +1,41 @@
+"""The peers that take advice. Each halves as it does in the cold comparison."""
+
+from dataclasses import dataclass
+
+from benchmarks.cache import Cache, digest
+from benchmarks.peers.settings import PEERS, Halving, pinned_version
+from benchmarks.protocol import Run
+from evo.core.source import Source
+
+
+@dataclass(frozen=True)
+class WarmPeer:
+    title: str
+    halves_as: str
+    rival: str = "warm"
+    """The search of ours that has the same advice."""
+
+
+WARM_PEERS = {
+    "optuna-best": WarmPeer("Optuna, each source's best enqueued", "optuna-halving"),
+    "optuna-best-3": WarmPeer("Optuna, each source's three best", "optuna-halving"),
+    "zero-shot": WarmPeer("Syne Tune, zero-shot", "asha"),
+    "quantiles": WarmPeer("Syne Tune, quantile-based", "asha"),
+    "bounding-box": WarmPeer("Syne Tune, bounding box", "asha"),
+    "priorband-good": WarmPeer("PriorBand, good prior", "priorband", "near-good"),
+    "priorband-bad": WarmPeer("PriorBand, bad prior", "priorband", "near-bad"),
+}
+
+
+def halving_of(run: Run) -> Halving | None:
+    """PriorBand has no setting of its own for NAS-Bench-201, and takes Optuna's."""
+    if not run.benchmark.has_rungs:
+        return None
+    halvings = PEERS["optuna-halving"].halving | PEERS[WARM_PEERS[run.method].halves_as].halving
+    return halvings[run.benchmark.family]
+
+
+def cache_of(run: Run, sources: list[Source]) -> Cache:
+    """A peer's run is kept for as long as its library, its halving and its sources stay."""
+    cold = PEERS[WARM_PEERS[run.method].halves_as]
+    return Cache(digest(pinned_version(cold), halving_of(run), sources))
