@@ -114,13 +114,12 @@ def pinned_versions(requirements: Path) -> dict[str, str]:
 
 
 def pinned_version(peer: Peer) -> str:
-    return _pinned_versions(peer.environment.requirements)[peer.library]
+    return pinned_versions(peer.environment.requirements)[peer.library]
 
 
 def setting_of(run: Run) -> str:
     """The library's version and its halving. A peer's runs are kept for as long as these stay."""
-    peer, halving = peer_of(run), halving_of(run)
-    version = pinned_versions(peer.environment.requirements)[peer.library]
+    version, halving = pinned_version(peer_of(run)), halving_of(run)
     return f"{version} eta={halving.eta} first={halving.first}" if halving else version
 
 
