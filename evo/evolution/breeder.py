@@ -8,6 +8,7 @@ from random import Random
 from evo.evolution.operators import Operators
 from evo.spaces import Config, Space
 from evo.spaces.genes import Genome
+from evo.spaces.genes.kinds import Interval
 
 CROSSOVER_RATE, SWAP_RATE, RESET_RATE = 0.9, 0.2, 0.2
 _PATIENCE = 64
@@ -115,11 +116,17 @@ class Breeder:
         return self._topped_up(brood, rng)
 
     def mutants(
-        self, parents: Sequence[Config], count: int, rng: Random, edits: int = 1
+        self,
+        parents: Sequence[Config],
+        count: int,
+        rng: Random,
+        edits: int = 1,
+        drift: bool = False,
     ) -> list[Proposal]:
         """Steps of up to `edits` genes from parents picked uniformly.
 
-        The steps are larger where the space needs that, and as the near ones are used up.
+        The steps are larger where the space needs that, and as the near ones are used up. With
+        `drift`, every gene that is a range takes a step too.
         """
         genes, brood = self._space.genes, _Brood(self._space, self._taken, count)
         place = self._space.placer(brood, rng)
@@ -134,7 +141,9 @@ class Breeder:
             free = [
                 i for i, allele in enumerate(genome) if allele is not None and not genes[i].fixed
             ]
-            for i in rng.sample(free, min(rng.randint(1, reach), len(free))):
+            edited = rng.sample(free, min(rng.randint(1, reach), len(free)))
+            ranges = [i for i in free if drift and isinstance(genes[i], Interval)]
+            for i in dict.fromkeys(edited + ranges):
                 genome[i] = genes[i].step(genome[i], rng)
             return place(genome), [parent]
 

@@ -29,6 +29,8 @@ class FitMemory(TypedDict, total=False):
     floor: int
     turning: bool
     """The verdict under which those were tuned."""
+    hurried: bool
+    """Whether first jobs have proved very short, against the clock."""
     trees: TreeWeight
     shortlist: list[int]
     """The ids of the best untrained candidates among the first `scored` that were scored."""

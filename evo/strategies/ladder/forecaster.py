@@ -14,6 +14,7 @@ from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Encoder, Features
 from evo.strategies.ladder.forecast import FitMemory, FitRequest, Forecast, Prospect, Standing
 from evo.strategies.ladder.refinement import refined
+from evo.strategies.ladder.spacing import kept_apart, least_gap
 from evo.strategies.ladder.surrogate import Appraisal, Surrogate
 from fidelity.chain import priors
 from fidelity.chain.batch import spread_out
@@ -81,18 +82,29 @@ class Forecaster:
         refines = self._surrogate.chain.links and self._floor == len(self._problem.rungs) - 1
         if refines:
             broods *= 1 - tuning.SAVED_BY_REFINING * len(space.real_columns()) / len(space.genes)
-        mutated = ranked[: tuning.MUTATED]
+        mutated, is_coarse = ranked[: tuning.MUTATED], bool(space.real_columns()) and not refines
+        mutants = round(broods * tuning.MUTANTS)
         young = self._ranked(
             [
                 *favourites,
                 *breeder.offspring(ranked, round(broods * tuning.OFFSPRING), rng),
-                *breeder.mutants(mutated, round(broods * tuning.MUTANTS), rng, tuning.MOST_EDITS),
+                *breeder.mutants(mutated, mutants, rng, tuning.MOST_EDITS, drift=is_coarse),
                 *breeder.random(round(broods * tuning.STRANGERS), rng),
             ]
         )
+        if is_coarse:
+            return self._spaced(young)
         best = young[: tuning.REFINED] if refines else []
         moved = refined(best, space, self._features, self._surrogate, rng)
         return self._ranked([*young, *moved]) if moved else young
+
+    def _spaced(self, young: list[Proposal]) -> list[Proposal]:
+        evidence, encode, request = self._evidence, self._features.encoder, self._request
+        started = [evidence.candidates[row] for row in (*evidence.tried, *evidence.starting)]
+        gap = least_gap(len(self._problem.space.genes), evidence.counts.tried)
+        count = max(2 * request["starts"], request["to_score"])
+        rows = kept_apart(encode(young).columns, encode(started).columns, gap, count)
+        return [young[row] for row in rows] or young
 
     def _ranked(self, young: Sequence[Proposal]) -> list[Proposal]:
         young = list({proposal.identity: proposal for proposal in young}.values())
@@ -165,6 +177,7 @@ class Forecaster:
             kernels=self._surrogate.kernels,
             floor=self._floor,
             turning=self._surrogate.verdict.turning,
+            hurried=self._surrogate.is_hurried,
             shortlist=[self._evidence.candidates[row].id for row in pool],
             scored=self._evidence.counts.scored,
         )
@@ -182,7 +195,7 @@ class Forecaster:
         trust = surrogate.chain.earned().round(3).tolist()
         return {
             "rungs": [untrained, *trained],
-            "misleading": list(self._problem.rungs[: self._floor]),
+            "misleading": list(self._problem.rungs[surrogate.too_short : self._floor]),
             "first_epoch": self._problem.rungs[self._floor],
             "turning": surrogate.verdict.turning,
             "trust": dict(zip(evidence.proxy_names, trust, strict=False)),

@@ -38,7 +38,7 @@ class Promoter:
         """A stop-or-go training that goes on from its rung whatever its result there."""
         level = self._index.level(candidate)
         if level < forecast.floor:
-            return self._climb(turn, forecast, candidate, forecast.floor, "its rung misleads")
+            return self._climb(turn, forecast, candidate, forecast.floor, "its rung is passed over")
         if level == 0 and candidate in self._index.rungs[0].reached[: self.audited()]:
             why = "to see whether the first rung misleads"
             return self._climb(turn, forecast, candidate, 1, why)

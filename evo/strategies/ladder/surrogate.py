@@ -68,8 +68,13 @@ class Surrogate:
         # A job's overheads count only against the clock.
         power = self.prices.power if self.prices and request["timed"] else 1
         self.costs = np.array(problem.rung_costs) ** power
+        first = self.prices.usual * self.costs[0] if self.prices else np.inf
+        is_short = memory.get("hurried") or bool(first < tuning.SHORTEST_JOB)
+        self.is_hurried = request["timed"] and is_short
+        self.too_short = int(self.is_hurried and len(problem.rungs) > 2)
+        """How many rungs are passed over for that alone."""
         self.verdict = verdict = judge(
-            evidence, problem.rungs, self.costs, memory.get("turning", False)
+            evidence, problem.rungs, self.costs, memory.get("turning", False), self.too_short
         )
         self.known = replace(features.known, values=verdict.values)
         is_same = (memory.get("floor"), memory.get("turning")) == (verdict.floor, verdict.turning)
@@ -80,7 +85,7 @@ class Surrogate:
         self.tree_weight = memory.get("trees")
         # The trees know only the first rung's values as they were reported.
         is_plain = not (verdict.floor or verdict.turning)
-        if evidence.tree_task and evidence.training[0].size and is_plain:
+        if evidence.tree_task and evidence.training[0].size and is_plain and not self.is_hurried:
             self.tree_weight = self._admit_trees(evidence.tree_task)
 
     def appraise(self, rows: Rows) -> Appraisal:

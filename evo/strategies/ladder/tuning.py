@@ -33,6 +33,9 @@ END_GAME_TRAININGS = 3
 END_GAME_MARGIN = 1.5
 """By the clock, the end game begins with this many times a full training's seconds left."""
 
+SHORTEST_JOB = 0.25
+"""Against the clock, a stop after fewer seconds than this costs more than it saves."""
+
 REPEAT_SHARE = 0.06
 MOST_REPEATS = 8
 REPEAT_WINDOW = 3
@@ -67,6 +70,8 @@ STARTS_PER_BROOD = 60
 HEAT = 2
 """An explorer is the best of this many random candidates."""
 HEAT_WITH_PROXIES = 4
+GAP, GAP_STARTS = 0.65, 30
+"""Short trainings of real genes keep about three quarters as far apart as so many random ones."""
 SHORTLIST = 100
 REFINED = 3
 SAVED_BY_REFINING = 0.67

@@ -17,13 +17,13 @@ class Verdict:
     turning: bool
     """Whether early leaders turn back, so that a curve counts by where it is heading."""
     floor: int
-    """The first rung at which stopping pays. Those below it mislead."""
+    """The first rung at which stopping pays. Those below it mislead, or are too short."""
 
 
 def judge(
-    evidence: Evidence, rungs: tuple[int, ...], costs: np.ndarray, was_turning: bool
+    evidence: Evidence, rungs: tuple[int, ...], costs: np.ndarray, was_turning: bool, lowest: int
 ) -> Verdict:
-    """`costs` are those of training from scratch to each rung."""
+    """`costs` are those of training from scratch to each rung. The floor is at least `lowest`."""
     values, turning = evidence.values, False
     if leaders_turn_back(values, evidence.falling):
         ahead = projected(values, evidence.slopes, rungs)
@@ -31,7 +31,7 @@ def judge(
         if turning := was_turning or foresees_better(ahead, values):
             values = ahead
     # Where curves turn, the first rung has seen too little of them to say which will last.
-    floor = int(turning and len(rungs) > 2)
+    floor = max(int(turning and len(rungs) > 2), lowest)
     while floor < len(rungs) - 1 and _misleads(evidence, values, floor, costs):
         floor += 1
     return Verdict(values, bool(turning), floor)
