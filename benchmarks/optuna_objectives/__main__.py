@@ -1,6 +1,10 @@
-"""Optuna objectives under both tools, for equal wall time. Each search has a core to itself."""
+"""Optuna objectives under both tools, for equal wall time. Each search has a core to itself.
+
+A seed's two searches run at the same moment, since a shared machine's speed drifts.
+"""
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -33,7 +37,7 @@ class Search(NamedTuple):
 
     @property
     def kept(self) -> Path:
-        """Optuna's runs hold until the objective changes; ours are made anew, unless `--cached`."""
+        """For `--cached`, until the objective changes."""
         version = source_digest([HERE / f"{TASKS[self.name].module}.py", HERE / "data.py"])
         return RESULTS / HERE.name / self.side / f"{self.name}-{self.seed}-{version}.json"
 
@@ -71,17 +75,11 @@ def _gains(results: Results) -> Iterator[tuple[float, float]]:
             yield at, (best := loss)
 
 
-def run_all(searches: Sequence[Search]) -> None:
-    """Two at once. Each side and objective has either core for half of its seeds."""
+def run_side_by_side(pair: Sequence[Search]) -> None:
+    """The sides swap cores from seed to seed."""
     cores = sorted(os.sched_getaffinity(0))[:2]
-
-    def run_share(share: int) -> None:
-        for search in searches:
-            if search.seed % len(cores) == share:
-                search.run(cores[share])
-
-    with ThreadPoolExecutor(len(cores)) as threads:
-        list(threads.map(run_share, range(len(cores))))
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(Search.run, pair, cores[::-1] if pair[0].seed % 2 else cores))
 
 
 def _row(side: str, name: str, seeds: Sequence[int]) -> list[object]:
@@ -112,20 +110,21 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", type=seed_range, default=range(10))
     parser.add_argument("--backend", choices=OURS, default=OURS[0])
-    parser.add_argument("--cached", action="store_true", help="keep our finished runs too")
-    parser.add_argument("--only-optuna", action="store_true", help="run its side, and no more")
+    parser.add_argument("--cached", action="store_true", help="keep the pairs that have finished")
     args = parser.parse_args()
     if not FOLDER.is_dir():
         print(f"Skipped: there is no {FOLDER}; install dataset-fashion-mnist.", file=sys.stderr)
         return
-    sides = ["optuna"] if args.only_optuna else [args.backend, "optuna"]
-    searches = [Search(s, name, seed) for seed in args.seeds for name in args.tasks for s in sides]
-    run_all([s for s in searches if not (s.kept.exists() and (args.cached or s.side == "optuna"))])
-    if not args.only_optuna:
-        header = ["objective", "seconds", "ours", "Optuna's", "we reach Optuna's at"]
-        rows = [_row(args.backend, name, args.seeds) for name in args.tasks]
-        print("The best finished trial: median (range); and the median number of such trials.\n")
-        print(markdown.table([*header, "as good", "in half the time"], rows))
+    if len(os.sched_getaffinity(0)) < 2:
+        raise SystemExit("It needs two cores that do nothing else.")
+    for seed, name in itertools.product(args.seeds, args.tasks):
+        pair = [Search(side, name, seed) for side in (args.backend, "optuna")]
+        if not (args.cached and all(search.kept.exists() for search in pair)):
+            run_side_by_side(pair)
+    header = ["objective", "seconds", "ours", "Optuna's", "we reach Optuna's at"]
+    rows = [_row(args.backend, name, args.seeds) for name in args.tasks]
+    print("The best finished trial: median (range); and the median number of such trials.\n")
+    print(markdown.table([*header, "as good", "in half the time"], rows))
 
 
 if __name__ == "__main__":
