@@ -79,10 +79,11 @@ class Forecaster:
         broods: float = 1 + self._request["starts"] // tuning.STARTS_PER_BROOD
         space = self._problem.space
         # Short runs are too rough a guide for the last decimals to matter.
-        refines = self._surrogate.chain.links and self._floor == len(self._problem.rungs) - 1
+        is_full = self._floor == len(self._problem.rungs) - 1
+        refines = self._surrogate.chain.links and is_full
         if refines:
             broods *= 1 - tuning.SAVED_BY_REFINING * len(space.real_columns()) / len(space.genes)
-        mutated, is_coarse = ranked[: tuning.MUTATED], bool(space.real_columns()) and not refines
+        mutated, is_coarse = ranked[: tuning.MUTATED], bool(space.real_columns()) and not is_full
         mutants = round(broods * tuning.MUTANTS)
         young = self._ranked(
             [
