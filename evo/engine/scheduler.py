@@ -307,9 +307,10 @@ class Scheduler:
 
     def _start(self, job: OpenJob, worker: int, now: float) -> Dispatch:
         self._pool.occupy(worker)
-        (self._attempts.start_in_place if job.first_attempt else self._attempts.start)(
-            job, worker, now
-        )
+        if job.first_attempt:
+            self._attempts.start_in_place(job, worker, now)
+        else:
+            self._attempts.start(job, worker, now)
         if self.announces_jobs:
             self._journal.events += announcements.of_start(job)
         return self._dispatch(job)

@@ -15,11 +15,12 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
+from evaluators.job import Met
 from evo.actors.steering import request_for
 from evo.backends.runner import JobChannel, Runner
 from evo.core.errors import SearchFailed
 from evo.core.faults import MachineFault, with_remedy
-from evo.core.messages import Assignment, AtRung, Attached, Cause, Ended, JobUpdate, Reported
+from evo.core.messages import Assignment, AtRung, Attached, Cause, Ended, JobUpdate, Noted, Reported
 from evo.core.rows import CheckpointRemoval, Row, Setting
 from evo.engine.protocol import (
     Dispatch,
@@ -127,7 +128,7 @@ class StepwiseSearch:
         return JobChannel(assignment, self.folders, send, stop_requested, ask)
 
     def hear(self, assignment: Assignment, *messages: JobUpdate | Ended) -> None:
-        """All but a report in quick succession is on disk when it returns."""
+        """It is on disk on return, but for reports, notes and genes in quick succession."""
         last = messages[-1]
         if isinstance(last, Attached):
             self.folders.attach(last.draft, assignment.owner)
@@ -140,7 +141,7 @@ class StepwiseSearch:
             if isinstance(last, Ended):
                 self._close_attempt(assignment, last, workers)
             is_due = time.monotonic() - self._committed > REPORTS_WAIT_SECONDS
-            if is_due or not isinstance(last, Reported):
+            if is_due or not isinstance(last, Reported | Noted | Met):
                 self._commit()
 
     def store(self, rows: Sequence[Row]) -> None:
