@@ -33,7 +33,7 @@ PEERS = {
     "optuna-nsga2": Peer(
         "optuna",
         _EVERYWHERE,
-        {"hardware": {"population": 16}, "nmt": {"population": 8}, "lcbench": {"population": 8}},
+        {"hardware": {"population": 8}, "nmt": {"population": 6}, "lcbench": {"population": 6}},
     ),
     "optuna-gp": Peer("optuna", dict.fromkeys(_EVERYWHERE, range(5))),
     "mo-asha": Peer("syne-tune", {"hardware": REPORTING_SEEDS}, {"hardware": {"eta": 32}}),

@@ -90,6 +90,10 @@ class Objectives:
         epochs = sorted(epoch for epoch in curve if epoch <= reached)
         return max(epochs, key=lambda epoch: self.goodness(curve[epoch]), default=reached)
 
+    def point_at(self, candidate: "Candidate", epoch: int) -> tuple[float, ...]:
+        """Where it stood at that epoch."""
+        return self.point(self.values_in(candidate.curves, candidate.attributes, epoch))
+
     def is_secret(self, name: str) -> bool:
         """Whether it is a test metric, which is stored but may steer nothing."""
         return name not in self.names and is_test_metric(name)

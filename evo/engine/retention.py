@@ -10,6 +10,7 @@ from evo.core.objectives import Objectives
 from evo.core.open_job import OpenJob
 from evo.core.rows import CheckpointRemoval, CheckpointRow
 from evo.engine.journal import Journal
+from fidelity.fronts import layers
 
 # Evicting below the cap spares a sort of all checkpoints at every save.
 EVICT_TO = 0.9
@@ -109,8 +110,6 @@ def _scores(trained: list[Candidate], objectives: Objectives) -> dict[Candidate,
     """With several objectives: the fewer fronts of its rung lie before it, the higher."""
     if not objectives.are_several:
         return {c: objectives.goodness(c.value or 0.0) for c in trained}
-    from fidelity.fronts import layers  # it loads numpy
-
     scores: dict[Candidate, float] = {}
     for epoch in {candidate.epoch for candidate in trained}:
         rung = [candidate for candidate in trained if candidate.epoch == epoch]

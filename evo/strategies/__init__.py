@@ -15,6 +15,7 @@ STRATEGIES = {
     "mpenas": "evo.strategies.mpenas:Mpenas",
     "hotnas": "evo.strategies.hotnas:Hotnas",
     "rea": "evo.strategies.rea:RegularisedEvolution",
+    "nsga2": "evo.strategies.nsga2:Nsga2",
     "random": "evo.strategies.random_search:RandomSearch",
 }
 ENTRY_POINTS = "evoladder.strategies"

@@ -9,6 +9,7 @@ from evo.core.candidate import Candidate
 from evo.evolution import Breeder, Proposal
 from evo.strategies.base import Json, Problem
 from evo.strategies.ladder import tuning
+from evo.strategies.ladder.acquisition import Acquire, Acquisition, best_first
 from evo.strategies.ladder.advisers import Advisers
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Encoder, Features
@@ -17,7 +18,6 @@ from evo.strategies.ladder.refinement import refined
 from evo.strategies.ladder.spacing import kept_apart, least_gap
 from evo.strategies.ladder.surrogate import Appraisal, Surrogate
 from fidelity.chain import priors
-from fidelity.chain.batch import spread_out
 
 
 class Forecaster:
@@ -30,12 +30,13 @@ class Forecaster:
         evidence: Evidence,
         request: FitRequest,
         rng: random.Random,
+        acquire: Acquire = Acquisition,
     ) -> None:
         self._problem, self._breeder, self._rng = problem, breeder, rng
         self._evidence, self._request = evidence, request
         self._features = Features(encoder, advisers, evidence)
         self._surrogate = Surrogate(problem, self._features, evidence, request)
-        self._known = self._surrogate.appraise(self._surrogate.known)
+        self._acquisition = acquire(self._surrogate, self._features, evidence, rng)
         self._floor = self._surrogate.verdict.floor
 
     def forecast(self) -> Forecast:
@@ -54,7 +55,7 @@ class Forecaster:
             starts=self._starts(pool, [] if pool_suffices else bred),
             explorers=self._explorers(),
             to_score=bred[: request["to_score"]],
-            trusts_proxies=self._trusts_proxies(),
+            trusts_proxies=self._trusts_proxies() or self._acquisition.needs_scoring,
             credence=surrogate.chain.trust.credence(priors.SOURCES),
             counts=self._evidence.counts,
             memory=self._memory(pool),
@@ -63,15 +64,16 @@ class Forecaster:
 
     def _paused(self, among: np.ndarray, optimism: float) -> np.ndarray:
         """Rows, most promising first."""
-        rows = np.flatnonzero(self._evidence.trainable & among)
-        return rows.take(_best_first(self._known[rows].bounds(optimism)))
+        return self._acquisition.ranked(np.flatnonzero(self._evidence.trainable & among), optimism)
+
+    def _appraise(self, young: Sequence[Proposal]) -> Appraisal:
+        return self._acquisition.appraise(self._features.of(young), young)
 
     def _breed(self) -> list[Proposal]:
         """New candidates, most promising first."""
         evidence, breeder, rng = self._evidence, self._breeder, self._rng
-        order = _best_first(self._known.worth)
         informed = self._surrogate.chain.links or evidence.proxy_names
-        parents = order[evidence.viable[order]][: tuning.PARENTS if informed else 0]
+        parents = self._acquisition.parents()[: None if informed else 0]
         ranked = [evidence.candidates[row].config for row in parents]
         favourites = breeder.untaken(self._features.advisers.favourites)
         if favourites and len(evidence.tried) < tuning.FEWEST_PARENTS:
@@ -96,7 +98,9 @@ class Forecaster:
         if is_coarse:
             return self._spaced(young)
         best = young[: tuning.REFINED] if refines else []
-        moved = refined(best, space, self._features, self._surrogate, rng)
+        moved = refined(
+            best, space, self._features, self._surrogate, self._acquisition.appraise, rng
+        )
         return self._ranked([*young, *moved]) if moved else young
 
     def _spaced(self, young: list[Proposal]) -> list[Proposal]:
@@ -109,8 +113,8 @@ class Forecaster:
 
     def _ranked(self, young: Sequence[Proposal]) -> list[Proposal]:
         young = list({proposal.identity: proposal for proposal in young}.values())
-        bounds = self._surrogate.appraise(self._features.of(young)).bounds(tuning.START_OPTIMISM)
-        return [young[row] for row in _best_first(bounds)]
+        bounds = self._appraise(young).bounds(tuning.START_OPTIMISM)
+        return [young[row] for row in best_first(bounds)]
 
     def _starts(self, pool: np.ndarray, bred: Sequence[Proposal]) -> list[Prospect]:
         evidence, count = self._evidence, self._request["starts"]
@@ -118,18 +122,9 @@ class Forecaster:
         starting = evidence.starting[evidence.levels[evidence.starting] < self._floor]
         known, bred = np.concatenate([starting, pool[:contenders]]), bred[:contenders]
         rows = self._surrogate.known[known] + self._features.of(bred)
-        appraisal = self._surrogate.appraise(rows)
-        covariance, noise = self._surrogate.chain.first_covariance(rows)
-        picks = spread_out(
-            appraisal.promise,
-            appraisal.variances,
-            covariance,
-            noise=noise,
-            pending=len(starting),
-            count=count,
-            optimism=tuning.START_OPTIMISM,
-        )
         subjects: list[Candidate | Proposal] = [*(evidence.candidates[row] for row in known), *bred]
+        appraisal = self._acquisition.appraise(rows, subjects)
+        picks = self._acquisition.batch(rows, appraisal, len(starting), count)
         return self._prospects([subjects[row] for row in picks], appraisal[picks])
 
     def _explorers(self) -> list[Prospect]:
@@ -137,7 +132,7 @@ class Forecaster:
         drawn = self._breeder.random(size * self._request["explorers"], self._rng)
         if not drawn:
             return []
-        prospects = self._prospects(drawn, self._surrogate.appraise(self._features.of(drawn)))
+        prospects = self._prospects(drawn, self._appraise(drawn))
         heats = (prospects[first : first + size] for first in range(0, len(drawn), size))
         return [max(heat, key=lambda prospect: prospect.bound) for heat in heats]
 
@@ -145,7 +140,7 @@ class Forecaster:
         evidence, rungs = self._evidence, self._problem.rungs
         rows = self._paused(evidence.levels == level, tuning.CLIMB_OPTIMISM)
         paused = [evidence.candidates[row] for row in rows]
-        prospects = self._prospects(paused, self._known[rows])
+        prospects = self._prospects(paused, self._acquisition.known[rows])
         return Standing(
             prospects=list(zip(paused, prospects, strict=True)),
             mae=evidence.errors.mae(rungs[level]),
@@ -204,7 +199,3 @@ class Forecaster:
             "ngboost": surrogate.tree_weight["weight"] if surrogate.tree_weight else None,
             "kernels": surrogate.kernels,
         }
-
-
-def _best_first(scores: np.ndarray) -> np.ndarray:
-    return np.argsort(-scores, kind="stable")

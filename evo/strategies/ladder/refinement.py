@@ -1,7 +1,7 @@
 """Moving the real genes of promising candidates to where the model likes them best."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from evo.evolution import Proposal
 from evo.spaces import Space
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.features import Features
-from evo.strategies.ladder.surrogate import Surrogate
+from evo.strategies.ladder.surrogate import Appraisal, Surrogate
 from fidelity.chain.ascent import ascend
+from fidelity.chain.links import Rows
 
 
 def refined(
@@ -18,6 +19,7 @@ def refined(
     space: Space,
     features: Features,
     surrogate: Surrogate,
+    appraise: Callable[[Rows], Appraisal],
     rng: random.Random,
 ) -> list[Proposal]:
     """One for each that has moved. It may be a candidate that was tried already."""
@@ -34,7 +36,7 @@ def refined(
     def score(units: np.ndarray) -> np.ndarray:
         variants = points[np.repeat(np.arange(len(points)), units.shape[1])]
         variants.columns[:, moving] = units.reshape(-1, len(moving)) / unit
-        appraisal = surrogate.appraise(features.untrained(variants))
+        appraisal = appraise(features.untrained(variants))
         return appraisal.bounds(tuning.START_OPTIMISM).reshape(units.shape[:2])
 
     place_in_space, moved = space.placer((), rng), []

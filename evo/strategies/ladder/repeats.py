@@ -18,6 +18,8 @@ class Repeater:
         """Only near the end, when few newcomers can still take the lead. `left` is in trainings."""
         problem, finished = self._problem, self._index.rungs[-1].reached
         allowed = int(min(tuning.REPEAT_SHARE * (problem.budget.spent + left), tuning.MOST_REPEATS))
+        if problem.objectives.are_several:
+            return None  # a front has no one winner to be in doubt of
         if not (problem.can_repeat and 1 <= left <= tuning.REPEAT_WINDOW * allowed):
             return None
         begun = sum(candidate.last_replicate for candidate in finished)

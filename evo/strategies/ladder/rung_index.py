@@ -111,10 +111,12 @@ class RungIndex:
         rung = self.rungs[level]
         rung.stopped += 1
         if self._was_feasible(result):
-            bisect.insort(
-                rung.podium, (-self.problem.objectives.goodness(result.value), candidate.id)
-            )
-            del rung.podium[tuning.LEADERS :]
+            self._place(rung, result)
+
+    def _place(self, rung: Rung, result: Result) -> None:
+        loss = -self.problem.objectives.goodness(result.value or 0.0)
+        bisect.insort(rung.podium, (loss, result.candidate.id))
+        del rung.podium[tuning.LEADERS :]
 
     @staticmethod
     def _was_feasible(result: Result) -> bool:

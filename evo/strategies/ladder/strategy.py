@@ -3,12 +3,14 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.strategies.base import Action, Fit, Problem, Strategy, Train, Turn, Wait
 from evo.strategies.ladder import tuning
+from evo.strategies.ladder.acquisition import Acquire, Acquisition
 from evo.strategies.ladder.advisers import Advisers
 from evo.strategies.ladder.deadline import Deadline
 from evo.strategies.ladder.evidence import EvidenceSampler
@@ -16,6 +18,9 @@ from evo.strategies.ladder.features import Encoder
 from evo.strategies.ladder.fit_schedule import FitSchedule
 from evo.strategies.ladder.forecast import FitRequest, Forecast
 from evo.strategies.ladder.forecaster import Forecaster
+from evo.strategies.ladder.front.gain import FrontGain
+from evo.strategies.ladder.front.index import FrontIndex
+from evo.strategies.ladder.front.measures import MeasureSampler
 from evo.strategies.ladder.promotion import Promoter
 from evo.strategies.ladder.repeats import Repeater
 from evo.strategies.ladder.rung_index import RungIndex
@@ -37,12 +42,15 @@ class Ladder(Strategy):
 
     mechanisms: ClassVar[Mechanisms] = Mechanisms()
     outlives_failed_fits = True
+    takes_several_objectives = True
     version = 2
 
     def __init__(self, problem: Problem, history: History, options: Any) -> None:
         super().__init__(problem, history, options)
         uses = self.mechanisms
-        self._index = index = RungIndex(problem, history)
+        has_front = problem.objectives.are_several
+        self._index = index = (FrontIndex if has_front else RungIndex)(problem, history)
+        self._measures = MeasureSampler(index) if has_front else None
         self._sampler = EvidenceSampler(index)
         self._encoder = Encoder(problem.space, problem.seed, uses.graphs)
         self._advisers = advisers = Advisers(problem, self._encoder.gene_unit)
@@ -83,8 +91,18 @@ class Ladder(Strategy):
         self._index.update()
         request: FitRequest = fit.settings  # type: ignore[assignment]
         evidence = self._sampler.gather(request, rng)
+        acquire: Acquire = Acquisition
+        if self._measures:
+            acquire = partial(FrontGain, self._measures.gather(evidence))
         return lambda: Forecaster(
-            self.problem, self.breeder, self._encoder, self._advisers, evidence, request, rng
+            self.problem,
+            self.breeder,
+            self._encoder,
+            self._advisers,
+            evidence,
+            request,
+            rng,
+            acquire,
         ).forecast()
 
     def _advance(self, turn: Turn, forecast: Forecast) -> Action | None:

@@ -80,7 +80,7 @@ class Surrogate:
         is_same = (memory.get("floor"), memory.get("turning")) == (verdict.floor, verdict.turning)
         self._earlier = memory.get("kernels", {}) if is_same else {}
         self.kernels: dict[str, TunedKernel] = {}
-        self.chain = self._fit_chain()
+        self.chain = self.fit_chain(self.known)
         self._viability = self._fit_viability()
         self.tree_weight = memory.get("trees")
         # The trees know only the first rung's values as they were reported.
@@ -109,6 +109,21 @@ class Surrogate:
             )
         }
 
+    def fit_chain(self, known: Rows, prefix: str = "") -> Chain:
+        """Its kernels are kept under names with that prefix."""
+        reached = self._evidence.counts.reached
+        kept = [self.kept(f"{prefix}{level}", results) for level, results in enumerate(reached)]
+        training = [
+            rows[:0] if level < self.verdict.floor else rows[~np.isnan(known.values[rows, level])]
+            for level, rows in enumerate(self._evidence.training)
+        ]
+        advisers, proxies = self._features.advisers, len(self._evidence.proxy_names)
+        trust = Trust.at_first([Panel(proxies, priors.PROXIES), *advisers.panels])
+        chain = Chain(known, training, kept, trust, advisers.relevance())
+        for link in chain.links:
+            self.keep(f"{prefix}{link.rung}", link.tuning, reached[link.rung])
+        return chain
+
     def _fit_prices(self) -> Prices | None:
         """None while nothing has been paid, and where every epoch is charged alike."""
         evidence = self._evidence
@@ -118,29 +133,15 @@ class Surrogate:
             return None
         return Prices(self._features.known.points[rows], shares, prices)
 
-    def _fit_chain(self) -> Chain:
-        reached = self._evidence.counts.reached
-        kept = [self._kept(str(level), results) for level, results in enumerate(reached)]
-        training = [
-            rows[:0] if level < self.verdict.floor else rows
-            for level, rows in enumerate(self._evidence.training)
-        ]
-        advisers, proxies = self._features.advisers, len(self._evidence.proxy_names)
-        trust = Trust.at_first([Panel(proxies, priors.PROXIES), *advisers.panels])
-        chain = Chain(self.known, training, kept, trust, advisers.relevance())
-        for link in chain.links:
-            self._keep(str(link.rung), link.tuning, reached[link.rung])
-        return chain
-
     def _fit_viability(self) -> Viability | None:
         rows, results = self._evidence.tried, self._evidence.counts.tried
         viable = self._evidence.viable[rows]
         if viable.all():
             return None
         points = self._features.known.points[rows]
-        kept = self._kept("viability", results)
+        kept = self.kept("viability", results)
         viability = Viability(points, viable, kept.kernel if kept else None)
-        self._keep("viability", Tuning(viability.regression.kernel), results)
+        self.keep("viability", Tuning(viability.regression.kernel), results)
         return viability
 
     def _admit_trees(self, tree_task: TreeTask) -> TreeWeight:
@@ -154,7 +155,7 @@ class Surrogate:
             link.consult(tree_task.sample.trees(encode), weight)
         return TreeWeight(results=tree_task.sample.results, weight=weight)
 
-    def _kept(self, name: str, results: int) -> Tuning | None:
+    def kept(self, name: str, results: int) -> Tuning | None:
         if (tuned := self._earlier.get(name)) is None:
             return None
         kernel = Kernel(np.array(tuned["logs"]))
@@ -166,6 +167,6 @@ class Surrogate:
         self.kernels[name] = tuned
         return Tuning(kernel, tuned["scale"])
 
-    def _keep(self, name: str, found: Tuning, results: int) -> None:
+    def keep(self, name: str, found: Tuning, results: int) -> None:
         logs = found.kernel.logs.tolist()
         self.kernels.setdefault(name, TunedKernel(results=results, logs=logs, scale=found.scale))

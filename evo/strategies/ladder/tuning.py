@@ -83,6 +83,21 @@ THRIFT, DEAR = 0.5, 1.5
 The cheap get no bonus: they are often the poor ones.
 """
 
+# Several objectives
+LIMITS = 96
+"""How many a fit draws for each objective but one."""
+UNLIMITED = 0.1
+"""The weight of having no limit on an objective, beside that of all its range."""
+POOR, FIRST_RECORD = 0.1, 1.0
+"""A limit that nobody meets has a record this far below that quantile of scores, and the front."""
+FRONT_THRIFT = 0.5
+"""A gain is divided by its price to this power."""
+RANGERS, LOOKED_UP = 96, 1024
+"""The random candidates that show an objective's range: by its model, or in a table."""
+RIVALS = 32
+PROMOTED_IN_TURN = 6
+MOST_MEASURED = 200
+
 # Tuning the models
 RETUNE_GROWTH = 1.25
 LONGEST_UNTUNED = 300
