@@ -1,5 +1,6 @@
 """Live searches beside Optuna's, for equal wall time. It needs two cores that do nothing else."""
 
+import compileall
 import itertools
 import math
 import os
@@ -21,6 +22,7 @@ from benchmarks.live.tasks import TASKS, Search
 from benchmarks.protocol import REPORTING_SEEDS
 
 SIDES = ("our", "optuna")
+PACKAGES = ("evo", "evaluators", "fidelity", "benchmarks/live")
 
 Results = Sequence[tuple[float, float]]
 """A search's full trainings: the seconds after its launch at which each ended, and its loss."""
@@ -90,6 +92,8 @@ def main() -> None:
     if "cnn" in args.tasks and not (args.data / IMAGES).exists():
         print(f"Skipped cnn: there is no {args.data / IMAGES}; see --data.", file=sys.stderr)
         args.tasks.remove("cnn")
+    for package in PACKAGES:  # as pip has done for Optuna
+        compileall.compile_dir(ROOT / package, quiet=1)
     searches: dict[tuple[str, str], list[Results]] = defaultdict(list)
     with scratch_folder() as folder:
         arrays = {name: Path(folder, f"{name}.npz") for name in args.tasks}
