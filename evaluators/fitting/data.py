@@ -10,11 +10,11 @@ import torch
 
 from evaluators.data import pictures
 from evaluators.data.errors import OtherKind
-from evaluators.data.images import Examples
+from evaluators.data.images import Examples, Reading
 from evaluators.data.samples import Samples
-from evaluators.data.settings import DataSettings
 from evaluators.data.splits import open_source
 from evaluators.errors import InputError
+from evaluators.training.recipe import TrainingSettings
 from evaluators.training.task import Task
 
 _GPU_IN_CORES = 20
@@ -25,6 +25,7 @@ _READING_SHARE = 0.15
 _MOST_VALIDATED = 1500
 _MOST_BYTES = 6e8
 _TIMED_FILES = 12
+_NO_TIME = 1e-9
 
 
 def core_seconds(seconds: float, device: str) -> float:
@@ -41,7 +42,9 @@ def recognise(keys: dict[str, Any], say: Callable[[str], None]) -> tuple[dict[st
                 'in a config with inputs = "arrays" and model = "model.py:build".'
             )
         try:
-            return keys, open_source(DataSettings(**keys)).train
+            examples = open_source(TrainingSettings(**keys)).train
+            _first(examples)  # an array's shape is looked at only now
+            return keys, examples
         except OtherKind as other:
             if not other.settings or other.settings.keys() & keys.keys():
                 raise
@@ -61,7 +64,7 @@ def sizes(
     count = min(len(examples.labels), max(int(round(most, -2)), _LEAST_SUBSET))
     if count < len(examples.labels):
         found["subset"] = count
-    if (share := _MOST_VALIDATED / count) < DataSettings.model_fields["validation"].default:
+    if (share := _MOST_VALIDATED / count) < TrainingSettings.model_fields["validation"].default:
         found["validation"] = float(f"{share:.2g}")
     if keys.get("inputs", "images") == "images" and (usual := _usual_size(examples)):
         room = math.sqrt(_MOST_BYTES / (3 * count * math.prod(usual)))
@@ -87,15 +90,22 @@ def everything(task: Task, seconds: float) -> Samples:
 def _usual_size(examples: Examples) -> tuple[int, ...] | None:
     if examples.files:
         return pictures.median_size(examples.files)
-    return None if examples.stored is None else examples.stored.shape[1:3]
+    return None if isinstance(first := _first(examples), str) else first.shape[:2]
+
+
+def _first(examples: Examples) -> Reading:
+    (first,) = examples.read(np.zeros(1, int))
+    return first
 
 
 def _reading_pace(examples: Examples) -> float:
-    """The seconds that a sample takes."""
+    """The seconds that a sample takes. Beside files, arrays take none."""
+    if not examples.files:
+        return _NO_TIME
     rows = np.unique(np.linspace(0, len(examples.labels) - 1, _TIMED_FILES).astype(int))
     paces = []
     for _ in range(2):  # the first time also loads the decoders
         began = time.perf_counter()
         list(examples.read(rows))
         paces.append((time.perf_counter() - began) / len(rows))
-    return max(min(paces), 1e-9)
+    return max(min(paces), _NO_TIME)

@@ -31,7 +31,7 @@ def baseline(
     setup: TransferSetup, situation: Situation, backbones: Sequence[str], folder: Path
 ) -> Contender | None:
     """The usual backbone, or else the cheapest: whole, frozen, and as sharp as its time allows."""
-    kept = Kept(folder / "pretrained.pt", setup.fingerprint())
+    kept = Kept(folder / "pretrained.pt", f"{setup.task.fingerprint()} {situation.limits}")
     if (config := kept.read()) is None:
         names = [USUAL_BACKBONE] * (USUAL_BACKBONE in backbones) + [*reversed(backbones)]
         designs = usable(setup, situation, names, lambda _: None)
@@ -80,7 +80,7 @@ def plan(
 ) -> Plan:
     """`may_add` lets it try a larger sibling of the best backbone."""
     count = _proxy_samples(setup, situation)
-    setup.settings = setup.settings.model_copy(update={"proxy_samples": count})
+    setup.use(setup.settings.model_copy(update={"proxy_samples": count}))
     say(f"Frozen backbones, on {count:,} training images, each left out in turn:")
     screening = Screening(setup, situation, say)
     trials = screening.run(backbones, may_add)

@@ -10,7 +10,7 @@ import torch
 from evaluators.fitting.contender import Contender
 from evaluators.fitting.goal import Goal
 
-_RESAMPLES = 500
+_RESAMPLES = 400
 
 
 @dataclass(frozen=True)

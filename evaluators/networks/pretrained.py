@@ -81,7 +81,7 @@ class Trunk(nn.Module):
             self.register_buffer(name, values.mean(0, keepdim=True), persistent=False)
         with torch.no_grad():
             found = self.eval()._stages(torch.zeros(1, *shape))
-        self.spans = [Span(*quarters.shape[1:], token.shape[1]) for quarters, token in found]
+        self.spans = [Span(maps.shape[1], maps.shape[2], token.shape[1]) for maps, token in found]
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat([part.flatten(1) for stage in self._stages(images) for part in stage], 1)
@@ -133,7 +133,7 @@ def read_by(head: str, features: Tensor, spans: Sequence[Span]) -> list[Tensor]:
         part = features[:, start : start + span.width]
         start += span.width
         if head != "grid":
-            maps, token = part.split([span.width - span.token, span.token], 1)
+            maps, token = torch.split(part, [span.width - span.token, span.token], 1)
             part = torch.cat([maps.unflatten(1, (span.channels, -1)).mean(2), token], 1)
         parts.append(part)
     return parts[-1:] if head == "last" else parts

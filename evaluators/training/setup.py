@@ -28,7 +28,7 @@ class Setup:
         device: str | None,
         resumed: str = "",
     ) -> None:
-        self.settings = settings
+        self.use(settings)
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._space = space
         # Before the data, which may take minutes to load.
@@ -38,6 +38,10 @@ class Setup:
         self._statistics = channel_statistics(self.task.train)
         is_faster = len(self.task.train.shape) == 3 and trains_channels_last(self.device)
         self._layout = torch.channels_last if is_faster else torch.contiguous_format
+
+    def use(self, settings: TrainingSettings) -> None:
+        """Another recipe, for the data that is loaded."""
+        self.settings = settings
 
     def fingerprint(self) -> str:
         """Readable, as a refused resume shows it. Without defaults, so that keys can be added."""

@@ -77,6 +77,9 @@ class Fitting:
             rivals = self._baselines(loaded, backbones)
             schedule = schedule or self._size(loaded, keys, backbones, rivals)
         config = self.files.config().with_search(devices=self.devices)
+        assert isinstance(config.evaluator, TrainingSettings)
+        for setup in (loaded.setup, *(rival.setup for rival in rivals)):
+            setup.use(config.evaluator)
         goal = loaded.situation.goal
         search = Search(config, self.files.directory, loaded.setup, goal, self.say)
         finisher = Finisher(loaded.situation, loaded.test, self.files.folder, self.say)
@@ -122,7 +125,7 @@ class Fitting:
         seconds = clock.spent - began
         goal = Goal.choose(setup.task, metric or request.metric)
         if goal.weighs_classes_alike and not settings.class_weights:
-            setup.settings = setup.settings.model_copy(update={"class_weights": "balanced"})
+            setup.use(settings.model_copy(update={"class_weights": "balanced"}))
         test = setup.task.load_test()
         writing = _WRITING_SECONDS[SPACE if space == SPACE else "mobile"]
         clock.reserve(writing + self.onnx * _WRITING_SECONDS["onnx"])
@@ -132,7 +135,7 @@ class Fitting:
     def _baselines(self, loaded: _Loaded, backbones: list[str]) -> list[Contender]:
         setup, situation, folder = loaded.setup, loaded.situation, self.files.folder
         goal, found = situation.goal, []
-        makers = [
+        makers: list[Callable[[], Contender | None]] = [
             partial(baselines.constant, setup),
             partial(baselines.plain_network, setup, situation, self.request.seed, folder),
         ]

@@ -70,5 +70,5 @@ class Extractor:
     def _trunk(self) -> Trunk:
         """Not kept, as there is one of these for every backbone and resolution."""
         trunk = Trunk(self._backbone, self._setup.task.train.shape, self._resolution, STAGES)
-        trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        trunk.to(memory_format=torch.channels_last)
         return trunk

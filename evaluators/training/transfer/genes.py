@@ -40,10 +40,10 @@ RECIPE = {"optimizer": "adamw", "lr": 1e-4, "weight_decay": 0.01, "batch_size": 
 class Design(Section):
     backbone: str
     resolution: int = Field(ge=16, le=1024)
-    stages: int = Field(4, ge=1, le=4)
+    stages: int = Field(default=4, ge=1, le=4)
     """How many of the backbone's four are kept."""
     head: Literal["last", "stages", "grid"] = "last"
-    unfrozen: int = Field(0, ge=0, le=4)
+    unfrozen: int = Field(default=0, ge=0, le=4)
     """How many of the last stages are trained."""
 
     @classmethod

@@ -82,7 +82,7 @@ class _Ridge:
         return weight, (y - x @ weight) / (free * self._root).clamp(min=1e-12)
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def _calibration(outputs: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
     """A scale and a shift for each output. A prior draws them towards those that all share."""
     shared = outputs.new_zeros(2, 1, requires_grad=True)

@@ -22,12 +22,15 @@ from evaluators.training.transfer.head import Solution, solve
 class TransferSetup(Setup):
     def __init__(self, settings: TrainingSettings, device: str | None, resumed: str = "") -> None:
         self.backbones = Backbones(settings.weights)
-        unset = {key: RECIPE[key] for key in RECIPE.keys() - settings.model_fields_set}
-        super().__init__(settings.model_copy(update=unset), SPACE, device, resumed)
+        super().__init__(settings, SPACE, device, resumed)
         self.stop_if_asked: Callable[[], None] = lambda: None
         """Called between batches. It raises to stop them."""
         self._extractors: dict[tuple[str, int], Extractor] = {}
         self._proxies: dict[Design, dict[str, float]] = {}
+
+    def use(self, settings: TrainingSettings) -> None:
+        unset = {key: RECIPE[key] for key in RECIPE.keys() - settings.model_fields_set}
+        super().use(settings.model_copy(update=unset))
 
     @cached_property
     def in_order(self) -> Samples:
