@@ -10,13 +10,23 @@ if TYPE_CHECKING:
     from evaluators.check import check_evaluator
     from evaluators.optuna.evaluator import from_optuna
     from evaluators.proxies.scores import zero_cost_scores
+    from evaluators.proxies.tracing import graph_features
 
-__all__ = ["Job", "Stopped", "check_evaluator", "from_optuna", "hooked", "zero_cost_scores"]
+__all__ = [
+    "Job",
+    "Stopped",
+    "check_evaluator",
+    "from_optuna",
+    "graph_features",
+    "hooked",
+    "zero_cost_scores",
+]
 
 # Loaded on first use: the proxies import torch.
 _HOMES = {
     "check_evaluator": "evaluators.check",
     "from_optuna": "evaluators.optuna.evaluator",
+    "graph_features": "evaluators.proxies.tracing",
     "zero_cost_scores": "evaluators.proxies.scores",
 }
 

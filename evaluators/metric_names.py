@@ -1,7 +1,10 @@
-"""Tell a metric of the test set by its name, since a search must not select on one."""
+"""What a number's name says of it: that it is of the test set, or describes a graph."""
 
 import functools
 import re
+
+GRAPH = "graph:"
+"""Begins the name of a score that describes a candidate, and does not say that more is better."""
 
 # Runs of letters, also split where camel case begins a word.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")

@@ -1,6 +1,7 @@
 """An .npz file of inputs and labels."""
 
 import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -96,6 +97,17 @@ def npz_source(path: Path, settings: DataSettings, cache: ImageCache, as_release
         notes,
         groups=groups,
     )
+
+
+def array_to_predict(path: Path) -> np.ndarray:
+    """Its only array, or else its inputs: those without labels, or of the test set, first."""
+    archive = _Archive(path, ImageCache(Path(tempfile.gettempdir())))
+    arrays = _arrays_by_meaning(archive.keys)
+    parts: tuple[Part, ...] = ("unlabelled", "test", "val", "train")
+    keys = [arrays["x", part] for part in parts if ("x", part) in arrays]
+    if not keys and len(archive.keys) != 1:
+        raise InputError(f"it has no array 'x', only {', '.join(archive.keys):.200}")
+    return archive.mapped((keys or archive.keys)[0])
 
 
 def _groups_key(keys: list[str], name: str, part: Part, path: Path) -> str:

@@ -4,7 +4,8 @@ import io
 import json
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,18 +15,21 @@ import torch
 from evaluators.data.samples import Samples
 from evaluators.errors import InputError
 from evaluators.export.card import Card
+from evaluators.export.files import CARD, CLASSES, ONNX, PROGRAM
 from evaluators.export.formats import as_onnx, require_onnx, traced
+from evaluators.export.preparation import INSIDE_THE_PROGRAM, Preparation
+from evaluators.export.retraining import retrained
 from evaluators.export.whole import write_whole
 from evaluators.networks.pretrained import Transferred
 from evaluators.training.batches import Feed
-from evaluators.training.evaluator import new_training, size_of
+from evaluators.training.evaluator import size_of
 from evaluators.training.loop import WEIGHTS_FILE, read_checkpoint
 from evaluators.training.model import Model
+from evaluators.training.review import class_results
 from evaluators.training.scoring import outputs_of
 from evaluators.training.setup import Setup
+from evaluators.training.task import Task
 from evaluators.training.transfer.genes import is_frozen
-
-_PROGRAM, _ONNX, _CLASSES, _CARD = "model.pt2", "model.onnx", "classes.json", "model-card.md"
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ def check_target(out: Path, onnx: bool) -> None:
     """Refuse now what would otherwise fail after a long retraining."""
     if onnx:
         require_onnx()
-    for name in (_PROGRAM, _ONNX, WEIGHTS_FILE, _CLASSES, _CARD):
+    for name in (PROGRAM, ONNX, WEIGHTS_FILE, CLASSES, CARD):
         if (out / name).exists():
             raise InputError(f"{out / name} exists already: remove it, or give another --out")
     try:
@@ -82,34 +86,34 @@ def export(
     out: Path,
     onnx: bool = False,
     progress: Callable[[range], Iterable[int]] = iter,
+    drafts: Path | None = None,
 ) -> Card:
-    task = setup.task
+    """A retraining keeps its checkpoints under `drafts`, and goes on from any that it finds."""
+    task, config = setup.task, winner.config
     parts = {"test": task.load_test()}
-    model = setup.build(winner.config, winner.seed)
-    if winner.checkpoint:
-        restore(model, winner.checkpoint)
-        samples, parts = task.train, {"validation": task.validation, **parts}
-    else:
-        program = traced(model, task.train.shape)  # if that fails, it is not worth training
-        if onnx:
-            as_onnx(program, task.wording())
-        samples = task.load_everything()
-        feed = Feed(samples, setup.device)
-        training = new_training(setup, feed, winner.config, winner.seed, winner.epochs)
-        for epoch in progress(range(1, winner.epochs + 1)):
-            if not training.has_converged:
-                training.run_epoch(epoch)
-        model = training.model
-    model.to(setup.device).eval()
-    batch_size = setup.settings.recipe_for(winner.config).batch_size
-    held_out = {
-        name: HeldOut(part, outputs_of(model, Feed(part, setup.device), batch_size).cpu())
-        for name, part in parts.items()
-        if part is not None
-    }
-    verb = "trained" if winner.checkpoint else "retrained from scratch"
-    trained = Trained(model, winner.config, winner.epochs, len(samples), verb)
-    return write_model(setup, trained, held_out, out, onnx)
+    model = setup.build(config, winner.seed)
+    with ExitStack() as stack:
+        if winner.checkpoint:
+            restore(model, winner.checkpoint)
+            samples, parts = task.train, {"validation": task.validation, **parts}
+        else:
+            program = traced(model, task.train.shape)  # if that fails, it is not worth training
+            if onnx:
+                as_onnx(program, task.wording())
+            samples = task.load_everything()
+            model = stack.enter_context(
+                retrained(setup, samples, config, winner.seed, winner.epochs, drafts, progress)
+            )
+        model.to(setup.device).eval()
+        batch_size = setup.settings.recipe_for(config).batch_size
+        held_out = {
+            name: HeldOut(part, outputs_of(model, Feed(part, setup.device), batch_size).cpu())
+            for name, part in parts.items()
+            if part is not None
+        }
+        verb = "trained" if winner.checkpoint else "retrained from scratch"
+        trained = Trained(model, config, winner.epochs, len(samples), verb)
+        return write_model(setup, trained, held_out, out, onnx)
 
 
 def write_model(
@@ -137,8 +141,12 @@ def write_model(
         std=model.std.flatten().tolist(),
         torch_version=torch.__version__,
         verdict=verdict,
+        classes={
+            name: class_results(task, outputs.numpy(), samples.targets)
+            for name, (samples, outputs) in list(held_out.items())[-1:]
+        },
     )
-    write_whole(out, _files(model, task.output_names, card, onnx))
+    write_whole(out, _files(model, task, card, onnx))
     return card
 
 
@@ -153,15 +161,16 @@ def restore(model: Model, checkpoint: Path) -> None:
         ) from error
 
 
-def _files(model: Model, names: Sequence[str], card: Card, onnx: bool) -> dict[str, bytes]:
+def _files(model: Model, task: Task, card: Card, onnx: bool) -> dict[str, bytes]:
     """In memory, since torch's own writers report a full disk as a fault of theirs."""
     program, weights, archive = traced(model, card.shape), io.BytesIO(), io.BytesIO()
     torch.save(model.network.state_dict(), weights)
-    torch.export.save(program, archive)
+    preparation = Preparation.of(task.splits).model_dump_json()
+    torch.export.save(program, archive, extra_files={INSIDE_THE_PROGRAM: preparation})
     return {
         WEIGHTS_FILE: weights.getvalue(),
-        _PROGRAM: archive.getvalue(),
-        **({_ONNX: as_onnx(program, card.wording)} if onnx else {}),
-        _CLASSES: f"{json.dumps(list(names))}\n".encode(),
-        _CARD: card.markdown().encode(),
+        PROGRAM: archive.getvalue(),
+        **({ONNX: as_onnx(program, card.wording)} if onnx else {}),
+        CLASSES: f"{json.dumps(list(task.output_names))}\n".encode(),
+        CARD: card.markdown().encode(),
     }

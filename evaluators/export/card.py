@@ -2,11 +2,14 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from evaluators.data.images import some_of
+from evaluators.review import ClassResult, never_predicted
 from evaluators.training.wording import Wording
 
+_MOST_CLASSES = 30
 _PAGE = """\
 # {words.title}
 
@@ -22,7 +25,7 @@ It has {card.params:,.0f} parameters, and takes {card.flops:,.0f} multiply-adds 
 
 {scores}
 
-{verdict}## Use
+{verdict}{classes}## Use
 
 `model.pt2` takes a float32 batch of any size, of shape (batch, {shape}),
 {words.usage}
@@ -53,6 +56,8 @@ class Card:
     torch_version: str
     verdict: str = ""
     """Markdown on how it compares with baselines, if any were trained."""
+    classes: dict[str, list[ClassResult]] = field(default_factory=dict)
+    """How each class or label fares, in some of the splits."""
 
     def markdown(self) -> str:
         config = json.dumps(self.config, indent=2, ensure_ascii=False)
@@ -63,6 +68,7 @@ class Card:
             words=self.wording,
             training=f"{self.training} on {data}.",
             verdict=self.verdict and f"## Beside the baselines\n\n{self.verdict}\n\n",
+            classes="".join(_recalls(*item) for item in self.classes.items() if item[1]),
             config=config,
             fence="`" * max(3, longest_run + 1),  # so that no gene's value can close it
             scores=self._scores(),
@@ -70,13 +76,17 @@ class Card:
         )
 
     def headlines(self, name: str | None = None) -> list[str]:
-        """One metric of each split: by default the first."""
+        """One metric of each split, by default the first; and the classes that it never gives."""
         name = name or next(iter(self.wording.metrics))
         title, form = self.wording.metrics[name]
         return [
             f"{part.capitalize()} {title}{comma}{remark}: {form.format(scores[name])}"
             for split, scores in self.scores.items()
             for part, comma, remark in [split.partition(", ")]
+        ] + [
+            f"It never predicts {some_of([repr(name) for name in names])}."
+            for classes in self.classes.values()
+            if (names := never_predicted(classes))
         ]
 
     def _scores(self) -> str:
@@ -90,3 +100,23 @@ class Card:
         if "validation" in self.scores:
             table += "\n\nThe search chose this model by validation, so those scores flatter it."
         return table
+
+
+def _recalls(split: str, classes: list[ClassResult]) -> str:
+    def percent(share: float | None) -> str:
+        return "–" if share is None else f"{share:.1%}"
+
+    worst = sorted((one for one in classes if one.present), key=lambda one: one.recall or 0)
+    rows = [
+        f"| {_as_text(c.name)} | {c.present:,} | {percent(c.recall)} | {percent(c.precision)} |\n"
+        for c in worst[:_MOST_CLASSES]
+    ]
+    which = f"the worst {_MOST_CLASSES}" if len(worst) > _MOST_CLASSES else "the worst first"
+    return (
+        f"## By class\n\nOn the {split.partition(', ')[0]} set, {which}:\n\n"
+        f"| class | samples | recall | precision |\n| --- | --- | --- | --- |\n{''.join(rows)}\n"
+    )
+
+
+def _as_text(name: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", " ".join(name.split()))

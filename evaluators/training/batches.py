@@ -46,11 +46,11 @@ class Feed:
         return len(self.targets)
 
     def take(self, rows: Tensor) -> Batch:
-        return _for_torch(self._fetch(rows.to(self._home))), self.targets[rows]
+        return for_torch(self._fetch(rows.to(self._home))), self.targets[rows]
 
     def in_order(self, batch_size: int) -> Iterator[Tensor]:
         for rows in torch.split(torch.arange(len(self), device=self._home), batch_size):
-            yield _for_torch(self._fetch(rows))
+            yield for_torch(self._fetch(rows))
 
     def batching(self, batch_size: int) -> tuple[int, int]:
         """The number and size of an epoch's batches. A short last one would upset batch norm."""
@@ -69,7 +69,7 @@ class Feed:
             *(draw.to(self.device) for draw in augmentation.draw(len(order), generator)),
         )
         for rows, targets, *draws in zip(*(torch.split(e, chunk) for e in epoch), strict=True):
-            inputs = _for_torch(augmentation.apply(self._fetch(rows), *draws))
+            inputs = for_torch(augmentation.apply(self._fetch(rows), *draws))
             yield from zip(torch.split(inputs, size), targets.split(size), strict=True)
 
     def _fetch(self, rows: Tensor) -> Tensor:
@@ -81,6 +81,6 @@ class Feed:
         return inputs.to(self.device, non_blocking=True)
 
 
-def _for_torch(stored: Tensor) -> Tensor:
+def for_torch(stored: Tensor) -> Tensor:
     """The result is channels-last in memory."""
     return (stored / 255 if stored.dtype == torch.uint8 else stored).movedim(-1, 1)

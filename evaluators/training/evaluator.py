@@ -11,6 +11,7 @@ from evaluators.job import Job, stop_if_asked
 from evaluators.proxies import ALL_PROXIES
 from evaluators.proxies.scores import zero_cost_scores
 from evaluators.proxies.size import count_flops, count_parameters
+from evaluators.proxies.tracing import graph_features
 from evaluators.references import resolve
 from evaluators.settings import Context, Evaluator
 from evaluators.training.batches import Feed
@@ -18,6 +19,7 @@ from evaluators.training.loop import Training
 from evaluators.training.memory import keep_freed_memory, releasing_memory
 from evaluators.training.model import Model
 from evaluators.training.recipe import TrainingSettings
+from evaluators.training.review import save_review
 from evaluators.training.setup import Setup
 from evaluators.training.tasks import TASKS
 from evaluators.training.transfer.genes import SPACE, Design
@@ -102,14 +104,20 @@ class _Trainer:
         last_save = time.monotonic()
         for epoch in job.epochs:
             metrics = {f"train_{name}": v for name, v in training.run_epoch(epoch).items()}
-            metrics |= {f"val_{name}": v for name, v in training.score(self._validation).items()}
+            outputs = training.outputs(self._validation)
+            scores = self._setup.task.scores(outputs, self._validation.targets)
+            metrics |= {f"val_{name}": v for name, v in scores.items()}
             job.report(epoch, **metrics)
             if training.has_converged:
                 job.finish()
-            is_due = training.has_converged or time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES
-            if is_due or epoch == job.epochs[-1] or self._context.any_epoch_counts:
+            is_last = training.has_converged or epoch == job.full_epochs
+            may_be_the_best = is_last or self._context.any_epoch_counts
+            is_due = time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES
+            if may_be_the_best or is_due or epoch == job.epochs[-1]:
                 with job.save() as folder:
                     training.save(folder, epoch)
+                    if may_be_the_best:
+                        save_review(folder, self._setup.task, outputs)
                 last_save = time.monotonic()
             if training.has_converged:
                 return
@@ -121,7 +129,7 @@ class _Trainer:
         model.network.register_forward_hook(
             lambda _, given, outputs: model.heads_in(outputs, given[0].shape)[0]
         )
-        return zero_cost_scores(
+        found = zero_cost_scores(
             model.network,
             model.normalised(inputs),
             targets,
@@ -129,6 +137,9 @@ class _Trainer:
             loss=self._setup.task.loss,
             seed=job.seed,
         )
+        if self._setup.settings.model is not None and self._setup.settings.graph_features:
+            found |= graph_features(model.network, model.normalised(inputs[:2]))
+        return found
 
     def attributes(self, config: dict[str, Any]) -> dict[str, float]:
         model = self._setup.build(config, seed=0)

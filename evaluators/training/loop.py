@@ -16,7 +16,7 @@ from evaluators.training.collected import Collected
 from evaluators.training.model import Model
 from evaluators.training.recipe import Recipe
 from evaluators.training.replay import ReplayedStep, Step
-from evaluators.training.scoring import evaluate
+from evaluators.training.scoring import outputs_of
 from evaluators.training.setup import Setup
 
 WEIGHTS_FILE, _OPTIMIZER_FILE = "weights.pt", "optimizer.pt"
@@ -71,7 +71,10 @@ class Training:
         return {"loss": mean_loss, task.headline: scores[task.headline]}
 
     def score(self, feed: Feed) -> dict[str, float]:
-        return evaluate(self._setup.task, self.model.eval(), feed, 2 * self._batch_size)
+        return self._setup.task.scores(self.outputs(feed), feed.targets)
+
+    def outputs(self, feed: Feed) -> Tensor:
+        return outputs_of(self.model.eval(), feed, 2 * self._batch_size)
 
     def save(self, folder: Path, epoch: int) -> None:
         weights = {name: value.cpu() for name, value in self.model.network.state_dict().items()}

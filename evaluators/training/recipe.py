@@ -99,6 +99,8 @@ class TrainingSettings(Recipe, DataSettings):
     """`metrics(outputs, targets) -> {name: number}`, which are reported as `val_name`."""
     proxies: tuple[Proxy, ...] = DEFAULT_PROXIES
     """The zero-cost proxies to score, with your own as "file.py:function"; `[]` for none."""
+    graph_features: bool = True
+    """Whether your own model's graph is traced with the proxies, to tell which are alike."""
     proxy_samples: int = Field(500, ge=4)
     """For `pretrained`: how many training images the scores of frozen features take."""
     weights: str | None = None

@@ -1,4 +1,4 @@
-"""Score a model on held-out data."""
+"""Run a model on held-out data."""
 
 from collections.abc import Callable
 
@@ -8,14 +8,6 @@ from torch import Tensor
 from evaluators.training.batches import Feed
 from evaluators.training.collected import Collected
 from evaluators.training.precision import plain_float32
-from evaluators.training.task import Task
-
-
-@torch.no_grad()
-def evaluate(
-    task: Task, model: Callable[[Tensor], Tensor], feed: Feed, batch_size: int
-) -> dict[str, float]:
-    return task.scores(outputs_of(model, feed, batch_size), feed.targets)
 
 
 @torch.no_grad()

@@ -141,6 +141,17 @@ class Task(ABC):
     def metrics(self, predictions: Tensor, targets: Tensor) -> dict[str, float]: ...
 
     @abstractmethod
+    def badness(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """How far off each sample's answer is; 0 if it is right."""
+
+    @abstractmethod
+    def truth_in_words(self, target: np.ndarray) -> str: ...
+
+    @abstractmethod
+    def answer_in_words(self, outputs: np.ndarray) -> str:
+        """Of one sample."""
+
+    @abstractmethod
     def _loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None) -> Tensor: ...
 
     def _rarities(self) -> np.ndarray:

@@ -144,6 +144,11 @@ def build_parser() -> argparse.ArgumentParser:
     model.add_argument("--epochs", type=int, help="first retrain this long, on all training data")
     model.add_argument("--onnx", action="store_true", help="also write ONNX")
 
+    predict = command("predict", "run an exported model on files, and print CSV")
+    predict.add_argument("model", type=Path, metavar="MODEL_DIR")
+    predict.add_argument("files", type=Path, nargs="+", metavar="FILE", help="or a folder of them")
+    predict.add_argument("--probabilities", action="store_true", help="add every class's")
+
     _add_import(command("import", "turn an official benchmark file into a table", "import_table"))
 
     schema = command("schema", "print the config file's JSON Schema, for editors")

@@ -73,7 +73,7 @@ def export_best(
                 "the data has changed since the search, so the weights no longer go with it. "
                 "Put it back, or give --epochs to train on it as it is now."
             )
-        card = export(setup, winner, out, onnx, _with_progress)
+        card = export(setup, winner, out, onnx, _with_progress, directory.retraining)
     if recorded_loss is not None:
         _warn_unless_same(card.scores["validation"]["loss"], recorded_loss)
     return card
@@ -122,4 +122,6 @@ def _warn_unless_same(loss: float, recorded: float) -> None:
 
 
 def _with_progress(epochs: range) -> Iterable[int]:
+    if epochs.start > 1:
+        print(f"Going on from epoch {epochs.start - 1}, which was saved.", file=sys.stderr)
     return track(epochs, "Retraining", console=Console(stderr=True))

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evaluators.review import never_predicted, read_review
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.core.objectives import Objectives
 from evo.reports.record import Record, read_record
-from evo.reports.wording import counted, number
+from evo.reports.wording import counted, number, one_line
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import checkpoint_epoch
@@ -85,6 +86,7 @@ def _notes(directory: RunDirectory, record: Record) -> tuple[str, ...]:
         _on_misleading_rungs(record),
         _on_turning_curves(record.history),
         _on_the_checkpoint(directory, record.history),
+        _on_unpredicted_classes(directory, record.history),
     )
     return tuple(filter(None, notes))
 
@@ -100,6 +102,21 @@ def _on_the_checkpoint(directory: RunDirectory, history: History) -> str | None:
     return (
         f"The best's value is of epoch {best.epoch}, but its checkpoint is of epoch {saved}, as "
         "none was saved at that one."
+    )
+
+
+def _on_unpredicted_classes(directory: RunDirectory, history: History) -> str | None:
+    if history.best is None:
+        return None
+    with snapshot(directory) as db:
+        best = read_winner(db, history.best.id, history.objectives, directory)
+    review = read_review(best.checkpoint)
+    if review is None or not (names := never_predicted(review.classes)):
+        return None
+    return (
+        f"On the validation set, the best never predicts {len(names)} of the {len(review.classes)} "
+        f"classes: {one_line(', '.join(names), 200)}. Train for longer, or set class_weights = "
+        '"balanced" under [evaluator] if they are rare.'
     )
 
 

@@ -54,6 +54,11 @@ class RunDirectory:
         return self.path / "logs"
 
     @property
+    def retraining(self) -> Path:
+        """Where `evoladder model --epochs` keeps its checkpoints until it has ended."""
+        return self.path / "retraining"
+
+    @property
     def queue(self) -> Path:
         return self.path / "queue"
 

@@ -93,7 +93,9 @@ def test_a_gene_acts_as_the_setting_of_its_name(data, tmp_path, gene):
 
 def test_a_users_model_gets_proxies_and_attributes(data):
     evaluator = tiny(data, model=Homemade).load(context(None, ["width"], wanted=["latency_ms"]))
-    assert set(evaluator.scores(job(config={"width": 1}))) == set(DEFAULT_PROXIES)
+    scores = evaluator.scores(job(config={"width": 1}))
+    assert {name for name in scores if not name.startswith("graph:")} == set(DEFAULT_PROXIES)
+    assert scores["graph:longest_path"] == 2
     attributes = evaluator.attributes({"width": 1})
     assert attributes.pop("latency_ms") > 0
     assert attributes == {"params": 28 + 111 + 12, "flops": 36 * (27 + 1 + 3)}

@@ -60,7 +60,8 @@ def as_pair(main, side, _):
 def test_however_the_outputs_are_packed_it_trains_alike(data, tmp_path, pack):
     assert two_epochs(data, tmp_path / "a", pack) == two_epochs(data, tmp_path / "b", as_pair)
     scores = tiny(data, model=lambda _: TwoHeads(pack), proxies=ALL_PROXIES).load(context()).scores
-    assert scores(job()).keys() == set(ALL_PROXIES)
+    names = scores(job()).keys()
+    assert {name for name in names if not name.startswith("graph:")} == set(ALL_PROXIES) < names
 
 
 def test_an_auxiliary_head_counts_by_its_weight(data, tmp_path):

@@ -122,4 +122,7 @@ def _numbers(sheet: LabelSheet, headers: list[str]) -> np.ndarray:
     columns = {header: cells.trimmed(pa.array(sheet.columns[header])) for header in headers}
     table = Sheet(str(sheet.path), columns, lambda row: f"line {sheet.lines[row]}", sheet.delimiter)
     decimal_comma = cells.uses_decimal_comma(table, headers)
-    return np.stack([cells.numbers(table, header, decimal_comma) for header in headers], axis=1)
+    numbers = np.stack([cells.numbers(table, header, decimal_comma) for header in headers], axis=1)
+    for row, at in np.argwhere(np.abs(numbers) > np.finfo(np.float32).max).tolist():
+        raise table.refusal(row, headers[at], f"{numbers[row, at]:g} is too large to learn")
+    return numbers

@@ -16,7 +16,7 @@ from evaluators.errors import InputError, did_you_mean
 MAX_BYTES = 2**29
 _DELIMITERS = ",;\t "
 _SAMPLED_ROWS = 200
-_ROW_NUMBERS = re.compile(r"|#|index|no\.?|row|unnamed:_\d+(\.\d+)?")
+_ROW_NUMBERS = re.compile(r"|#|index|no\.?|row|unnamed: ?\d+(\.\d+)?")
 
 Record = tuple[int, list[str]]
 """The line on which it starts, and its trimmed cells."""
@@ -70,7 +70,8 @@ def read_sheet(path: Path, finder: Finder) -> LabelSheet:
     columns: dict[str, list[str]] = {}
     for n, header in enumerate(headers):
         cells = [record[n] for _, record in records]
-        if n == at or (any(cells) and not _ROW_NUMBERS.fullmatch(loosely(header))):
+        counts_rows = _ROW_NUMBERS.fullmatch(loosely(header)) and len(set(cells)) == len(cells)
+        if n == at or (header and any(cells) and not counts_rows):
             if header in columns:
                 raise InputError(f"{path} has two columns named {header!r}. Rename or remove one.")
             columns[header] = cells

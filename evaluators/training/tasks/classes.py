@@ -36,6 +36,16 @@ class Classification(Task):
         weights = self.weights(recipe, targets.device)
         return None if weights is None else weights[targets]
 
+    def badness(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.asarray(outputs.max(1) - outputs[np.arange(len(targets)), targets])
+
+    def truth_in_words(self, target: np.ndarray) -> str:
+        return self.output_names[int(target)]
+
+    def answer_in_words(self, outputs: np.ndarray) -> str:
+        chance = 1 / np.exp(outputs - outputs.max()).sum()
+        return f"{self.output_names[outputs.argmax()]} ({chance:.0%})"
+
     def _loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None) -> Tensor:
         smoothing = recipe.label_smoothing if recipe else 0.0
         weights = self.sample_weights(targets, recipe) if recipe else None

@@ -35,6 +35,15 @@ class Labelling(Task):
     def constant_outputs(self) -> Tensor:
         return -torch.tensor(self._rarities()).log().float()
 
+    def badness(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.asarray(np.where(targets > 0, -outputs, outputs).clip(min=0).sum(1))
+
+    def truth_in_words(self, target: np.ndarray) -> str:
+        return " + ".join(self.output_names[at] for at in np.flatnonzero(target > 0)) or "no label"
+
+    def answer_in_words(self, outputs: np.ndarray) -> str:
+        return self.truth_in_words(outputs)
+
     def _loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None) -> Tensor:
         smoothing = recipe.label_smoothing if recipe else 0.0
         weights = self.weights(recipe, outputs.device)

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -54,6 +55,15 @@ class Regression(Task):
     def dense_targets(self, targets: Tensor) -> Tensor:
         deviations, means = (values.to(targets.device) for values in self.output_scale)
         return (targets - means) / deviations
+
+    def badness(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.asarray(np.abs((outputs - targets) / self.output_scale[0].numpy()).sum(1))
+
+    def truth_in_words(self, target: np.ndarray) -> str:
+        return ", ".join(f"{value:.4g}" for value in target)
+
+    def answer_in_words(self, outputs: np.ndarray) -> str:
+        return self.truth_in_words(outputs)
 
     def _loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None) -> Tensor:
         """Huber's: the squared error, but for outliers, whose gradients would throw SGD off."""

@@ -36,8 +36,7 @@ class TransferTraining(Training):
                 return {name: scores[name] for name in ("loss", task.headline)}
         return super().run_epoch(epoch)
 
-    def score(self, feed: Feed) -> dict[str, float]:
+    def outputs(self, feed: Feed) -> Tensor:
         if not self._is_frozen:
-            return super().score(feed)
-        outputs = self._transfer.frozen_outputs(self.model, self._config, feed.samples)
-        return self._setup.task.scores(outputs, feed.targets)
+            return super().outputs(feed)
+        return self._transfer.frozen_outputs(self.model, self._config, feed.samples)

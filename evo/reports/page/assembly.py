@@ -13,6 +13,7 @@ from typing import Any
 
 import jinja2
 
+from evaluators.review import read_review
 from evo.core.objectives import Objectives, deviation
 from evo.reports import wording
 from evo.reports.advice import advice_on
@@ -21,6 +22,7 @@ from evo.reports.page import charts, findings, layout
 from evo.reports.page.curves import sample_curves
 from evo.reports.page.diagrams import ancestry, architecture_diagrams
 from evo.reports.page.importance import gene_effects, proxy_standings
+from evo.reports.page.mistakes import mistakes_in
 from evo.reports.page.verdicts import packed_verdicts
 from evo.reports.record import Record, read_record
 from evo.reports.summary import outlook
@@ -58,6 +60,7 @@ def _names(directories: Sequence[RunDirectory]) -> list[str]:
 def _sections(search: Search) -> dict[str, Any]:
     record, best = search.record, search.record.best
     ascent, curves = findings.ascent(record), sample_curves(search.directory, record)
+    review = read_review(search.status.best.checkpoint) if search.status.best else None
     return {
         "name": search.name,
         "status": search.status,
@@ -78,6 +81,7 @@ def _sections(search: Search) -> dict[str, Any]:
         "setbacks": findings.error_groups(record, "rejected", "interrupted"),
         "cells": [layout.arrange(d) for d in architecture_diagrams(record, best)] if best else [],
         "ancestry": layout.arrange(ancestry(record, best)) if best and best.parents else None,
+        "mistakes": mistakes_in(review) if review else None,
         "verdicts": packed_verdicts(record, search.status.state),
     }
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from evaluators.metric_names import GRAPH
 from evo.core.candidate import Candidate
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.curves import Headings
@@ -36,6 +37,8 @@ class Evidence:
     """What that job cost: in seconds if time bounds the search, or else as it was charged."""
     proxy_names: list[str]
     proxies: np.ndarray
+    traced: np.ndarray
+    """The scores that describe a graph, and so rank nobody."""
     viable: np.ndarray
     """Whether it has neither failed nor broken a constraint."""
     trainable: np.ndarray
@@ -79,7 +82,7 @@ class EvidenceSampler:
             return np.array([row_of[candidate] for candidate in chosen], dtype=int)
 
         values = np.reshape([index.values(c) for c in candidates], (-1, len(training)))
-        names = self._proxy_names()
+        names, traced = self._score_names()
         slopes, falling = self._headings(candidates)
         unselected = np.array([self._skipped_a_stop(c) for c in candidates], dtype=bool)
         unselected[rows(audited)] = True
@@ -96,6 +99,7 @@ class EvidenceSampler:
             prices=jobs[:, 1],
             proxy_names=names,
             proxies=_proxies(candidates, names),
+            traced=_proxies(candidates, traced),
             viable=np.array([c.feasible and not c.failed for c in candidates], dtype=bool),
             trainable=np.array([c.trainable for c in candidates], dtype=bool),
             training=[
@@ -134,9 +138,12 @@ class EvidenceSampler:
         # The breeder never repeats a candidate, so those dropped earlier need a way back in.
         return [*kept, *new, *rng.sample(scored, min(tuning.LOTTERY, len(scored)))]
 
-    def _proxy_names(self) -> list[str]:
+    def _score_names(self) -> tuple[list[str], list[str]]:
+        """Of the proxies, and of the traced features."""
         sample = evenly(self._index.history.scored, tuning.RECENT)
-        return sorted({name for c in sample for name in c.proxies or ()})[: tuning.MOST_PROXIES]
+        names = {name for c in sample for name in c.proxies or ()}
+        traced = {name for name in names if name.startswith(GRAPH)}
+        return sorted(names - traced)[: tuning.MOST_PROXIES], sorted(traced)[: tuning.MOST_PROXIES]
 
 
 def _proxies(candidates: Sequence[Candidate], names: Sequence[str]) -> np.ndarray:

@@ -28,6 +28,7 @@ class Encoder:
 
     def __init__(self, space: Space, seed: int, graphs: bool) -> None:
         self._space = space
+        self.wants_graphs = graphs
         self._graphs = graphs and space.has_graph
         self._cache: dict[str, np.ndarray] = {}
         rng = random.Random(seed)
@@ -70,30 +71,36 @@ class Features:
         self.encoder, self.advisers = encoder, advisers
         self._proxies = len(evidence.proxy_names)
         points = encoder(evidence.candidates)
-        scores = normal_scores(evidence.proxies, missing=np.nan)
+        traced = evidence.traced if encoder.wants_graphs else evidence.traced[:, :0]
+        scores = normal_scores(np.hstack([evidence.proxies, traced]), missing=np.nan)
+        self._scores = scores.shape[1]
         scored = np.flatnonzero(np.isfinite(scores).any(axis=1))
         scored = scored[:: len(scored) // MOST_GUIDES + 1]
         self._guides, self._kernel = points[scored], plain_kernel(points)
         targets = np.nan_to_num(scores[scored])
         process = GaussianProcess(self._likeness(self._guides), GUESS_NOISE, np.zeros(len(scored)))
         self._guess = process.solve(targets)
+        apart = pdist(targets[:, self._proxies :], "cityblock")
+        self._traced_unit = apart.mean() if apart.any() else 1.0
         self.known = self._rows(points, scores, evidence.values)
 
     def of(self, proposals: Sequence[Proposal]) -> Rows:
         return self.untrained(self.encoder(proposals))
 
     def untrained(self, points: Points) -> Rows:
-        widths = self._proxies, self.known.values.shape[1]
+        widths = self._scores, self.known.values.shape[1]
         return self._rows(points, *(np.full((len(points), width), np.nan) for width in widths))
 
     def _rows(self, points: Points, scores: np.ndarray, values: np.ndarray) -> Rows:
         if (lacking := np.isnan(scores).any(axis=1)).any():
             guesses = np.clip(self._likeness(points[lacking]) @ self._guess, -3, 3)
             scores[lacking] = np.where(np.isnan(scores[lacking]), guesses, scores[lacking])
+        scores, traced = np.hsplit(scores, [self._proxies])
+        graph = np.hstack([points.graph, traced / self._traced_unit])
         unit = np.sqrt(2 * max(scores.shape[1], 1))
         columns = np.hstack([points.columns, scores / unit])
         advice = np.hstack([scores, self.advisers.scores(points.columns)])
-        return Rows(Points(columns, points.graph), advice, values, self.encoder.centrality(points))
+        return Rows(Points(columns, graph), advice, values, self.encoder.centrality(points))
 
     def _likeness(self, points: Points) -> np.ndarray:
         linear = 1 + points.columns @ self._guides.columns.T
