@@ -1,0 +1,132 @@
+"""Warm starts as users make them: from the command line and from Python, and on a resume."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import write_curves_table
+
+import evo
+from evaluators.errors import InputError
+from evo.cli.main import main
+from evo.config.sections import SourceSettings
+from evo.core.objectives import Objectives
+from evo.reports.advisers import advisers
+from evo.reports.record import read_record
+from evo.running.warm_start.reading import read_sources
+from evo.store.directory import RunDirectory
+from evo.store.reading import read_status
+
+X = {"x": {"low": 0.0, "high": 1.0}}
+QUIETLY = {"backend": "inline", "progress": False}
+LOSS = {"metric": "loss", "direction": "minimize", **QUIETLY}
+
+
+def train(job):
+    x = job.config["x"]
+    if x > 0.9:
+        raise ArithmeticError("diverged")
+    for epoch in job.epochs:
+        job.report(epoch, loss=abs(x - 0.2) + 1 / epoch, acc=x, test_acc=-x)
+
+
+def record(name):
+    return read_record(RunDirectory.at(name))
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder, start = tmp_path_factory.mktemp("first"), [{"x": x} for x in (0.2, 0.85, 0.95)]
+    evo.search(X, train, dir=folder, epochs=9, budget=7, strategy="random", start=start, **LOSS)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def old(first, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Path(shutil.copytree(first, "old"))
+
+
+def test_a_run_advises_by_our_metric_if_it_recorded_that_and_its_failures_come_last():
+    def ranked(metric, direction):
+        (source,) = read_sources(SourceSettings(path="old"), Path(), Objectives(metric, direction))
+        return [config["x"] for config in source.configs]
+
+    by_its_own = ranked("error", "maximize")
+    assert by_its_own[0] == 0.2 and by_its_own[-1] > 0.9
+    assert 0.85 <= ranked("acc", "maximize")[0] <= 0.9
+
+
+def test_old_results_are_only_advice_and_the_run_resumes_without_them(old):
+    def worse(job):
+        return 100 - abs(job.config["x"] - 0.2)
+
+    space = {"x": {"low": 0.1, "high": 0.6}, "new": {"choices": ["a", "b"], "near": "b"}}
+    keys = {"dir": "new", "direction": "maximize", **QUIETLY}
+    run = evo.search(space, worse, warm_start=old, budget=2, **keys)
+    earliest = record("new").history.candidates[0].config
+    assert abs(earliest["x"] - 0.2) < 0.1 and earliest["new"] == "b"
+    assert run.best.value > 99 and read_status(RunDirectory.at("new")).spent == 2
+    assert len(record("new").history.candidates) == 2
+
+    shutil.rmtree(old)
+    evo.search(space, worse, warm_start=[old], budget=4, **keys)
+    evo.search(space, worse, budget=6, **keys)
+    found = {adviser.name: adviser for adviser in advisers(record("new"))}
+    assert found.keys() == {"old", "near"} and found["old"].trust > 0
+    assert main(["report", "new"]) == 0
+    assert "Which advice earned trust" in Path("report.html").read_text()
+
+    evo.search(space, worse, warm_start=[], budget=8, **keys)
+    assert [adviser.name for adviser in advisers(record("new"))] == ["near"]
+
+
+@pytest.mark.parametrize(
+    ("genes", "source", "complaint"),
+    [
+        ({"y": X["x"], "z": X["x"]}, "old", r"shares no gene.*\n.*genes: x\n.*search's: y, z$"),
+        ({"x": {"choices": ["a", "b"]}}, "old", "none with a value that fits"),
+        (X, "olf", "olf: cannot read"),
+        (X, "old/logs", "no search.db"),
+        (X, "postgresql://host/db", "only files are read"),
+        (X, {"path": "old", "metric": "test_acc"}, "may not select on a test metric"),
+        (X, {"path": "old", "study": "a"}, "no study to choose"),
+        (X, {"pth": "old"}, "Did you mean 'path'"),
+        ({"x": {"near": 0.5}}, "old", "near goes with choices, or low and high"),
+    ],
+)
+def test_a_useless_source_is_refused_before_anything_is_written(genes, source, complaint):
+    with pytest.raises(InputError, match=complaint):
+        evo.search(genes, train, dir="new", warm_start=[source], budget=1, **LOSS)
+    assert not Path("new").exists()
+
+
+def test_a_search_may_start_anew_from_its_own_directory_but_not_resume_from_it():
+    keys = {"dir": "old", "warm_start": "old", "budget": 1, **LOSS}
+    with pytest.raises(InputError, match="this search's own directory"):
+        evo.search(X, train, **keys)
+    evo.search(X, train, fresh=True, **keys)
+    assert [adviser.name for adviser in advisers(record("old"))] == ["old"]
+
+
+def test_a_changed_search_from_python_is_told_the_arguments(old):
+    way_on = f'dir="{old.resolve()}-2" and warm_start=\\["{old.resolve()}"\\]'
+    with pytest.raises(InputError, match=way_on):
+        evo.search(X, train, dir="old", epochs=3, budget=9, strategy="random", **LOSS)
+
+
+@pytest.mark.parametrize("again", ["run 'my project/s.toml' --dir a --budget 3", "resume a"])
+def test_the_command_that_a_refused_resume_gives_starts_a_warm_search(capsys, again):
+    Path("my project").mkdir()
+    write_curves_table(Path("my project/t.csv"))
+    Path("my project/s.toml").write_text(
+        '[search]\nmetric = "loss"\ndirection = "minimize"\n[evaluator]\ntable = "t.csv"'
+    )
+    assert main(["run", "my project/s.toml", "--dir", "a", "--budget", "1.5"]) == 0
+    write_curves_table(Path("my project/t.csv"), rows=120)
+    assert main(shlex.split(again)) == 2
+    program, *arguments = shlex.split(capsys.readouterr().err.splitlines()[-1])
+    assert program == "evoladder" and main(arguments) == 0
+    assert [adviser.name for adviser in advisers(record("a-2"))] == ["../a"]
+    assert read_status(RunDirectory.at("a-2")).budget == (3 if "budget" in again else 1.5)
