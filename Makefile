@@ -45,6 +45,8 @@ gpu: .venv/installed
 bench: .venv-peers/installed .venv-peers-numpy1/installed
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.compare --data $(DATA) --keep --plot docs/anytime.png
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.noisy --data $(DATA)
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.warm --data $(DATA)
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.warm.large_study
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.functions --keep
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.functions --again --seeds 0-1
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.live_proxies --data $(DATA)

@@ -27,7 +27,7 @@ from evo.engine.protocol import Request
 from evo.engine.scheduler import Rules, Scheduler
 from evo.evolution import Proposal
 from evo.running.warm_start import strangers
-from evo.spaces import Space, table_space
+from evo.spaces import ARCH, Space, table_space
 from evo.strategies import short_name, strategy_class
 from evo.strategies.base import Problem, Strategy
 from evo.strategies.random_search import RandomSearch
@@ -35,6 +35,7 @@ from evo.strategies.scout import Scout
 from fidelity.rungs import geometric_rungs
 
 SIMULATED_WORKERS = 4
+MOST_BELIEVED_STARTS = 8
 
 logger = logging.getLogger("evoladder")
 
@@ -158,7 +159,8 @@ def _scheduler(
     builder.note_resumes(is_live or pricing.resumes_freely)
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
     problem = Problem(*shape, search.goals, budget, search.seed, report_every=search.report_every)
-    problem = _advised(problem, config)
+    start = starting_requests(search, shape.space)
+    problem = _advised(problem, config, start)
     if isinstance(pricing, Benchmark):
         has_any = pricing.lookup.table.replicates is not None
         problem = replace(
@@ -166,7 +168,7 @@ def _scheduler(
         )
     rules = Rules(
         short_name(search.strategy),
-        starting_requests(search, shape.space),
+        start,
         search.retries,
         # A table's failures are results like any other, so no number of them stops the search.
         search.max_failures if is_live else None,
@@ -203,13 +205,16 @@ def _scheduler(
     return Scheduler(first, builder, pricing, clock, rules, growth)
 
 
-def _advised(problem: Problem, config: SearchConfig) -> Problem:
+def _advised(problem: Problem, config: SearchConfig, start: Sequence[Request]) -> Problem:
     # A space that grows may yet meet a source's genes.
     for sentence in () if config.grows else strangers(config, problem.space):
         raise InputError(sentence)
-    belief = config.space.belief
+    beliefs = {"near": config.space.belief}
+    for at, given in enumerate(config.search.start[:MOST_BELIEVED_STARTS]):
+        named, whole = [ARCH] if isinstance(given, str) else given, start[at].proposal.config
+        beliefs[f"start {at + 1}"] = {name: whole[name] for name in named if name in whole}
     sources = [source for sources in config.sources.values() for source in sources]
-    return replace(problem, sources=sources, beliefs={"near": belief} if belief else {})
+    return replace(problem, sources=sources, beliefs={n: b for n, b in beliefs.items() if b})
 
 
 def _made(

@@ -90,6 +90,14 @@ def test_a_belief_is_tried_first_and_a_wrong_one_fades(near):
     assert away(searched.history.best.config) < 0.12
 
 
+def test_a_starting_candidate_draws_the_first_trainings_towards_the_genes_that_it_gives():
+    searched = search("ladder", ONE_RUNG, start=[{"x": 0.05}], budget=4, workers=4)
+    advised = [
+        c.config["x"] for c, _, reasons in searched.trainings if "look" not in reasons["why"]
+    ]
+    assert len(advised) == 3 and max(advised) <= 0.15
+
+
 def test_a_few_results_overturn_the_trust_in_a_proxy_and_in_a_source_alike():
     scores = np.array([2.0, 2.2, 1.8, 2.1, 1.9, 0.0, -0.5, 0.3])
     genes = np.random.default_rng(0).random((8, 3))

@@ -31,10 +31,15 @@ class Advisers:
     def __init__(self, problem: Problem, gene_unit: float) -> None:
         self._problem, self._space, self._unit = problem, problem.space, gene_unit
         self._sources = [s for s in problem.sources if self._space.overlap.shares_with(s.configs)]
-        self.names = [*(source.name for source in self._sources), *problem.beliefs]
+        self._beliefs = {
+            name: belief
+            for name, belief in problem.beliefs.items()
+            if self._space.overlap.shares_with([belief])
+        }
+        self.names = [*(source.name for source in self._sources), *self._beliefs]
         self.panels = [
             Panel(len(self._sources), priors.SOURCES),
-            Panel(len(problem.beliefs), priors.BELIEFS),
+            Panel(len(self._beliefs), priors.BELIEFS),
         ]
 
     def scores(self, genes: np.ndarray) -> np.ndarray:
@@ -52,7 +57,7 @@ class Advisers:
         """Each adviser's first, then each one's second, and so on. Open genes are drawn."""
         space, rng = self._space, random.Random(f"{self._problem.seed}/favourites")
         lists = [
-            *([belief] * tuning.FAVOURITES for belief in self._problem.beliefs.values()),
+            *([belief] * tuning.FAVOURITES for belief in self._beliefs.values()),
             *(source.configs for source in self._sources),
         ]
         readable = (filter(says_anything, map(space.overlap.genome, configs)) for configs in lists)
@@ -71,7 +76,7 @@ class Advisers:
 
     @functools.cached_property
     def _nearness(self) -> list[_Scorer]:
-        return list(map(self._nearness_to, self._problem.beliefs.values()))
+        return list(map(self._nearness_to, self._beliefs.values()))
 
     def _precedent(self, source: Source) -> Precedent:
         genomes = list(map(self._space.overlap.genome, source.configs))
