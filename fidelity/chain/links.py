@@ -78,7 +78,7 @@ class Link:
     ) -> None:
         self.rung = rung
         self._is_first = below is None
-        self._adviser: tuple[Callable[[Points], np.ndarray], float] | None = None
+        self._consulted: tuple[Callable[[Points], np.ndarray], float] | None = None
         self._advice = slice(2, 2 + rows.advice.shape[1])
         values = rows.values[:, rung]
         below = np.zeros(len(values)) if below is None else below
@@ -122,9 +122,9 @@ class Link:
         standard = (below - self._centre) / self._spread
         return np.column_stack([np.ones(len(below)), standard, rows.advice, rows.centrality])
 
-    def consult(self, adviser: Callable[[Points], np.ndarray], weight: float) -> None:
+    def consult(self, model: Callable[[Points], np.ndarray], weight: float) -> None:
         """From now on, blend in another model's predictions of this rung's values."""
-        self._adviser = adviser, weight
+        self._consulted = model, weight
 
     def climb(self, rows: Rows, below: Outlook) -> Outlook:
         means = self.scale.scores(rows.values[:, self.rung])
@@ -134,11 +134,9 @@ class Link:
             means[unknown], own = self.regression.predict(
                 rest.points, self.trend(rest, below.means[unknown])
             )
-            if self._adviser:
-                adviser, weight = self._adviser
-                means[unknown] += weight * (
-                    self.scale.scores(adviser(rest.points)) - means[unknown]
-                )
+            if self._consulted:
+                model, weight = self._consulted
+                means[unknown] += weight * (self.scale.scores(model(rest.points)) - means[unknown])
             inherited = self.gain**2 * below.variances[unknown]
             variances[unknown] = own + self.regression.kernel.noise + inherited
         return Outlook(means, variances)

@@ -55,6 +55,7 @@ def test_a_run_advises_by_our_metric_if_it_recorded_that_and_its_failures_come_l
 
     by_its_own = ranked("error", "maximize")
     assert by_its_own[0] == 0.2 and by_its_own[-1] > 0.9
+    assert ranked("loss", "maximize")[0] > 0.5  # as after mending a slip in the direction
     assert 0.85 <= ranked("acc", "maximize")[0] <= 0.9
 
 

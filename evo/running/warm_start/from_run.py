@@ -41,9 +41,8 @@ def read_run(directory: RunDirectory, given: SourceSettings, ours: Objectives) -
 def _goal(given: SourceSettings, ours: Objectives, its: Objectives, seen: list[str]) -> Objectives:
     """This search's metric if the earlier one recorded it, though it went by another."""
     metric = chosen_metric(given, ours, [name for name in seen if not its.is_secret(name)])
-    if metric == UNNAMED and not given.metric:
-        metric = None
-    if metric in (None, its.metric):
+    # Two searches' unnamed metrics need not be the same thing.
+    is_ours = metric == ours.metric != UNNAMED
+    if metric is None or (metric in (its.metric, UNNAMED) and not is_ours):
         return replace(its, direction=given.direction or its.direction)
-    assert metric is not None
     return Objectives(metric, direction_of(given, ours, metric), ours.score)
