@@ -113,6 +113,12 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--strategy", help=", ".join([*STRATEGIES, "or file.py:Class"]))
     run.add_argument("--seed", type=int, help="the search's seed")
     run.add_argument("--fresh", action="store_true", help="set the old run aside, and start anew")
+    run.add_argument(
+        "--warm-start",
+        action="append",
+        metavar="SOURCE",
+        help="take advice from a run directory, a table or Optuna's studies; may be repeated",
+    )
     _add_limits(run)
 
     _add_limits(command_on_a_run("resume", "carry on a search from its directory"))

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     config = config.with_search(
         strategy=_as_seen_from(config.folder, args.strategy), seed=args.seed
     )
-    if getattr(args, "warm_start", None):
+    if args.warm_start:
         added = [_source_as_seen_from(config.folder, source) for source in args.warm_start]
         config = config.with_search(warm_start=[*config.search.warm_start, *added])
     return search_and_summarise(config, args.dir or Path("runs", path.stem), args, args.fresh)
