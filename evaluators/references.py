@@ -52,15 +52,21 @@ Reference = Annotated[
 ]
 
 
-def resolve(reference: str | Function, kind: str = "function") -> Function:
-    """Import the function, relative to the working directory, or raise InputError."""
+def resolve(reference: str | Function, kind: str = "function", folder: Path = Path()) -> Function:
+    """Import the function, relative to `folder`, or raise InputError."""
     if not isinstance(reference, str):
         return reference
+    if reference.startswith(FROM_PYTHON):
+        raise InputError(
+            f"the {kind} {reference.removeprefix(FROM_PYTHON)} was given from Python, and only "
+            'that program has it. Go on with that, or name it as "file.py:name".'
+        )
     source, _, name = reference.rpartition(":")
-    if source.endswith(".py") and not Path(source).is_file():
-        raise InputError(f"{reference}: there is no file {Path(source).absolute()}")
+    file = folder / source if source.endswith(".py") else None
+    if file and not file.is_file():
+        raise InputError(f"{reference}: there is no file {file.absolute()}")
     try:
-        module = _import_file(Path(source).resolve()) if source.endswith(".py") else _import(source)
+        module = _import_file(file.resolve()) if file else _import(source, folder)
     except (Exception, SystemExit) as error:
         raise InputError(f"{source} does not import: {_describe(error)}") from error
     function = getattr(module, name, None)
@@ -69,8 +75,8 @@ def resolve(reference: str | Function, kind: str = "function") -> Function:
     return function  # type: ignore[no-any-return]
 
 
-def _import(module: str) -> ModuleType:
-    _put_on_path(Path.cwd())
+def _import(module: str, folder: Path) -> ModuleType:
+    _put_on_path(folder.absolute())
     return importlib.import_module(module)
 
 

@@ -22,17 +22,8 @@ _MOST_DRAWS = 50 * RAREST
 
 class Validity:
     def __init__(self, reference: str | Function, folder: Path) -> None:
-        """A file is looked for in `folder`."""
         self._name = name_of(reference).removeprefix(FROM_PYTHON)
-        if isinstance(reference, str):
-            if reference.startswith(FROM_PYTHON):
-                raise InputError(
-                    f"the space's valid function, {self._name}, was given from Python, and only "
-                    'that program has it. Go on with that, or name it as "file.py:name".'
-                )
-            source, _, name = reference.rpartition(":")
-            reference = f"{folder / source if source.endswith('.py') else source}:{name}"
-        self._function = resolve(reference)
+        self._function = resolve(reference, folder=folder)
 
     def __call__(self, config: Config) -> bool:
         try:

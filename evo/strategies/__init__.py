@@ -61,5 +61,4 @@ def _load(reference: str, folder: Path) -> object:
             f"the strategy {short_name(reference)} was given from Python, and only that program "
             "has it. Give it again, as `strategy`."
         )
-    source, _, name = located(reference).rpartition(":")
-    return resolve(f"{folder / source if source.endswith('.py') else source}:{name}", "class")
+    return resolve(located(reference), "class", folder)

@@ -131,6 +131,7 @@ class TestValidity:
             (lambda config: None, "returned None"),
             (lambda config: config["heads"], "raised KeyError: 'heads', for {'depth'"),
             ("absent.py:valid", "there is no file"),
+            ("python:valid", "valid was given from Python"),
         ],
     )
     def test_a_mistaken_function_is_refused_before_the_search(self, valid, message):

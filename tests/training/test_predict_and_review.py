@@ -100,6 +100,13 @@ class TestPredict:
         assert "cut.jpg: not a format" in errors and "not from floats" in errors
         assert "not images of 8x8 in 1 channel" in errors and "3 files could not" in errors
 
+    def test_a_model_of_the_first_release_is_read_by_its_card(
+        self, exported, photos, tmp_path, capsys
+    ):
+        old = shutil.copytree(exported[0], tmp_path / "old")
+        torch.export.save(torch.export.load(exported[0] / "model.pt2"), old / "model.pt2")
+        assert predict(capsys, old, photos / "val") == predict(capsys, exported[0], photos / "val")
+
     def test_slips_are_named(self, exported, photos, tmp_path, capsys):
         broken = shutil.copytree(exported[0], tmp_path / "broken")
         (broken / "model.pt2").write_bytes((broken / "model.pt2").read_bytes()[:999])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from evaluators.metric_names import GRAPH
 from evo.core.candidate import Candidate
 from evo.reports.page.diagrams import traits
 from evo.reports.record import Record
@@ -67,7 +68,8 @@ def proxy_standings(record: Record) -> Measured:
     rung, candidates = next(iter(_evidence(record, scored)), (0, []))
     goodness = _goodness(record, candidates, rung)
     rows = []
-    for name in sorted(set(trust).union(*(candidate.proxies or () for candidate in scored))):
+    names = set(trust).union(*(candidate.proxies or () for candidate in scored))
+    for name in sorted(name for name in names if not name.startswith(GRAPH)):
         scores = np.array([(candidate.proxies or {}).get(name, np.nan) for candidate in candidates])
         is_known = np.isfinite(scores).sum() >= FEWEST_RESULTS
         correlation = rank_correlation(scores, goodness) if is_known else None
