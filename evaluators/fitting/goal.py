@@ -83,7 +83,8 @@ class Limits:
         if self.latency_ms is None:
             return True
         sample = torch.zeros(1, *setup.task.train.shape, device=setup.device)
-        return latency_ms(model.to(setup.device), sample) <= _LATENCY_MARGIN * self.latency_ms
+        measured = latency_ms(model, sample, data_dir=setup.settings.data_dir)
+        return measured <= _LATENCY_MARGIN * self.latency_ms
 
     def constraints(self) -> dict[str, dict[str, float]]:
         return {name: {"max": most} for name, most in vars(self).items() if most is not None}

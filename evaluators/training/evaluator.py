@@ -43,12 +43,15 @@ def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     # The first optimiser imports for seconds, and that job's time would mislead the search.
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])
     scores = trainer.scores if settings.proxies else None
+    missing = _missing_backbones(setup, context)
+    notes = (f"Left out the backbone {name}: {why}." for name, why in missing.items())
     return Evaluator(
         trainer.train,
         scores,
         trainer.attributes,
         setup.fingerprint(),
-        account=setup.task.description(),
+        account="\n".join([setup.task.description(), *notes]),
+        left_out={"backbone": list(missing)} if missing else {},
     )
 
 
@@ -66,6 +69,19 @@ def new_training(
     if isinstance(setup, TransferSetup):
         return TransferTraining(setup, feed, config, seed, full_epochs)
     return Training(setup, feed, config, seed, full_epochs)
+
+
+def _missing_backbones(setup: Setup, context: Context) -> dict[str, str]:
+    if not isinstance(setup, TransferSetup):
+        return {}
+    names = [str(name) for name in context.choices.get("backbone", ())]
+    missing = setup.backbones.missing(names)
+    if names and len(missing) == len(names):
+        raise InputError(
+            f"no backbone can be had. For {names[0]}, {missing[names[0]]}. Set `weights` to a "
+            'folder that has them, or train from scratch in the space "mobile".'
+        )
+    return missing
 
 
 def _check_names(context: Context, metrics: tuple[str, ...]) -> None:

@@ -34,7 +34,7 @@ from evo.fitting.files import FitFiles, Schedule
 from evo.fitting.request import Request
 from evo.fitting.searching import Search
 
-_WRITING_SECONDS = {"pretrained": 5.0, "mobile": 3.0, "onnx": 10.0}
+_WRITING_SECONDS = {"pretrained": 6.0, "mobile": 3.0, "onnx": 10.0}
 _SCRATCH_SIDES = {"cpu": 64, "cuda": 128}
 _LEAST_SEARCH = 3.0
 """Seconds, beside those that loading the data takes."""
