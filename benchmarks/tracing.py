@@ -1,6 +1,7 @@
 """What traced graph features add, where a space of cells is searched as a user's own six genes."""
 
 import math
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -16,11 +17,10 @@ from evaluators.architectures import NOTATIONS
 from evaluators.networks.dense import DenseCell
 from evaluators.proxies.tracing import graph_features
 from evaluators.tables import Table, read_table
-from evo.backends.simulated import Simulation
-from evo.config.config import parse_config
+from evo.backends import simulated
+from evo.config.config import SearchConfig, parse_config
 from evo.running.assembly import open_benchmark, table_scheduler
 
-TABLES = ("nb201", "transnas-micro-class_*", "transnas-micro-jigsaw")
 BUDGET = 15
 
 
@@ -44,40 +44,38 @@ def as_genes(benchmark: Benchmark, data: Path) -> tuple[Table, Table]:
     return Table(columns), Table(columns | features)
 
 
-def log_ranks(benchmark: Benchmark, table: Table, seeds: range, data: Path) -> np.ndarray:
-    """Of each search's best, among all the table's results."""
+@cache
+def opened(benchmark: Benchmark, data: Path) -> tuple[SearchConfig, list[simulated.Benchmark]]:
     search = {"metric": benchmark.metric, "direction": "maximize", "workers": WORKERS}
     evaluator = {"table": benchmark.file, "resumable": benchmark.resumable}
     config = parse_config({"search": search, "evaluator": evaluator}, data, benchmark.name)
-    opened, finals, found = open_benchmark(config, table), read_finals(benchmark, data), []
-    for seed in seeds:
-        scheduler = table_scheduler(config.with_search(seed=seed, budget=BUDGET), opened)
-        simulation = Simulation(scheduler, opened)
+    return config, [open_benchmark(config, table) for table in as_genes(benchmark, data)]
+
+
+def log_ranks(benchmark: Benchmark, seed: int, data: Path) -> Iterator[float]:
+    """Of the search's best among all the table's results: without, and with features."""
+    config, tables = opened(benchmark, data)
+    for table in tables:
+        scheduler = table_scheduler(config.with_search(seed=seed, budget=BUDGET), table)
+        simulation = simulated.Simulation(scheduler, table)
         while simulation.step():
             scheduler.take_rows()
-        found.append(math.log(1 + (finals > scheduler.history.best.value).sum()))
-    return np.array(found)
+        yield math.log(1 + (read_finals(benchmark, data) > scheduler.history.best.value).sum())
 
 
 def main() -> None:
     parser = data_parser(__doc__)
     parser.add_argument("--seeds", type=seed_range, default=range(10), help="by default 0-9")
+    parser.add_argument("--tables", nargs="+", default=["transnas-micro-*"], help="or nb201")
     args = parser.parse_args()
-    ranks = {}
-    with threadpool_limits(1):
-        for benchmark in available(select(TABLES), args.data):
-            tables = as_genes(benchmark, args.data)
-            ranks[benchmark.name] = [log_ranks(benchmark, t, args.seeds, args.data) for t in tables]
-    ranks["all"] = list(np.mean(list(ranks.values()), axis=0))
-    rows = [
-        [
-            name,
-            *(f"{math.exp(r.mean()):.1f}" for r in pair),
-            markdown.ratio(list(pair[1] - pair[0])),
-        ]
-        for name, pair in ranks.items()
-    ]
-    print(markdown.table(["table", "rank without", "rank with", "ratio"], rows))
+    benchmarks, by_seed = available(select(args.tables), args.data), []
+    print(markdown.table(["seeds", "rank without", "rank with", "ratio"], []))
+    for seed in args.seeds if benchmarks else ():
+        with threadpool_limits(1):
+            by_seed.append(np.mean([list(log_ranks(b, seed, args.data)) for b in benchmarks], 0))
+        without, with_them = np.transpose(by_seed)
+        ranks = " | ".join(f"{math.exp(logs.mean()):.1f}" for logs in (without, with_them))
+        print(f"| {len(by_seed)} | {ranks} | {markdown.ratio(with_them - without)} |", flush=True)
 
 
 if __name__ == "__main__":
