@@ -15,19 +15,17 @@ _OFFSETS = "LightGBM drops an init_score when it goes on from a model"
 
 
 def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
-    call = inspect.signature(train).bind(*args, **kwargs)
-    given, estimator = call.arguments, getattr(train, "__self__", None)
-    if estimator is None:
-        hook = _Hook(job, _obstacle_in_params(given["params"]) or _renew_datasets(given))
+    if (estimator := getattr(train, "__self__", None)) is None:
+        args, kwargs = (), dict(inspect.signature(train).bind(*args, **kwargs).arguments)
+        of_data = _renew_datasets(kwargs)
     else:
-        offsets = _OFFSETS if given.get("init_score") is not None else ""
-        hook = _Hook(job, _obstacle_in_params(estimator.get_params()) or offsets)
-    # A subclass's fit may take these two through **kwargs.
-    keywords = given if "callbacks" in call.signature.parameters else given.setdefault("kwargs", {})
-    keywords["callbacks"] = [*map(hook.unbroken, keywords.get("callbacks") or ()), hook]
+        of_data = "" if kwargs.get("init_score") is None else _OFFSETS
+    params = kwargs["params"] if estimator is None else estimator.get_params()
+    hook = _Hook(job, _obstacle_in_params(params) or of_data)
+    kwargs["callbacks"] = [*map(hook.unbroken, kwargs.get("callbacks") or ()), hook]
     if job.checkpoint:
-        keywords["init_model"] = str(job.checkpoint / MODEL)
-    result = train(*call.args, **call.kwargs)
+        kwargs["init_model"] = str(job.checkpoint / MODEL)
+    result = train(*args, **kwargs)
     hook.conclude(result if estimator is None else estimator.booster_)
     return result
 

@@ -58,14 +58,12 @@ class _Hook(TrainingCallback):  # type: ignore[misc]
 
     def after_training(self, model: Any) -> Any:
         if not self._rounds.is_over:
-            trees = model.num_boosted_rounds()
-            since_best = min(
-                trees - 1 - int(model.attr("best_iteration") or trees - 1), self._done - 1
-            )
+            last = model.num_boosted_rounds() - 1
+            since_best = min(last - int(model.attr("best_iteration") or last), self._done - 1)
             self._rounds.converge(
                 self._rounds.start + self._done,
                 {name: curve[-1 - since_best] for name, curve in self._curves.items()},
-                lambda folder: model[: trees - since_best].save_model(folder / MODEL),
+                lambda folder: model.save_model(folder / MODEL),
             )
         return model
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable
 
+from evaluators.errors import Diverged
 from evaluators.job import Job
 from evaluators.scripts.printed import Record
 
@@ -63,7 +64,7 @@ class Epochs:
             if not missing or time.monotonic() > self._due:
                 self._send()
 
-    def end(self) -> bool:
+    def end(self, has_lost_the_metric: bool) -> bool:
         """Once the script has ended well, or is over. Says whether anything was reported."""
         self._send()
         if self._last is None:
@@ -73,6 +74,8 @@ class Epochs:
         if epoch == full:
             self._job.report(epoch, values)
         elif epoch < self._job.epochs[-1]:
+            if has_lost_the_metric:
+                raise Diverged(f"{self._metric} has no value in the rows after epoch {epoch}")
             logger.warning(
                 "A script ended before the search's last epoch, so it counts as converged. If it "
                 "does not stop early by design, pass it {epochs}, or check `counts_from`."

@@ -13,6 +13,8 @@ from evaluators.scripts.printed import Record, number_in
 
 _RECOGNISED_BY = 256
 """The bytes before the place reached, which show that the file has only grown."""
+_CLOSING_ROWS = 2
+"""Such as those of a test, after the training."""
 _MISSING = ("", "na", "n/a", "none", "null")
 
 
@@ -26,7 +28,13 @@ class MetricsFile:
         self.path: Path | None = None
         self.columns: dict[str, None] = {}
         self._rows_given = 0
+        self._gap = self._longest_gap = 0
         self._start_over()
+
+    @property
+    def has_lost_the_metric(self) -> bool:
+        """Whether the rows went on without it, as where pandas leaves a NaN's cell empty."""
+        return self._gap > 2 * self._longest_gap + _CLOSING_ROWS
 
     def new_records(self, is_closed: bool = False) -> Iterator[Record]:
         for line in self._new_lines(is_closed):
@@ -36,7 +44,12 @@ class MetricsFile:
             if self._rows_read > self._rows_given:
                 self._rows_given += 1
                 self.columns |= dict.fromkeys(row)
-                yield dict(self._numbers(row, line))
+                record = dict(self._numbers(row, line))
+                if self._metric in record:
+                    self._gap, self._longest_gap = 0, max(self._gap, self._longest_gap)
+                else:
+                    self._gap += 1
+                yield record
 
     def _start_over(self) -> None:
         self._place = self._rows_read = 0
@@ -62,7 +75,8 @@ class MetricsFile:
         self._first_line = first_line
         self._place += len(whole)
         self._before = (self._before + whole)[-_RECOGNISED_BY:]
-        return [line for line in whole.decode("utf-8-sig", "replace").split("\n") if line.strip()]
+        lines = (line.decode("utf-8-sig", "replace") for line in whole.splitlines())
+        return [line for line in lines if line.strip()]
 
     def _find(self) -> Path | None:
         found = sorted(path for path in self._folder.glob(self._glob) if path.is_file())
@@ -78,12 +92,12 @@ class MetricsFile:
             if line.startswith("#"):
                 return None
             self._separator = max(",;\t", key=line.count)
-        (cells,) = csv.reader([line.strip("\r")], delimiter=self._separator, skipinitialspace=True)
+        (cells,) = csv.reader([line], delimiter=self._separator, skipinitialspace=True)
         cells = [cell.strip() for cell in cells]
         if self._header in (None, cells):
             self._header = cells
             return None
-        if self._separator != ",":
+        if self._separator == ";":
             cells = [re.sub(r"^([-+]?\d+),(\d)", r"\1.\2", cell) for cell in cells]
         return dict(zip(self._header or (), cells, strict=False))
 

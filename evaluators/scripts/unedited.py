@@ -80,7 +80,7 @@ class UneditedScript:
                 rest = list(reading.lines.rest())
                 reading.read(() if status else rest)
                 reading.catch_up(is_closed=not status)
-        if problem := bad_ending(status) or (None if reading.epochs.end() else reading.silence()):
+        if problem := bad_ending(status) or reading.end():
             tail = reading.lines.tail
             shown = f"Its last lines:\n{tail}" if tail else "It printed nothing."
             raise ScriptFailed(f"{shlex.join(command)} {problem}. {shown}")
@@ -109,9 +109,11 @@ class _Reading:
             self.epochs.take(record)
         self.epochs.tick(self._file.columns if self._file else self._script.patterns)
 
-    def silence(self) -> str:
-        """Why nothing was reported."""
+    def end(self) -> str | None:
+        """Give the job its result, or say why there is none."""
         script, file = self._script, self._file
+        if self.epochs.end(file is not None and file.has_lost_the_metric):
+            return None
         if self.epochs.has_metric and script.counter:
             return (
                 f"gave {script.metric}, but never after a {script.counter!r} that is due a report"

@@ -76,7 +76,13 @@ class CrossValidation:
                 models = [self._candidate(job) for _ in self.splits]
             grows = epoch < job.full_epochs and self._can_grow(models[0])
             for number in range(len(models)):
-                parts = self._fold(models[number], number, epoch)
+                try:
+                    parts = self._fold(models[number], number, epoch)
+                except ValueError as error:
+                    if self.resource.name == SAMPLES and epoch < job.full_epochs:
+                        count = self.resource.at(epoch)
+                        error.add_note(f"If {count} samples are too few, raise min_resources.")
+                    raise
                 metrics |= {reported_name(number, part): value for part, value in parts.items()}
                 scores.append(parts[f"val_{self.decisive}"])
                 models[number] = models[number] if grows else None

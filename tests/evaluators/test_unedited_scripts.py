@@ -132,6 +132,7 @@ def test_a_file_that_grows_by_halves_or_is_written_anew_gives_each_row_once(tmp_
         ("echo val loss 1,234.5", {}, "read as '1,234.5', which is not one number"),
         ("for n in 1 2 nan; do echo val loss $n; done", {}, "loss is nan at epoch 3"),
         ("echo val loss 1", {"patterns": LOSS | {"n": "n(.)"}, "counter": "n"}, "never after"),
+        (r'printf "n,loss\n1,2\n2,\n3,\n4,\n" > "$0/log"', FILE, "no value in the rows after"),
         ('touch "$0/other.csv"', FILE, "wrote no .*left other.csv"),
         (r'printf "a,Loss\n1,2\n" > "$0/log"', FILE, "whose columns are a, Loss"),
         (r'printf "{\n" > "$0/log"', FILE, "one JSON object a line"),

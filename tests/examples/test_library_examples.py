@@ -5,7 +5,6 @@ import os
 import shutil
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -54,7 +53,7 @@ def run_with(budget):
 def test_it_resumes_after_a_kill(shell, tmp_path, name, command, has_learnt):
     leftovers = shutil.ignore_patterns("runs")
     shutil.copytree(EXAMPLES / name, tmp_path, dirs_exist_ok=True, ignore=leftovers)
-    with subprocess.Popen(command, stdout=sys.stderr) as search:
+    with subprocess.Popen(command) as search:
         try:
             wait_until(lambda: jobs_begun(tmp_path / "runs") > 3 or search.poll() is not None, 500)
         finally:
@@ -70,3 +69,10 @@ def test_it_resumes_after_a_kill(shell, tmp_path, name, command, has_learnt):
     assert "failed" not in set(run.jobs.status)
     assert (run.jobs.from_epoch > 0).any() == (name != "sklearn_search")
     print(name, run.best.value, run.jobs.status.value_counts().to_dict(), os.listdir(tmp_path))
+
+
+@pytest.mark.slow
+def test_the_scikit_learn_page():
+    page = (EXAMPLES.parent / "docs/scikit-learn.md").read_text()
+    exec(page.split("```python\n")[1].split("```")[0], names := {})
+    assert names["search"].best_score_ > 0.3

@@ -126,13 +126,17 @@ def test_early_stopping_finishes_with_the_best_round(climb):
     def extreme(hook):
         return xgboost_function(hook, {"eta": 0.1}, 900, early_stopping_rounds=5)
 
+    def up_to_the_best(folder):
+        model = xgb.Booster(model_file=folder / "model.ubj")
+        return model[: model.best_iteration + 1].predict(xgb.DMatrix(X))
+
     for call, metric, power, load in (
         (light, "valid_0_l2", 1, lambda f: lgb.Booster(model_file=f / "model.txt").predict(X)),
         (
             extreme,
             "val_rmse",
             0.5,
-            lambda f: xgb.Booster(model_file=f / "model.ubj").predict(xgb.DMatrix(X)),
+            up_to_the_best,
         ),
     ):
         (_, record), _ = climbing(climb, call, [2, 900], metric)

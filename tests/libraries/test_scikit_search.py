@@ -128,7 +128,9 @@ def test_a_kept_search_resumes_and_other_data_starts_anew(tmp_path):
 
 def test_failing_candidates_are_left_out_with_a_warning():
     search = LadderSearchCV(Watched(), {"var_smoothing": [0.1, 2]}, cv=2)
-    with pytest.warns(FitFailedWarning, match=r"(?s)1 of 2 candidates.*too smooth"):
+    with pytest.warns(
+        FitFailedWarning, match=r"(?s)1 of 2 candidates.*too smooth.*raise min_resources"
+    ):
         assert search.fit(X, Y).best_params_ == {"var_smoothing": 0.1}
     with pytest.raises(ValueError, match="too smooth"):
         search.set_params(param_distributions={"var_smoothing": [2, 3]}).fit(X, Y)
