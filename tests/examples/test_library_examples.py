@@ -1,7 +1,6 @@
 """The examples that move existing code to a search."""
 
 import difflib
-import os
 import shutil
 import sqlite3
 import subprocess
@@ -68,7 +67,6 @@ def test_it_resumes_after_a_kill(shell, tmp_path, name, command, has_learnt):
     assert run.jobs.head(len(done))[["key", "value"]].equals(done[["key", "value"]])
     assert "failed" not in set(run.jobs.status)
     assert (run.jobs.from_epoch > 0).any() == (name != "sklearn_search")
-    print(name, run.best.value, run.jobs.status.value_counts().to_dict(), os.listdir(tmp_path))
 
 
 @pytest.mark.slow

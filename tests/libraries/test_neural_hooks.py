@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import evo
 from evaluators import hooked
 from evaluators.errors import ContractError
 
@@ -186,3 +187,29 @@ def test_transformers_early_stopping_counts_across_a_pause(climb, epochs, last):
     assert (max(records[1].reports), records[1].finished_early) == (last, True)
     assert (records[1].checkpoints[last] / "model.safetensors").exists()
     assert same == [False, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["lightning", "transformers"])
+def test_stop_or_go_in_steps(tmp_path, monkeypatch, library):
+    monkeypatch.chdir(tmp_path)
+    starts = []
+
+    def train(job):
+        starts.append(job.key)
+        if library == "transformers":
+            hooked(job, transformers_trainer(max_steps=12, learning_rate=job.config["x"]).train)()
+        else:
+            steps = {"max_steps": 12, "val_check_interval": 2, "check_val_every_n_epoch": None}
+            trainer, *rest = lightning_parts(
+                "lightning.pytorch", gradient_clip_val=job.config["x"], **steps
+            )
+            hooked(job, trainer.fit)(*rest)
+
+    metric = "eval_loss" if library == "transformers" else "val_loss"
+    steps = {"epochs": 12, "report_every": 2, "stop_or_go": True, "backend": "inline"}
+    space = {"x": {"low": 1e-3, "high": 0.1}}
+    run = evo.search(space, train, metric=metric, direction="minimize", budget=6, **steps)
+    assert len(starts) == len(set(starts))
+    assert set(run.candidates.query("epoch > 0").state) == {"stopped", "full"}
+    assert any(run.best.checkpoint.iterdir())
