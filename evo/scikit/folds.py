@@ -68,7 +68,8 @@ class CrossValidation:
     """scikit-learn's own, which a worker would otherwise lack."""
 
     def __call__(self, job: Job) -> None:
-        epoch, metrics, scores = job.epochs[-1], {}, []
+        epoch, scores = job.epochs[-1], []
+        metrics: dict[str, float] = {}
         with sklearn.config_context(**self.settings):
             if job.checkpoint:
                 models = joblib.load(job.checkpoint / _MODELS)
