@@ -1,7 +1,6 @@
 """What a `suggest_*` call asks for: the gene that stands for it, and the value that it is given."""
 
 import math
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -37,10 +36,13 @@ class Range:
     def gene(self) -> dict[str, Any]:
         return {"low": self.low, "high": self.high, "step": self.step, "log": self.log}
 
-    def settle(self, proposed: Any, rng: random.Random) -> tuple[Any, Any]:
-        """The value for the objective, and for the config: the nearest to the one proposed."""
+    def settle(self, proposed: Any, unit: float) -> tuple[Any, Any]:
+        """The value for the objective, and for the config.
+
+        It is the nearest to the one proposed, or else lies so far along [0, 1).
+        """
         is_number = isinstance(proposed, int | float) and not isinstance(proposed, bool)
-        value = min(max(proposed if is_number else self._draw(rng), self.low), self.high)
+        value = min(max(proposed if is_number else self._at(unit), self.low), self.high)
         if self.step is not None:
             first, step = _exact(self.low), _exact(self.step)
             value = first + round((_exact(value) - first) / step) * step
@@ -54,12 +56,12 @@ class Range:
             return IntDistribution(self.low, int(self.high), self.log, int(self.step or 1))
         return FloatDistribution(self.low, self.high, self.log, self.step)
 
-    def _draw(self, rng: random.Random) -> float:
+    def _at(self, unit: float) -> float:
         margin = (self.step or isinstance(self.low, int)) / 2  # the bounds' fair share
         low, high = self.low - margin, self.high + margin
         if self.log:
-            return math.exp(rng.uniform(math.log(low), math.log(high)))
-        return rng.uniform(low, high)
+            return math.exp((1 - unit) * math.log(low) + unit * math.log(high))
+        return (1 - unit) * low + unit * high
 
 
 class Categories:
@@ -83,8 +85,9 @@ class Categories:
     def gene(self) -> dict[str, Any]:
         return {"choices": [label for _, label in self._by_label.values()]}
 
-    def settle(self, proposed: Any, rng: random.Random) -> tuple[Any, Any]:
-        return self._by_label.get(_token(proposed)) or rng.choice(list(self._by_label.values()))
+    def settle(self, proposed: Any, unit: float) -> tuple[Any, Any]:
+        listed = list(self._by_label.values())
+        return self._by_label.get(_token(proposed)) or listed[int(unit * len(listed))]
 
     def for_optuna(self) -> Any:
         from optuna.distributions import CategoricalDistribution

@@ -134,8 +134,10 @@ class Trial:
         if not isinstance(name, str):
             raise ContractError(f"a parameter's name must be text, not {name!r:.80}")
         if name not in self._asked:
-            rng = random.Random(f"{self._job.seed}/{name}")
-            value, stored = asked.settle(self._job.config.get(name, _NOT_PROPOSED), rng)
+            unit = random.Random(f"{self._job.seed}/{name}").random()
+            if self.number == 0 and isinstance(asked, Range):
+                unit = 0.5  # it is never pruned, and ranges are set around what is likely to work
+            value, stored = asked.settle(self._job.config.get(name, _NOT_PROPOSED), unit)
             self._asked[name] = asked, value
             self._climb.meet(name, asked.gene, stored)
         return self._asked[name][1]

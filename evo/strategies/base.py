@@ -195,13 +195,9 @@ class Strategy(ABC):
         With None it ends for good. By default, where the next rung costs r times as much, it
         goes there if it is among the best one in r of all who have come this far.
         """
-        return self.if_among_the_best(candidate, power=1.0)
-
-    def if_among_the_best(self, candidate: Candidate, power: float) -> Train | None:
-        """The default rule, with one in r to this power."""
         rungs, costs = self.problem.rungs, self.problem.rung_costs
         level, (better, rivals) = rungs.index(candidate.epoch), self.placings.of(candidate)
-        if better >= rivals * (costs[level] / costs[level + 1]) ** power - 1e-9:
+        if better >= rivals * costs[level] / costs[level + 1] - 1e-9:
             return None
         why = f"number {better + 1} of {rivals} at its rung"
         return Train(candidate, rungs[level + 1], {"why": why, "value": candidate.value})

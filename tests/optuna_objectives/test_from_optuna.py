@@ -70,6 +70,13 @@ def test_a_strategy_goes_on_as_the_space_grows(search, strategy, caplog):
     assert set(run.candidates.model) == {"svm", "net", "mean"}
 
 
+def test_the_first_trial_takes_the_middle_of_each_range(search):
+    def objective(trial):
+        return trial.suggest_float("lr", 1e-5, 0.1, log=True) * trial.suggest_int("depth", 1, 9)
+
+    assert configs(search(objective, budget=1)) == [{"lr": pytest.approx(1e-3), "depth": 5}]
+
+
 def stepping(trial, steps=27):
     x = trial.suggest_float("x", 0, 1)
     for step in range(steps):
@@ -159,7 +166,7 @@ def test_any_choice_reaches_the_objective_as_it_was_listed(search):
 )
 def test_a_range_has_the_values_of_optunas(arguments):
     kind, low, high, step, _ = arguments
-    drawn = {Range.of(*arguments).settle(None, random.Random(seed))[0] for seed in range(300)}
+    drawn = {Range.of(*arguments).settle(None, n / 300)[0] for n in range(300)}
     assert {type(value) for value in drawn} == {kind}
     assert sorted(drawn) == [round(low + n * step, 9) for n in range(int((high - low) / step) + 1)]
 

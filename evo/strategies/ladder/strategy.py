@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.strategies.base import Action, Fit, Problem, Strategy, Train, Turn, Wait
-from evo.strategies.ladder import tuning
 from evo.strategies.ladder.acquisition import Acquire, Acquisition
 from evo.strategies.ladder.advisers import Advisers
 from evo.strategies.ladder.deadline import Deadline
@@ -83,9 +82,7 @@ class Ladder(Strategy):
     def go_on(self, candidate: Candidate, turn: Turn) -> Train | None:
         self._index.update()
         forecast = self.models.get(FORECAST) or Forecast.blank(self.problem)
-        return self._promoter.unjudged(turn, forecast, candidate) or self.if_among_the_best(
-            candidate, tuning.STOP_OR_GO_POWER
-        )
+        return self._promoter.unjudged(turn, forecast, candidate) or super().go_on(candidate, turn)
 
     def fitter(self, fit: Fit, rng: random.Random) -> Callable[[], Forecast]:
         self._index.update()

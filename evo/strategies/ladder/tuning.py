@@ -22,8 +22,6 @@ LASTING_EXPLORERS = 0.05
 # Promotion
 ETA_POWER = 0.7
 """Where the next rung costs r times as much, at most one in r to this power may climb."""
-STOP_OR_GO_POWER = 1.0
-"""The same, for trainings that cannot pause."""
 FEWEST_RESULTS = 16
 """Nobody climbs before the first rung has this many."""
 RESULTS_SPARED, HEAD_START = 8, 2
