@@ -2,6 +2,7 @@
 
 import compileall
 import itertools
+import json
 import math
 import os
 import signal
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from benchmarks import markdown
 from benchmarks.arguments import data_parser, seed_range
-from benchmarks.cache import ROOT, scratch_folder
+from benchmarks.cache import RESULTS, ROOT, digest, scratch_folder
 from benchmarks.live.data import IMAGES, write_arrays
 from benchmarks.live.tasks import TASKS, Search
 from benchmarks.protocol import REPORTING_SEEDS
@@ -50,6 +51,17 @@ def launch(side: str, name: str, seed: int, arrays: Path) -> Results:
     return [(ended, loss) for ended, loss in results if ended <= seconds and math.isfinite(loss)]
 
 
+def _both_sides(name: str, seed: int, arrays: Path, version: str) -> dict[str, Results]:
+    """They are run and kept as a pair, so that a slow spell of the machine falls on both."""
+    kept = RESULTS / "live" / f"{name}-{seed}-{version}.json"
+    if not kept.exists():
+        order = SIDES[:: -1 if seed % 2 else 1]
+        pair = {side: launch(side, name, seed, arrays) for side in order}
+        kept.parent.mkdir(exist_ok=True)
+        kept.write_text(json.dumps(pair), encoding="utf-8")
+    return json.loads(kept.read_bytes())
+
+
 def best_by(results: Results, seconds: float) -> float:
     return min((loss for ended, loss in results if ended <= seconds), default=math.inf)
 
@@ -78,6 +90,7 @@ def _row(name: str, own: Sequence[Results], rival: Sequence[Results]) -> list[ob
         len(own),
         summary(own),
         summary(rival),
+        " / ".join(f"{seconds_to(side, sys.float_info.max):.1f}" for side in (own, rival)),
         f"{reached:.1f}" if math.isfinite(reached) else "never",
         markdown.verdict(reached <= seconds),
         markdown.verdict(reached <= seconds / 2),
@@ -94,18 +107,18 @@ def main() -> None:
         args.tasks.remove("cnn")
     for package in PACKAGES:  # as pip has done for Optuna
         compileall.compile_dir(ROOT / package, quiet=1)
+    version = digest(*(f.read_bytes() for p in PACKAGES for f in sorted((ROOT / p).rglob("*.py"))))
     searches: dict[tuple[str, str], list[Results]] = defaultdict(list)
     with scratch_folder() as folder:
         arrays = {name: Path(folder, f"{name}.npz") for name in args.tasks}
         for name, path in arrays.items():
             write_arrays(name, args.data, path)
-        # The sides take turns, so that a slow spell of the machine falls on both.
-        for seed, name, side in itertools.product(args.seeds, args.tasks, SIDES):
-            searches[name, side].append(results := launch(side, name, seed, arrays[name]))
-            steps = " ".join(f"{ended:.2f}:{loss:.5f}" for ended, loss in results)
-            print(name, side, seed, steps, file=sys.stderr)
+        for seed, name in itertools.product(args.seeds, args.tasks):
+            for side, results in _both_sides(name, seed, arrays[name], version).items():
+                searches[name, side].append(results)
     rows = [_row(name, *(searches[name, side] for side in SIDES)) for name in args.tasks]
-    header = ["task (pruner)", "seconds", "seeds", "our loss", "Optuna's", "we reach Optuna's at"]
+    header = ["task (pruner)", "seconds", "seeds", "our loss", "Optuna's"]
+    header += ["first result at, ours / Optuna's", "we reach Optuna's at"]
     print("The best fully trained validation loss: median (range).\n")
     print(markdown.table([*header, "as good", "in half the time"], rows))
 

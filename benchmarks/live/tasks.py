@@ -57,12 +57,12 @@ _BOOSTING_GENES = {
     "lambda_l2": _between(1e-3, 100.0, log=True),
 }
 TASKS = {
-    "lightgbm": Task("boosting:Boosting", _BOOSTING_GENES, 27, 10, "late halving"),
+    "lightgbm": Task("boosting:Boosting", _BOOSTING_GENES, 27, 15, "late halving"),
     "mlp": Task(
-        "networks:Mlp", _NETWORK_GENES | {"width": _between(16, 512, log=True)}, 27, 20, "median"
+        "networks:Mlp", _NETWORK_GENES | {"width": _between(16, 512, log=True)}, 27, 25, "median"
     ),
     "cnn": Task(
-        "networks:Cnn", _NETWORK_GENES | {"width": _between(4, 32, log=True)}, 9, 26, "median"
+        "networks:Cnn", _NETWORK_GENES | {"width": _between(4, 32, log=True)}, 9, 30, "median"
     ),
 }
 

@@ -42,6 +42,13 @@ class Deadline:
             return budget.remaining
         return min(budget.remaining, self._problem.workers * budget.seconds_left / forecast.seconds)
 
+    def trainings_in_all(self, forecast: Forecast) -> float:
+        """How many the whole search will come to."""
+        budget = self._problem.budget
+        if forecast.seconds is None:
+            return budget.total
+        return min(budget.total, budget.spent + self.trainings_left(forecast))
+
     def repeats_left(self, forecast: Forecast) -> float:
         """The same, but none once a training from scratch would not end in time."""
         is_late = (forecast.seconds or 0) > self._problem.budget.seconds_left

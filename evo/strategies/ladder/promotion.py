@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from evo.core.candidate import Candidate
+from evo.evolution import Proposal
 from evo.strategies.base import Json, Train, Turn, Wait
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.deadline import Deadline
@@ -16,7 +17,7 @@ class Promoter:
         self._problem = index.problem
         self._deadline = deadline
 
-    def audited(self) -> int:
+    def audited(self, forecast: Forecast) -> int:
         """How many of the first results climb the first rung whatever they are.
 
         Were only leaders promoted, nothing would show that a late starter beats them.
@@ -24,11 +25,12 @@ class Promoter:
         costs = self._problem.rung_costs
         if len(costs) < 3 or costs[1] > tuning.DEAREST_AUDIT * costs[0]:
             return 0
-        count = int(min(tuning.AUDITED, tuning.AUDIT_SHARE * self._problem.budget.total / costs[1]))
+        total = self._deadline.trainings_in_all(forecast)
+        count = int(min(tuning.AUDITED, tuning.AUDIT_SHARE * total / costs[1]))
         return count if count >= tuning.FEWEST_AUDITED else 0
 
     def audit(self, turn: Turn, forecast: Forecast) -> Train | None:
-        for candidate in self._index.rungs[0].reached[: self.audited()]:
+        for candidate in self._index.rungs[0].reached[: self.audited(forecast)]:
             if candidate.trainable and self._index.level(candidate) == 0:
                 why = "to see whether the first rung misleads"
                 return self._climb(turn, forecast, candidate, 1, why)
@@ -39,7 +41,7 @@ class Promoter:
         level = self._index.level(candidate)
         if level < forecast.floor:
             return self._climb(turn, forecast, candidate, forecast.floor, "its rung is passed over")
-        if level == 0 and candidate in self._index.rungs[0].reached[: self.audited()]:
+        if level == 0 and candidate in self._index.rungs[0].reached[: self.audited(forecast)]:
             why = "to see whether the first rung misleads"
             return self._climb(turn, forecast, candidate, 1, why)
         return None
@@ -49,10 +51,14 @@ class Promoter:
         rungs, standings = self._index.rungs, forecast.standings
         costs, floor = forecast.costs, forecast.floor
         fewest = tuning.FEWEST_RESULTS - tuning.RESULTS_SPARED * forecast.credence
+        if self._deadline.is_set:
+            total = self._deadline.trainings_in_all(forecast)
+            fewest = min(fewest, tuning.FEWEST_A_TRAINING * total)
         if len(rungs[floor].reached) < fewest * (costs[0] / costs[floor]) ** 0.5:
             return None
         # Those whom only the audit brought up use no rung's promotions, and earn none.
-        audited = sum(c.epoch > self._problem.rungs[0] for c in rungs[0].reached[: self.audited()])
+        first = rungs[0].reached[: self.audited(forecast)]
+        audited = sum(candidate.epoch > self._problem.rungs[0] for candidate in first)
         unearned = audited * (1 - (costs[0] / costs[1]) ** tuning.ETA_POWER) if audited else 0
         promoted: list[float] = [*self._index.promoted()]
         stopped = [float(rung.stopped) for rung in rungs]
@@ -78,12 +84,14 @@ class Promoter:
         return problem.budget.remaining <= max(reserve, 1) or self._deadline.is_near(forecast)
 
     def finish(self, turn: Turn, forecast: Forecast) -> Train | Wait | None:
-        """Train the best paused candidate fully."""
+        """Train the best paused candidate fully, unless a new one promises more in the time."""
         index = self._index
         starting = index.starting(0)
         short = sum(candidate.target != self._problem.full_epochs for candidate in starting)
         if short > len(index.tried) and not self._deadline.is_near(forecast):
             return Wait("the last of the budget is kept for the best of the short runs")
+        if self._deadline.is_set and self._newcomer_leads(forecast):
+            return None
         if candidate := self._most_promising(forecast):
             why = "the most promising as the budget ends"
             return self._climb(turn, forecast, candidate, len(index.rungs) - 1, why)
@@ -98,14 +106,26 @@ class Promoter:
             return self._climb(turn, forecast, candidate, index.level(candidate) + 1, why)
         return None
 
+    def _newcomer_leads(self, forecast: Forecast) -> bool:
+        """The end game of a short search outlasts its few good paused candidates."""
+        taken = self._index.history.identities
+        newcomers = [
+            prospect.bound
+            for prospect in forecast.starts
+            if isinstance(prospect.subject, Proposal)
+            and prospect.subject.identity not in taken
+            and self._deadline.allows(prospect, forecast)
+        ]
+        paused = [prospect.bound for _, prospect in self._firsts(forecast)]
+        return bool(newcomers and paused and max(newcomers) > max(paused))
+
+    def _firsts(self, forecast: Forecast) -> list[tuple[Candidate, Prospect]]:
+        levels = range(len(forecast.standings))
+        return [entry for at in levels if (entry := next(self._available(forecast, at), None))]
+
     def _most_promising(self, forecast: Forecast) -> Candidate | None:
         """By the forecast, or by the results themselves while it lags behind them."""
-        firsts = [
-            entry
-            for level in range(len(forecast.standings))
-            if (entry := next(self._available(forecast, level), None))
-        ]
-        if firsts:
+        if firsts := self._firsts(forecast):
             return max(firsts, key=lambda entry: entry[1].bound)[0]
         index = self._index
         leaders = (c for rung in reversed(index.rungs) for c in index.leaders(rung))

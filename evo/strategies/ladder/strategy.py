@@ -69,7 +69,8 @@ class Ladder(Strategy):
             return survey
         if fits.is_stale(latest, ending):
             if FORECAST not in turn.fitting:
-                return Fit(FORECAST, dict(fits.request(forecast, self._promoter.audited())))
+                audited = self._promoter.audited(forecast)
+                return Fit(FORECAST, dict(fits.request(forecast, audited)))
             if FORECAST in turn.awaited and fits.is_worth_waiting_for(forecast):
                 return Wait("the models are being fitted")
         return (

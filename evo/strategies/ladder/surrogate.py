@@ -68,7 +68,8 @@ class Surrogate:
         # A job's overheads count only against the clock.
         power = self.prices.power if self.prices and request["timed"] else 1
         self.costs = np.array(problem.rung_costs) ** power
-        first = self.prices.usual * self.costs[0] if self.prices else np.inf
+        is_priced = np.sum(evidence.prices > 0) >= tuning.FEWEST_PRICED
+        first = self.prices.usual * self.costs[0] if self.prices and is_priced else np.inf
         is_short = memory.get("hurried") or bool(first < tuning.SHORTEST_JOB)
         self.is_hurried = request["timed"] and is_short
         self.too_short = int(self.is_hurried and len(problem.rungs) > 2)

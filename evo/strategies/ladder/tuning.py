@@ -26,13 +26,15 @@ FEWEST_RESULTS = 16
 """Nobody climbs before the first rung has this many."""
 RESULTS_SPARED, HEAD_START = 8, 2
 """Where earlier searches are wholly believed: so many fewer, and so many more climb each rung."""
+FEWEST_A_TRAINING = 1.0
+"""Or, against the clock, this many for each full training that there is time for."""
 END_GAME_SHARE = 1 / 6
 END_GAME_TRAININGS = 3
 END_GAME_MARGIN = 1.5
 """By the clock, the end game begins with this many times a full training's seconds left."""
 
-SHORTEST_JOB = 0.25
-"""Against the clock, a stop after fewer seconds than this costs more than it saves."""
+SHORTEST_JOB, FEWEST_PRICED = 0.25, 5
+"""Against the clock, a stop after fewer seconds costs more than it saves; by so many timed jobs."""
 
 REPEAT_SHARE = 0.06
 MOST_REPEATS = 8
@@ -118,7 +120,7 @@ SCORING_HASTE = 2
 FEWEST_TO_DISTRUST = 12
 LEAST_TRUST = 0.15
 PATIENT_RESULTS = 200
-PATIENT_SECONDS = 0.5
+PATIENT_SECONDS = 0.05
 """Up to so many results a worker waits for a fit; against the clock, only if jobs are so long."""
 EARLY_RESULTS = 40
 """Up to here, new proxy scores are reason enough for a fit."""
