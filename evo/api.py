@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from evo.config.config import SearchConfig, parse_config
 from evo.config.sections import TableSettings
 from evo.config.stored import stored_config
 from evo.engine.protocol import Ending, State
-from evo.reports.live import live_view
 from evo.reports.record import read_record
 from evo.reports.run import Run, load
 from evo.running.blocking import run_blocking
@@ -108,9 +107,15 @@ def invocation_of(
 ) -> Invocation:
     settings = {key: value for key, value in given.items() if value is not None}
     directory = RunDirectory.at(settings.pop("dir", "runs/search"))
-    view = live_view if settings.pop("progress", True) else nullcontext
+    view = _live_view if settings.pop("progress", True) else nullcontext
     steering = {key: settings.pop(key) for key in ("callbacks", "fresh") if key in settings}
     return Invocation(config_of(space, evaluator, settings, caller), directory, view, **steering)
+
+
+def _live_view(directory: RunDirectory) -> AbstractContextManager[object]:
+    from evo.reports.live import live_view  # its imports would hold up the first worker's start
+
+    return live_view(directory)
 
 
 def _space_table(space: SpaceLike) -> object:

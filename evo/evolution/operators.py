@@ -5,8 +5,6 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from deap import tools
-
 from evo.spaces.genes import Gene, Genome
 
 RANK_BASE = 0.9
@@ -40,6 +38,8 @@ class Operators:
     """Crossover and mutation edit a genome in place."""
 
     def __init__(self, rng: random.Random) -> None:
+        from deap import tools  # slow, and not needed until the workers have started
+
         self._rng = rng
         self._roulette = _drawing_from(rng, tools.selRoulette)
         self._uniform = _drawing_from(rng, tools.cxUniform)
