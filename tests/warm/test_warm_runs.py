@@ -8,6 +8,7 @@ import pytest
 from harness import write_curves_table
 
 import evo
+from evaluators import from_optuna
 from evaluators.errors import InputError
 from evo.cli.main import main
 from evo.config.sections import SourceSettings
@@ -131,3 +132,21 @@ def test_the_command_that_a_refused_resume_gives_starts_a_warm_search(capsys, ag
     assert program == "evoladder" and main(arguments) == 0
     assert [adviser.name for adviser in advisers(record("a-2"))] == ["../a"]
     assert read_status(RunDirectory.at("a-2")).budget == (3 if "budget" in again else 1.5)
+
+
+def test_an_objective_that_names_its_own_genes_is_advised_once_they_are_known(caplog):
+    def objective(trial):
+        return abs(trial.suggest_float("x", 0, 1) - 0.2)
+
+    Path("other.csv").write_text("gene:y,loss@1\n1,1\n2,2\n")
+    sources = ["old", "other.csv"]
+    evo.search(None, from_optuna(objective), dir="new", warm_start=sources, budget=6, **LOSS)
+    assert [a.name for a in advisers(record("new")) if a.trust is not None] == ["old"]
+    assert caplog.text.count("other.csv: it shares no gene") == 1
+
+
+def test_with_several_objectives_advice_is_about_the_first():
+    objectives = {"loss": "minimize", "acc": "maximize"}
+    evo.search(X, train, dir="new", objectives=objectives, warm_start="old", budget=6, **QUIETLY)
+    (adviser,) = advisers(record("new"))
+    assert adviser.correlation > 0.5
