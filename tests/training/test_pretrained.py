@@ -1,0 +1,198 @@
+import numpy as np
+import pytest
+import torch
+from backbone_files import CONVOLUTIONAL, TRANSFORMER, corners, write_backbones
+from training_support import Recording, context, job
+
+import evo
+from evaluators.errors import InputError
+from evaluators.job import StopRequested
+from evaluators.networks.pretrained import Trunk
+from evaluators.training.distortion import Distorted
+from evaluators.training.evaluator import open_setup
+from evaluators.training.settings import TrainerSettings
+from evaluators.training.transfer import features, head
+from evaluators.training.transfer.genes import GENES, Design
+from evo.cli.model import export_best
+from evo.store.directory import RunDirectory
+from evo.store.reading import read_status
+
+FROZEN = {"backbone": CONVOLUTIONAL, "resolution": 32, "stages": 3, "head": "grid", "unfrozen": 0}
+
+
+class Converging(Recording):
+    has_converged = False
+
+    def converged(self):
+        self.has_converged = True
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    return write_backbones(tmp_path_factory.mktemp("weights"))
+
+
+@pytest.fixture
+def keys(weights, tmp_path):
+    pixels, labels = corners()
+    np.savez(tmp_path / "a.npz", x_train=pixels, y_train=labels)
+    return {"data": str(tmp_path / "a.npz"), "weights": weights, "data_dir": str(tmp_path)}
+
+
+def evaluator_of(keys):
+    return TrainerSettings(**keys).load(context("pretrained", GENES))
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The number of images in each batch that has gone through a backbone."""
+    sizes, forward = [], Trunk.forward
+    monkeypatch.setattr(Trunk, "forward", lambda s, x: sizes.append(len(x)) or forward(s, x))
+    return sizes
+
+
+@pytest.mark.parametrize("width", [5, 40])
+def test_left_out_errors_are_those_of_fitting_without_each_sample(width):
+    from sklearn.linear_model import Ridge
+
+    rng = np.random.default_rng(0)
+    x, y, w = rng.normal(size=(12, width)), rng.normal(size=(12, 2)), rng.uniform(0.3, 2, (12, 1))
+    _, errors = head._Ridge(*map(torch.from_numpy, (x, y, w))).solve(0.7)
+    for row in range(12):
+        rest = np.arange(12) != row
+        ridge = Ridge(0.7).fit(x[rest], y[rest], sample_weight=w[rest, 0])
+        assert errors[row].numpy() == pytest.approx(y[row] - ridge.predict(x[[row]])[0])
+
+
+@pytest.mark.parametrize("backbone", [CONVOLUTIONAL, TRANSFORMER])
+@pytest.mark.parametrize("reads", ["last", "stages", "grid"])
+def test_a_cut_network_gives_what_its_head_gives_on_the_kept_features(keys, backbone, reads):
+    setup = open_setup(TrainerSettings(**keys), "pretrained", "cpu")
+    config = FROZEN | {"backbone": backbone, "head": reads, "resolution": 48}
+    model, validation = setup.build(config, 0).eval(), setup.task.validation
+    setup.fit_head(model, config, setup.task.train)
+    direct = model(torch.from_numpy(validation.read()).movedim(-1, 1) / 255)
+    assert torch.allclose(direct, setup.frozen_outputs(model, config, validation), atol=2e-3)
+
+
+def test_a_frozen_candidate_is_solved_at_once_and_its_features_are_computed_once(
+    keys, tmp_path, passes
+):
+    evaluator, channel = evaluator_of(keys), Converging(tmp_path / "saved")
+    evaluator.train(job(channel, FROZEN))
+    assert channel.has_converged
+    assert list(channel.reports) == list(channel.checkpoints) == [1]
+    assert channel.reports[1]["val_acc"] > 90
+    assert sum(passes) == 120
+
+    features.open_store.cache_clear()  # as in another worker
+    other = evaluator_of(keys)
+    grid, pooled = (other.scores(job(channel, FROZEN | {"head": h})) for h in ("grid", "last"))
+    assert grid["frozen_score"] > pooled["frozen_score"]
+    assert grid["frozen_fit"] > pooled["frozen_fit"]
+    assert sum(passes) == 120
+
+
+def test_a_damaged_file_of_features_is_computed_again(keys, tmp_path, passes):
+    def scores():
+        features.open_store.cache_clear()
+        setup = open_setup(TrainerSettings(**keys), "pretrained", "cpu")
+        return setup.frozen_scores(Design(**FROZEN))
+
+    before, (file,) = scores(), (tmp_path / "features").iterdir()
+    file.write_bytes(file.read_bytes()[:1000])
+    assert (scores(), sum(passes)) == (before, 2 * 96)
+
+
+@pytest.mark.parametrize("backbone", [CONVOLUTIONAL, TRANSFORMER])
+def test_only_the_unfrozen_stages_learn_and_a_paused_training_goes_on_alike(
+    keys, tmp_path, backbone
+):
+    config = FROZEN | {"backbone": backbone, "unfrozen": 1, "lr": 1e-3, "distortion": 0.5}
+    evaluator = evaluator_of(keys)
+    whole, first, rest = (Converging(tmp_path / name) for name in "abc")
+    evaluator.train(job(whole, config, epochs=(0, 2)))
+    evaluator.train(job(first, config, epochs=(0, 1)))
+    evaluator.train(job(rest, config, epochs=(1, 2), checkpoint=first.checkpoints[1]))
+    assert rest.reports[2] == whole.reports[2]
+
+    trained = torch.load(whole.checkpoints[2] / "weights.pt")
+    setup = open_setup(TrainerSettings(**keys), "pretrained", "cpu")
+    changed = {
+        name.removeprefix("trunk.backbone.").rpartition(".")[0]
+        for name, value in setup.build(config, 0).network.state_dict().items()
+        if name.startswith("trunk") and not torch.equal(value, trained[name])
+    }
+    last = ("layer3",) if backbone == CONVOLUTIONAL else ("blocks.4", "norm")
+    assert changed
+    assert all(name.startswith(last) for name in changed)
+
+
+def test_a_request_to_stop_does_not_wait_for_the_end_of_an_epoch(keys, tmp_path):
+    evaluator, channel = evaluator_of(keys), Converging(tmp_path / "saved")
+    evaluator.train(job(channel, FROZEN))
+    stopped = Converging(tmp_path / "stopped")
+    stopped.stop_requested = lambda: True
+    with pytest.raises(StopRequested):
+        evaluator.train(job(stopped, FROZEN | {"unfrozen": 2}))
+    assert not stopped.reports
+
+
+def test_a_search_leaves_out_a_backbone_that_cannot_be_had_and_exports_its_best(
+    keys, tmp_path, caplog
+):
+    genes = {
+        "backbone": {"choices": ["resnet18.a1_in1k", CONVOLUTIONAL]},
+        "resolution": {"choices": [32]},
+        "unfrozen": {"low": 0, "high": 1},
+    }
+    run = evo.search(
+        {"name": "pretrained", "genes": genes},
+        keys,
+        metric="val_acc",
+        direction="maximize",
+        epochs=2,
+        budget=5,
+        strategy="random",
+        backend="inline",
+        dir=tmp_path / "run",
+    )
+    assert "Left out the backbone resnet18.a1_in1k: " in caplog.text
+    assert list(read_status(RunDirectory.at(tmp_path / "run")).trainings) == ["done"]
+    card = export_best(RunDirectory.at(tmp_path / "run"), tmp_path / "model")
+    assert card.scores["validation"]["acc"] == run.best.value
+
+
+@pytest.mark.parametrize(
+    ("space", "genes", "more", "message"),
+    [
+        ("pretrained", ["backbone", "unfreeze"], {}, "Did you mean 'unfrozen'"),
+        ("pretrained", [], {"width": 8}, "a backbone has its own width"),
+        ("pretrained", [], {"inputs": "signals"}, "takes images"),
+        ("pretrained", [], {"weights": "absent"}, "there is no folder"),
+        ("mobile", [], {}, 'weights goes with the space "pretrained"'),
+    ],
+)
+def test_settings_that_would_change_nothing_are_refused(keys, space, genes, more, message):
+    with pytest.raises(InputError, match=message):
+        TrainerSettings(**keys | more).load(context(space, genes))
+
+
+class Unmoved:
+    def draw(self, count, generator):
+        return ()
+
+    def apply(self, inputs):
+        return inputs
+
+
+def test_distortion_grows_with_its_strength_from_no_change_at_all():
+    images = torch.from_numpy(corners(32)[0])
+
+    def change(strength):
+        distorted = Distorted(Unmoved(), strength)
+        made = distorted.apply(images, *distorted.draw(32, torch.Generator().manual_seed(0)))
+        assert 0 <= made.min() <= made.max() <= 1
+        return float((made - images / 255).abs().mean())
+
+    assert change(0) < 1e-5 < change(0.1) < change(0.5)
