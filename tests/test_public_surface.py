@@ -11,6 +11,7 @@ from pathlib import Path
 import evo
 from evaluators import Job
 from evaluators.job import JobSpec
+from evaluators.training.transfer import genes as pretrained
 from evo.backends import BACKENDS, INLINE
 from evo.cli.main import build_parser
 from evo.config.reference import json_schema, markdown, sections
@@ -58,7 +59,7 @@ def config_keys():
     for kind, names in (
         ("strategy", STRATEGIES),
         ("backend", [*BACKENDS, INLINE]),
-        ("space", NAMES),
+        ("space", [*NAMES, pretrained.SPACE]),
     ):
         yield from (f"{kind} {name}" for name in names)
 
