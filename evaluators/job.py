@@ -18,8 +18,8 @@ from evaluators.errors import ContractError, Diverged, did_you_mean
 
 LONGEST_NOTE = 1 << 20
 MANY_EPOCHS = 200
-UNKNOWN_EPOCHS = 1_000_000_000
-"""The length of a full training, until a trial has shown it."""
+UNKNOWN_EPOCHS = 2_000_000_000
+"""The length of a full training, until a trial has shown it. No config may give so many."""
 
 logger = logging.getLogger("evoladder.job")
 

@@ -135,7 +135,7 @@ def starting_requests(search: SearchSettings, space: Space) -> list[Request]:
 
 def _live_rungs(search: SearchSettings, epochs: int) -> tuple[tuple[int, ...], tuple[float, ...]]:
     """With their costs."""
-    if epochs == UNKNOWN_EPOCHS and not search.epochs:
+    if epochs == UNKNOWN_EPOCHS:
         return (epochs,), (1.0,)
     rungs = _rungs(search, reported_epochs(range(1, epochs + 1), search.report_every))
     return rungs, tuple(rung / epochs for rung in rungs)
