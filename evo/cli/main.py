@@ -136,19 +136,25 @@ def build_parser() -> argparse.ArgumentParser:
 
     export = command_on_a_run("export", "print one record for each training attempt")
     export.add_argument("--format", choices=("csv", "json"), default="csv")
+    export.add_argument("--front", action="store_true", help="only the front's last trainings")
 
     report = command("report", "write an HTML report of one search, or compare several")
     report.add_argument("dirs", type=Path, nargs="+", metavar="DIR")
     report.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE.html")
 
     confirm = command_on_a_run("confirm", "retrain the best candidates with fresh seeds")
-    confirm.add_argument("--top", type=int, default=3, help="how many candidates (default: 3)")
+    confirm.add_argument("--top", type=int, help="how many (default: 3, or all of a front)")
     confirm.add_argument("--seeds", type=int, default=5, help="how many seeds each (default: 5)")
 
     model = command_on_a_run("model", "export the best network, for use without evoladder")
     model.add_argument("--out", type=Path, required=True, metavar="FOLDER")
     model.add_argument("--epochs", type=int, help="first retrain this long, on all training data")
     model.add_argument("--onnx", action="store_true", help="also write ONNX")
+    which = model.add_mutually_exclusive_group()
+    which.add_argument("--candidate", metavar="KEY", help="this one, by its key or its number")
+    which.add_argument(
+        "--where", action="append", default=[], metavar="LIMIT", help='such as "latency_ms<=5"'
+    )
 
     predict = command("predict", "run an exported model on files, and print CSV")
     predict.add_argument("model", type=Path, metavar="MODEL_DIR")

@@ -2,9 +2,8 @@
 
 import argparse
 import math
-import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
@@ -19,20 +18,23 @@ from evo.backends.devices import load_as_the_first_worker
 from evo.config.sections import MOST_EPOCHS
 from evo.config.stored import stored_config
 from evo.engine.attempts import job_seed
-from evo.reports.wording import printable
+from evo.reports.choice import Condition, chosen, conditions_in
+from evo.reports.wording import named_values, one_line, printable, with_short_floats
 from evo.store import queries
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
-from evo.store.reading import Best, read_status
+from evo.store.reading import Best
 
 if TYPE_CHECKING:
     from evaluators.export.card import Card
+    from evaluators.training.setup import Setup
 
 
 def run(args: argparse.Namespace) -> int:
     out = args.out.expanduser().absolute()
-    card = export_best(RunDirectory.at(args.dir), out, args.epochs, args.onnx)
+    directory, where = RunDirectory.at(args.dir), conditions_in(args.where)
+    card = export_best(directory, out, args.epochs, args.onnx, args.candidate, where)
     for line in card.headlines():
         print(line)
     print(f"Wrote the model to {printable(str(out))}. Its card there says how to use it.")
@@ -40,7 +42,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def export_best(
-    directory: RunDirectory, out: Path, epochs: int | None = None, onnx: bool = False
+    directory: RunDirectory,
+    out: Path,
+    epochs: int | None = None,
+    onnx: bool = False,
+    candidate: str | None = None,
+    where: Sequence[Condition] = (),
 ) -> "Card":
     if epochs is not None and not 1 <= epochs <= MOST_EPOCHS:
         raise InputError(f"--epochs must be from 1 to {MOST_EPOCHS:,}")
@@ -50,7 +57,11 @@ def export_best(
             "only the built-in trainer's networks can be exported, and this search has no `data` "
             "under [evaluator]. `evoladder status` names the best candidate and its checkpoint."
         )
-    best = _best(directory)
+    best = chosen(directory, candidate, where)
+    if candidate or where or config.search.objectives:
+        key = with_short_floats(best.key)
+        print(one_line(f"Candidate #{best.candidate}, with {named_values(best.values)}: {key}"))
+    onnx = onnx or config.evaluator.latency == "onnx"  # it is the form that was timed
     recorded_loss = None if epochs else _checked_loss(directory, best)
 
     # torch takes seconds to load, so the refusals above come first.
@@ -74,26 +85,18 @@ def export_best(
                 "Put it back, or give --epochs to train on it as it is now."
             )
         card = export(setup, winner, out, onnx, _with_progress, directory.retraining)
+        if "latency_ms" in (*config.search.goals.names, *config.bounds):
+            _time_afresh(setup, out, where)
     if recorded_loss is not None:
         _warn_unless_same(card.scores["validation"]["loss"], recorded_loss)
     return card
-
-
-def _best(directory: RunDirectory) -> Best:
-    best = read_status(directory).best
-    if best is None:
-        raise InputError(
-            "no feasible candidate is fully trained yet: "
-            f"carry on with `evoladder resume {shlex.quote(str(directory.path))}`"
-        )
-    return best
 
 
 def _checked_loss(directory: RunDirectory, best: Best) -> float | None:
     """The validation loss that goes with its checkpoint, which must be that of its result."""
     remedy = "give --epochs to train it anew"
     if best.checkpoint is None:
-        raise InputError(f"the best candidate's checkpoint is lost: {remedy}")
+        raise InputError(f"the candidate's checkpoint is lost: {remedy}")
     with snapshot(directory) as db:
         checkpoint, candidate = queries.checkpoint_named(db, best.checkpoint.name)
         losses = queries.curve_of(db, candidate, "val_loss")
@@ -104,10 +107,27 @@ def _checked_loss(directory: RunDirectory, best: Best) -> float | None:
         )
     if checkpoint.epoch != best.epoch:
         raise InputError(
-            f"the best candidate's result is that of epoch {best.epoch}, but only the checkpoint "
+            f"the candidate's result is that of epoch {best.epoch}, but only the checkpoint "
             f"of epoch {checkpoint.epoch} is left: {remedy}"
         )
     return losses.get(best.epoch)
+
+
+def _time_afresh(setup: "Setup", out: Path, where: Sequence[Condition]) -> None:
+    import torch
+
+    from evaluators.latency import exported_latency_ms
+
+    sample, settings = torch.rand(1, *setup.task.train.shape, device=setup.device), setup.settings
+    found = exported_latency_ms(out / "model.pt2", sample, settings.latency, settings.data_dir)
+    print(f"Latency, timed afresh: {found:.3g} ms")
+    for condition in where:
+        if condition.name == "latency_ms" and not condition.holds({"latency_ms": found}):
+            print(
+                f"evoladder: timed afresh, the model misses {condition}. Give a tighter limit, "
+                "unless this is another machine than the search's.",
+                file=sys.stderr,
+            )
 
 
 def _warn_unless_same(loss: float, recorded: float) -> None:

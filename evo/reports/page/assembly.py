@@ -21,6 +21,7 @@ from evo.reports.advisers import advisers
 from evo.reports.page import charts, findings, layout
 from evo.reports.page.curves import sample_curves
 from evo.reports.page.diagrams import ancestry, architecture_diagrams
+from evo.reports.page.front import front_charts
 from evo.reports.page.importance import gene_effects, proxy_standings
 from evo.reports.page.mistakes import mistakes_in
 from evo.reports.page.verdicts import packed_verdicts
@@ -69,6 +70,7 @@ def _sections(search: Search) -> dict[str, Any]:
         "advice": advice_on(search.directory, record),
         "ascent": ascent,
         "ascent_chart": charts.best_against_cost(record, ascent),
+        "front_charts": front_charts(record),
         "curves": curves,
         "curves_chart": charts.learning_curves(record, curves),
         "predictions_chart": charts.predicted_against_actual(record),
