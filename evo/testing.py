@@ -31,7 +31,7 @@ from evo.running.opening import open_run
 from evo.spaces import build_space
 from evo.store.directory import RunDirectory
 from evo.store.writer import BlockingWriter
-from evo.strategies import short_name
+from evo.strategies import short_name, strategy_class
 
 _GENES = {
     "rate": {"low": 1e-4, "high": 1.0, "log": True},
@@ -40,6 +40,7 @@ _GENES = {
     "heads": {"choices": [2, 4, 8], "when": {"block": ["attention"]}},
 }
 _FEW_GENES = {"block": {"choices": ["conv", "attention"]}, "heads": {"choices": [2, 4]}}
+_SIZE = "size"
 _RESUMED_AFTER_ROUNDS = (2, 5, 9, 14, 23, 37, 60)
 
 
@@ -72,6 +73,12 @@ def check_strategy(
             "a resumed search differs from an unbroken one. Keep what decisions depend on in "
             "self.state, not in other attributes, or read it from self.history."
         )
+    if strategy_class(strategy).takes_several_objectives:
+        both = config(objectives={"loss": "minimize", _SIZE: "minimize"}, budget=6)
+        if _Trial("two objectives", both).run() != _Trial("two, and resumes", both, True).run():
+            raise ContractError(
+                "with two objectives, a resumed search differs from an unbroken one"
+            )
     for trial in (
         _Trial("one rung and one worker", config(epochs=1, workers=1, direction="maximize")),
         _Trial("fits that come late", config(seed=1, budget=8), has_slow_fits=True),
@@ -178,7 +185,8 @@ class _Trial:
             yield Ended(Cause.ERROR, "a made-up failure")
             return
         for epoch in range(spec.from_epoch + 1, spec.to_epoch + 1):
-            yield Reported(epoch, {spec.metric: self._loss(spec, epoch)})
+            size = {_SIZE: random.Random(f"size {spec.key}").random()} if spec.objectives else {}
+            yield Reported(epoch, {spec.metric: self._loss(spec, epoch)} | size)
         yield Saved(Checkpoint(f"job{assignment.job}", spec.to_epoch, 1, ""))
         yield Ended()
 

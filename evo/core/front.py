@@ -18,9 +18,9 @@ class Front(Generic[T]):
 
     def offer(self, member: T, point: Point) -> bool:
         """Say whether it has joined. One that lacks a value never does."""
-        if any(map(math.isnan, point)) or any(_covers(held, point) for held in self._points):
+        if any(map(math.isnan, point)) or any(covers(held, point) for held in self._points):
             return False
-        self._points = {p: held for p, held in self._points.items() if not _covers(point, p)}
+        self._points = {p: held for p, held in self._points.items() if not covers(point, p)}
         self._points[point] = member
         return True
 
@@ -37,5 +37,6 @@ def thinned(members: Sequence[T], count: int) -> list[T]:
     return [members[round(n * (len(members) - 1) / max(count - 1, 1))] for n in range(count)]
 
 
-def _covers(point: Point, other: Point) -> bool:
+def covers(point: Point, other: Point) -> bool:
+    """Whether it is at least as good in every objective."""
     return all(map(ge, point, other))

@@ -16,6 +16,8 @@ from evo.reports.choice import chosen, conditions_in
 from evo.reports.live.dashboard import dashboard
 from evo.reports.live.progress import Tracker
 from evo.reports.live.screens import PlainLines
+from evo.reports.page.verdicts import verdicts
+from evo.reports.record import read_record
 from evo.store.directory import RunDirectory
 
 HOSTILE = '"><b>heat'
@@ -93,6 +95,13 @@ def test_each_point_of_the_report_names_its_candidate_where_it_lies(run, command
     by_size = sorted(run.front, key=lambda member: member.values["size"])
     assert sorted(run.front, key=lambda member: places[member.candidate][0]) == by_size
     assert sorted(run.front, key=lambda member: places[member.candidate][1]) == run.front
+
+
+def test_the_look_up_says_who_keeps_a_candidate_off_it(run):
+    told = {it["id"]: it["why"] for it in verdicts(read_record(RunDirectory(run.dir)), run.state)}
+    assert all(told.pop(member.candidate).endswith("is on the front.") for member in run.front)
+    sizes = run.candidates["size"]
+    assert told and all(sizes[int(re.search(r"#(\d+)", told[n])[1])] <= sizes[n] for n in told)
 
 
 def test_confirm_retrains_all_of_it_or_both_its_ends(run, command):

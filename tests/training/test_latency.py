@@ -42,7 +42,7 @@ def test_neither_a_slow_spell_nor_waiting_for_the_core_counts(monkeypatch, slowd
 
 
 def test_every_worker_takes_the_scale_that_the_first_one_stored(tmp_path):
-    first = pace.seconds_of(lambda: [], "a runtime", tmp_path)
+    first = pace.seconds_of(list, "a runtime", tmp_path)
     assert pace.seconds_of(lambda: pytest.fail("timed again"), "a runtime", tmp_path) == first
 
 

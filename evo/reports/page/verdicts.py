@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from evo.core.candidate import Attempt, Candidate
+from evo.core.front import covers
+from evo.core.objectives import Objectives
 from evo.reports.record import Record
-from evo.reports.wording import counted, headline, number, one_line, with_short_floats
+from evo.reports.wording import counted, headline, named_values, number, one_line, with_short_floats
 
 LONGEST_KEY = 2_000
 
@@ -55,6 +57,8 @@ class _Judge:
         self._record = record
         self._metric = one_line(record.metric)
         self._is_over = state == "finished"
+        objectives = record.history.objectives
+        self._front = {c: objectives.point(objectives.values_of(c)) for c in record.history.front}
         self._fields = {
             rung: _Field(
                 [self._loss(value) for value in results.values()],
@@ -107,7 +111,17 @@ class _Judge:
     def _why_full(self, candidate: Candidate, last: Attempt) -> str:
         how = f"Converged at epoch {candidate.epoch}" if last.row.converged else "Fully trained"
         crown = " It is the search's best." if candidate is self._record.best else ""
+        if (objectives := self._record.history.objectives).are_several:
+            crown = self._as_to_the_front(candidate, objectives)
         return f"{how}, {self._standing(candidate, self._record.history.rungs[-1])}.{crown}"
+
+    def _as_to_the_front(self, candidate: Candidate, objectives: Objectives) -> str:
+        values = objectives.values_of(candidate)
+        has, point = f" It has {one_line(named_values(values))}", objectives.point(values)
+        rivals = (member for member, held in self._front.items() if covers(held, point))
+        if candidate in self._front or (rival := next(rivals, None)) is None:
+            return f"{has}, and is {'on' if candidate in self._front else 'not on'} the front."
+        return f"{has}, and #{rival.id} is as good in every objective."
 
     def _why_stopped(self, candidate: Candidate, rung: int) -> str:
         promoted = self._fields[rung].promoted
@@ -133,4 +147,6 @@ class _Judge:
             return ""
         best, expected = self._record.best, candidate.predictions[max(candidate.predictions)]
         against = f", against the best's {number(best.value)}" if best else ""
+        if self._record.history.objectives.are_several:
+            against = ""  # it need not beat the best to be of use
         return f" It was expected to end at {number(expected)}{against}."
