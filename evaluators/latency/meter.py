@@ -17,15 +17,24 @@ from torch import Tensor, nn
 from evaluators.errors import ContractError
 from evaluators.job import as_number
 from evaluators.latency import pace
-from evaluators.latency.runtimes import in_onnx_runtime, in_torch
+from evaluators.latency.runtimes import in_onnx_runtime, in_torch, require_onnx_runtime
 from evaluators.networks.seeding import seeded
 from evaluators.references import Function, resolve
 
+BUILT_IN = ("device", "cpu", "onnx")
 _GPU_RUNS = 100
 _RUNTIMES: dict[str, Callable[[nn.Module, Tensor], pace.Run]] = {
     "torch": in_torch,
     "onnxruntime": in_onnx_runtime,
 }
+
+
+def check_latency(how: str | Function) -> None:
+    """Raise InputError now, and not in every job, if that way cannot be taken."""
+    if how == "onnx":
+        require_onnx_runtime()
+    elif how not in BUILT_IN:
+        resolve(how)
 
 
 def latency_ms(
@@ -54,7 +63,7 @@ def _measured(model: nn.Module, sample: Tensor, how: str | Function, data_dir: s
     if how == "device" and sample.is_cuda:
         return 1000 * _on_a_gpu(model.to(sample.device), sample)
     sample = sample.detach().cpu().contiguous()
-    if how not in ("device", "cpu", "onnx"):
+    if how not in BUILT_IN:
         return _by_the_user(resolve(how), model, sample, folder)
     runtime = "onnxruntime" if how == "onnx" else "torch"
     run, yardstick = _RUNTIMES[runtime](model, sample), _yardstick(runtime)

@@ -8,6 +8,7 @@ import torch
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.job import Job, stop_if_asked
+from evaluators.latency import check_latency, latency_ms
 from evaluators.proxies import ALL_PROXIES
 from evaluators.proxies.scores import zero_cost_scores
 from evaluators.proxies.size import count_flops, count_parameters
@@ -30,11 +31,11 @@ SECONDS_BETWEEN_SAVES = 2.0
 """Epochs shorter than this are not all saved: writing would take a real share of their time."""
 _ATTRIBUTES = ("params", "flops", "latency_ms")
 _PROXY_BATCH = 64
-_LATENCY_RUNS = 12
 
 
 def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     keep_freed_memory()
+    check_latency(settings.latency)
     if settings.metrics is None:  # or else their names are known only with the data
         _check_names(context, TASKS[settings.task].built_in_names())
     setup = open_setup(settings, context.space, context.device, context.resumed)
@@ -86,7 +87,8 @@ def _missing_backbones(setup: Setup, context: Context) -> dict[str, str]:
 
 def _check_names(context: Context, metrics: tuple[str, ...]) -> None:
     for names, known, what in (
-        ({context.metric}, metrics, "[search] metric"),
+        (context.objectives, _ATTRIBUTES + metrics, "an objective"),
+        (() if context.objectives else {context.metric}, metrics, "[search] metric"),
         (context.wanted, _ATTRIBUTES + metrics, "a constraint"),
     ):
         for name in sorted(set(names) - set(known)):
@@ -94,6 +96,8 @@ def _check_names(context: Context, metrics: tuple[str, ...]) -> None:
                 f"{what} is {name!r}, but the trainer gives {', '.join(known)}."
                 + (_task_that_gives(name) or did_you_mean(name, known))
             )
+    if context.objectives and not set(context.objectives) & set(metrics):
+        raise InputError(f"no objective needs training: add one of {', '.join(metrics)}")
 
 
 def _task_that_gives(metric: str) -> str:
@@ -160,8 +164,9 @@ class _Trainer:
     def attributes(self, config: dict[str, Any]) -> dict[str, float]:
         model = self._setup.build(config, seed=0)
         found = size_of(model, self._setup.task.train.shape)
-        if "latency_ms" in self._context.wanted:
-            found["latency_ms"] = 1000 * _latency(model, self._proxy_batch[0][:1])
+        if "latency_ms" in (*self._context.wanted, *self._context.objectives):
+            settings, sample = self._setup.settings, self._proxy_batch[0][:1]
+            found["latency_ms"] = latency_ms(model, sample, settings.latency, settings.data_dir)
         return found
 
 
@@ -189,15 +194,3 @@ class _TransferTrainer(_Trainer):
 def size_of(model: Model, shape: tuple[int, ...]) -> dict[str, float]:
     inputs = model.normalised(torch.zeros(1, *shape))
     return {"params": count_parameters(model), "flops": count_flops(model.network, inputs)}
-
-
-@torch.no_grad()
-def _latency(model: Model, sample: torch.Tensor) -> float:
-    """The fastest of several runs, which neither warm-up nor other workers have slowed."""
-    model.to(sample.device).eval()
-    seconds = []
-    for _ in range(_LATENCY_RUNS):
-        started = time.perf_counter()
-        model(sample).cpu()  # waits for a GPU to finish
-        seconds.append(time.perf_counter() - started)
-    return min(seconds)

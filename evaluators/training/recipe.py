@@ -46,6 +46,18 @@ def _check_weights(given: object) -> object:
     )
 
 
+def _check_latency(how: object) -> object:
+    if callable(how) or how in ("device", "cpu", "onnx") or (isinstance(how, str) and ":" in how):
+        return how
+    raise ValueError(f'give "device", "cpu", "onnx" or "file.py:function", not {how!r:.60}')
+
+
+Latency = Annotated[
+    str | Function,
+    PlainValidator(_check_latency),
+    PlainSerializer(name_of, when_used="json"),
+    WithJsonSchema({"type": "string"}),
+]
 Proxy = Annotated[
     str | Function,
     PlainValidator(_check_proxy),
@@ -106,6 +118,9 @@ class TrainingSettings(Recipe, DataSettings):
     weights: str | None = None
     """For `pretrained`: a folder with NAME.safetensors or NAME/model.safetensors for each backbone,
     in place of the hub."""
+    latency: Latency = "device"
+    """Where `latency_ms` is measured: on the `device` that trains, on the `cpu`, under `onnx`
+    Runtime, or by your own `measure(model, sample) -> ms`, as "device.py:measure"."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of training. `auto` takes bfloat16 where the hardware gains by it. Validation is float32."""
 

@@ -22,6 +22,7 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
 
     def sources(self) -> dict[str, object]:
         own = {"loss": self.loss, "metrics": self.metrics}
+        own |= {"latency": self.latency} if ":" in name_of(self.latency) else {}
         own |= {f"proxy {short_name(p)}": p for p in self.proxies if p not in ALL_PROXIES}
         return {"model": self.model} | {key: code for key, code in own.items() if code}
 

@@ -11,7 +11,7 @@ from torch import nn
 from evaluators.errors import ContractError
 from evaluators.networks import BUILDERS
 from evaluators.networks.seeding import seeded
-from evaluators.references import resolve
+from evaluators.references import name_of, resolve
 from evaluators.training.model import Model, channel_statistics
 from evaluators.training.precision import trains_channels_last
 from evaluators.training.recipe import Recipe, TrainingSettings
@@ -46,6 +46,8 @@ class Setup:
     def fingerprint(self) -> str:
         """Readable, as a refused resume shows it. Without defaults, so that keys can be added."""
         recipe = self.settings.model_dump(include=set(Recipe.model_fields), exclude_defaults=True)
+        if self.settings.latency != "device":  # latencies taken in two ways cannot be compared
+            recipe["latency"] = name_of(self.settings.latency)
         keys = (f"{key} {value}" for key, value in sorted(recipe.items()))
         return ", ".join([self.task.fingerprint(), *keys])
 
