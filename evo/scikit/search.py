@@ -256,7 +256,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         rows = run.curves.query("replicate == 0").dropna(subset=METRIC).to_dict("records")
         rows.sort(key=lambda row: row["epoch"])
         prefix = reported_name(0, "val_")
-        scorers = [str(name).removeprefix(prefix) for name in rows[0] if name.startswith(prefix)]
+        scorers = [n.removeprefix(prefix) for n in map(str, rows[0]) if n.startswith(prefix)]
         self.multimetric_ = folds.decisive != METRIC or isinstance(self.scorer_, dict)
         self.n_splits_ = len(folds.splits)
         candidates = read_record(RunDirectory(run.dir)).history.candidates
