@@ -35,6 +35,12 @@ inputs are `({words.inputs} - mean) / std` with these values for each channel:
 
     mean = {card.mean}
     std = {card.std}
+{outputs}"""
+_OUTPUTS = """
+Its outputs are standard scores. In the units of the data they are `outputs * scale + offset`:
+
+    scale = {}
+    offset = {}
 """
 
 
@@ -58,6 +64,7 @@ class Card:
     """Markdown on how it compares with baselines, if any were trained."""
     classes: dict[str, list[ClassResult]] = field(default_factory=dict)
     """How each class or label fares, in some of the splits."""
+    output_scale: list[list[float]] | None = None
 
     def markdown(self) -> str:
         config = json.dumps(self.config, indent=2, ensure_ascii=False)
@@ -69,6 +76,7 @@ class Card:
             training=f"{self.training} on {data}.",
             verdict=self.verdict and f"## Beside the baselines\n\n{self.verdict}\n\n",
             classes="".join(_recalls(*item) for item in self.classes.items() if item[1]),
+            outputs=_OUTPUTS.format(*self.output_scale) if self.output_scale else "",
             config=config,
             fence="`" * max(3, longest_run + 1),  # so that no gene's value can close it
             scores=self._scores(),

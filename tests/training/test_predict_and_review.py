@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import json
 import re
 import runpy
 import shutil
@@ -106,6 +107,28 @@ class TestPredict:
         old = shutil.copytree(exported[0], tmp_path / "old")
         torch.export.save(torch.export.load(exported[0] / "model.pt2"), old / "model.pt2")
         assert predict(capsys, old, photos / "val") == predict(capsys, exported[0], photos / "val")
+
+    @pytest.mark.parametrize("task", ["regression", "labels"])
+    def test_other_tasks_are_answered_in_the_datas_terms(self, task, tmp_path, capsys):
+        x = np.random.default_rng(0).normal(size=(200, 3))
+        np.savez(
+            tmp_path / "a.npz", x=x, y=x > 0 if task == "labels" else 900 + 50 * x, classes=NAMES
+        )
+        settings = tiny(tmp_path / "a.npz", model=linear, task=task, inputs="arrays")
+        card = export(open_setup(settings, None), Winner({}, 0, 9, None), tmp_path / "model")
+        np.save(tmp_path / "new.npy", [1, -1, 2])
+        (row,), _ = predict(capsys, tmp_path / "model", tmp_path / "new.npy")
+        if task == "labels":
+            assert row["labels"] == "blue;red"
+            return
+        values = [float(row[name]) for name in NAMES]
+        assert values == pytest.approx([950, 850, 1000], abs=2)
+        weight, bias = torch.load(tmp_path / "model/weights.pt").values()
+        scale, offset = (
+            json.loads(re.search(f"{n} = (.*)", card.markdown())[1]) for n in ("scale", "offset")
+        )
+        bare = weight.numpy() @ ((np.array([1, -1, 2]) - card.mean) / card.std) + bias.numpy()
+        assert bare * scale + offset == pytest.approx(values)
 
     def test_slips_are_named(self, exported, photos, tmp_path, capsys):
         broken = shutil.copytree(exported[0], tmp_path / "broken")
