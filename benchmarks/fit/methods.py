@@ -63,10 +63,13 @@ class Run:
         return {"accuracy": 100 * right.mean(), "took": seconds, **more}
 
     def train(self, network: Any, recipe: dict[str, Any]) -> dict[str, object]:
+        import torch
+
         from evaluators.fitting.timed import TimedTraining
 
         setup = self.setup.with_network(lambda _: network())
         samples = setup.task.load_everything()
+        torch.optim.SGD([torch.zeros(1)])  # the first one imports for seconds, which must count
         training = TimedTraining(setup, samples, _RECIPE | recipe, self.seed, self.left, _UNBOUNDED)
         list(training.run())
         return self.result(training.model, note=f"{training.epochs:.1f} epochs")

@@ -14,7 +14,8 @@ from evaluators.training.setup import Setup
 
 _PLAIN_SHARE = 0.06
 """Of the time."""
-_PLAIN_WIDTHS = (16, 12, 8, 4, 2)
+_PLAIN_WIDTHS = (20, 16, 12, 8, 4, 2)
+_SECONDS_FOR_THE_WIDEST = 180
 _PLAIN_RECIPE = {
     "optimizer": "adamw",
     "lr": 0.005,
@@ -56,16 +57,18 @@ def plain_network(setup: Setup, situation: Situation, seed: int, folder: Path) -
     own = setup.with_network(
         lambda config: plain.build(task.train.shape, len(task.output_names), config["channels"])
     )
-    configs = ({"baseline": "plain", "channels": w, **_PLAIN_RECIPE} for w in _PLAIN_WIDTHS)
-    if (config := next((c for c in configs if limits.allow(own, c)), None)) is None:
-        return None
-    kept = Kept(folder / "plain.pt", f"{task.fingerprint()} {config}")
+    kept = Kept(folder / "plain.pt", f"{task.fingerprint()} {limits}")
     if (state := kept.read()) is None:
+        widths = _PLAIN_WIDTHS[clock.total < _SECONDS_FOR_THE_WIDEST :]
+        configs = ({"baseline": "plain", "channels": width, **_PLAIN_RECIPE} for width in widths)
+        if (config := next((c for c in configs if limits.allow(own, c)), None)) is None:
+            return None
         seconds = _PLAIN_SHARE * clock.total
         training = TimedTraining(own, task.train, config, seed, seconds, _PLAIN_EPOCHS)
         began = clock.spent
         list(training.run())
-        kept.write(state := training.state() | {"seconds": clock.spent - began})
+        kept.write(state := training.state() | {"config": config, "seconds": clock.spent - began})
+    config = state["config"]
     model = own.build(config, seed)
     model.network.load_state_dict(state["weights"])
     outputs = outputs_for(own, model, task.validation)

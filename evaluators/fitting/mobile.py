@@ -15,15 +15,16 @@ from evaluators.training.evaluator import size_of
 from evaluators.training.setup import Setup
 
 _SEARCH_SHARE = 0.3
-_TRAININGS = 6
+_TRAININGS = 4
 """Full trainings' worth that the search is sized for, at least."""
 _SEARCH_EPOCHS = range(2, 82)
 _WANTED_EPOCHS = 60
 """The network is the largest that the last training can give so many."""
 _SECONDS_FOR_PROXIES = 120
 _ROOM = 1.5
-"""How much larger than the first network a candidate may be."""
-_DISTORTIONS = {10: 0.0, 300: 1.0}
+"""How much larger or smaller than the first network a candidate may be. Short trainings favour
+small networks, which the long last one would not."""
+_DISTORTIONS = {30: 0.0, 400: 1.0}
 """By the number of epochs."""
 _WIDEST = 128
 _DEPTHS = ((1, 1, 1), (2, 1, 1), (2, 2, 1), (2, 2, 2))
@@ -87,7 +88,7 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
         {"epochs": epochs, "start": [start]},
         space,
         evaluator,
-        {"flops": {"max": round(_ROOM * flops)}},
+        {"flops": {"min": round(flops / _ROOM), "max": round(_ROOM * flops)}},
         share,
         MOST_EPOCHS,
         {"distortion": _distortion(last_epochs)} if distorts else {},

@@ -49,9 +49,9 @@ class TimedTraining(Training):
         seconds: float,
         most_epochs: int,
     ) -> None:
-        feed, began = _TimedFeed(samples, setup.device), time.monotonic()
+        """The seconds count from its first step."""
+        feed = _TimedFeed(samples, setup.device)
         super().__init__(setup, feed, config, seed, most_epochs)
-        seconds -= time.monotonic() - began
         self._schedule = feed.schedule = _Schedule(seconds, most_epochs * self._steps)
         self._epochs_before = 0.0
 
