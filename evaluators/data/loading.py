@@ -54,9 +54,11 @@ class Loader:
         kept = np.delete(rows, list(stored.unreadable))
         return Samples(stored.pixels, np.arange(len(kept)), examples.labels[kept], kept)
 
-    def load_like(self, train: Samples, examples: Examples, part: str) -> Samples:
+    def load_like(
+        self, train: Samples, examples: Examples, part: str, subset: np.ndarray | None = None
+    ) -> Samples:
         channels, noun = train.shape[0], self.inputs.noun
-        images = self.load(examples, size=train.shape[1:])
+        images = self.load(examples, subset, train.shape[1:])
         if (images.shape[0], images.stored.dtype) != (channels, train.stored.dtype):
             raise InputError(
                 f"the {part} {noun}s have {images.shape[0]} channels of {images.stored.dtype}, "

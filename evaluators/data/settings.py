@@ -71,6 +71,8 @@ class DataSettings(Section):
     """Seeds the validation split and the subset."""
     subset: int | None = Field(None, ge=4)
     """Search on about this many of the training samples, in the classes' proportions."""
+    validation_subset: int | None = Field(None, ge=4)
+    """Likewise, of a validation set that the data has of its own."""
 
     @property
     def size(self) -> tuple[int, ...] | None:

@@ -97,17 +97,21 @@ def _split(settings: DataSettings, as_released: bool) -> Splits:
     cache, name = _cache(settings, as_released), name_of(settings.data)
     source, loader = _open(settings, cache, as_released), Loader(settings, cache)
     refuse_straddling(source.groups)
-    labels, rows, noun = source.train.labels, None, loader.inputs.noun
-    rng = np.random.default_rng(settings.split_seed)
-    if settings.subset is not None and settings.subset < len(labels):
-        left_out = 1 - settings.subset / len(labels)
-        rows = np.flatnonzero(~stratified(source.targets.strata(labels), left_out, rng))
-    samples = loader.load(source.train, rows)
+    noun, rng = loader.inputs.noun, np.random.default_rng(settings.split_seed)
+
+    def some_of(examples: Examples, count: int | None) -> np.ndarray | None:
+        if count is None or count >= len(examples.labels):
+            return None
+        left_out = 1 - count / len(examples.labels)
+        return np.flatnonzero(~stratified(source.targets.strata(examples.labels), left_out, rng))
+
+    samples = loader.load(source.train, some_of(source.train, settings.subset))
     if (samples.targets == samples.targets[0]).all():
         kinds = "classes" if settings.task == "classes" else "different targets"
         raise InputError(f"{name} needs {noun}s of at least two {kinds}")
     if source.validation is not None:
-        validation = loader.load_like(samples, source.validation, "validation")
+        rows = some_of(source.validation, settings.validation_subset)
+        validation = loader.load_like(samples, source.validation, "validation", rows)
         return Splits(source, samples, validation, loader)
     strata = source.targets.strata(samples.targets)
     if source.groups:

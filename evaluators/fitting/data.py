@@ -10,7 +10,7 @@ import torch
 
 from evaluators.data import pictures
 from evaluators.data.errors import OtherKind
-from evaluators.data.images import Examples, Reading
+from evaluators.data.images import Examples, Reading, Source
 from evaluators.data.samples import Samples
 from evaluators.data.splits import open_source
 from evaluators.errors import InputError
@@ -23,6 +23,8 @@ _LEAST_SUBSET = 500
 _READING_SHARE = 0.15
 """Of the time, at most, to decode files."""
 _MOST_VALIDATED = 1500
+_OWN_VALIDATED = (300, 5000)
+"""Bounds on how much of the data's own validation set is taken."""
 _MOST_BYTES = 6e8
 _TIMED_FILES = 12
 _NO_TIME = 1e-9
@@ -33,8 +35,8 @@ def core_seconds(seconds: float, device: str) -> float:
     return seconds * (math.sqrt(2 * torch.get_num_threads()) if device == "cpu" else _GPU_IN_CORES)
 
 
-def recognise(keys: dict[str, Any], say: Callable[[str], None]) -> tuple[dict[str, Any], Examples]:
-    """The keys, with the `task`, `inputs` and `labels` that the data asks for; and its samples."""
+def recognise(keys: dict[str, Any], say: Callable[[str], None]) -> tuple[dict[str, Any], Source]:
+    """The keys, with the `task`, `inputs` and `labels` that the data asks for; and the data."""
     while True:
         if keys.get("inputs") == "arrays":
             raise InputError(
@@ -42,9 +44,9 @@ def recognise(keys: dict[str, Any], say: Callable[[str], None]) -> tuple[dict[st
                 'in a config with inputs = "arrays" and model = "model.py:build".'
             )
         try:
-            examples = open_source(TrainingSettings(**keys)).train
-            _first(examples)  # an array's shape is looked at only now
-            return keys, examples
+            source = open_source(TrainingSettings(**keys))
+            _first(source.train)  # an array's shape is looked at only now
+            return keys, source
         except OtherKind as other:
             if not other.settings or other.settings.keys() & keys.keys():
                 raise
@@ -53,10 +55,11 @@ def recognise(keys: dict[str, Any], say: Callable[[str], None]) -> tuple[dict[st
 
 
 def sizes(
-    keys: dict[str, Any], examples: Examples, longest_side: int, seconds: float, device: str
+    keys: dict[str, Any], source: Source, longest_side: int, seconds: float, device: str
 ) -> dict[str, Any]:
-    """`subset`, `validation` and `image_size`, where the defaults do not suit."""
+    """How much to train and validate on, and `image_size`, where the defaults do not suit."""
     found: dict[str, Any] = {}
+    examples = source.train
     most = min(
         _SAMPLES_A_CORE_SECOND * core_seconds(seconds, device),
         _READING_SHARE * seconds / _reading_pace(examples),
@@ -64,7 +67,10 @@ def sizes(
     count = min(len(examples.labels), max(int(round(most, -2)), _LEAST_SUBSET))
     if count < len(examples.labels):
         found["subset"] = count
-    if (share := _MOST_VALIDATED / count) < TrainingSettings.model_fields["validation"].default:
+    if source.validation is not None:
+        if len(source.validation.labels) > (enough := int(np.clip(most / 4, *_OWN_VALIDATED))):
+            found["validation_subset"] = round(enough, -2)
+    elif (share := _MOST_VALIDATED / count) < TrainingSettings.model_fields["validation"].default:
         found["validation"] = float(f"{share:.2g}")
     if keys.get("inputs", "images") == "images" and (usual := _usual_size(examples)):
         room = math.sqrt(_MOST_BYTES / (3 * count * math.prod(usual)))
@@ -77,7 +83,7 @@ def sizes(
 def everything(task: Task, seconds: float) -> Samples:
     """All that may be trained on, or as much as can be read in a share of that time."""
     source, train, validation = task.splits.source, task.train, task.validation
-    count = len(source.train.labels) + (len(validation) if source.validation else 0)
+    count = len(source.train.labels) + (len(source.validation.labels) if source.validation else 0)
     is_loaded = source.validation is None and not task.settings.subset
     if not is_loaded and count * _reading_pace(source.train) <= _READING_SHARE * seconds:
         return task.load_everything()

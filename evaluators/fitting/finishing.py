@@ -89,7 +89,10 @@ class Finisher:
         """By what the card calls each part of the data."""
         contender, clock = finished.contender, self.situation.clock
         setup, test = contender.setup, self.test
-        name = "validation" + ", before it was trained on that too" * finished.has_seen_validation
+        name, own = "validation", setup.task.splits.source.validation
+        if own is not None and setup.settings.validation_subset:
+            name += f", on {len(setup.task.validation):,} of {len(own.labels):,}"
+        name += ", before it was trained on that too" * finished.has_seen_validation
         found = {name: HeldOut(setup.task.validation, contender.outputs)}
         if test is not None:
             seconds = clock.left + _GRACE * clock.total
@@ -122,6 +125,8 @@ class Finisher:
     ) -> Contender | None:
         """From its weights, through a new schedule. None if there is no time for that."""
         setup, config = chosen.setup, chosen.config | recipe
+        if "backbone" in config and "lr" in config:
+            config["lr"] /= 2  # it is to refine what has been validated, and not to start again
         pace = pace_of(setup, chosen.model)
         scoring = pace * len(setup.task.validation) * (samples is setup.task.train)
         seconds = self.situation.clock.left - self.situation.seconds_to_test(pace) - scoring

@@ -1,6 +1,6 @@
 """What makes one model better than another, and which are allowed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -73,10 +73,17 @@ def _usual_metric(task: Task) -> str:
 class Limits:
     params: float | None = None
     latency_ms: float | None = None
+    _verdicts: dict[str, bool] = field(default_factory=dict, repr=False)
+    """So that a network near the limit is not measured now under it and now over."""
 
     def allow(self, setup: Setup, config: dict[str, Any]) -> bool:
-        if self.params is None and self.latency_ms is None:
+        if not self.constraints():
             return True
+        if (key := repr(sorted(config.items()))) not in self._verdicts:
+            self._verdicts[key] = self._measure(setup, config)
+        return self._verdicts[key]
+
+    def _measure(self, setup: Setup, config: dict[str, Any]) -> bool:
         model = setup.build(config, seed=0)
         if self.params is not None and count_parameters(model) > self.params:
             return False
@@ -87,4 +94,5 @@ class Limits:
         return measured <= _LATENCY_MARGIN * self.latency_ms
 
     def constraints(self) -> dict[str, dict[str, float]]:
-        return {name: {"max": most} for name, most in vars(self).items() if most is not None}
+        given = {"params": self.params, "latency_ms": self.latency_ms}
+        return {name: {"max": most} for name, most in given.items() if most is not None}

@@ -18,11 +18,13 @@ _LEAST_BASELINE_SAMPLES = 300
 _TUNING_SHARE = 0.45
 """Of the time left, for the first fine-tuning."""
 _TUNING_EPOCHS = range(2, 13)
+_FEW_EPOCHS = 6
+"""Too few to learn to ignore an augmentation that the head has never seen."""
 _BACKWARD_COST = 2.8
 """Of a stage that is trained, beside its forward pass."""
 _RATES = {"tokens": 2e-5, "maps": 1.5e-4}
-_NEAR = 1.15
-"""The ratio of losses within which a trial stays in the space."""
+_NEAR, _WORTH_TUNING = 1.15, 1.3
+"""Ratios to the leader's loss, within which a trial stays in the space or may be fine-tuned."""
 _TRAININGS_FOR_RUNGS = 8
 _SECONDS_A_START = 60
 
@@ -85,43 +87,53 @@ def plan(
     screening = Screening(setup, situation, say)
     trials = screening.run(backbones, may_add)
     clock, leader = situation.clock, trials[0]
-    head_samples = _extract(setup, situation, leader)
+    evaluator = {"proxy_samples": count}
+    if (head_samples := _extract(setup, situation, leader)) < len(setup.task.train):
+        evaluator["head_samples"] = head_samples
     frozen = screening.variants(leader)[: min(1 + int(clock.left / _SECONDS_A_START), 3)]
     starts = [design.model_dump() for design in frozen]
-    seconds = clock.left - situation.seconds_to_test(leader.pace)
     near = [trial.design for trial in trials if trial.loss <= _NEAR * leader.loss]
-    epochs, trainings, genes = _TUNING_EPOCHS[0], 0.0, dict(GENES)
+    seconds = clock.left - situation.seconds_to_test(leader.pace)
+    epochs, trainings = _TUNING_EPOCHS[0], 1.0
     if tuning := _tuning(setup, trials, _TUNING_SHARE * seconds):
         design, epoch_seconds = tuning
         epochs = min(int(_TUNING_SHARE * seconds / epoch_seconds), _TUNING_EPOCHS[-1])
         trainings = seconds / (epochs * epoch_seconds)
-        flips, distorts = situation.may_flip(rival), situation.may_distort(rival)
-        has_tokens = any(span.token for span in setup.extractor(design).spans)
-        recipe = {
-            "lr": _RATES["tokens" if has_tokens else "maps"],
-            "flip": flips,
-            "distortion": 0.25 if distorts and epochs > 6 else 0.0,
-        }
-        starts.append(design.model_dump() | recipe)
+        starts.append(design.model_dump() | _recipe(setup, situation, design, epochs, rival))
         near.append(design)
-    genes["backbone"] = {"choices": list(dict.fromkeys(d.backbone for d in near))}
-    lowest, highest = (end(d.resolution for d in near) for end in (min, max))
-    genes["resolution"] = {"choices": [r for r in RESOLUTIONS if lowest <= r <= highest]}
-    search: dict[str, Any] = {"epochs": epochs, "start": starts}
-    if trainings < _TRAININGS_FOR_RUNGS:
-        search["rungs"] = [epochs]
-    evaluator = {"proxy_samples": setup.settings.proxy_samples}
-    if head_samples < len(setup.task.train):
-        evaluator["head_samples"] = head_samples
-    share = max(1 - 1.5 / max(trainings, 1), _TUNING_SHARE + 0.1)
+    if setup.task.survives_shifts:
+        parts = 16 if epochs > _FEW_EPOCHS else 32
+        evaluator["shift"] = round(min(setup.task.train.shape[1:]) / parts)
+    rungs = {"rungs": [epochs]} if trainings < _TRAININGS_FOR_RUNGS else {}
+    share = max(1 - 1.5 / trainings, _TUNING_SHARE + 0.1)
     return Plan(
-        search,
-        {"name": SPACE, "genes": genes},
+        {"epochs": epochs, **rungs, "start": starts},
+        {"name": SPACE, "genes": _genes_around(near)},
         evaluator,
         {},
-        search_share=share * seconds / max(clock.left, seconds, 1e-3),
+        search_share=share * max(seconds, 0) / max(clock.left, seconds, 1e-3),
         last_epochs=2 * epochs,
     )
+
+
+def _genes_around(designs: Sequence[Design]) -> dict[str, Any]:
+    lowest, highest = (end(design.resolution for design in designs) for end in (min, max))
+    return GENES | {
+        "backbone": {"choices": list(dict.fromkeys(design.backbone for design in designs))},
+        "resolution": {"choices": [r for r in RESOLUTIONS if lowest <= r <= highest]},
+    }
+
+
+def _recipe(
+    setup: TransferSetup, situation: Situation, design: Design, epochs: int, rival: Contender
+) -> dict[str, Any]:
+    has_tokens = any(span.token for span in setup.extractor(design).spans)
+    augments = epochs > _FEW_EPOCHS
+    return {
+        "lr": _RATES["tokens" if has_tokens else "maps"],
+        "flip": augments and situation.may_flip(rival),
+        "distortion": 0.25 if augments and situation.may_distort(rival) else 0.0,
+    }
 
 
 def _extract(setup: TransferSetup, situation: Situation, trial: Trial) -> int:
@@ -145,9 +157,9 @@ def _tuning(
     for least_epochs in (2 * _TUNING_EPOCHS[0], _TUNING_EPOCHS[0]):
         for trial in sorted(trials, key=lambda trial: trial.loss):
             stages = trial.design.stages
-            for unfrozen in (stages, 2):
+            for unfrozen in (stages, min(stages, 2)):
                 passes = len(task.train) * (stages + _BACKWARD_COST * unfrozen)
                 epoch = trial.pace * (passes + len(task.validation) * stages) / 4
-                if least_epochs * epoch <= seconds and trial.loss <= 1.3 * trials[0].loss:
+                if least_epochs * epoch <= seconds and trial.loss <= _WORTH_TUNING * trials[0].loss:
                     return trial.design.model_copy(update={"unfrozen": unfrozen}), epoch
     return None

@@ -48,7 +48,10 @@ class Screening:
 
     def run(self, backbones: Sequence[str], may_add: bool) -> list[Trial]:
         """Each at a low resolution; then the leaders at higher ones while it pays. Best first."""
-        self._ends = self._clock.spent + _SCREENING_SHARE * self._clock.left
+        task = self._setup.task
+        # The more of the data a trial takes, the less is left to do for the one that wins.
+        taken = self._setup.settings.proxy_samples / (len(task.train) + len(task.validation))
+        self._ends = self._clock.spent + _SCREENING_SHARE * (1 + taken) * self._clock.left
         self._considered = [*backbones] if may_add else [*LARGER.values()]
         for design in usable(self._setup, self._situation, backbones, self._say):
             self._try(design)
@@ -63,7 +66,7 @@ class Screening:
         shapes = [(stages, head) for stages in (4, 3, 2) for head in HEADS]
         return list(self._allowed(trial.design, shapes))
 
-    def affordable(self, pace: float) -> int:
+    def _affordable(self, pace: float) -> int:
         """How many training images there is time for, beside those to validate and test on."""
         task, each = self._setup.task, pace + _SOLVING_PACE[self._setup.device.type]
         seconds = _FEATURES_SHARE * self._clock.left - self._situation.seconds_to_test(pace)
@@ -118,12 +121,12 @@ class Screening:
 
     def _is_in_time(self, pace: float) -> bool:
         samples = min(self._setup.settings.proxy_samples, len(self._setup.task.train))
-        has_enough = self.affordable(pace) >= min(len(self._setup.task.train), 4 * samples) * 0.7
+        has_enough = self._affordable(pace) >= min(len(self._setup.task.train), 4 * samples) * 0.7
         return has_enough and self._clock.spent + samples * pace <= self._ends
 
     def _promise(self, trial: Trial) -> float:
         """Its loss, less favourably where it is slow."""
-        count, affordable = len(self._setup.task.train), self.affordable(trial.pace)
+        count, affordable = len(self._setup.task.train), self._affordable(trial.pace)
         share = min(count * trial.pace / max(self._clock.left, 1e-3), 1)
         shortfall = count / affordable if affordable > 0 else count * (2 - affordable)
         return float(trial.loss * shortfall**_LEARNING_POWER * (1 + _THRIFT * share))

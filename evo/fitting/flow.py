@@ -95,8 +95,8 @@ class Fitting:
 
     def _load_anew(self) -> tuple[_Loaded, dict[str, Any], list[str]]:
         """And the keys of [evaluator] so far, and the backbones, from the first that will serve."""
-        keys, examples = data.recognise(self.request.evaluator, self.say)
-        sizes = partial(data.sizes, keys, examples, seconds=self.clock.total, device=self._device)
+        keys, source = data.recognise(self.request.evaluator, self.say)
+        sizes = partial(data.sizes, keys, source, seconds=self.clock.total, device=self._device)
         names = self.request.backbones
         names = list(reversed(BACKBONES)) if names is None else names
         if names and keys.get("inputs", "images") == "images":

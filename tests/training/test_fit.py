@@ -193,16 +193,25 @@ def test_pictures_keep_their_shape_and_are_never_enlarged(tmp_path):
         (tmp_path / "photos" / name).mkdir(parents=True)
         for number in range(3):
             Image.new("RGB", (400, 100)).save(tmp_path / "photos" / name / f"{number}.png")
-    keys, examples = data.recognise({"data": "photos"}, print)
-    assert data.sizes(keys, examples, 64, 600, "cpu") == {"image_size": [32, 128]}
-    assert data.sizes(keys, examples, 224, 600, "cpu") == {"image_size": [100, 400]}
+    keys, source = data.recognise({"data": "photos"}, print)
+    assert data.sizes(keys, source, 64, 600, "cpu") == {"image_size": [32, 128]}
+    assert data.sizes(keys, source, 224, 600, "cpu") == {"image_size": [100, 400]}
 
 
 def test_large_data_is_searched_in_part_where_time_is_short():
     np.savez("b.npz", x_train=np.zeros((50_000, 4, 4), np.uint8), y_train=np.arange(50_000) % 2)
-    keys, examples = data.recognise({"data": "b.npz"}, print)
-    assert 500 <= data.sizes(keys, examples, 64, 30, "cpu")["subset"] < 25_000
-    assert data.sizes(keys, examples, 64, 36_000, "cpu") == {"validation": 0.03}
+    keys, source = data.recognise({"data": "b.npz"}, print)
+    assert 500 <= data.sizes(keys, source, 64, 30, "cpu")["subset"] < 25_000
+    assert data.sizes(keys, source, 64, 36_000, "cpu") == {"validation": 0.03}
+
+
+def test_only_part_of_a_large_validation_set_is_taken():
+    x, y = np.zeros((20_000, 4, 4), np.uint8), np.arange(20_000) % 4 == 0
+    np.savez("a.npz", x_train=x[:400], y_train=y[:400], x_val=x, y_val=y)
+    sized = data.sizes(*data.recognise({"data": "a.npz"}, print), 64, 30, "cpu")
+    validation = setup_of(**sized).task.validation
+    assert len(validation) == sized["validation_subset"] < 5000
+    assert validation.targets.mean() == 0.25
 
 
 @pytest.mark.parametrize(

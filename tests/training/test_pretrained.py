@@ -1,3 +1,6 @@
+import http.server
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +10,7 @@ from training_support import Recording, context, job
 import evo
 from evaluators.errors import InputError
 from evaluators.job import StopRequested
+from evaluators.networks.backbones import Backbones
 from evaluators.networks.pretrained import Trunk
 from evaluators.training.distortion import Distorted
 from evaluators.training.evaluator import open_setup
@@ -176,6 +180,30 @@ def test_a_search_leaves_out_a_backbone_that_cannot_be_had_and_exports_its_best(
 def test_settings_that_would_change_nothing_are_refused(keys, space, genes, more, message):
     with pytest.raises(InputError, match=message):
         TrainerSettings(**keys | more).load(context(space, genes))
+
+
+def test_a_hub_that_lacks_a_backbone_or_is_down_is_named_at_once(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    class Empty(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(404)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Empty) as hub:
+        threading.Thread(target=hub.serve_forever).start()
+        address = f"http://127.0.0.1:{hub.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        try:
+            assert Backbones(None).missing([TRANSFORMER]) == {TRANSFORMER: "the hub answered 404"}
+        finally:
+            hub.shutdown()
+    missing = Backbones(None).missing([TRANSFORMER, CONVOLUTIONAL])
+    assert missing[TRANSFORMER].startswith("the hub cannot be reached: ")
+    assert missing[CONVOLUTIONAL] == "the hub cannot be reached"
 
 
 class Unmoved:
