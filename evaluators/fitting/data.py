@@ -20,6 +20,8 @@ from evaluators.training.task import Task
 _GPU_IN_CORES = 20
 _SAMPLES_A_CORE_SECOND = 40
 _LEAST_SUBSET = 500
+_SPARED = 1.25
+"""Data that is only this much too large is taken whole."""
 _READING_SHARE = 0.15
 """Of the time, at most, to decode files."""
 _MOST_VALIDATED = 1500
@@ -64,9 +66,9 @@ def sizes(
         _SAMPLES_A_CORE_SECOND * core_seconds(seconds, device),
         _READING_SHARE * seconds / _reading_pace(examples),
     )
-    count = min(len(examples.labels), max(int(round(most, -2)), _LEAST_SUBSET))
-    if count < len(examples.labels):
-        found["subset"] = count
+    count = len(examples.labels)
+    if count > _SPARED * (subset := max(int(round(most, -2)), _LEAST_SUBSET)):
+        found["subset"] = count = subset
     if source.validation is not None:
         if len(source.validation.labels) > (enough := int(np.clip(most / 4, *_OWN_VALIDATED))):
             found["validation_subset"] = round(enough, -2)
