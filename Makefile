@@ -58,7 +58,9 @@ bench: .venv-peers/installed .venv-peers-numpy1/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,onnx,ray]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,onnx,ray]'
+	@# pip would use one core. Some libraries ship files for other Pythons, which do not compile.
+	-$(BIN)/python -m compileall -qq -j 0 .venv/lib evo evaluators fidelity
 	touch $@
 
 .venv-peers/installed: benchmarks/peers/requirements.txt .venv/installed

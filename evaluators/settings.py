@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -64,6 +64,9 @@ class Evaluator:
 
 class EvaluatorSettings(Section):
     """The [evaluator] table of an evaluator that runs in workers."""
+
+    imports: ClassVar[tuple[str, ...]] = ()
+    """Slow modules that `load` imports, which a worker may import while it waits for its turn."""
 
     @property
     @abstractmethod

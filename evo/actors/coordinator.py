@@ -19,7 +19,7 @@ from evo.actors.worker import Crew
 from evo.backends.base import Backend, Slot
 from evo.backends.relay import Relay
 from evo.config.sections import SearchSettings
-from evo.core.messages import Assignment, Cause, Ended, Ready, Saved
+from evo.core.messages import Assignment, Ended, Ready, Saved
 from evo.engine.protocol import (
     Answer,
     Dispatch,
@@ -108,7 +108,6 @@ class Coordinator:
         self._origin = 0.0
         self._relay = Relay()
         self._is_abandoned = False
-        self._has_warned_of_proxies = False
 
     @property
     def now(self) -> float:
@@ -157,7 +156,6 @@ class Coordinator:
             for instruction in message.instructions:
                 self._carry_out(instruction)
         elif not isinstance(message, Tick):
-            self._warn_of(message, scheduler)
             scheduler.handle(message, now)
 
     def _carry_out(self, instruction: Instruction) -> None:
@@ -192,21 +190,6 @@ class Coordinator:
         self._to_modeller.close()
         self._fits.close()
 
-    def _warn_of(self, event: Input, scheduler: Scheduler) -> None:
-        if not (isinstance(event, JobSaid) and isinstance(ended := event.message, Ended)):
-            return
-        if ended.cause == Cause.CHECKPOINT:
-            logger.warning(f"Job {event.job}: {ended.error}. It falls back to an earlier epoch.")
-        elif ended.cause == Cause.CANCELLED:
-            self._relay.warn_once("The evaluator was cancelled from within. Its job is run again.")
-        elif ended.cause == Cause.LOST and ended.error:
-            self._relay.warn_once(f"A job is run again: {ended.error.removesuffix('.')}.")
-        elif ended.cause not in (Cause.ERROR, Cause.MEMORY, Cause.TIMEOUT, Cause.DIED):
-            return
-        elif not self._has_warned_of_proxies and _is_scoring(event.job, scheduler):
-            self._has_warned_of_proxies = True
-            logger.warning(f"Proxies failed, and count as missing: {ended.error}")
-
     async def _tick(self) -> None:
         while True:
             await anyio.sleep(TICK_SECONDS)
@@ -234,10 +217,6 @@ class Coordinator:
             self._to_workers.append(to_worker)
             self._slots.append(slot)
             actors.start_soon(crew.work, number, slot, mailbox)
-
-
-def _is_scoring(job: int, scheduler: Scheduler) -> bool:
-    return any(d.assignment.job == job and d.assignment.scoring for d in scheduler.running())
 
 
 def _is_pressing(message: Message) -> bool:

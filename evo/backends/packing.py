@@ -55,7 +55,8 @@ class PackedEvaluator:
                     _Pickler(small := _BoundedFile(_MOST_SPARE_BYTES)).dump(value)
                     spare[name] = small.getvalue()
         named = (s for s in spec.settings.sources().values() if isinstance(s, str))
-        modules = [*pickler.modules, *(reference.rpartition(":")[0] for reference in named)]
+        files = (reference.rpartition(":")[0] for reference in named)
+        modules = [*pickler.modules, *spec.settings.imports, *files]
         return cls(file.getvalue(), spare, tuple(m for m in modules if m not in SCRIPT_MODULES))
 
     def unpack_in_worker(self) -> EvaluatorSpec:

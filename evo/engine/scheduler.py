@@ -394,5 +394,6 @@ class Scheduler:
             spent = self.problem.budget.spent
             self._journal.events.append(NewBest(best.key, deepcopy(best.config), best.value, spent))
         self._checkpoints.evict(self.rules.checkpoint_limit)
+        self._watchdog.warn_of_a_setback(job, row)
         self._stop = self._stop or self._watchdog.verdict(job, row) or self._goal_reached()
         self._stop_for(self._pool.check_health())

@@ -25,7 +25,7 @@ class Watchdog:
         self._journal = journal
         self._history = journal.history
         self._constraints = journal.builder.constraints
-        self._has_warned = False
+        self._warned_of: set[str] = set()
         self._max_failures = max_failures
         self._failures = 0
         self._rejections = 0
@@ -102,10 +102,25 @@ class Watchdog:
 
     def _warn_of_a_gap(self, candidate: Candidate) -> None:
         missing = self._constraints.unmeasured(candidate) if candidate.full else []
-        if missing and not self._has_warned:
-            self._has_warned = True
+        if missing:
             gap = f"A full training gave no {missing[0]!r}, which a constraint bounds."
-            self._journal.events.append(Warned(f"{gap} Such a candidate cannot be the best."))
+            self._warn(f"{gap} Such a candidate cannot be the best.", topic="gap")
+
+    def warn_of_a_setback(self, job: OpenJob, row: AttemptRow) -> None:
+        if row.cause == Cause.CHECKPOINT:
+            self._warn(f"Job {row.job}: {row.error}. It falls back to an earlier epoch.")
+        elif row.cause == Cause.CANCELLED:
+            self._warn("The evaluator was cancelled from within. Its job is run again.")
+        elif row.cause == Cause.LOST and row.error:
+            self._warn(f"A job is run again: {row.error.removesuffix('.')}.")
+        elif job.scoring and row.cause in (Cause.ERROR, Cause.MEMORY, Cause.TIMEOUT, Cause.DIED):
+            self._warn(f"Proxies failed, and count as missing: {row.error}", topic="proxies")
+
+    def _warn(self, message: str, topic: str = "") -> None:
+        """Once a topic, which by default is the message itself."""
+        if (topic := topic or message) not in self._warned_of:
+            self._warned_of.add(topic)
+            self._journal.events.append(Warned(message))
 
 
 def _misspelling_of(name: str, known: list[str]) -> str | None:

@@ -5,7 +5,6 @@ Ask and tell, from Python and from a shell, and the inline backend are thin laye
 
 import itertools
 import json
-import logging
 import math
 import threading
 import time
@@ -44,8 +43,6 @@ from evo.store.writer import BlockingWriter
 
 REPORTS_WAIT_SECONDS = 0.1
 
-logger = logging.getLogger("evoladder")
-
 
 class StepwiseSearch:
     """It holds the directory until it is closed. Any thread may use it."""
@@ -70,7 +67,6 @@ class StepwiseSearch:
         identity = assembly.identity_of(config, scheduler, evaluator, runner.ready.data)
         self._one_blas_thread = OneBlasThread()
         self._is_sound = True
-        self._has_warned_of_proxies = False
         self._committed = 0.0
         with ExitStack() as held:
             held.enter_context(invocation.holding_the_directory())
@@ -139,7 +135,7 @@ class StepwiseSearch:
             for message in messages:
                 self._handle(JobSaid(assignment.job, assignment.attempt, message))
             if isinstance(last, Ended):
-                self._close_attempt(assignment, last, workers)
+                self._close_attempt(assignment, workers)
             is_due = time.monotonic() - self._committed > REPORTS_WAIT_SECONDS
             if is_due or not isinstance(last, Reported | Noted | Met):
                 self._commit()
@@ -191,17 +187,10 @@ class StepwiseSearch:
             self._commit()
         return answer.verdict.to_epoch if answer else None
 
-    def _close_attempt(self, assignment: Assignment, ended: Ended, workers: list[int]) -> None:
+    def _close_attempt(self, assignment: Assignment, workers: list[int]) -> None:
         self.folders.discard_drafts(assignment.job, assignment.attempt)
         for worker in workers:
             self._handle(WorkerAway(worker, ""))
-        if ended.cause == Cause.CHECKPOINT:
-            logger.warning(
-                f"Job {assignment.job}: {ended.error}. It falls back to an earlier epoch."
-            )
-        elif assignment.scoring and ended.error and not self._has_warned_of_proxies:
-            self._has_warned_of_proxies = True
-            logger.warning(f"Proxies failed, and count as missing: {ended.error}")
 
     @contextmanager
     def _step(self) -> Iterator[None]:
