@@ -65,7 +65,14 @@ def simulated(table, objectives, **settings):
 
 @pytest.mark.parametrize(
     "names",
-    ["gain size", "size gain", "gain delay", "gain wear", "gain late", "gain size wear late"],
+    [
+        "gain size",
+        "size gain",
+        "gain wear",
+        "gain late",
+        pytest.param("gain delay", marks=pytest.mark.slow),
+        pytest.param("gain size wear late", marks=pytest.mark.slow),
+    ],
 )
 def test_ladder_spreads_its_full_trainings_along_the_true_front(table, names):
     objectives = {name: "maximize" if name == "gain" else "minimize" for name in names.split()}
