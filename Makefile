@@ -53,6 +53,8 @@ bench: .venv-peers/installed .venv-peers-numpy1/installed
 	$(ONE_THREAD) .venv-peers/bin/python -m benchmarks.live --data $(DATA)
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.optuna_objectives
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.tracing --data $(DATA)
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.fronts --data $(DATA) --keep
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.latency
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.scaling --data $(DATA)
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.overhead --data $(DATA)
 
