@@ -32,6 +32,9 @@ SECONDS_BETWEEN_SAVES = 2.0
 _ATTRIBUTES = ("params", "flops", "latency_ms")
 _PROXY_BATCH = 64
 
+# The first optimiser imports for seconds, which a job's time should not include.
+torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+
 
 def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     keep_freed_memory()
@@ -41,8 +44,6 @@ def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     setup = open_setup(settings, context.space, context.device, context.resumed)
     _check_names(context, setup.task.reported_names())
     trainer = (_TransferTrainer if isinstance(setup, TransferSetup) else _Trainer)(setup, context)
-    # The first optimiser imports for seconds, and that job's time would mislead the search.
-    torch.optim.SGD([torch.zeros(1, requires_grad=True)])
     scores = trainer.scores if settings.proxies else None
     missing = _missing_backbones(setup, context)
     notes = (f"Left out the backbone {name}: {why}." for name, why in missing.items())

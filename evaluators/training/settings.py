@@ -16,6 +16,8 @@ _UNREAD = {"auxiliary_weight", *_OF_BACKBONES}
 class TrainerSettings(TrainingSettings, EvaluatorSettings):
     """The built-in trainer."""
 
+    imports = ("evaluators.training.evaluator",)
+
     @property
     def name(self) -> str:
         return "trainer" if self.model is None else f"trainer of {name_of(self.model)}"
