@@ -18,6 +18,7 @@ from evaluators.errors import InputError
 
 INSIDE_THE_PROGRAM = "evoladder.json"
 _SAMPLED = 256
+_TO_GREY = np.array([[0.299], [0.587], [0.114]], np.float32)  # as Pillow weighs them
 
 
 class Preparation(BaseModel):
@@ -66,7 +67,7 @@ class Preparation(BaseModel):
             return pixels
         if pixels.dtype == np.uint8:
             return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
-        return pixels @ np.array([[0.299], [0.587], [0.114]], np.float32)  # as Pillow weighs them
+        return np.asarray(pixels @ _TO_GREY)
 
     def _arrays(
         self, file: Path, kind: Inputs, shape: tuple[int, ...]

@@ -55,7 +55,7 @@ def zero_cost_scores(
             raise InputError(f"{name!r} is not a proxy.{hint}")
     extras = {extra for name in ours for extra in PROXIES[name].needs}
     passes = Passes(copy.deepcopy(model).requires_grad_(), inputs, targets, loss, extras)
-    scores = {}
+    scores: dict[str, float] = {}
     for proxy in wanted:
         name = short_name(proxy) if callable(proxy) else proxy
         try:

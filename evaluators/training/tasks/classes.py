@@ -44,7 +44,7 @@ class Classification(Task):
 
     def answer_in_words(self, outputs: np.ndarray) -> str:
         chance = 1 / np.exp(outputs - outputs.max()).sum()
-        return f"{self.output_names[outputs.argmax()]} ({chance:.0%})"
+        return f"{self.output_names[int(outputs.argmax())]} ({chance:.0%})"
 
     def _loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None) -> Tensor:
         smoothing = recipe.label_smoothing if recipe else 0.0

@@ -1,5 +1,6 @@
 """Tell which of several labels a sample has."""
 
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
@@ -39,7 +40,7 @@ class Labelling(Task):
         return np.asarray(np.where(targets > 0, -outputs, outputs).clip(min=0).sum(1))
 
     def truth_in_words(self, target: np.ndarray) -> str:
-        return " + ".join(self.output_names[at] for at in np.flatnonzero(target > 0)) or "no label"
+        return " + ".join(compress(self.output_names, target > 0)) or "no label"
 
     def answer_in_words(self, outputs: np.ndarray) -> str:
         return self.truth_in_words(outputs)
