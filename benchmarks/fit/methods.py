@@ -67,8 +67,9 @@ class Run:
 
         from evaluators.fitting.timed import TimedTraining
 
-        setup = self.setup.with_network(lambda _: network())
-        samples = setup.task.load_everything()
+        torch.manual_seed(self.seed)
+        built, samples = network(), self.setup.task.load_everything()
+        setup = self.setup.with_network(lambda _: built)
         torch.optim.SGD([torch.zeros(1)])  # the first one imports for seconds, which must count
         training = TimedTraining(setup, samples, _RECIPE | recipe, self.seed, self.left, _UNBOUNDED)
         list(training.run())
@@ -144,7 +145,8 @@ def tuned(run: Run, resolution: str) -> dict[str, object]:
 
 def linear(run: Run, resolution: str) -> dict[str, object]:
     """Its penalty is chosen by cross-validation. It takes the time that it needs."""
-    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
@@ -154,12 +156,13 @@ def linear(run: Run, resolution: str) -> dict[str, object]:
     model = setup.around(_resnet(run, int(resolution), outputs=0))
     model.width = model.network[-1].num_features
     train, test = setup.task.load_everything(), setup.task.load_test()
-    head = LogisticRegressionCV(Cs=[0.003, 0.03, 0.3], cv=3, class_weight="balanced", max_iter=300)
-    pipeline = make_pipeline(StandardScaler(), head)
+    head = LogisticRegression(class_weight="balanced", max_iter=300)
+    choice = GridSearchCV(head, {"C": [0.003, 0.03, 0.3]}, scoring="balanced_accuracy", cv=3)
+    pipeline = make_pipeline(StandardScaler(), choice)
     pipeline.fit(outputs_for(setup, model, train).numpy(), train.targets)
     took = time.monotonic() - run.began
-    accuracy = pipeline.score(outputs_for(setup, model, test).numpy(), test.targets)
-    return {"accuracy": 100 * accuracy, "took": took}
+    right = pipeline.predict(outputs_for(setup, model, test).numpy()) == test.targets
+    return {"accuracy": 100 * right.mean(), "took": took}
 
 
 class _TimeIsUp(Exception):

@@ -34,7 +34,9 @@ from evo.fitting.files import FitFiles, Schedule
 from evo.fitting.request import Request
 from evo.fitting.searching import Search
 
-_WRITING_SECONDS = {"pretrained": 6.0, "mobile": 3.0, "onnx": 10.0}
+_WRITING_SECONDS = {SPACE: 6.0, "mobile": 3.0}
+_ONNX_TIMES = 2.7
+"""How much longer writing takes with ONNX."""
 _SCRATCH_SIDES = {"cpu": 64, "cuda": 128}
 _LEAST_SEARCH = 3.0
 """Seconds, beside those that loading the data takes."""
@@ -128,7 +130,7 @@ class Fitting:
             setup.use(settings.model_copy(update={"class_weights": "balanced"}))
         test = setup.task.load_test()
         writing = _WRITING_SECONDS[SPACE if space == SPACE else "mobile"]
-        clock.reserve(writing + self.onnx * _WRITING_SECONDS["onnx"])
+        clock.reserve(writing * (_ONNX_TIMES if self.onnx else 1))
         limits = Limits(request.max_params, request.max_latency_ms)
         return _Loaded(setup, Situation(goal, limits, clock, len(test or ())), test, seconds)
 

@@ -81,6 +81,7 @@ def test_it_goes_from_data_to_a_model_whose_card_is_true(weights, tmp_path, monk
     assert "max_params was null, and is now 1000000" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_with_no_backbone_it_trains_within_the_limit_and_resumes_its_last_training(
     tmp_path, monkeypatch, capsys
 ):

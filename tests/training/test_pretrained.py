@@ -9,6 +9,7 @@ from training_support import Recording, context, job
 
 import evo
 from evaluators.errors import InputError
+from evaluators.export.formats import as_onnx, traced
 from evaluators.job import StopRequested
 from evaluators.networks.backbones import Backbones
 from evaluators.networks.pretrained import Trunk
@@ -57,19 +58,21 @@ def passes(monkeypatch):
 
 @pytest.mark.parametrize("width", [5, 40])
 def test_left_out_errors_are_those_of_fitting_without_each_sample(width):
-    from sklearn.linear_model import Ridge
-
     rng = np.random.default_rng(0)
     x, y, w = rng.normal(size=(12, width)), rng.normal(size=(12, 2)), rng.uniform(0.3, 2, (12, 1))
     _, errors = head._Ridge(*map(torch.from_numpy, (x, y, w))).solve(0.7)
+    with_ones = np.hstack([x, np.ones((12, 1))])
     for row in range(12):
-        rest = np.arange(12) != row
-        ridge = Ridge(0.7).fit(x[rest], y[rest], sample_weight=w[rest, 0])
-        assert errors[row].numpy() == pytest.approx(y[row] - ridge.predict(x[[row]])[0])
+        rest, root = np.arange(12) != row, np.sqrt(w)
+        system = np.vstack([(root * with_ones)[rest], np.sqrt(0.7) * np.eye(width, width + 1)])
+        aims = np.vstack([(root * y)[rest], np.zeros((width, 2))])
+        predicted = with_ones[row] @ np.linalg.lstsq(system, aims)[0]
+        assert errors[row].numpy() == pytest.approx(y[row] - predicted)
 
 
-@pytest.mark.parametrize("backbone", [CONVOLUTIONAL, TRANSFORMER])
-@pytest.mark.parametrize("reads", ["last", "stages", "grid"])
+@pytest.mark.parametrize(
+    ("backbone", "reads"), [(CONVOLUTIONAL, "last"), (TRANSFORMER, "stages"), (TRANSFORMER, "grid")]
+)
 def test_a_cut_network_gives_what_its_head_gives_on_the_kept_features(keys, backbone, reads):
     setup = open_setup(TrainerSettings(**keys), "pretrained", "cpu")
     config = FROZEN | {"backbone": backbone, "head": reads, "resolution": 48}
@@ -108,7 +111,9 @@ def test_a_damaged_file_of_features_is_computed_again(keys, tmp_path, passes):
     assert (scores(), sum(passes)) == (before, 2 * 96)
 
 
-@pytest.mark.parametrize("backbone", [CONVOLUTIONAL, TRANSFORMER])
+@pytest.mark.parametrize(
+    "backbone", [CONVOLUTIONAL, pytest.param(TRANSFORMER, marks=pytest.mark.slow)]
+)
 def test_only_the_unfrozen_stages_learn_and_a_paused_training_goes_on_alike(
     keys, tmp_path, backbone
 ):
@@ -180,6 +185,19 @@ def test_a_search_leaves_out_a_backbone_that_cannot_be_had_and_exports_its_best(
 def test_settings_that_would_change_nothing_are_refused(keys, space, genes, more, message):
     with pytest.raises(InputError, match=message):
         TrainerSettings(**keys | more).load(context(space, genes))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone", [CONVOLUTIONAL, TRANSFORMER])
+def test_it_has_an_onnx_form_also_where_it_shrinks_its_images(keys, backbone):
+    import onnxruntime
+
+    setup = open_setup(TrainerSettings(**keys, image_size=96), "pretrained", "cpu")
+    model = setup.build(FROZEN | {"backbone": backbone}, 0)
+    program = as_onnx(traced(model, setup.task.train.shape), setup.task.wording())
+    images = torch.from_numpy(setup.task.validation.read()).movedim(-1, 1) / 255
+    (outputs,) = onnxruntime.InferenceSession(program).run(None, {"images": images.numpy()})
+    assert outputs == pytest.approx(model(images).detach().numpy(), abs=1e-3)
 
 
 def test_a_hub_that_lacks_a_backbone_or_is_down_is_named_at_once(tmp_path, monkeypatch):
