@@ -41,6 +41,7 @@ soak: .venv/installed
 gpu: .venv/installed
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks.trainer --device cuda
+	$(BIN)/python -m benchmarks.fit --data $(DATA) --device cuda --machine GPU --seconds 60
 
 bench: .venv-peers/installed .venv-peers-numpy1/installed
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.compare --data $(DATA) --keep --plot docs/anytime.png
@@ -57,6 +58,7 @@ bench: .venv-peers/installed .venv-peers-numpy1/installed
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.latency
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.scaling --data $(DATA)
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.overhead --data $(DATA)
+	$(BIN)/python -m benchmarks.fit --data $(DATA)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
