@@ -1,6 +1,7 @@
 """Train one network, an epoch at a time."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from evaluators.training.batches import Feed
 from evaluators.training.collected import Collected
 from evaluators.training.model import Model
 from evaluators.training.recipe import Recipe
-from evaluators.training.replay import ReplayedStep, Step
 from evaluators.training.scoring import outputs_of
 from evaluators.training.setup import Setup
 
@@ -23,6 +23,9 @@ WEIGHTS_FILE, _OPTIMIZER_FILE = "weights.pt", "optimizer.pt"
 _DEFAULT_RATES = {"sgd": 0.1, "adamw": 0.003}
 _WARM_UP = 0.05
 _NORM_TURNOVERS_AN_EPOCH = 3
+
+Step = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""Given inputs and targets, it sets the parameters' gradients, and gives the loss and outputs."""
 
 
 class Training:
@@ -43,7 +46,15 @@ class Training:
         self._steps, self._batch_size = feed.batching(self._recipe.batch_size)
         self.model = setup.build(config, seed).to(setup.device)
         self._optimizer = _optimizer(self.model, self._recipe)
-        self._step = _step(setup, self.model, self._recipe)
+        # No closure: a failed job's traceback would keep one, and with it the network.
+        self._step: Step = partial(
+            _gradients,
+            setup,
+            self.model,
+            [*self.model.parameters()],
+            self._recipe,
+            setup.uses_bfloat16,
+        )
         for norm in self.model.modules():
             # On little data, the running statistics would otherwise lag by many epochs.
             if isinstance(norm, BATCH_NORMS) and norm.momentum:
@@ -95,14 +106,6 @@ class Training:
 
 def read_checkpoint(file: Path) -> Any:
     return torch.load(file, map_location="cpu", weights_only=True)
-
-
-def _step(setup: Setup, model: Model, recipe: Recipe) -> Step:
-    # No closure: a failed job's traceback would keep one, and with it the network.
-    step = partial(_gradients, setup, model, list(model.parameters()), recipe, setup.uses_bfloat16)
-    # A user's code may branch or count in Python, which a replay would silently leave out.
-    is_ours = setup.settings.model is None and setup.task.own_loss is None
-    return ReplayedStep(step) if setup.device.type == "cuda" and is_ours else step
 
 
 def _gradients(

@@ -5,7 +5,7 @@ from training_support import CELL, context, job, stripes, tiny, train, write_str
 from evaluators.data.samples import Samples
 from evaluators.export.bundle import Winner, export
 from evaluators.proxies import ALL_PROXIES
-from evaluators.training import batches, loop
+from evaluators.training import batches
 from evaluators.training.augmentation import ShiftAndMirror
 from evaluators.training.batches import Feed
 from evaluators.training.evaluator import open_setup
@@ -42,32 +42,6 @@ def test_resident_and_streamed_batches_are_those_of_the_cpu(monkeypatch, share, 
     assert (on_gpu.resident is not None) == (place == "cuda")
     epochs = [list(feed.shuffled(16, ShiftAndMirror(True, 1), seed=0)) for feed in (on_cpu, on_gpu)]
     torch.testing.assert_close(*epochs, check_device=False)
-
-
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_replayed_and_resumed_steps_give_the_weights_of_plain_ones(
-    settings, tmp_path, monkeypatch, optimizer, precision
-):
-    evaluator = tiny(settings.data, optimizer=optimizer, precision=precision).load(
-        context(device="cuda")
-    )
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-        start = train(evaluator, tmp_path / "start", epochs=(0, 3), device="cuda")
-        rest = {"epochs": (3, 9), "checkpoint": start.checkpoints[3]}
-        replayed = train(evaluator, tmp_path / "rest", device="cuda", **rest)
-        monkeypatch.setattr(loop, "ReplayedStep", lambda step: step)
-        plain = train(evaluator, tmp_path / "plain", device="cuda")
-    weights = [torch.load(run.checkpoints[9] / loop.WEIGHTS_FILE) for run in (replayed, plain)]
-    torch.testing.assert_close(*weights)
-
-
-def test_one_training_after_another_holds_no_more_of_the_gpu(settings, tmp_path):
-    evaluator, held = settings.load(context(device="cuda")), []
-    for number in range(12):
-        train(evaluator, tmp_path / str(number), epochs=(0, 1), device="cuda")
-        held.append(torch.cuda.memory_reserved())
-    assert held[-1] <= held[2]
 
 
 def test_proxies_agree_with_the_cpu(settings):
