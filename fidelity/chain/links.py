@@ -87,7 +87,8 @@ class Link:
         self._spread = np.sqrt(below.var() + priors.UNEXPLAINED)
         sample = Sample(rows.points, self.trend(rows, below), values, self._belief(trust))
         is_alone = self._is_first and rung == rows.values.shape[1] - 1
-        if tuning is None and rows.advice.size:
+        is_in_doubt = len(trust.accounts) > 1
+        if tuning is None and is_in_doubt:
             # Or the kernel would be tuned to make up for bad advice.
             ranked = replace(sample, targets=SCALES[RANKED](values).scores(values))
             sample = replace(
@@ -98,7 +99,7 @@ class Link:
         sample = replace(sample, targets=self.scale.scores(values))
         self.regression = Regression(sample, self.tuning.kernel)
         self.trust = trust
-        if rows.advice.size:
+        if is_in_doubt:
             self.trust = self._judged(trust, self.regression)
             self.regression.expect(self._belief(self.trust).means)
 
@@ -211,14 +212,11 @@ class Chain:
         """The score at the highest rung that has results; before any, what the advisers expect."""
         count, trust = len(rows.points), self.trust
         if not self.links:
-            terms = trust.shares * trust.worth(is_first=True)
-            return Outlook(rows.advice @ terms * priors.OPENING, np.ones(count))
+            return Outlook((rows.advice * trust.opening()).sum(axis=1), np.ones(count))
         outlook = self._climbed(rows)
         if self.links[-1].rung == rows.values.shape[1] - 1:
             return outlook
-        # Advice is about full trainings, of which no link knows yet.
-        ahead = rows.advice @ (trust.shares * trust.worth(is_first=False))
-        return Outlook(outlook.means + ahead, outlook.variances)
+        return Outlook(outlook.means + rows.advice @ trust.ahead(), outlook.variances)
 
     def _climbed(self, rows: Rows) -> Outlook:
         outlook = Outlook(np.zeros(len(rows.points)), np.zeros(len(rows.points)))

@@ -3,12 +3,28 @@
 from typing import NamedTuple
 
 
-class Worth(NamedTuple):
-    """The term of a panel of advisers that is right, and its doubt."""
+class Chances(NamedTuple):
+    """Of each account of a panel of advisers."""
 
+    all_right: float
+    one_right: float = 0.0
+    none_counts: float = 0.0
+    all_contrary: float = 0.0
+    one_contrary: float = 0.0
+
+
+class Worth(NamedTuple):
+    """What a panel of advisers adds to a score, if it is right."""
+
+    chances: Chances
     first: tuple[float, float]
+    """Its term in the first link, and the doubt in that."""
     upper: tuple[float, float]
     """In the links above the first, beside the score below."""
+    opening: float
+    """While there is no result."""
+    ahead: float
+    """Beside the results of short runs, while there is no full one."""
 
     def at(self, is_first: bool) -> tuple[float, float]:
         return self.first if is_first else self.upper
@@ -17,17 +33,14 @@ class Worth(NamedTuple):
 # What each term of a trend is expected to add to a score, and the doubt in that.
 LEVEL = 0.0, 1.0
 SLOPE = 0.7, 0.2
-PROXIES = Worth((0.7, 0.3), (0.4, 0.2))
-SOURCES = Worth((1.0, 0.3), (0.6, 0.2))
-BELIEFS = Worth((0.5, 0.15), (0.1, 0.1))
 CENTRALITY = 0.3, 0.2
 """People choose a range around the value that they expect to be best."""
 
-# The chance of each account of a panel of advisers.
-ALL_RIGHT, ONE_RIGHT, NONE_RIGHT = 0.55, 0.2, 0.15
-ALL_CONTRARY, ONE_CONTRARY = 0.06, 0.04
-OPENING = 2.2
-"""With no results, advice counts this many times its expected worth, as nothing else speaks."""
+DOUBTED = Chances(0.55, 0.2, 0.15, 0.06, 0.04)
+SOURCES = Worth(DOUBTED, (1.0, 0.3), (0.6, 0.2), opening=2.2, ahead=0.6)
+BELIEFS = Worth(DOUBTED, (0.5, 0.15), (0.1, 0.1), opening=1.1, ahead=0.1)
+PROXIES = Worth(Chances(1.0), (0.5, 0.3), (0.3, 0.2), opening=1.0, ahead=0.0)
+"""With `DOUBTED`, they did no better on TransNAS."""
 
 UNEXPLAINED = 0.3
 UPPER_SIGNAL = 0.4

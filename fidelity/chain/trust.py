@@ -34,7 +34,7 @@ class Trust:
 
     @classmethod
     def at_first(cls, panels: Sequence[Panel]) -> Self:
-        joint = list(itertools.product(*(_accounts(panel.size) for panel in panels)))
+        joint = list(itertools.product(*map(_accounts, panels)))
         shares = [np.concatenate([shares for shares, _ in account]) for account in joint]
         log_odds = [sum(np.log(chance) for _, chance in account) for account in joint]
         return cls(tuple(panels), np.array(shares), np.array(log_odds))
@@ -54,6 +54,14 @@ class Trust:
         """Each adviser's term in a link's trend, if it alone of its panel were right."""
         return self._by_adviser([panel.worth.at(is_first)[0] for panel in self.panels])
 
+    def opening(self) -> np.ndarray:
+        """Each adviser's weight while there is no result."""
+        return np.asarray(self.shares * self._by_adviser([p.worth.opening for p in self.panels]))
+
+    def ahead(self) -> np.ndarray:
+        """Each adviser's weight beside short runs, while there is no full one."""
+        return np.asarray(self.shares * self._by_adviser([p.worth.ahead for p in self.panels]))
+
     def doubts(self, is_first: bool) -> np.ndarray:
         """The deviation of each adviser's term, within any one account."""
         doubts = [panel.worth.at(is_first)[1] for panel in self.panels]
@@ -68,14 +76,16 @@ class Trust:
         return np.repeat(by_panel, [panel.size for panel in self.panels])
 
 
-def _accounts(size: int) -> list[tuple[np.ndarray, float]]:
+def _accounts(panel: Panel) -> list[tuple[np.ndarray, float]]:
+    size, chances = panel.size, panel.worth.chances
     if not size:
         return [(np.zeros(0), 1.0)]
     even = np.full(size, 1 / size)
-    return [
-        (even, priors.ALL_RIGHT),
-        (0 * even, priors.NONE_RIGHT),
-        (-even, priors.ALL_CONTRARY),
-        *((one, priors.ONE_RIGHT / size) for one in np.eye(size)),
-        *((-one, priors.ONE_CONTRARY / size) for one in np.eye(size)),
+    accounts = [
+        (even, chances.all_right),
+        (0 * even, chances.none_counts),
+        (-even, chances.all_contrary),
+        *((one, chances.one_right / size) for one in np.eye(size)),
+        *((-one, chances.one_contrary / size) for one in np.eye(size)),
     ]
+    return [(shares, chance) for shares, chance in accounts if chance]

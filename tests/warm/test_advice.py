@@ -98,7 +98,7 @@ def test_a_starting_candidate_draws_the_first_trainings_towards_the_genes_that_i
     assert len(advised) == 3 and max(advised) <= 0.15
 
 
-def test_a_few_results_overturn_the_trust_in_a_proxy_and_in_a_source_alike():
+def test_a_few_results_overturn_the_trust_in_any_adviser_that_is_doubted():
     scores = np.array([2.0, 2.2, 1.8, 2.1, 1.9, 0.0, -0.5, 0.3])
     genes = np.random.default_rng(0).random((8, 3))
 
@@ -108,7 +108,7 @@ def test_a_few_results_overturn_the_trust_in_a_proxy_and_in_a_source_alike():
         )
         return Chain(rows, [np.arange(8)], [None], Trust.at_first([Panel(1, worth)])).trust.shares
 
-    for worth in (priors.PROXIES, priors.SOURCES):
+    for worth in (priors.PROXIES._replace(chances=priors.DOUBTED), priors.SOURCES):
         assert shares(worth, 1) > 0.9 and shares(worth, -1) < -0.5
 
 
