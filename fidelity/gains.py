@@ -27,7 +27,7 @@ def chances_to_meet(means: np.ndarray, deviations: np.ndarray, limits: np.ndarra
     margins = means[:, None] - limits
     chances, unsure = (margins >= 0).astype(float), deviations > 0
     chances[unsure] = ndtr(margins[unsure] / deviations[unsure, None])
-    return chances
+    return np.asarray(chances)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Contenders:
 
     def in_turn(self, records: np.ndarray, prices: np.ndarray, count: int) -> np.ndarray:
         """Up to `count` rows: each gains most for its price, after those before it."""
-        left, picks = np.arange(len(self.means)), []
+        left, picks = np.arange(len(self.means)), list[int]()
         while len(left) and len(picks) < count:
             gains = self[left].gains(records)
             place = int((gains.mean(axis=1) / prices[left]).argmax())

@@ -1,7 +1,7 @@
 """The ways to measure a model's latency."""
 
 import copy
-import importlib.metadata
+import importlib
 import math
 import time
 import warnings
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from evaluators.errors import ContractError
 from evaluators.job import as_number
 from evaluators.latency import pace
-from evaluators.latency.runtimes import in_onnx_runtime, in_torch, require_onnx_runtime
+from evaluators.latency.runtimes import from_onnx, in_onnx_runtime, in_torch, require_onnx_runtime
 from evaluators.networks.seeding import seeded
 from evaluators.references import Function, resolve
 
@@ -47,31 +47,42 @@ def latency_ms(
 
     `how` is "device" (the sample's), "cpu", "onnx", or the user's own `measure(model, sample)`.
     """
-    return _measured(_as_exported(model), sample, how, data_dir)
+    model = _as_exported(model)
+    if how == "onnx":
+        return _paced(in_onnx_runtime(model, _on_the_cpu(sample)), "onnxruntime", data_dir)
+    if how in BUILT_IN:
+        return _in_torch(model, sample, how, data_dir)
+    return _by_the_user(resolve(how), model, _on_the_cpu(sample), _folder(data_dir))
 
 
-def exported_latency_ms(
-    file: Path, sample: Tensor, how: str | Function, data_dir: str | Path
-) -> float:
-    """The same, of a `torch.export` program."""
+def exported_latency_ms(folder: Path, sample: Tensor, how: str, data_dir: str | Path) -> float:
+    """The same, in a built-in way, of the files that `evoladder model` wrote."""
+    if how == "onnx":
+        run = from_onnx((folder / "model.onnx").read_bytes(), _on_the_cpu(sample))
+        return _paced(run, "onnxruntime", data_dir)
     with warnings.catch_warnings(action="ignore"):
-        return _measured(torch.export.load(file).module(), sample, how, data_dir)
+        return _in_torch(torch.export.load(folder / "model.pt2").module(), sample, how, data_dir)
 
 
-def _measured(model: nn.Module, sample: Tensor, how: str | Function, data_dir: str | Path) -> float:
-    folder = Path(data_dir).expanduser() / "latency"
+def _in_torch(model: nn.Module, sample: Tensor, how: object, data_dir: str | Path) -> float:
     if how == "device" and sample.is_cuda:
         return 1000 * _on_a_gpu(model.to(sample.device), sample)
-    sample = sample.detach().cpu().contiguous()
-    if how not in BUILT_IN:
-        return _by_the_user(resolve(how), model, sample, folder)
-    runtime = "onnxruntime" if how == "onnx" else "torch"
-    run, yardstick = _RUNTIMES[runtime](model, sample), _yardstick(runtime)
+    return _paced(in_torch(model, _on_the_cpu(sample)), "torch", data_dir)
+
+
+def _paced(run: pace.Run, runtime: str, data_dir: str | Path) -> float:
+    yardstick, version = _yardstick(runtime), importlib.import_module(runtime).__version__
     with torch.no_grad(), _one_thread():
-        unit = pace.seconds_of(
-            yardstick, f"{runtime} {importlib.metadata.version(runtime)}", folder
-        )
+        unit = pace.seconds_of(yardstick, f"{runtime} {version}", _folder(data_dir))
         return 1000 * unit * pace.in_yardsticks(run, yardstick)
+
+
+def _folder(data_dir: str | Path) -> Path:
+    return Path(data_dir).expanduser() / "latency"
+
+
+def _on_the_cpu(sample: Tensor) -> Tensor:
+    return sample.detach().cpu().contiguous()
 
 
 def _as_exported(model: nn.Module) -> nn.Module:

@@ -46,13 +46,15 @@ def require_onnx_runtime() -> None:
 
 def in_onnx_runtime(model: nn.Module, sample: Tensor) -> Run:
     require_onnx_runtime()
+    return from_onnx(_converted(model, sample), sample)
+
+
+def from_onnx(serialised: bytes, sample: Tensor) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(
-        _converted(model, sample), options, providers=["CPUExecutionProvider"]
-    )
+    session = onnxruntime.InferenceSession(serialised, options, providers=["CPUExecutionProvider"])
     feed = {session.get_inputs()[0].name: sample.numpy()}
 
     def run() -> list[float]:

@@ -27,6 +27,7 @@ from evo.store.directory import RunDirectory
 from evo.store.reading import Best
 
 if TYPE_CHECKING:
+    from evaluators.export.bundle import Winner
     from evaluators.export.card import Card
     from evaluators.training.setup import Setup
 
@@ -86,7 +87,7 @@ def export_best(
             )
         card = export(setup, winner, out, onnx, _with_progress, directory.retraining)
         if "latency_ms" in (*config.search.goals.names, *config.bounds):
-            _time_afresh(setup, out, where)
+            _time_afresh(setup, winner, out, where)
     if recorded_loss is not None:
         _warn_unless_same(card.scores["validation"]["loss"], recorded_loss)
     return card
@@ -113,13 +114,22 @@ def _checked_loss(directory: RunDirectory, best: Best) -> float | None:
     return losses.get(best.epoch)
 
 
-def _time_afresh(setup: "Setup", out: Path, where: Sequence[Condition]) -> None:
+def _time_afresh(setup: "Setup", winner: "Winner", out: Path, where: Sequence[Condition]) -> None:
     import torch
 
-    from evaluators.latency import exported_latency_ms
+    from evaluators.latency import BUILT_IN, exported_latency_ms, latency_ms
 
     sample, settings = torch.rand(1, *setup.task.train.shape, device=setup.device), setup.settings
-    found = exported_latency_ms(out / "model.pt2", sample, settings.latency, settings.data_dir)
+    how, data_dir = settings.latency, settings.data_dir
+    try:
+        if how in BUILT_IN:
+            found = exported_latency_ms(out, sample, str(how), data_dir)
+        else:  # the user's function gets what it got in the search: an ordinary module
+            found = latency_ms(setup.build(winner.config, winner.seed), sample, how, data_dir)
+    except Exception as error:  # such as from a device that is not plugged in
+        cause = one_line(f"{type(error).__name__}: {error}")
+        print(f"evoladder: the model is written, but was not timed. {cause}", file=sys.stderr)
+        return
     print(f"Latency, timed afresh: {found:.3g} ms")
     for condition in where:
         if condition.name == "latency_ms" and not condition.holds({"latency_ms": found}):

@@ -46,10 +46,9 @@ def test_every_worker_takes_the_scale_that_the_first_one_stored(tmp_path):
     assert pace.seconds_of(lambda: pytest.fail("timed again"), "a runtime", tmp_path) == first
 
 
-@pytest.mark.parametrize("how", ["cpu", pytest.param("onnx", marks=pytest.mark.slow)])
-def test_measuring_leaves_the_model_and_the_threads_as_they_were(tmp_path, how):
+def test_measuring_leaves_the_model_and_the_threads_as_they_were(tmp_path):
     model, threads = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), torch.get_num_threads()
-    assert latency_ms(model, torch.rand(1, 4), how, tmp_path) > 0
+    assert latency_ms(model, torch.rand(1, 4), "cpu", tmp_path) > 0
     assert model.training and not model[0]._forward_pre_hooks
     assert torch.get_num_threads() == threads
 
@@ -63,6 +62,20 @@ def test_a_users_function_must_return_milliseconds(tmp_path, returned):
 def on_my_device(model, sample):
     assert model(sample).shape == (1, 3)
     return sum(parameter.numel() for parameter in model.parameters()) / 1000
+
+
+@pytest.mark.slow
+def test_a_model_that_was_timed_under_onnx_runtime_is_exported_and_timed_as_onnx(tmp_path, capsys):
+    data = write_stripes(tmp_path / "stripes.npz")
+    evaluator = tiny(data, latency="onnx", data_dir=str(tmp_path), proxies=[])
+    objectives = {"latency_ms": "minimize", "val_acc": "maximize"}
+    settings = {"strategy": "random", "budget": 1, "backend": "inline", "dir": tmp_path / "run"}
+    run = evo.search(
+        "nb201", evaluator.model_dump(exclude_unset=True), objectives=objectives, **settings
+    )
+    assert main(["model", str(run.dir), "--out", str(tmp_path / "m"), "--candidate", "0"]) == 0
+    assert (tmp_path / "m/model.onnx").exists()
+    assert "timed afresh" in capsys.readouterr().out
 
 
 def test_a_search_for_a_front_exports_the_best_model_under_a_limit(tmp_path, capsys):

@@ -68,12 +68,12 @@ def _chart(record: Record, name: str) -> FrontChart:
         axes.set_ylim(readable_span(points[:, 1], objectives, leading[:, 1].tolist()))
         if 0 < LOGARITHMIC_FROM * points[:, 0].min() < points[:, 0].max():
             axes.set_xscale("log")
-        axes.figure.draw_without_rendering()
-        axes.figure.set_layout_engine("none")  # type: ignore[union-attr]
+        figure = axes.get_figure(root=True)
+        assert figure is not None
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")  # or saving it might move the points
         _label(axes, thinned([*zip(front, leading, strict=True)], MOST_LABELLED))
-        places = 100 * axes.figure.transFigure.inverted().transform(
-            axes.transData.transform(points)
-        )
+        places = 100 * figure.transFigure.inverted().transform(axes.transData.transform(points))
         low, high = axes.get_ylim()
     is_shown = (low <= points[:, 1]) & (points[:, 1] <= high)
     chart.off_scale = int((~is_shown).sum())
@@ -94,7 +94,7 @@ def _label(axes: Axes, members: list[tuple[Candidate, np.ndarray]]) -> None:
                 f"#{candidate.id}", (x, y), (0, offset), textcoords="offset points", ha="center"
             )
             label.set(size=7, color=INK)
-            if not (box := label.get_window_extent()).count_overlaps(taken):  # type: ignore[arg-type]
+            if not (box := label.get_window_extent()).count_overlaps(taken):
                 taken.append(box)
                 break
             label.remove()

@@ -99,9 +99,8 @@ class FrontGain(Acquisition):
         is_one_rung = self._surrogate.verdict.floor == rows.values.shape[1] - 1
         started = appraisal.contenders[np.arange(0 if is_one_rung else pending)]
         new = appraisal[others]
-        return others.take(
-            new.contenders.in_turn(started.after(self._to_start), _weighed(new.prices), count)
-        )
+        picks = new.contenders.in_turn(started.after(self._to_start), _weighed(new.prices), count)
+        return np.asarray(others[picks])
 
     def _appraise_the_known(self) -> FrontAppraisal:
         """Each must beat the front, those about to join it, and those paused at higher rungs."""

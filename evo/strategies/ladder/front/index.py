@@ -18,9 +18,9 @@ class FrontIndex(RungIndex):
 
     def leaders(self, rung: Rung) -> list[Candidate]:
         podium = self._podiums[id(rung)]
-        rows = fronts.leaders([*podium.values()], tuning.LEADERS) if podium else []
-        members = list(podium)
-        return [members[row] for row in rows]
+        if not (members := list(podium)):
+            return []
+        return [members[row] for row in fronts.leaders([*podium.values()], tuning.LEADERS)]
 
     def _place(self, rung: Rung, result: Result) -> None:
         objectives, podium = self.problem.objectives, self._podiums[id(rung)]
