@@ -26,6 +26,7 @@ _ROOM = 1.5
 small networks, which the long last one would not."""
 _DISTORTIONS = {30: 0.0, 400: 1.0}
 """By the number of epochs."""
+_CHEAPER = 0.7
 _WIDEST = 128
 _DEPTHS = ((1, 1, 1), (2, 1, 1), (2, 2, 1), (2, 2, 2))
 _KERNELS, _LAST_SIDES = {1: 9, 2: 3}, {1: 24, 2: 7}
@@ -58,8 +59,7 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
     # Where time is that short, a network far smaller than the plain one gains nothing by it.
     longest = max(last_seconds / _WANTED_EPOCHS, 0.8 * len(task.train) * plain_pace)
     quick = [network for network in networks if epoch_seconds(network) <= longest]
-    allowed = (n for n in quick if situation.limits.allow(setup, {"arch": str(n)}))
-    first = next(allowed, networks[-1])
+    first = _largest_allowed(setup, situation.limits, quick) or networks[-1]
     epoch = epoch_seconds(first)
     share = max(_SEARCH_SHARE, 1 - MOST_EPOCHS * 1.25 * epoch / max(seconds, 1e-3))
     epochs = int(np.clip(share * seconds / _TRAININGS / epoch, *_ends(_SEARCH_EPOCHS)))
@@ -93,6 +93,18 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
         MOST_EPOCHS,
         {"distortion": _distortion(last_epochs)} if distorts else {},
     )
+
+
+def _largest_allowed(setup: Setup, limits: Limits, networks: Sequence[Network]) -> Network | None:
+    """Latency takes a while to measure, so those hardly cheaper than one too slow are passed."""
+    shape, most = setup.task.train.shape, math.inf
+    for network in networks:
+        params = network.params(shape[0], len(setup.task.output_names), len(shape) - 1)
+        if params <= (limits.params or math.inf) and network.multiply_adds(shape) <= most:
+            if limits.allow(setup, {"arch": str(network)}):
+                return network
+            most = _CHEAPER * network.multiply_adds(shape)
+    return None
 
 
 def _usual(setup: Setup) -> list[Network]:

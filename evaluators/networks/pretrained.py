@@ -134,7 +134,7 @@ def read_by(head: str, features: Tensor, spans: Sequence[Span]) -> list[Tensor]:
         start += span.width
         if head != "grid":
             maps, token = torch.split(part, [span.width - span.token, span.token], 1)
-            part = torch.cat([maps.unflatten(1, (span.channels, -1)).mean(2), token], 1)
+            part = torch.cat([torch.unflatten(maps, 1, (span.channels, -1)).mean(2), token], 1)
         parts.append(part)
     return parts[-1:] if head == "last" else parts
 
