@@ -17,7 +17,13 @@ from torch import Tensor, nn
 from evaluators.errors import ContractError
 from evaluators.job import as_number
 from evaluators.latency import pace
-from evaluators.latency.runtimes import from_onnx, in_onnx_runtime, in_torch, require_onnx_runtime
+from evaluators.latency.runtimes import (
+    as_a_program,
+    from_onnx,
+    in_onnx_runtime,
+    in_torch,
+    require_onnx_runtime,
+)
 from evaluators.networks.seeding import seeded
 from evaluators.references import Function, resolve
 
@@ -42,15 +48,19 @@ def latency_ms(
     sample: Tensor,
     how: str | Function = "device",
     data_dir: str | Path = "~/.cache/evoladder",
+    traced: bool = False,
 ) -> float:
     """Of the model as it would be exported, for a batch of one input. It is left as it is.
 
     `how` is "device" (the sample's), "cpu", "onnx", or the user's own `measure(model, sample)`.
+    With `traced`, torch on a CPU times the exported program. Tracing takes a second or so.
     """
     model = _as_exported(model)
     if how == "onnx":
         return _paced(in_onnx_runtime(model, _on_the_cpu(sample)), "onnxruntime", data_dir)
     if how in BUILT_IN:
+        if traced and not (how == "device" and sample.is_cuda):
+            model = as_a_program(model, _on_the_cpu(sample))
         return _in_torch(model, sample, how, data_dir)
     return _by_the_user(resolve(how), model, _on_the_cpu(sample), _folder(data_dir))
 

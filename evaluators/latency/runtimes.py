@@ -37,6 +37,20 @@ def in_torch(model: nn.Module, sample: Tensor) -> Run:
     return run
 
 
+def as_a_program(model: nn.Module, sample: Tensor) -> nn.Module:
+    """As `torch.export` gives it back, which takes longer over each operation than a module does.
+
+    A model that cannot be exported will only ever run as it is.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            shapes = ({0: torch.export.Dim("batch")},)
+            program = torch.export.export(model, (torch.cat([sample] * 2),), dynamic_shapes=shapes)
+            return program.module()
+    except Exception:
+        return model
+
+
 def require_onnx_runtime() -> None:
     if not all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))):
         raise InputError(

@@ -167,7 +167,9 @@ class _Trainer:
         found = size_of(model, self._setup.task.train.shape)
         if "latency_ms" in (*self._context.wanted, *self._context.objectives):
             settings, sample = self._setup.settings, self._proxy_batch[0][:1]
-            found["latency_ms"] = latency_ms(model, sample, settings.latency, settings.data_dir)
+            found["latency_ms"] = latency_ms(
+                model, sample, settings.latency, settings.data_dir, traced=True
+            )
         return found
 
 
