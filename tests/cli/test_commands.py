@@ -43,7 +43,7 @@ def test_a_search_stops_some_resumes_others_and_names_its_best(project, strategy
     assert 20 <= status["spent"] < 21
     assert {r["status"] for r in records} == {"done"}
     assert {r["metric:cost"] for r in records} == {7}
-    full = [r for r in records if r["to_epoch"] == 27]
+    full = [r for r in records if r["to_epoch"] == 27 and not r["replicate"]]
     best = status["best"]
     assert best["value"] == min(r["value"] for r in full) == min(r["loss"] for r in full)
     assert (Path(best["checkpoint"]) / "epochs").read_text() == "27"
