@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-REVIEW_FILE = "review.json"
+from evaluators.review_file import REVIEW_FILE
 
 
 class _Part(BaseModel):

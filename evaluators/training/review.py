@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from evaluators.review import REVIEW_FILE, ClassResult, Mistake, Review
+from evaluators.review import ClassResult, Mistake, Review
+from evaluators.review_file import REVIEW_FILE
 from evaluators.training.task import Task
 
 MOST_MISTAKES = 12

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evaluators.review import never_predicted, read_review
+from evaluators.review_file import REVIEW_FILE
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.core.objectives import Objectives
@@ -110,6 +110,10 @@ def _on_unpredicted_classes(directory: RunDirectory, history: History) -> str | 
         return None
     with snapshot(directory) as db:
         best = read_winner(db, history.best.id, history.objectives, directory)
+    if not (best.checkpoint and (best.checkpoint / REVIEW_FILE).exists()):
+        return None
+    from evaluators.review import never_predicted, read_review
+
     review = read_review(best.checkpoint)
     if review is None or not (names := never_predicted(review.classes)):
         return None
