@@ -3,7 +3,7 @@
 import functools
 import itertools
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,8 @@ class Advisers:
 
     def scores(self, genes: np.ndarray) -> np.ndarray:
         """A column for each of `names`. Higher is better."""
-        columns = [score(genes) for score in (*self._precedents, *self._nearness)]
+        scorers: list[_Scorer] = [*self._precedents, *self._nearness]
+        columns = [score(genes) for score in scorers]
         return np.reshape(columns, (len(self.names), len(genes))).T
 
     def relevance(self) -> np.ndarray | None:
@@ -56,7 +57,7 @@ class Advisers:
     def favourites(self) -> list[Proposal]:
         """Each adviser's first, then each one's second, and so on. Open genes are drawn."""
         space, rng = self._space, random.Random(f"{self._problem.seed}/favourites")
-        lists = [
+        lists: list[Sequence[Mapping[str, Any]]] = [
             *([belief] * tuning.FAVOURITES for belief in self._beliefs.values()),
             *(source.configs for source in self._sources),
         ]
