@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import anyio
 
@@ -73,7 +74,7 @@ async def _open(
 async def _prepared(slot: Slot, backend: Backend, strategy: str | type) -> Ready | None:
     async with anyio.create_task_group() as meanwhile:
         if strategy in STRATEGIES:  # ours take a second to import, which this wait can hide
-            meanwhile.start_soon(anyio.to_thread.run_sync, strategy_class, strategy)
+            meanwhile.start_soon(anyio.to_thread.run_sync, partial(strategy_class, strategy))
         try:
             return await slot.prepare(_announce)
         except UnusableGpu as unusable:
