@@ -37,6 +37,7 @@ EXAMPLES = {
     "darts": f"8:{CELL}:{CELL}",
     "transnas-micro": "64-41414-3_01_213",
     "transnas-macro": "64-2311-basic",
+    "mobile": "16s1-1x16f1k3s1-2x24e4k5s2",
 }
 
 
