@@ -90,7 +90,7 @@ class Limits:
         if self.latency_ms is None:
             return True
         sample = torch.zeros(1, *setup.task.train.shape, device=setup.device)
-        measured = latency_ms(model, sample, data_dir=setup.settings.data_dir, traced=True)
+        measured = latency_ms(model, sample, data_dir=setup.settings.data_dir)
         return measured <= _LATENCY_MARGIN * self.latency_ms
 
     def constraints(self) -> dict[str, dict[str, float]]:

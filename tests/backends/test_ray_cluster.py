@@ -86,6 +86,7 @@ async def test_a_search_begun_on_processes_resumes_on_ray_and_back_again(rig):
     assert run.spent == 1
 
 
+@pytest.mark.slow
 async def test_status_names_the_missing_gpu_until_a_node_brings_one_to_share(rig):
     cluster = two_nodes()
     rig.allow(1)
@@ -100,6 +101,7 @@ async def test_status_names_the_missing_gpu_until_a_node_brings_one_to_share(rig
     assert [(c / "device").read_text() for c in saved_epoch(rig, EPOCHS)] == ["cuda 0"] * 2
 
 
+@pytest.mark.slow
 async def test_an_actor_that_dies_on_a_live_node_is_the_jobs_own_death(rig):
     async with rig.slots(function="misbehave") as (slot,):
         job = rig.attempt(slot, {"how": "hang"})
@@ -111,6 +113,7 @@ async def test_an_actor_that_dies_on_a_live_node_is_the_jobs_own_death(rig):
     assert job.ended.cause == Cause.DIED
 
 
+@pytest.mark.slow
 async def test_a_node_keeps_nothing_of_a_finished_job_or_search(rig):
     cluster = two_nodes()
     await until(lambda: not files_on(cluster, "evoladder-*"))
@@ -122,6 +125,7 @@ async def test_a_node_keeps_nothing_of_a_finished_job_or_search(rig):
     await until(lambda: not files_on(cluster, "evoladder-*"))
 
 
+@pytest.mark.slow
 async def test_a_shared_folder_is_used_in_place(rig):
     async with rig.slots(shared_folder=True) as (slot,):
         await slot.prepare(lambda activity: None)

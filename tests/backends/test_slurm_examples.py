@@ -39,6 +39,7 @@ def submit(script, folder):
 
 
 @pytest.mark.parametrize("script", ["one_node.sbatch", "ray_cluster.sbatch"])
+@pytest.mark.slow
 def test_a_job_is_requeued_on_the_signal_and_not_once_it_is_done(project, script):
     folder = project.write(TRAIN, epochs=300, budget=1).folder
     (folder / "bin").mkdir()

@@ -56,6 +56,7 @@ def test_a_search_stops_some_resumes_others_and_names_its_best(project, strategy
         assert {r["key"] for r in records} > {r["key"] for r in full}
 
 
+@pytest.mark.slow
 def test_a_benchmark_table_config(project, shared):
     (project.folder / "nb201-cifar10.csv.gz").symlink_to(shared / "tables/nb201-cifar10.csv.gz")
     (project.folder / "search.toml").write_text(

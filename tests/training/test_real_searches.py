@@ -57,6 +57,7 @@ def test_a_space_is_searched(space, tmp_path):
     ],
     ids=["all", "depth held", "cells held"],
 )
+@pytest.mark.slow
 def test_darts_is_searched(held, varying, tmp_path):
     space = {"name": "darts", "depth": {"low": 3, "high": 6}} | held
     evaluator = {"data": write_stripes(tmp_path / "stripes.npz"), "width": 2}
@@ -66,6 +67,7 @@ def test_darts_is_searched(held, varying, tmp_path):
     assert {part for part in parts if len({getattr(n, part) for n in networks}) > 1} == varying
 
 
+@pytest.mark.slow
 def test_the_default_search_climbs_the_ladder_on_a_small_budget(tmp_path):
     config = tomllib.loads(DEFAULT_SEARCH.read_text("utf-8"))
     shorter = config["search"] | {"epochs": 9, "budget": 3}
@@ -76,6 +78,7 @@ def test_the_default_search_climbs_the_ladder_on_a_small_budget(tmp_path):
     assert best.value > 90
 
 
+@pytest.mark.slow
 def test_the_fashion_mnist_example_on_a_small_budget(tmp_path):
     if not DEBIAN_FASHION_MNIST.is_dir():
         pytest.skip("Debian's dataset-fashion-mnist is not installed")
@@ -137,6 +140,7 @@ class TestModelCommand:
         assert f"Validation accuracy: {best.value:.2f}%" in printed
         assert "code changed" not in printed
 
+    @pytest.mark.slow
     def test_changed_data_is_refused_unless_it_is_trained_on(self, project, model):
         next((project / "shapes" / "cross").iterdir()).unlink()
         assert "the data has changed" in model(status=2)
