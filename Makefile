@@ -64,7 +64,7 @@ bench: .venv-peers/installed .venv-peers-numpy1/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev,onnx,ray]'
 	@# pip would use one core. Some libraries ship files for other Pythons, which do not compile.
-	-$(BIN)/python -m compileall -qq -j 0 .venv/lib evo evaluators fidelity
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib evo evaluators fidelity || true
 	touch $@
 
 .venv-peers/installed: benchmarks/peers/requirements.txt .venv/installed
