@@ -273,7 +273,7 @@ def _is_of_the_moment(number: float | None) -> bool:
     """A clock's reading when the program began, as is kept for measuring time."""
     if not isinstance(number, float) or not math.isfinite(number) or number == round(number, 4):
         return False
-    return 0 <= time.time() - number < 86_400 or (
+    return -60 <= time.time() - number < 86_400 or (  # the clock may have been set back
         number > 100 and 0 <= time.perf_counter() - number < 600
     )
 

@@ -11,7 +11,7 @@ import evo
 def test_the_frames_agree_with_the_run(ladder_run):
     candidates, jobs, best = ladder_run.candidates, ladder_run.jobs, ladder_run.best
     full = candidates[candidates.state == "full"]
-    winner = full.loc[full.value.idxmin()]
+    winner = full[full.value == full.value.min()].set_index("key", drop=False).loc[best.key]
     assert (winner.key, winner.value, winner.epoch) == (best.key, best.value, 9)
     assert {name: winner[name] for name in GENES} == best.config
     assert candidates.cost.sum() == pytest.approx(ladder_run.spent) == jobs.cost.sum()

@@ -1,6 +1,7 @@
 import ctypes
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pynvml
@@ -13,6 +14,7 @@ import evo
 def search(tmp_path, monkeypatch):
     """`evo.search` in a fresh folder: random, silent and with one worker, unless told otherwise."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)  # or this counts as a notebook
 
     def call(evaluator, space=None, **settings):
         usual = {"metric": "loss", "direction": "minimize", "strategy": "random", "budget": 2}
