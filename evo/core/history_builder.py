@@ -5,7 +5,7 @@ A live search, a resumed one and a report pass it the same rows, so they cannot 
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -46,7 +46,7 @@ class HistoryBuilder:
         objectives: Objectives,
         constraints: Constraints,
         rungs: tuple[int, ...],
-        identity: Callable[[dict[str, Any]], str] | None,
+        identity: Callable[[dict[str, Any], str], str] | None,
     ) -> None:
         """With an `identity`, the history is for a strategy, and so holds no test metric."""
         self.history = History(objectives, rungs)
@@ -82,6 +82,12 @@ class HistoryBuilder:
         if fold := self._folds.get(type(row)):
             fold(row)
 
+    def replay(self, rows: Iterable[Row], others: Mapping[type, Callable[[Any], None]]) -> None:
+        """Add stored rows. Those of the kinds in `others` go there instead."""
+        folds = {**self._folds, **others}
+        for row in rows:
+            folds[type(row)](row)
+
     def attributes_of(self, candidate: Candidate) -> Mapping[str, float]:
         """With those that its open job has measured."""
         return {**candidate.attributes, **self._attributes.get(candidate.id, {})}
@@ -110,9 +116,9 @@ class HistoryBuilder:
         self._index(candidate)
 
     def _index(self, candidate: Candidate) -> None:
-        history, config = self.history, candidate.config
-        _put(history.by_key, candidate.key, candidate)
-        if self._identity and (identity := self._identity(config)) not in history.identities:
+        history, config, key = self.history, candidate.config, candidate.key
+        _put(history.by_key, key, candidate)
+        if self._identity and (identity := self._identity(config, key)) not in history.identities:
             _put(history.identities, identity, candidate)
 
     def _add_request(self, row: RequestRow) -> None:

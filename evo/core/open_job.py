@@ -46,6 +46,10 @@ class OpenJob:
         """With those of the candidate's earlier jobs. An interrupted attempt may be past `last`."""
         whole = {} if self.row.replicate else dict(self.candidates[0].curves)
         for name in sorted(self.curves):
-            if points := [point for point in self.curves[name].items() if point[0] <= last]:
-                whole[name] = ReadOnlyDict(sorted({**whole.get(name, {}), **dict(points)}.items()))
+            points = self.curves[name]
+            if max(points, default=last) > last:
+                points = {epoch: value for epoch, value in points.items() if epoch <= last}
+            if points:
+                points = {**whole[name], **points} if name in whole else points
+                whole[name] = ReadOnlyDict(sorted(points.items()) if len(points) > 1 else points)
         return ReadOnlyDict(whole)

@@ -121,13 +121,14 @@ class Scheduler:
     def restore(self, rows: Iterable[Row], step: int, clock: float, strategy_state: str) -> None:
         """Take up a search from its rows, in their first order. No decision is made again."""
         builder, planner = self._journal.builder, self._planner
-        for row in rows:
-            if type(row) is FitRow:
-                self._models.finish(self._models.start(row).run())
-            elif type(row) is CheckpointRow:
-                self._checkpoints.restore(self._open_jobs[row.job].owner, row)
-            else:
-                builder.add(row)
+        models, checkpoints, jobs = self._models, self._checkpoints, self._open_jobs
+        builder.replay(
+            rows,
+            {
+                FitRow: lambda row: models.finish(models.start(row).run()),
+                CheckpointRow: lambda row: checkpoints.restore(jobs[row.job].owner, row),
+            },
+        )
         self._journal.step, self._clock.now = step, clock
         planner.restore(strategy_state)
         if paused := [c for c in self.history.candidates if c.epoch and not c.full]:

@@ -62,10 +62,13 @@ class Space:
         """The architecture's notation if that is all there is, else the config as sorted JSON."""
         return as_json(config) if self._own.names else str(config[ARCH])
 
-    def identity(self, config: Config) -> str:
-        """Equal for configs that train the same network with the same genes."""
+    def identity(self, config: Config, key: str | None = None) -> str:
+        """Equal for configs that train the same network with the same genes.
+
+        It is often the config's `key`, which a caller who has that can give to save time.
+        """
         if self._archs is None:
-            return self.key(config)
+            return key or self.key(config)
         return self.key(config | {ARCH: self._archs.identity(config[ARCH])})
 
     def validate(self, config: Mapping[str, Any] | str) -> Config:

@@ -100,8 +100,8 @@ class TableSpace(Space):
         rows = (self._rows.get((text, *own)) for text in self._archs.family.spellings(arch))
         return next((row for row in rows if row is not None), None)
 
-    def identity(self, config: Config) -> str:
-        return self.key(config)
+    def identity(self, config: Config, key: str | None = None) -> str:
+        return key or self.key(config)
 
     def validate(self, config: Mapping[str, Any] | str) -> Config:
         typed = super().validate(config)
