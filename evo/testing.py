@@ -15,6 +15,7 @@ from evo.api import SpaceLike, config_of
 from evo.config.config import SearchConfig
 from evo.core.messages import (
     Assignment,
+    AtRung,
     Cause,
     Checkpoint,
     Ended,
@@ -84,6 +85,7 @@ def check_strategy(
         _Trial("fits that come late", config(seed=1, budget=8), has_slow_fits=True),
         _Trial("results that are all equal", config(seed=2, budget=8), spread=0.0),
         _Trial("a space smaller than the budget", config(_FEW_GENES), has_failures=False),
+        _Trial("stop-or-go trainings", config(seed=3, budget=8, stop_or_go=True)),
         _Trial("a history but no state", config(start=[{}], budget=8), resumes=True, forgets=True),
     ):
         trial.run()
@@ -156,6 +158,10 @@ class _Trial:
                 self._now = ends
                 for message in self._outcome(assignment):
                     scheduler.handle(JobSaid(job, assignment.attempt, message), self._now)
+                if (answer := scheduler.take_answer()) and not answer.goes_on_as:
+                    told = answer.verdict
+                    stopped = JobSaid(told.job, told.attempt, Ended(Cause.STOPPED))
+                    scheduler.handle(stopped, self._now)
             for fit in late_fits:
                 scheduler.handle(fit.run(), self._now)
             self._rounds += 1
@@ -187,6 +193,9 @@ class _Trial:
         for epoch in range(spec.from_epoch + 1, spec.to_epoch + 1):
             size = {_SIZE: random.Random(f"size {spec.key}").random()} if spec.objectives else {}
             yield Reported(epoch, {spec.metric: self._loss(spec, epoch)} | size)
+        if spec.stop_or_go and spec.to_epoch < spec.full_epochs:
+            yield AtRung(spec.to_epoch)
+            return
         yield Saved(Checkpoint(f"job{assignment.job}", spec.to_epoch, 1, ""))
         yield Ended()
 

@@ -64,9 +64,20 @@ class Endless(Draws):
         return evo.Train(turn.enrol(self.breeder.random(1, turn.rng)[0]), self.problem.full_epochs)
 
 
+class Stalling(Draws):
+    def decide(self, turn):
+        start = self.new(turn)
+        is_in_place = self.history.stop_or_go and isinstance(start, evo.Train)
+        return evo.Train(start.candidate, 1) if is_in_place else start
+
+    def go_on(self, candidate, turn):
+        return evo.Train(candidate, candidate.epoch)
+
+
 @pytest.mark.parametrize(
     ("strategy", "message"),
     [
+        (Stalling, "stop-or-go trainings: The strategy Stalling"),
         (Unseeded, "same seed"),
         (Forgetful, "resumed search differs"),
         (Trusting, "failures: The strategy Trusting raised"),
