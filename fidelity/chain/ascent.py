@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 REACH = 0.25
 """How far a coordinate may move. A model knows little of the corners, and would rush to them."""
-STEPS = 12
+STEPS = 6
 NUDGE = 1e-5
 
 

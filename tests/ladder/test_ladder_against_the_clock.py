@@ -12,7 +12,7 @@ from evo.core.messages import Checkpoint, Ended, Reported, Saved
 from evo.engine.protocol import JobSaid, StartFit, TimeLimit, WorkerIdle
 from evo.running.assembly import live_scheduler
 from evo.spaces import build_space
-from evo.strategies.ladder.spacing import kept_apart, least_gap
+from evo.strategies.ladder.spacing import kept_apart, least_gap, spaced
 
 GENES = {name: {"low": 0.0, "high": 1.0} for name in "abcde"}
 
@@ -82,3 +82,13 @@ def test_the_most_promising_of_each_crowd_is_kept():
     young = np.array([[0.05], [0.5], [0.55], [0.9], [0.3]])
     assert kept_apart(young, np.zeros((1, 1)), gap=0.1, count=2) == [1, 3]
     assert kept_apart(young, np.zeros((0, 1)), gap=0.1, count=9) == [0, 1, 3, 4]
+
+
+def test_the_gap_narrows_rather_than_leave_only_poor_candidates():
+    young, started = np.array([[0.01], [0.05], [-0.06], [0.9]]), np.zeros((1, 1))
+    assert spaced(young, np.array([2, 2, 2, -1]), started, gap=0.1, count=9) == [1, 2, 3]
+
+
+def test_the_gap_holds_while_promising_candidates_lie_beyond_it():
+    young, started = np.array([[0.01], [0.05], [-0.5], [0.9]]), np.zeros((1, 1))
+    assert spaced(young, np.array([2, 2, 1.9, 1.8]), started, gap=0.1, count=9) == [2, 3]

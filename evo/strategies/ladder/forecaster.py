@@ -15,7 +15,7 @@ from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Encoder, Features
 from evo.strategies.ladder.forecast import FitMemory, FitRequest, Forecast, Prospect, Standing
 from evo.strategies.ladder.refinement import refined
-from evo.strategies.ladder.spacing import kept_apart, least_gap
+from evo.strategies.ladder.spacing import least_gap, spaced
 from evo.strategies.ladder.surrogate import Appraisal, Surrogate
 from fidelity.chain import priors
 
@@ -38,6 +38,9 @@ class Forecaster:
         self._surrogate = Surrogate(problem, self._features, evidence, request)
         self._acquisition = acquire(self._surrogate, self._features, evidence, rng)
         self._floor = self._surrogate.verdict.floor
+        self._is_full = self._floor == len(problem.rungs) - 1
+        self._is_coarse = bool(problem.space.real_columns()) and not self._is_full
+        """Short runs are too rough a guide for the last decimals to matter."""
 
     def forecast(self) -> Forecast:
         request, surrogate = self._request, self._surrogate
@@ -80,12 +83,10 @@ class Forecaster:
             ranked = [*(p.config for p in self._ranked(favourites)[: tuning.MUTATED]), *ranked]
         broods: float = 1 + self._request["starts"] // tuning.STARTS_PER_BROOD
         space = self._problem.space
-        # Short runs are too rough a guide for the last decimals to matter.
-        is_full = self._floor == len(self._problem.rungs) - 1
-        refines = self._surrogate.chain.links and is_full
+        refines = self._surrogate.chain.links and self._is_full
         if refines:
             broods *= 1 - tuning.SAVED_BY_REFINING * len(space.real_columns()) / len(space.genes)
-        mutated, is_coarse = ranked[: tuning.MUTATED], bool(space.real_columns()) and not is_full
+        mutated, is_coarse = ranked[: tuning.MUTATED], self._is_coarse
         mutants = round(broods * tuning.MUTANTS)
         young = self._ranked(
             [
@@ -108,7 +109,8 @@ class Forecaster:
         started = [evidence.candidates[row] for row in (*evidence.tried, *evidence.starting)]
         gap = least_gap(len(self._problem.space.genes), evidence.counts.tried)
         count = max(2 * request["starts"], request["to_score"])
-        rows = kept_apart(encode(young).columns, encode(started).columns, gap, count)
+        bounds = self._appraise(young).bounds(tuning.START_OPTIMISM)
+        rows = spaced(encode(young).columns, bounds, encode(started).columns, gap, count)
         return [young[row] for row in rows] or young
 
     def _ranked(self, young: Sequence[Proposal]) -> list[Proposal]:
@@ -129,6 +131,7 @@ class Forecaster:
 
     def _explorers(self) -> list[Prospect]:
         size = tuning.HEAT_WITH_PROXIES if self._evidence.proxy_names else tuning.HEAT
+        size = tuning.HEAT_WITH_GAPS if self._is_coarse else size
         drawn = self._breeder.random(size * self._request["explorers"], self._rng)
         if not drawn:
             return []

@@ -70,11 +70,15 @@ STARTS_PER_BROOD = 60
 HEAT = 2
 """An explorer is the best of this many random candidates."""
 HEAT_WITH_PROXIES = 4
+HEAT_WITH_GAPS = 6
+"""Starts that are kept apart explore already."""
 GAP, GAP_STARTS = 0.65, 30
 """Short trainings of real genes keep about three quarters as far apart as so many random ones."""
+DEAREST_GAP, FEWEST_PROMISING = 0.75, 2
+"""The gap narrows until so many new candidates promise no more than this below the best."""
 SHORTLIST = 100
 REFINED = 3
-SAVED_BY_REFINING = 0.67
+SAVED_BY_REFINING = 0.85
 """The share of a brood that is not bred where every gene is real, and will be refined."""
 MOST_REFINED_GENES = 32
 THRIFT, DEAR = 0.5, 1.5
