@@ -4,7 +4,6 @@ A line is one search. Its trace has the cost and the table's row of each gain to
 `cost:row`, and so holds none of the table's own figures.
 """
 
-import csv
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,9 +12,9 @@ import numpy as np
 from benchmarks.cache import Cache, digest
 from benchmarks.peers.settings import PEERS_ENVIRONMENT, pinned_versions
 from benchmarks.protocol import REPORTING_SEEDS, Run, Trace
+from benchmarks.runs_file import RunsFile
 
 RUNS_FILE = Path(__file__).with_name("runs.csv")
-_COLUMNS = ("peer", "table", "seed", "setting", "cpu_seconds", "jobs", "trace")
 
 
 @dataclass(frozen=True)
@@ -53,37 +52,21 @@ def cache_of(run: Run) -> Cache:
     return Cache(digest("fronts", setting_of(run)))
 
 
-class KeptRuns:
+class KeptRuns(RunsFile):
     def __init__(self, path: Path = RUNS_FILE) -> None:
-        self._path = path
-        text = path.read_text(encoding="utf-8") if path.exists() else ""
-        lines = csv.DictReader(text.splitlines())
-        self._lines = {(line["peer"], line["table"], int(line["seed"])): line for line in lines}
+        super().__init__(path)
 
     def load(self, run: Run) -> Trace | None:
-        line = self._lines.get((run.method, run.benchmark.name, run.seed))
-        if not line or line["setting"] != setting_of(run):
-            return None
-        steps = [step.split(":") for step in line["trace"].split()]
-        costs, rows = [float(cost) for cost, _ in steps], [int(row) for _, row in steps]
-        return Trace(costs, rows, float(line["cpu_seconds"]), int(line["jobs"]))
+        return self.get(run, setting_of(run))
 
     def add(self, run: Run, trace: Trace, losses: np.ndarray) -> None:
         """A run with other options or seeds than the reported ones is not kept."""
         if run.options or run.seed not in REPORTING_SEEDS:
             return
         points = losses[np.asarray(trace.values, dtype=int)]
-        text = " ".join(
-            f"{round(cost, 3):g}:{row}"
+        gains = [
+            (cost, int(row))
             for place, (cost, row) in enumerate(zip(trace.costs, trace.values, strict=True))
             if not (points[:place] <= points[place]).all(axis=1).any()
-        )
-        key = (run.method, run.benchmark.name, run.seed)
-        fields = (*key, setting_of(run), f"{trace.cpu_seconds:.2f}", trace.jobs, text)
-        self._lines[key] = dict(zip(_COLUMNS, map(str, fields), strict=True))
-
-    def save(self) -> None:
-        with self._path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, _COLUMNS, lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(self._lines[key] for key in sorted(self._lines))
+        ]
+        self.put(run, setting_of(run), trace, gains)
