@@ -46,6 +46,7 @@ def files_on(cluster, pattern):
     return [path for node in cluster.nodes for path in node.glob(pattern)]
 
 
+@pytest.mark.slow
 async def test_a_lost_node_costs_no_committed_epoch_and_a_new_one_is_put_to_work(rig):
     cluster = two_nodes()
     waiting = "waiting for a node with 1 CPU free"

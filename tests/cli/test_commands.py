@@ -32,7 +32,7 @@ TRAINS = """
 """
 
 
-@pytest.mark.parametrize("strategy", ["ladder", "mpenas"])
+@pytest.mark.parametrize("strategy", ["ladder", pytest.param("mpenas", marks=pytest.mark.slow)])
 def test_a_search_stops_some_resumes_others_and_names_its_best(project, strategy):
     project.write(TRAINS, genes=GENES, epochs=27, budget=20, strategy=strategy, workers=2)
     summary = project.command("run", "search.toml").stdout

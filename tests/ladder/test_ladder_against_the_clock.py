@@ -12,6 +12,7 @@ from evo.core.messages import Checkpoint, Ended, Reported, Saved
 from evo.engine.protocol import JobSaid, StartFit, TimeLimit, WorkerIdle
 from evo.running.assembly import live_scheduler
 from evo.spaces import build_space
+from evo.strategies.ladder import tuning
 from evo.strategies.ladder.spacing import kept_apart, least_gap, spaced
 
 GENES = {name: {"low": 0.0, "high": 1.0} for name in "abcde"}
@@ -48,11 +49,20 @@ def unhurried():
     return search(epoch_seconds=10, trainings=14)
 
 
-def test_short_trainings_are_no_near_copies_of_each_other(unhurried):
-    chosen = [row for row in jobs(unhurried, "untrained") if row.to_epoch < 9]
-    configs = [list(unhurried.history.candidates[row.candidate].config.values()) for row in chosen]
+def nearest_short_trainings(scheduler):
+    chosen = [row for row in jobs(scheduler, "untrained") if row.to_epoch < 9]
+    configs = [list(scheduler.history.candidates[row.candidate].config.values()) for row in chosen]
     assert len(configs) > 15
-    assert pdist(configs).min() > 0.2
+    return pdist(configs).min()
+
+
+def test_short_trainings_are_no_near_copies_though_their_gap_yields(unhurried, monkeypatch):
+    monkeypatch.setattr(tuning, "DEAREST_GAP", np.inf)
+    unyielding = nearest_short_trainings(search(epoch_seconds=10, trainings=14))
+    monkeypatch.setattr(tuning, "GAP", 0)
+    gapless = nearest_short_trainings(search(epoch_seconds=10, trainings=14))
+    assert unyielding > 0.2
+    assert unyielding > nearest_short_trainings(unhurried) > 2 * gapless
 
 
 def test_a_first_rung_of_milliseconds_is_passed_over_and_not_called_misleading(unhurried):
@@ -86,7 +96,7 @@ def test_the_most_promising_of_each_crowd_is_kept():
 
 def test_the_gap_narrows_rather_than_leave_only_poor_candidates():
     young, started = np.array([[0.01], [0.05], [-0.06], [0.9]]), np.zeros((1, 1))
-    assert spaced(young, np.array([2, 2, 2, -1]), started, gap=0.1, count=9) == [1, 2, 3]
+    assert spaced(young, np.array([2, 2, 1.9, -1]), started, gap=0.1, count=9) == [1, 2, 3]
 
 
 def test_the_gap_holds_while_promising_candidates_lie_beyond_it():

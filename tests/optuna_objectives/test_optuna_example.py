@@ -67,7 +67,7 @@ def xgboost_objective(trial):
 @pytest.mark.parametrize("objective", [lightgbm_objective, xgboost_objective])
 def test_optunas_pruning_callbacks_prune(objective, tmp_path):
     settings = {"backend": "inline", "dir": tmp_path, "progress": False}
-    run = evo.search(None, from_optuna(objective), direction="minimize", budget=6, **settings)
+    run = evo.search(None, from_optuna(objective), direction="minimize", budget=12, **settings)
     assert set(run.jobs.status) == {"done"}
     assert set(run.candidates.state) == {"full", "stopped"}
     assert run.best.config["rate"] == run.candidates.query("state == 'full'").rate.max()

@@ -5,6 +5,8 @@ from reports_support import MARKUP, chromium, search, set_width
 
 from evo.reports.wording import printable
 
+pytestmark = pytest.mark.xdist_group("reports")  # their searches are made once a process
+
 RUNS = ("empty_run", "failed_run", "ladder_run", "large_run")
 OPEN_ALL = "document.querySelectorAll('details').forEach((part) => { part.open = true; })"
 IS_READY = "return [...document.querySelectorAll('.count')].every((line) => line.textContent)"

@@ -27,6 +27,8 @@ from evo.spaces import SpaceSettings, build_space
 from evo.spaces.builtin import NAMES
 from evo.store.directory import RunDirectory
 
+pytestmark = pytest.mark.xdist_group("reports")
+
 
 def record_of(run):
     return read_record(RunDirectory(run.dir))

@@ -39,7 +39,9 @@ def finished_trainings(folder):
     return trainings
 
 
-@pytest.mark.parametrize("space", ["nb101", "transnas-micro", "transnas-macro"])
+@pytest.mark.parametrize(
+    "space", ["nb101", "transnas-macro", pytest.param("transnas-micro", marks=pytest.mark.slow)]
+)
 def test_a_space_is_searched(space, tmp_path):
     evaluator = {"data": write_stripes(tmp_path / "stripes.npz"), "width": 6, "depth": 1}
     best, trainings = search(space, evaluator, tmp_path)

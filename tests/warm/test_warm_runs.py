@@ -150,3 +150,23 @@ def test_with_several_objectives_advice_is_about_the_first():
     evo.search(X, train, dir="new", objectives=objectives, warm_start="old", budget=6, **QUIETLY)
     (adviser,) = advisers(record("new"))
     assert adviser.correlation > 0.5
+
+
+def test_a_warm_search_that_is_killed_in_its_first_job_goes_on_without_its_source(project, old):
+    code = """
+        def train(job):
+            if Path("old").exists():
+                Path("began").touch()
+                time.sleep(600)
+            return abs(job.config["x"] - 0.2)
+    """
+    project.write(code, strategy="ladder", budget=6, warm_start="old")
+    search = project.start()
+    project.wait_for_file("began")
+    search.kill()
+    search.wait()
+    shutil.rmtree(old)
+    project.run()
+    assert len(project.trainings("done")) == 6
+    (adviser,) = advisers(record("run"))
+    assert adviser.name == "old" and adviser.trust is not None
