@@ -185,8 +185,7 @@ class Chain:
     """The links of every rung that has results, lowest first.
 
     `training` gives each rung's rows, and `tunings` its tuning, or None to have one found.
-    With no `trust`, all advisers are proxies. `relevance` is how much more than usual the first
-    columns are expected to matter, as a logarithm.
+    With no `trust`, all advisers are proxies.
     """
 
     def __init__(
@@ -195,10 +194,8 @@ class Chain:
         training: Sequence[np.ndarray],
         tunings: Sequence[Tuning | None],
         trust: Trust | None = None,
-        relevance: np.ndarray | None = None,
     ) -> None:
         self.trust = trust or Trust.at_first([Panel(rows.advice.shape[1], priors.PROXIES)])
-        self._relevance = relevance
         self.links: list[Link] = []
         for rung, (chosen, tuning) in enumerate(zip(training, tunings, strict=True)):
             if len(chosen):
@@ -244,9 +241,6 @@ class Chain:
 
     def _expected_kernel(self, points: Points) -> Kernel:
         if not self.links:
-            kernel = plain_kernel(points)
-            if self._relevance is not None:
-                kernel.logs[: len(self._relevance)] += self._relevance
-            return kernel
+            return plain_kernel(points)
         weights = self.links[-1].regression.kernel.logs[:-2]
         return Kernel(np.array([*weights, *np.log([priors.UPPER_SIGNAL, priors.UPPER_NOISE])]))

@@ -11,21 +11,14 @@ class Precedent:
     """A Gaussian process of that search's merits, on the `shared` columns of the genes."""
 
     def __init__(self, genes: np.ndarray, merits: np.ndarray, shared: np.ndarray) -> None:
-        self.shared = shared
+        self._shared = shared
         points = self._points(genes)
         level = Belief(*np.transpose([priors.LEVEL]))
         sample = Sample(points, np.ones((len(points), 1)), merits, level)
         self._regression = Regression(sample, tune(sample, plain_kernel(points))[0])
 
-    @property
-    def relevance(self) -> np.ndarray:
-        """The logarithm of each column's weight, over that expected. 0 where it is not shared."""
-        relevance = np.zeros(len(self.shared))
-        relevance[self.shared] = self._regression.kernel.logs[:-3] - np.log(priors.WEIGHT)
-        return relevance
-
     def __call__(self, genes: np.ndarray) -> np.ndarray:
         return self._regression.means(self._points(genes), np.ones((len(genes), 1)))
 
     def _points(self, genes: np.ndarray) -> Points:
-        return Points(genes[:, self.shared], genes[:, :0])
+        return Points(genes[:, self._shared], genes[:, :0])

@@ -48,11 +48,6 @@ class Advisers:
         columns = [score(genes) for score in scorers]
         return np.reshape(columns, (len(self.names), len(genes))).T
 
-    def relevance(self) -> np.ndarray | None:
-        """How much more than usual each column of the genes has mattered, as a logarithm."""
-        found = [precedent.relevance for precedent in self._precedents]
-        return np.mean(found, axis=0) if found else None
-
     @functools.cached_property
     def favourites(self) -> list[Proposal]:
         """Each adviser's first, then each one's second, and so on. Open genes are drawn."""

@@ -120,7 +120,7 @@ class Surrogate:
         ]
         advisers, proxies = self._features.advisers, len(self._evidence.proxy_names)
         trust = Trust.at_first([Panel(proxies, priors.PROXIES), *advisers.panels])
-        chain = Chain(known, training, kept, trust, advisers.relevance())
+        chain = Chain(known, training, kept, trust)
         for link in chain.links:
             self.keep(f"{prefix}{link.rung}", link.tuning, reached[link.rung])
         return chain
