@@ -18,7 +18,7 @@ from benchmarks.catalogue import read_finals
 from benchmarks.methods import NO_PEERS, PEERS_PYTHON
 from benchmarks.protocol import REPORTING_SEEDS, Run, Scores, Trace
 from benchmarks.warm.ours import KINDS, Searches
-from benchmarks.warm.peer_settings import WARM_PEERS, cache_of
+from benchmarks.warm.peer_settings import WARM_PEERS, cache_of, halving_of
 from benchmarks.warm.setting import COST, FAMILIES, runs_of, sources_for
 from evo.core.source import Source
 
@@ -30,10 +30,10 @@ TABLES_A_SEED = 2
 
 def plan(method: str, family: str, seeds: Sequence[int]) -> list[Run]:
     tables = FAMILIES[family]
-    if method.startswith("priorband") and not tables[0].has_rungs:
-        return []
     is_doubled = method in ("cold", "warm") and not tables[0].has_rungs
     runs = runs_of(method, tables, TABLES_A_SEED if is_doubled else 1)
+    if method.startswith("priorband"):  # it runs only where it has a setting for its rungs
+        runs = list(filter(halving_of, runs))
     return [run for run in runs if run.seed in seeds]
 
 

@@ -28,11 +28,8 @@ WARM_PEERS = {
 
 
 def halving_of(run: Run) -> Halving | None:
-    """PriorBand has no setting of its own for NAS-Bench-201, and takes Optuna's."""
-    if not run.benchmark.has_rungs:
-        return None
-    halvings = PEERS["optuna-halving"].halving | PEERS[WARM_PEERS[run.method].halves_as].halving
-    return halvings[run.benchmark.family]
+    halvings = PEERS[WARM_PEERS[run.method].halves_as].halving
+    return halvings.get(run.benchmark.family) if run.benchmark.has_rungs else None
 
 
 def cache_of(run: Run, sources: list[Source]) -> Cache:
