@@ -18,6 +18,10 @@ class Clock:
         """Without what is reserved."""
         return max(self.total - self._reserved - self.spent, 0)
 
+    def is_overrun(self, share: float) -> bool:
+        """Whether ending now would be late by more than that share of the time."""
+        return self.spent + self._reserved > (1 + share) * self.total
+
     def reserve(self, seconds: float) -> None:
         """Keep this much for the very end, in place of what was kept before."""
         self._reserved = seconds

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from evaluators.data.samples import Samples
 from evaluators.export.bundle import HeldOut
@@ -23,9 +24,9 @@ _SECONDS_BETWEEN_SAVES = 10.0
 _LEAST_EPOCHS = 0.7
 """Less would unsettle a model more than it taught it."""
 _TRAINING_PASSES = 3.5
-_GRACE = 0.04
+_GRACE = 0.06
 """The share of the time by which scoring a whole test set may overrun it."""
-_LEAST_TESTED = 200
+_TESTED_AT_ONCE = 192
 _SOLVING_PACE = {"cpu": 6e-4, "cuda": 1e-4}
 
 
@@ -87,22 +88,29 @@ class Finisher:
 
     def held_out(self, finished: Finished) -> dict[str, HeldOut]:
         """By what the card calls each part of the data."""
-        contender, clock = finished.contender, self.situation.clock
-        setup, test = contender.setup, self.test
+        contender, test = finished.contender, self.test
+        setup = contender.setup
         name, own = "validation", setup.task.splits.source.validation
         if own is not None and setup.settings.validation_subset:
             name += f", on {len(setup.task.validation):,} of {len(own.labels):,}"
         name += ", before it was trained on that too" * finished.has_seen_validation
         found = {name: HeldOut(setup.task.validation, contender.outputs)}
         if test is not None:
-            seconds = clock.left + _GRACE * clock.total
-            most = max(seconds / pace_of(setup, contender.model), _LEAST_TESTED)
-            name = "test"
-            if most < len(test):
-                name += f", on {int(most):,} of {len(test):,} for lack of time"
-                test = fairly_ordered(test)[: int(most)]
-            found[name] = HeldOut(test, outputs_for(setup, contender.model, test))
+            tested = self._tested(contender, fairly_ordered(test))
+            part = f", on {len(tested.samples):,} of {len(test):,} for lack of time"
+            found["test" + part * (len(tested.samples) < len(test))] = tested
         return found
+
+    def _tested(self, contender: Contender, test: Samples) -> HeldOut:
+        """Its beginning, for as long as the clock allows."""
+        parts = []
+        for start in range(0, len(test), _TESTED_AT_ONCE):
+            some = test[start : start + _TESTED_AT_ONCE]
+            parts.append(outputs_for(contender.setup, contender.model, some))
+            if self.situation.clock.is_overrun(_GRACE):
+                break
+        outputs = torch.cat(parts)
+        return HeldOut(test[: len(outputs)], outputs)
 
     def _solve_again(self, chosen: Contender, samples: Samples) -> int:
         setup, clock = chosen.setup, self.situation.clock

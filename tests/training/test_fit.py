@@ -12,7 +12,9 @@ from backbone_files import CONVOLUTIONAL, TRANSFORMER, corners, write_backbones
 from PIL import Image
 
 from evaluators.fitting import baselines, data, finishing, pretrained, timed
-from evaluators.fitting.goal import Goal
+from evaluators.fitting.clock import Clock
+from evaluators.fitting.goal import Goal, Limits
+from evaluators.fitting.situation import Situation
 from evaluators.fitting.verdict import Verdict
 from evaluators.training.evaluator import open_setup
 from evaluators.training.settings import TrainerSettings
@@ -181,6 +183,22 @@ def test_a_regression_is_better_when_lower_and_its_constant_is_the_mean():
     assert mean.outputs == pytest.approx(setup.task.train.targets.mean())
     exact = replace(mean, outputs=torch.tensor(setup.task.validation.targets))
     assert Verdict(Goal.choose(setup.task, None), [mean], exact).chosen is exact
+
+
+@pytest.mark.parametrize(
+    ("spent", "name", "count"), [(99, "test", 40), (102, "test, on 16 of 40 for lack of time", 16)]
+)
+def test_the_test_set_is_cut_short_only_when_the_clock_is_well_past(
+    spent, name, count, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(finishing, "_TESTED_AT_ONCE", 16)
+    monkeypatch.setattr(Clock, "spent", spent)
+    setup, clock = setup_of(), Clock(100)
+    clock.reserve(5)
+    situation = Situation(Goal.choose(setup.task, None), Limits(None, None), clock, 40)
+    finisher = finishing.Finisher(situation, setup.task.load_test(), tmp_path, print)
+    tested = finisher.held_out(finishing.Finished(baselines.constant(setup), 120, False))[name]
+    assert len(tested.samples) == len(tested.outputs) == count
 
 
 def test_unbalanced_classes_count_alike():
