@@ -2,7 +2,6 @@
 
 import argparse
 import enum
-import math
 import os
 import re
 import shlex
@@ -271,11 +270,12 @@ class _Walk:
 
 def _is_of_the_moment(number: float | None) -> bool:
     """A clock's reading when the program began, as is kept for measuring time."""
-    if not isinstance(number, float) or not math.isfinite(number) or number == round(number, 4):
+    if not isinstance(number, float) or number.is_integer():
         return False
-    return -60 <= time.time() - number < 86_400 or (  # the clock may have been set back
-        number > 100 and 0 <= time.perf_counter() - number < 600
-    )
+    if -60 <= time.time() - number < 86_400:  # the clock may have been set back
+        return True
+    # The counter's readings are as small as settings are, but have more digits than one types.
+    return number > 100 and number != round(number, 4) and 0 <= time.perf_counter() - number < 600
 
 
 def _merged(found: Mapping[str, set[str]]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from functools import partial
 
 import numpy as np
@@ -79,6 +80,13 @@ def changes(old, new):
 def test_just_what_the_evaluator_uses_counts(old, new, changed):
     assert old in PROGRAM
     assert changes(of_program(PROGRAM), of_program(PROGRAM.replace(old, new))) == changed
+
+
+@pytest.mark.parametrize(("fraction", "changed"), [(0.123456, set()), (0.5, set()), (0, {"began"})])
+def test_the_time_of_day_counts_only_as_a_whole_number_such_as_a_seed(fraction, changed):
+    now = int(time.time()) + fraction
+    old, new = (of_program(PROGRAM.replace("time.time()", repr(t))) for t in (now - 9, now))
+    assert changes(old, new) == changed
 
 
 def test_it_is_the_same_in_another_process_and_folder(tmp_path):
