@@ -58,12 +58,27 @@ def assert_trained_once_and_charged_for_that(run, rungs=(1, 3, 9)):
     assert run.best.value == pytest.approx(run.best.config["x"] + 1 / 9)
 
 
+class Graded(evo.Strategy):
+    """Unlike `ladder`'s, its verdicts do not depend on the order in which workers report."""
+
+    def decide(self, turn):
+        return evo.Train(turn.enrol(self.breeder.random(1, turn.rng)[0]), 1)
+
+    def go_on(self, candidate, turn):
+        limit, epoch = {1: (0.6, 3), 3: (0.3, 9)}[candidate.epoch]
+        return evo.Train(candidate, epoch) if candidate.config["x"] < limit else None
+
+
 @pytest.mark.parametrize(
-    ("backend", "function"),
-    [("inline", train), ("task", train_in_the_loop), ("task", train_in_a_thread)],
+    ("backend", "function", "strategy"),
+    [
+        ("inline", train, "ladder"),
+        ("task", train_in_the_loop, Graded),
+        ("task", train_in_a_thread, Graded),
+    ],
 )
-def test_a_training_goes_on_in_place_or_ends_at_its_rung(search, backend, function):
-    run = search(function, backend, budget=12)
+def test_a_training_goes_on_in_place_or_ends_at_its_rung(search, backend, function, strategy):
+    run = search(function, backend, budget=12, strategy=strategy)
     assert_trained_once_and_charged_for_that(run)
     assert run.best.config["x"] < run.candidates.x.median()
 
