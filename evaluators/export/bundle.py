@@ -142,6 +142,7 @@ def write_model(
         torch_version=torch.__version__,
         verdict=verdict,
         output_scale=None if model.output_scale is None else model.output_scale.tolist(),
+        averages_mirror=model.averages_mirror,
         classes={
             name: class_results(task, outputs.numpy(), samples.targets)
             for name, (samples, outputs) in list(held_out.items())[-1:]

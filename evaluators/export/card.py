@@ -35,7 +35,10 @@ inputs are `({words.inputs} - mean) / std` with these values for each channel:
 
     mean = {card.mean}
     std = {card.std}
-{outputs}"""
+{outputs}{mirror}"""
+_MIRROR = """
+`model.pt2` averages that network's outputs for an input and for its mirror, `flip(-1)`.
+"""
 _OUTPUTS = """
 Its outputs are standard scores. In the units of the data they are `outputs * scale + offset`:
 
@@ -65,6 +68,7 @@ class Card:
     classes: dict[str, list[ClassResult]] = field(default_factory=dict)
     """How each class or label fares, in some of the splits."""
     output_scale: list[list[float]] | None = None
+    averages_mirror: bool = False
 
     def markdown(self) -> str:
         config = json.dumps(self.config, indent=2, ensure_ascii=False)
@@ -77,6 +81,7 @@ class Card:
             verdict=self.verdict and f"## Beside the baselines\n\n{self.verdict}\n\n",
             classes="".join(_recalls(*item) for item in self.classes.items() if item[1]),
             outputs=_OUTPUTS.format(*self.output_scale) if self.output_scale else "",
+            mirror=_MIRROR * self.averages_mirror,
             config=config,
             fence="`" * max(3, longest_run + 1),  # so that no gene's value can close it
             scores=self._scores(),

@@ -196,4 +196,5 @@ class _TransferTrainer(_Trainer):
 
 def size_of(model: Model, shape: tuple[int, ...]) -> dict[str, float]:
     inputs = model.normalised(torch.zeros(1, *shape))
-    return {"params": count_parameters(model), "flops": count_flops(model.network, inputs)}
+    flops = (1 + model.averages_mirror) * count_flops(model.network, inputs)
+    return {"params": count_parameters(model), "flops": flops}

@@ -14,18 +14,21 @@ from evaluators.networks.seeding import seeded
 from evaluators.proxies.watching import BATCH_NORMS
 from evaluators.training.batches import Feed
 from evaluators.training.collected import Collected
+from evaluators.training.mixing import mixed, neighbours
 from evaluators.training.model import Model
+from evaluators.training.optimizers import optimizer_for
 from evaluators.training.recipe import Recipe
 from evaluators.training.scoring import outputs_of
 from evaluators.training.setup import Setup
 
 WEIGHTS_FILE, _OPTIMIZER_FILE = "weights.pt", "optimizer.pt"
-_DEFAULT_RATES = {"sgd": 0.1, "adamw": 0.003}
+_DEFAULT_RATES = {"sgd": 0.1, "adamw": 0.003, "muon": 0.003}
 _WARM_UP = 0.05
 _NORM_TURNOVERS_AN_EPOCH = 3
 
-Step = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-"""Given inputs and targets, it sets the parameters' gradients, and gives the loss and outputs."""
+Step = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]
+"""Given inputs, targets and how much of each input is its neighbour's, it sets the parameters'
+gradients, and gives the loss and outputs."""
 
 
 class Training:
@@ -45,7 +48,7 @@ class Training:
         self._peak_rate = self._recipe.lr or _DEFAULT_RATES[self._recipe.optimizer]
         self._steps, self._batch_size = feed.batching(self._recipe.batch_size)
         self.model = setup.build(config, seed).to(setup.device)
-        self._optimizer = _optimizer(self.model, self._recipe)
+        self._optimizer = optimizer_for(self.model, self._recipe)
         # No closure: a failed job's traceback would keep one, and with it the network.
         self._step: Step = partial(
             _gradients,
@@ -66,10 +69,12 @@ class Training:
         data_seed, model_seed = np.random.SeedSequence([self._seed, epoch]).generate_state(2)
         batches = self._feed.shuffled(recipe.batch_size, task.augmentation(recipe), int(data_seed))
         losses, predictions, wanted = (Collected(len(self._feed)) for _ in range(3))
+        mixer = np.random.default_rng(data_seed)
         self.model.train()
         with seeded(int(model_seed), device):
             for step, (inputs, targets) in enumerate(batches, start=(epoch - 1) * self._steps):
-                loss, outputs = self._step(inputs, targets)
+                shown, foreign = mixed(inputs, recipe.mixing, mixer)
+                loss, outputs = self._step(shown, targets, foreign)
                 self._optimizer.param_groups[0]["lr"] = self._rate(step)
                 self._optimizer.step()
                 losses.add(loss[None])
@@ -116,24 +121,19 @@ def _gradients(
     autocast: bool,
     inputs: Tensor,
     targets: Tensor,
+    foreign: float,
 ) -> tuple[Tensor, Tensor]:
+    def loss_of(head: Tensor) -> Tensor:
+        own = setup.task.loss(head.float(), targets, recipe)
+        if not foreign:
+            return own
+        other = setup.task.loss(head.float(), neighbours(targets), recipe)
+        return (1 - foreign) * own + foreign * other
+
     for parameter in parameters:
         parameter.grad = None
     with torch.autocast(setup.device.type, torch.bfloat16, enabled=autocast):
         outputs, *auxiliary = model.heads(inputs)
-    loss = setup.task.loss(outputs.float(), targets, recipe)
-    side = sum(setup.task.loss(head.float(), targets, recipe) for head in auxiliary)
+    loss, side = loss_of(outputs), sum(map(loss_of, auxiliary))
     (loss + recipe.auxiliary_weight * side if auxiliary else loss).backward()  # type: ignore[no-untyped-call]
     return loss.detach(), outputs.detach()
-
-
-def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if recipe.optimizer == "adamw":
-        return torch.optim.AdamW(parameters, weight_decay=recipe.weight_decay, fused=True)
-    sgd = torch.optim.SGD(
-        parameters, momentum=0.9, nesterov=True, weight_decay=recipe.weight_decay, fused=True
-    )
-    for parameter in parameters:  # the fused step fails if a layer gets its first gradient late
-        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-    return sgd

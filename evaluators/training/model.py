@@ -29,6 +29,7 @@ class Model(nn.Module):
         self.width = width
         """How many numbers it gives for an input."""
         self.layout = torch.contiguous_format
+        self.averages_mirror = False
         self.register_buffer("mean", mean.clone())
         self.register_buffer("std", std.clone())
         self.register_buffer("output_scale", torch.stack(output_scale) if output_scale else None)
@@ -46,7 +47,8 @@ class Model(nn.Module):
         return ((inputs - self.mean) / self.std).clone(memory_format=self.layout)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.heads(inputs)[0]
+        outputs = self.heads(inputs)[0]
+        return (outputs + self.heads(inputs.flip(-1))[0]) / 2 if self.averages_mirror else outputs
 
     def heads(self, inputs: Tensor) -> list[Tensor]:
         return self.heads_in(self.network(self.normalised(inputs)), inputs.shape)

@@ -20,6 +20,7 @@ from evaluators.proxies import ALL_PROXIES, DEFAULT_PROXIES
 from evaluators.references import Function, Reference, name_of
 from evaluators.settings import Section
 
+_BALANCING = ("balanced", "adjusted")
 _SIZE_KEYS = frozenset({"width", "depth"})
 
 
@@ -39,10 +40,11 @@ def _check_weights(given: object) -> object:
     if isinstance(given, Mapping):
         if all(is_within(weight, 1e9) and weight > 0 for weight in given.values()):
             return {str(name): float(weight) for name, weight in given.items()}
-    elif given is None or (isinstance(given, str) and given == "balanced") or is_within(given, 1):
+    elif given is None or (isinstance(given, str) and given in _BALANCING) or is_within(given, 1):
         return given
     raise ValueError(
-        'give "balanced", a number from 0 to 1, or classes with weights above 0, as { cat = 2.5 }'
+        'give "balanced", "adjusted", a number from 0 to 1, or classes with weights above 0, as '
+        "{ cat = 2.5 }"
     )
 
 
@@ -65,7 +67,8 @@ Proxy = Annotated[
     WithJsonSchema({"type": "string"}),
 ]
 ClassWeights = Annotated[
-    Literal["balanced"] | float | dict[str, float] | None, BeforeValidator(_check_weights)
+    Literal["balanced", "adjusted"] | float | dict[str, float] | None,
+    BeforeValidator(_check_weights),
 ]
 
 
@@ -76,10 +79,11 @@ class Recipe(Section):
     """A built-in network's first channel count. By default its benchmark's."""
     depth: int | None = Field(None, ge=1, le=100)
     """A built-in network's cells a stage. By default its benchmark's. Not for `darts`."""
-    optimizer: Literal["sgd", "adamw"] = "sgd"
-    """`sgd` has Nesterov momentum of 0.9."""
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
+    """`sgd` has Nesterov momentum of 0.9. `muon` orthogonalises the steps of hidden layers, and
+    is AdamW for the rest."""
     lr: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """The peak learning rate. By default 0.1 for `sgd` and 0.003 for `adamw`."""
+    """The peak learning rate. By default 0.1 for `sgd` and 0.003 for the others."""
     weight_decay: float = Field(5e-4, ge=0, allow_inf_nan=False)
     """On all parameters."""
     batch_size: int = Field(128, ge=2)
@@ -88,16 +92,20 @@ class Recipe(Section):
     """Of the training loss."""
     class_weights: ClassWeights = None
     """In the training loss: `balanced`, a power from 0 to 1 of those weights, or each class's
-    own, as `{ cat = 2.5 }`."""
+    own, as `{ cat = 2.5 }`. `adjusted` balances by shifting the logits instead."""
     auxiliary_weight: float = Field(0.4, ge=0, allow_inf_nan=False)
     """Of the loss of each further set of logits that your model returns while it trains."""
     flip: bool | None = None
     """Mirror half the images, or reverse signals. By default only for CIFAR and Fashion-MNIST."""
+    mirror_average: bool = False
+    """The trained model averages its outputs for an input and its mirror, at twice the cost."""
     shift: int | None = Field(None, ge=0, le=2048)
     """Move training inputs by up to this many pixels or steps. By default an eighth of the
     shorter side, and 0 for a regression."""
     distortion: float = Field(0, ge=0, le=1)
     """How strongly training images are also turned, zoomed, recoloured and blanked in part."""
+    mixing: float = Field(0, ge=0, le=1)
+    """The share of batches whose inputs are blended in pairs, as are their losses (mixup)."""
     head_samples: int = Field(20_000, ge=4)
     """For `pretrained`: the head is first solved for on at most this many training images."""
 
@@ -139,12 +147,13 @@ class TrainingSettings(Recipe, DataSettings):
         """The recipe's keys that would change nothing, each with the reason."""
         idle: dict[str, str] = {}
         of_our_loss = ("class_weights", "label_smoothing")
+        of_augmentation = ("flip", "mirror_average", "shift", "mixing")
         if self.task == "regression":
             idle |= dict.fromkeys(of_our_loss, "a regression has no classes")
         if self.loss is not None:
             idle |= dict.fromkeys(of_our_loss, "the loss is your own")
         if self.inputs == "arrays":
-            idle |= dict.fromkeys(("flip", "shift"), "arrays are not augmented")
+            idle |= dict.fromkeys(of_augmentation, "arrays are not augmented")
         if self.inputs != "images":
             idle["distortion"] = "only images are distorted"
         return idle

@@ -52,6 +52,8 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
             read = [*pretrained.Design.model_fields, *(k for k in read if k not in _SIZES)]
             if self.width or self.depth:
                 raise InputError("a backbone has its own width and depth: see the gene `stages`")
+            if self.mirror_average or "mirror_average" in context.genes:
+                raise InputError("mirror_average is not for a backbone, whose features are kept")
         elif given := self.model_fields_set & _OF_BACKBONES:
             raise InputError(f'{min(given)} goes with the space "{pretrained.SPACE}"')
         for gene in sorted(context.genes - set(read)):

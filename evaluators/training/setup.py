@@ -57,8 +57,10 @@ class Setup:
             if self._users_builder is None:
                 model = self.around(self._builder(config))
                 model.lay_out(self._layout)
-                return model
-            return self._checked(self._users_builder(dict(config)))
+            else:
+                model = self._checked(self._users_builder(dict(config)))
+        model.averages_mirror = bool(config.get("mirror_average", self.settings.mirror_average))
+        return model
 
     @property
     def uses_bfloat16(self) -> bool:

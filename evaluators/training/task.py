@@ -112,7 +112,7 @@ class Task(ABC):
             if isinstance(given, dict):
                 weights = self._named_weights(given)
             else:
-                weights = self._rarities() ** (1 if given == "balanced" else given)
+                weights = self._rarities() ** (1 if isinstance(given, str) else given)
             self._weights[key] = torch.tensor(weights, dtype=torch.float32, device=device)
         return self._weights[key]
 

@@ -102,9 +102,9 @@ def test_class_weights_bring_out_a_rare_class(arrays, task):
     is_rare = np.arange(200) < 20  # and nothing in the inputs tells
     width = 2 if task == "classes" else 1
 
-    def odds(weights):
+    def odds(weights, **keys):
         """Of the rare class, in the constant outputs that the training loss likes best."""
-        setup = open_setup(arrays(is_rare, task=task, class_weights=weights), None)
+        setup = open_setup(arrays(is_rare, task=task, class_weights=weights, **keys), None)
         targets, logits = torch.tensor(setup.task.train.targets), torch.linspace(-3, 3, 121)
         outputs = nn.functional.pad(logits[:, None], (width - 1, 0))
         losses = [setup.task.loss(row.expand(160, -1), targets, setup.settings) for row in outputs]
@@ -113,6 +113,7 @@ def test_class_weights_bring_out_a_rare_class(arrays, task):
     own = {"1" if task == "classes" else "label": 18}
     found = [odds(weights) for weights in (None, 0.5, "balanced", own)]
     assert found == pytest.approx([1 / 9, 1 / 3, 1, 2], rel=0.03)
+    assert odds("adjusted") == odds("adjusted", label_smoothing=0.3) == pytest.approx(1, rel=0.03)
 
 
 def test_the_users_loss_is_trained_on_and_their_metrics_are_reported(arrays, tmp_path, rng):
@@ -172,6 +173,7 @@ def test_a_signal_is_shifted_and_reversed_with_its_ends_held():
         ({"inputs": "signals"}, {"space": "nb201"}, 'name the space "mobile"'),
         ({"inputs": "signals", "image_size": 8}, {}, "image_size goes with"),
         ({"width": 8}, {}, "max_width"),
+        ({"mirror_average": True}, {"space": "pretrained"}, "not for a backbone"),
     ],
 )
 def test_a_mistaken_config_is_refused_on_loading(tmp_path, settings, search, message):

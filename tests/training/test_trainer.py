@@ -50,8 +50,9 @@ class Homemade(nn.Module):
         {"flip": True},
         {"optimizer": "adamw", "precision": "bfloat16"},
         {"model": Homemade, "lr": 0.01},
+        {"model": Homemade, "optimizer": "muon", "mixing": 0.5},
     ],
-    ids=["sgd", "adamw", "own model"],
+    ids=["sgd", "adamw", "own model", "muon"],
 )
 def test_three_epochs_resumed_to_nine_equal_an_unbroken_run(data, tmp_path, settings):
     def evaluator():  # a new one each time, as in another worker
@@ -80,7 +81,11 @@ def test_slow_epochs_are_each_saved(data, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "gene", [{"lr": 0.01}, {"weight_decay": 0.1}, {"batch_size": 8}, {"width": 6}, {"depth": 2}]
+    "gene",
+    [
+        *({"lr": 0.01}, {"weight_decay": 0.1}, {"batch_size": 8}, {"width": 6}, {"depth": 2}),
+        *({"optimizer": "muon"}, {"mixing": 1}, {"mirror_average": True}),
+    ],
 )
 def test_a_gene_acts_as_the_setting_of_its_name(data, tmp_path, gene):
     def first_epoch(name, settings, genes):

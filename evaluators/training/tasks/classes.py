@@ -48,6 +48,8 @@ class Classification(Task):
 
     def _loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None) -> Tensor:
         smoothing = recipe.label_smoothing if recipe else 0.0
+        if recipe and recipe.class_weights == "adjusted":
+            return self._adjusted_loss(outputs, targets, recipe)
         weights = self.sample_weights(targets, recipe) if recipe else None
         if weights is None:
             return nn.functional.cross_entropy(outputs, targets, label_smoothing=smoothing)
@@ -56,6 +58,17 @@ class Classification(Task):
             outputs, targets, label_smoothing=smoothing, reduction="none"
         )
         return (each * weights).sum() / weights.sum()
+
+    def _adjusted_loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe) -> Tensor:
+        """The loss supplies how common each class is, so the model does not (Menon et al., 2021).
+
+        Labels are smoothed towards those shares. An even floor would far outweigh a rare class's.
+        """
+        weights = self.weights(recipe, outputs.device)
+        assert weights is not None
+        shares = 1 / (weights * len(weights))
+        aims = self.dense_targets(targets).lerp(shares, recipe.label_smoothing)
+        return nn.functional.cross_entropy(outputs + shares.log(), aims)
 
     def _rarities(self) -> np.ndarray:
         return np.asarray(self._counts().mean() / self._counts())

@@ -48,6 +48,9 @@ class Labelling(Task):
     def _loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None) -> Tensor:
         smoothing = recipe.label_smoothing if recipe else 0.0
         weights = self.weights(recipe, outputs.device)
+        if recipe and weights is not None and recipe.class_weights == "adjusted":
+            aims = targets.lerp(1 / (1 + weights), smoothing)
+            return nn.functional.binary_cross_entropy_with_logits(outputs - weights.log(), aims)
         return nn.functional.binary_cross_entropy_with_logits(
             outputs,
             targets * (1 - smoothing) + smoothing / 2,

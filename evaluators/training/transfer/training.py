@@ -20,9 +20,9 @@ class TransferTraining(Training):
         self._is_frozen = not Design.of(config).unfrozen
         step = self._step
 
-        def stoppable(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        def stoppable(inputs: Tensor, targets: Tensor, foreign: float) -> tuple[Tensor, Tensor]:
             setup.stop_if_asked()
-            return step(inputs, targets)
+            return step(inputs, targets, foreign)
 
         self._step = stoppable
 
