@@ -69,7 +69,7 @@ class Finisher:
         sees_validation = samples is not task.train
         goal = self.situation.goal
         if goal.is_percentage and goal.value(chosen.outputs) == 100:
-            most_epochs = math.ceil(chosen.epochs)  # no gain could be seen
+            most_epochs, recipe = math.ceil(chosen.epochs), {}  # no gain could be seen
         elif "backbone" not in chosen.config:
             most_epochs = MOST_EPOCHS
         if chosen.is_frozen:
@@ -136,8 +136,9 @@ class Finisher:
         if "backbone" in config and "lr" in config:
             config["lr"] /= 2  # it is to refine what has been validated, and not to start again
         pace = pace_of(setup, chosen.model)
-        scoring = pace * len(setup.task.validation) * (samples is setup.task.train)
-        seconds = self.situation.clock.left - self.situation.seconds_to_test(pace) - scoring
+        final_pace = pace * (1 + setup.settings.recipe_for(config).mirror_average)
+        scoring = final_pace * len(setup.task.validation) * (samples is setup.task.train)
+        seconds = self.situation.clock.left - self.situation.seconds_to_test(final_pace) - scoring
         kept = Kept(self.file, f"{setup.fingerprint()} {config} {len(samples)}")
         state = kept.read()
         if state is None and seconds < _LEAST_EPOCHS * _TRAINING_PASSES * pace * len(samples):

@@ -13,19 +13,23 @@ from evaluators.fitting.goal import Limits
 from evaluators.fitting.situation import MOST_EPOCHS, Plan, Situation
 from evaluators.training.evaluator import size_of
 from evaluators.training.setup import Setup
+from evaluators.training.task import Task
 
-_SEARCH_SHARE = 0.3
+_SEARCH_SHARE = 0.25
 _TRAININGS = 4
 """Full trainings' worth that the search is sized for, at least."""
 _SEARCH_EPOCHS = range(2, 82)
-_WANTED_EPOCHS = 60
+_WANTED_EPOCHS = 40
 """The network is the largest that the last training can give so many."""
 _SECONDS_FOR_PROXIES = 120
 _ROOM = 1.5
 """How much larger or smaller than the first network a candidate may be. Short trainings favour
 small networks, which the long last one would not."""
-_DISTORTIONS = {30: 0.0, 400: 1.0}
+_RATE, _BATCH_SIZE, _SIDE_IN_SHIFTS = 0.01, 64, 16
+_DISTORTIONS, _MIXINGS = {15: 0.0, 300: 1.0}, {50: 0.0, 200: 0.5}
 """By the number of epochs."""
+_DECAYS = {6000: 0.25, 40_000: 0.05}
+"""By the number of steps."""
 _CHEAPER = 0.7
 _WIDEST = 128
 _DEPTHS = ((1, 1, 1), (2, 1, 1), (2, 2, 1), (2, 2, 2))
@@ -65,34 +69,46 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
     epochs = int(np.clip(share * seconds / _TRAININGS / epoch, *_ends(_SEARCH_EPOCHS)))
     flips = plain is not None and situation.may_flip(plain)
     distorts = plain is not None and situation.may_distort(plain)
-    evaluator: dict[str, Any] = {
-        "optimizer": "adamw",
-        "weight_decay": 0.1,
-        "batch_size": 64,
-        "label_smoothing": 0.1 * (task.settings.task == "classes"),
-    }
-    evaluator |= {"distortion": _distortion(epochs)} if distorts else {}
-    evaluator |= {} if flips else {"flip": False}
+    evaluator = _recipe(task, epochs, flips, distorts)
+    evaluator |= {"class_weights": "adjusted"} if situation.goal.weighs_classes_alike else {}
     evaluator |= {} if share * seconds >= _SECONDS_FOR_PROXIES else {"proxies": []}
-    genes = {"lr": {"low": 0.002, "high": 0.03, "log": True}}
     space = {
         "name": "mobile",
         "dimensions": len(sides),
         "max_params": _most_params(first, situation, channels, outputs, len(sides)),
-        "genes": genes | ({"flip": {"choices": [False, True]}} if flips else {}),
+        "genes": {"lr": {"low": _RATE / 2, "high": 2 * _RATE, "log": True}},
     }
     flops = size_of(setup.build({"arch": str(first)}, seed=0), task.train.shape)["flops"]
-    start = {"arch": str(first), "lr": 0.01} | ({"flip": True} if flips else {})
-    last_epochs = min((1 - share) * seconds / epoch, MOST_EPOCHS)
+    last_recipe = _recipe(task, min((1 - share) * seconds / epoch, MOST_EPOCHS), flips, distorts)
+    last_recipe |= {"mirror_average": True} if flips and not situation.limits.latency_ms else {}
     return Plan(
-        {"epochs": epochs, "start": [start]},
+        {"epochs": epochs, "start": [{"arch": str(first), "lr": _RATE}]},
         space,
         evaluator,
         {"flops": {"min": round(flops / _ROOM), "max": round(_ROOM * flops)}},
         share,
         MOST_EPOCHS,
-        {"distortion": _distortion(last_epochs)} if distorts else {},
+        last_recipe,
     )
+
+
+def _recipe(task: Task, epochs: float, flips: bool, distorts: bool) -> dict[str, Any]:
+    """The longer the training, the more it is kept from learning its samples by heart."""
+    steps = epochs * math.ceil(len(task.train) / _BATCH_SIZE)
+    recipe: dict[str, Any] = {
+        "optimizer": "muon",
+        "weight_decay": _between(_DECAYS, steps),
+        "batch_size": _BATCH_SIZE,
+        "label_smoothing": 0.1 * (task.settings.task == "classes"),
+        "flip": flips,
+    }
+    if task.settings.inputs == "images" and task.survives_shifts:
+        recipe["shift"] = min(task.train.shape[1:]) // _SIDE_IN_SHIFTS
+    if distorts:
+        recipe["distortion"] = _between(_DISTORTIONS, epochs)
+    if distorts and task.settings.task != "regression":
+        recipe["mixing"] = _between(_MIXINGS, epochs)
+    return recipe
 
 
 def _largest_allowed(setup: Setup, limits: Limits, networks: Sequence[Network]) -> Network | None:
@@ -121,9 +137,12 @@ def _fused(sides: Sequence[int]) -> Iterator[Network]:
         needed = side / _LAST_SIDES[dimensions]
         strides.append(4 if needed > 8 and dimensions == 1 else 2 if needed > 1.3 else 1)
         side /= strides[-1]
-    if strides[-1] == 1:  # one stage then works at the stem's size
+    narrowing = 0
+    if strides[2] == 1:  # a small input is worth a narrow stem at its full size
+        strides, narrowing = [1, *strides[:3]], 2
+    elif strides[3] == 1:  # one stage then works at the stem's size
         strides = [strides[0], 1, *strides[1:3]]
-    for at, width in enumerate(WIDTHS):
+    for at in range(len(WIDTHS)):
         for steps, depths in ((s, d) for s in ((0, 0, 0), (0, 1, 2), (0, 2, 3)) for d in _DEPTHS):
             widths = [WIDTHS[min(at + step, len(WIDTHS) - 1)] for step in steps]
             if widths[-1] <= _WIDEST and (any(steps) or not at):
@@ -131,7 +150,8 @@ def _fused(sides: Sequence[int]) -> Iterator[Network]:
                     Stage(depth, wide, True, 1, _KERNELS[dimensions], stride)
                     for depth, wide, stride in zip(depths, widths, strides[1:], strict=True)
                 )
-                yield Network(min(width, WIDEST_STEM), strides[0], tuple(stages))
+                stem = min(WIDTHS[max(at - narrowing, 0)], WIDEST_STEM)
+                yield Network(stem, strides[0], tuple(stages))
 
 
 def _most_params(
@@ -143,9 +163,10 @@ def _most_params(
     return int(min(_ROOM * own, (situation.limits.params or math.inf) - beside))
 
 
-def _distortion(epochs: float) -> float:
-    logs = np.log(list(_DISTORTIONS))
-    return round(float(np.interp(math.log(max(epochs, 1)), logs, list(_DISTORTIONS.values()))), 2)
+def _between(points: dict[int, float], at: float) -> float:
+    """On a logarithmic axis."""
+    value = np.interp(math.log(max(at, 1)), np.log(list(points)), list(points.values()))
+    return round(float(value), 2)
 
 
 def _ends(numbers: range) -> tuple[int, int]:

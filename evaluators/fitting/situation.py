@@ -1,18 +1,25 @@
 """What the sizing of a search starts from, and what it gives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.stats import binom
+from torch import Tensor
 
 from evaluators.data.samples import Samples
 from evaluators.fitting.clock import Clock
 from evaluators.fitting.contender import Contender, outputs_for
 from evaluators.fitting.goal import Goal, Limits
 
-MOST_EPOCHS = 600
+MOST_EPOCHS = 1500
 """Of the last training of a network that has no backbone."""
-_TRIED_SAMPLES = 400
+_TRIED_SAMPLES = 1000
+_LEAST_KEPT = 0.6
+_DOUBT = 0.02
+"""How often a test may take a harmless change for a harmful one."""
 _LARGE_TEST_SHARE = 0.25
 """The share of the time that a test set larger than the training data may take."""
 
@@ -43,29 +50,59 @@ class Situation:
         usual = pace * (len(task.train) + len(task.validation))
         return min(pace * self.test_samples, max(usual, _LARGE_TEST_SHARE * self.clock.total))
 
-    def kept_under(self, baseline: Contender, **recipe: Any) -> float:
-        """The share of its lead over a constant that a baseline keeps when inputs are augmented so.
+    def may_flip(self, baseline: Contender) -> bool:
+        """Whether mirrors look to it like the inputs themselves, in each class and in all."""
+        rows, changed = self._outputs_under(baseline, lambda inputs: inputs.flip(-2))
+        task, targets = self.goal.task, self.goal.task.validation.targets[rows]
+        after, before = (
+            task.badness(outputs[rows].numpy(), targets) for outputs in (changed, baseline.outputs)
+        )
+        classes = np.unique(targets) if task.settings.task == "classes" else ()
+        return (
+            self._share_kept(baseline, rows, changed) > _LEAST_KEPT
+            and not _is_above_zero(after - before, _DOUBT)
+            and not any(
+                _is_above_zero((after - before)[targets == label], _DOUBT / len(classes))
+                for label in classes
+            )
+        )
 
-        It is near 1 if the augmentation leaves the targets true.
-        """
-        task, setup = self.goal.task, baseline.setup
-        rows = slice(None, None, -(-len(task.validation) // _TRIED_SAMPLES))
-        some, alone = task.validation[rows], {"flip": False, "shift": 0, "distortion": 0.0}
-        augmentation = task.augmentation(setup.settings.recipe_for(alone | recipe))
-        draws = augmentation.draw(len(some), torch.Generator().manual_seed(0))
-        inputs = augmentation.apply(torch.from_numpy(some.read()), *draws).numpy()
-        changed, constant = baseline.outputs.clone(), torch.empty_like(baseline.outputs)
-        changed[rows] = outputs_for(setup, baseline.model, Samples.of(inputs, some.targets))
-        constant[:] = task.constant_outputs()
+    def may_distort(self, baseline: Contender) -> bool:
+        task = self.goal.task
+        if task.settings.inputs != "images":
+            return False
+        recipe = baseline.setup.settings.recipe_for({"flip": False, "shift": 0, "distortion": 0.5})
+        augmentation, generator = task.augmentation(recipe), torch.Generator().manual_seed(0)
+        rows, changed = self._outputs_under(
+            baseline,
+            lambda some: augmentation.apply(some, *augmentation.draw(len(some), generator)),
+        )
+        return self._share_kept(baseline, rows, changed) > _LEAST_KEPT
+
+    def _outputs_under(
+        self, baseline: Contender, change: Callable[[Tensor], Tensor]
+    ) -> tuple[slice, Tensor]:
+        """Which validation inputs were changed, as they are stored; and the outputs for all."""
+        validation = self.goal.task.validation
+        rows = slice(None, None, -(-len(validation) // _TRIED_SAMPLES))
+        some, outputs = validation[rows], baseline.outputs.clone()
+        inputs = change(torch.from_numpy(some.read())).numpy()
+        outputs[rows] = outputs_for(
+            baseline.setup, baseline.model, Samples.of(inputs, some.targets)
+        )
+        return rows, outputs
+
+    def _share_kept(self, baseline: Contender, rows: slice, changed: Tensor) -> float:
+        """Of its lead over a constant. It is near 1 if the change leaves the targets true."""
+        constant = self.goal.task.constant_outputs().expand_as(changed)
         floor, before, after = (
             self.goal.sign * self.goal.value(outputs, rows)
             for outputs in (constant, baseline.outputs, changed)
         )
         return (after - floor) / (before - floor) if before > floor else 0.0
 
-    def may_flip(self, baseline: Contender) -> bool:
-        return self.kept_under(baseline, flip=True) > 0.9  # half are mirrored
 
-    def may_distort(self, baseline: Contender) -> bool:
-        is_of_images = self.goal.task.settings.inputs == "images"
-        return is_of_images and self.kept_under(baseline, distortion=0.5) > 0.6
+def _is_above_zero(differences: np.ndarray, doubt: float) -> bool:
+    """By a sign test, which holds for the few samples of a class."""
+    above, below = int((differences > 0).sum()), int((differences < 0).sum())
+    return bool(binom.sf(above - 1, above + below, 0.5) < doubt)

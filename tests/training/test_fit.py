@@ -13,6 +13,7 @@ from PIL import Image
 
 from evaluators.fitting import baselines, data, finishing, pretrained, timed
 from evaluators.fitting.clock import Clock
+from evaluators.fitting.contender import Contender, outputs_for
 from evaluators.fitting.goal import Goal, Limits
 from evaluators.fitting.situation import Situation
 from evaluators.fitting.verdict import Verdict
@@ -283,3 +284,24 @@ def test_it_is_killed_and_goes_on_with_a_backbone_from_the_hub(tmp_path):
     assert "Going on with the search" in said
     assert (tmp_path / "runs/model/search.toml").read_text() == config
     assert float(re.search(r"Validation accuracy.*: ([0-9.]+)%", said)[1]) > 90
+
+
+@pytest.mark.parametrize("has_sides", [False, True])
+def test_inputs_are_not_mirrored_if_even_two_classes_of_ten_have_a_side(has_sides):
+    rng, labels = np.random.default_rng(0), np.arange(600) % 10
+    pixels = rng.integers(0, 100, (600, 10, 8), dtype=np.uint8)
+    pixels[np.arange(600), labels] += 100  # the class is the bright row
+    if has_sides:
+        pixels[labels < 2, :2] = 0
+        pixels[labels == 0, 0, :4] = pixels[labels == 1, 0, 4:] = 200
+    np.savez("a.npz", x_train=pixels, y_train=labels)
+    setup = setup_of(shift=0).with_network(
+        lambda _: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(80, 10))
+    )
+    training = timed.TimedTraining(setup, setup.task.train, {}, 0, 3600, 20)
+    list(training.run())
+    outputs = outputs_for(setup, training.model, setup.task.validation)
+    baseline = Contender("linear", setup, {}, training.model, 20, outputs)
+    situation = Situation(Goal.choose(setup.task, None), Limits(), Clock(100), 0)
+    assert situation.goal.value(outputs) > 95
+    assert situation.may_flip(baseline) != has_sides
