@@ -27,7 +27,7 @@ _ROOM = 1.5
 small networks, which the long last one would not."""
 _RATE, _BATCH_SIZE, _SIDE_IN_SHIFTS = 0.01, 64, 16
 _DISTORTIONS, _MIXINGS = {15: 0.0, 300: 1.0}, {50: 0.0, 200: 0.5}
-"""By the number of epochs."""
+"""By the number of epochs, for data that bears the most."""
 _DECAYS = {6000: 0.25, 40_000: 0.05}
 """By the number of steps."""
 _CHEAPER = 0.7
@@ -68,8 +68,8 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
     share = max(_SEARCH_SHARE, 1 - MOST_EPOCHS * 1.25 * epoch / max(seconds, 1e-3))
     epochs = int(np.clip(share * seconds / _TRAININGS / epoch, *_ends(_SEARCH_EPOCHS)))
     flips = plain is not None and situation.may_flip(plain)
-    distorts = plain is not None and situation.may_distort(plain)
-    evaluator = _recipe(task, epochs, flips, distorts)
+    strength = situation.bearable_distortion(plain) if plain else 0.0
+    evaluator = _recipe(task, epochs, flips, strength)
     evaluator |= {"class_weights": "adjusted"} if situation.goal.weighs_classes_alike else {}
     evaluator |= {} if share * seconds >= _SECONDS_FOR_PROXIES else {"proxies": []}
     space = {
@@ -79,7 +79,7 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
         "genes": {"lr": {"low": _RATE / 2, "high": 2 * _RATE, "log": True}},
     }
     flops = size_of(setup.build({"arch": str(first)}, seed=0), task.train.shape)["flops"]
-    last_recipe = _recipe(task, min((1 - share) * seconds / epoch, MOST_EPOCHS), flips, distorts)
+    last_recipe = _recipe(task, min((1 - share) * seconds / epoch, MOST_EPOCHS), flips, strength)
     last_recipe |= {"mirror_average": True} if flips and not situation.limits.latency_ms else {}
     return Plan(
         {"epochs": epochs, "start": [{"arch": str(first), "lr": _RATE}]},
@@ -92,7 +92,7 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
     )
 
 
-def _recipe(task: Task, epochs: float, flips: bool, distorts: bool) -> dict[str, Any]:
+def _recipe(task: Task, epochs: float, flips: bool, strength: float) -> dict[str, Any]:
     """The longer the training, the more it is kept from learning its samples by heart."""
     steps = epochs * math.ceil(len(task.train) / _BATCH_SIZE)
     recipe: dict[str, Any] = {
@@ -104,10 +104,10 @@ def _recipe(task: Task, epochs: float, flips: bool, distorts: bool) -> dict[str,
     }
     if task.settings.inputs == "images" and task.survives_shifts:
         recipe["shift"] = min(task.train.shape[1:]) // _SIDE_IN_SHIFTS
-    if distorts:
-        recipe["distortion"] = _between(_DISTORTIONS, epochs)
-    if distorts and task.settings.task != "regression":
-        recipe["mixing"] = _between(_MIXINGS, epochs)
+    if strength:
+        recipe["distortion"] = round(strength * _between(_DISTORTIONS, epochs), 2)
+    if strength and task.settings.task != "regression":
+        recipe["mixing"] = round(strength * _between(_MIXINGS, epochs), 2)
     return recipe
 
 

@@ -18,6 +18,8 @@ MOST_EPOCHS = 1500
 """Of the last training of a network that has no backbone."""
 _TRIED_SAMPLES = 1000
 _LEAST_KEPT = 0.6
+_HARD = 0.5
+"""The share of a constant's loss that a baseline has left, from which data counts as hard."""
 _DOUBT = 0.02
 """How often a test may take a harmless change for a harmful one."""
 _LARGE_TEST_SHARE = 0.25
@@ -78,6 +80,16 @@ class Situation:
             lambda some: augmentation.apply(some, *augmentation.draw(len(some), generator)),
         )
         return self._share_kept(baseline, rows, changed) > _LEAST_KEPT
+
+    def bearable_distortion(self, baseline: Contender) -> float:
+        """From 0 to 1. Where little is left to learn, it is in details that distortion blurs."""
+        if not self.may_distort(baseline):
+            return 0.0
+        task = self.goal.task
+        targets = torch.from_numpy(task.validation.targets)
+        constant = task.constant_outputs().expand_as(baseline.outputs)
+        left, whole = (float(task.loss(some, targets)) for some in (baseline.outputs, constant))
+        return min(left / (_HARD * whole), 1)
 
     def _outputs_under(
         self, baseline: Contender, change: Callable[[Tensor], Tensor]

@@ -305,3 +305,25 @@ def test_inputs_are_not_mirrored_if_even_two_classes_of_ten_have_a_side(has_side
     situation = Situation(Goal.choose(setup.task, None), Limits(), Clock(100), 0)
     assert situation.goal.value(outputs) > 95
     assert situation.may_flip(baseline) != has_sides
+
+
+def test_data_that_a_baseline_has_nearly_solved_is_distorted_less():
+    labels = np.arange(200) % 2
+    pixels = np.ones((200, 8, 8, 3), np.uint8) * (
+        200 * np.eye(3, dtype=np.uint8)[labels, None, None]
+    )
+    np.savez("a.npz", x_train=pixels, y_train=labels)
+
+    def bearable(certainty):
+        head = torch.nn.Linear(3, 2, bias=False)
+        head.weight.data = certainty * torch.eye(3)[:2]
+        layers = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), head
+        setup = setup_of().with_network(lambda _: torch.nn.Sequential(*layers))
+        model = setup.build({}, 0)
+        outputs = outputs_for(setup, model, setup.task.validation)
+        situation = Situation(Goal.choose(setup.task, None), Limits(), Clock(100), 0)
+        return situation.bearable_distortion(Contender("colour", setup, {}, model, 1, outputs))
+
+    assert bearable(0.1) == 1
+    assert 0 < bearable(2) < 0.1
+    assert bearable(0) == 0  # nothing shows that distortion keeps the targets true
