@@ -1,11 +1,14 @@
 """`evoladder fit`."""
 
 import argparse
+import atexit
+import gc
 import sys
 from pathlib import Path
 
 from evaluators.errors import InputError
 from evaluators.fitting.clock import Clock
+from evo.backends.head_start import collecting_seldom
 from evo.fitting.files import FitFiles
 from evo.fitting.request import Request, count, from_anywhere, milliseconds
 from evo.reports.wording import printable
@@ -26,8 +29,10 @@ def run(args: argparse.Namespace) -> int:
         _say(f"The earlier search is now in {files.directory.set_aside(in_use)}.")
     schedule = files.schedule_for(request)
 
-    from evo.fitting.flow import Fitting  # it loads torch, so the refusals above come first
+    with collecting_seldom():
+        from evo.fitting.flow import Fitting  # it loads torch, so the refusals above come first
 
+    atexit.register(gc.freeze)  # or the exit looks through torch's objects for seconds
     try:
         Fitting(request, files, clock, search.devices, out, args.onnx, _say).run(schedule)
     except KeyboardInterrupt:
