@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from evaluators.architectures import notation
@@ -13,13 +14,14 @@ WIDTHS = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 EXPANSIONS = (1, 2, 4, 6)
 KERNELS = tuple(range(1, 32, 2))
 STRIDES = (1, 2, 3, 4)
+DOWNSAMPLINGS = ("stride", "pool")
 DEPTHS = range(1, 9)
 STAGES = range(1, 9)
 WIDEST_STEM = 32
 _HEAD_EXPANSION = 2
 
 _STEM = re.compile(r"([0-9]+)s([0-9]+)")
-_STAGE = re.compile(r"([0-9]+)x([0-9]+)([ef])([0-9]+)k([0-9]+)s([0-9]+)")
+_STAGE = re.compile(r"([0-9]+)x([0-9]+)([ef])([0-9]+)k([0-9]+)([sp])([0-9]+)")
 
 
 class Convolution(NamedTuple):
@@ -32,6 +34,8 @@ class Convolution(NamedTuple):
     groups: int = 1
     is_linear: bool = False
     """Whether no ReLU follows."""
+    pool: int = 1
+    """The side of a max pooling before the batch norm."""
 
     def weights(self, dimensions: int) -> int:
         return int(self.inputs // self.groups * self.outputs * self.kernel**dimensions)
@@ -46,10 +50,15 @@ class Stage(NamedTuple):
     kernel: int
     stride: int
     """Of its first block."""
+    pools: bool = False
+    """Whether max pooling does the striding. Never with a stride of 1."""
 
     def __str__(self) -> str:
-        kind = "f" if self.fused else "e"
-        return f"{self.depth}x{self.width}{kind}{self.expansion}k{self.kernel}s{self.stride}"
+        kind, step = "f" if self.fused else "e", "p" if self.pools else "s"
+        return f"{self.depth}x{self.width}{kind}{self.expansion}k{self.kernel}{step}{self.stride}"
+
+    def spelled_once(self) -> "Stage":
+        return self._replace(pools=self.pools and self.stride > 1)
 
 
 class Block(NamedTuple):
@@ -64,12 +73,14 @@ class Block(NamedTuple):
     def convolutions(self) -> list[Convolution]:
         stage, inner = self.stage, self.inputs * self.stage.expansion
         narrowing = Convolution(inner, stage.width, is_linear=True)
+        stride, pool = (1, self.stride) if stage.pools else (self.stride, 1)
+        spatial = partial(Convolution, kernel=stage.kernel, stride=stride, pool=pool)
         if stage.fused and stage.expansion == 1:
-            return [Convolution(self.inputs, stage.width, stage.kernel, self.stride)]
+            return [spatial(self.inputs, stage.width)]
         if stage.fused:
-            return [Convolution(self.inputs, inner, stage.kernel, self.stride), narrowing]
+            return [spatial(self.inputs, inner), narrowing]
         widening = [Convolution(self.inputs, inner)] if stage.expansion > 1 else []
-        return [*widening, Convolution(inner, inner, stage.kernel, self.stride, inner), narrowing]
+        return [*widening, spatial(inner, inner, groups=inner), narrowing]
 
 
 @dataclass(frozen=True)
@@ -83,7 +94,7 @@ class Network:
 
     def identity(self) -> str:
         """Two like stages in a row are one deeper stage, unless the second strides."""
-        blocks = (block.stage._replace(depth=1, stride=block.stride) for block in self.blocks())
+        blocks = (b.stage._replace(depth=1, stride=b.stride).spelled_once() for b in self.blocks())
         return str(Network(self.stem_width, self.stem_stride, tuple(blocks)))
 
     def stem(self, channels: int) -> Convolution:
@@ -113,6 +124,7 @@ class Network:
         for convolution in self._convolutions(shape[0]):
             sides = [-(-side // convolution.stride) for side in sides]
             total += convolution.weights(len(sides)) * math.prod(sides)
+            sides = [-(-side // convolution.pool) for side in sides]
         return total
 
     def _convolutions(self, channels: int) -> list[Convolution]:
@@ -126,7 +138,7 @@ def parse(text: str) -> Network:
     if not (stem := _STEM.fullmatch(first)):
         raise InputError("it must begin with the stem's width and stride, as in 16s1-2x24e4k3s2.")
     network = Network(int(stem[1]), int(stem[2]), tuple(map(_stage, rest)))
-    check(network, STAGES, DEPTHS, WIDTHS, KERNELS, STRIDES)
+    check(network, STAGES, DEPTHS, WIDTHS, KERNELS, STRIDES, DOWNSAMPLINGS)
     return network
 
 
@@ -134,10 +146,12 @@ def _stage(text: str) -> Stage:
     if not (match := _STAGE.fullmatch(text)):
         raise InputError(
             f"the stage {text!r} must be written like 2x24e4k3s2: blocks, width, expansion "
-            "(with f for e, if they are fused), kernel and stride."
+            "(with f for e, if they are fused), kernel and stride (with p for s, to pool)."
         )
-    depth, width, kind, *others = match.groups()
-    return Stage(int(depth), int(width), kind == "f", *map(int, others))
+    depth, width, kind, expansion, kernel, step, stride = match.groups()
+    return Stage(
+        int(depth), int(width), kind == "f", int(expansion), int(kernel), int(stride), step == "p"
+    ).spelled_once()
 
 
 def check(
@@ -147,6 +161,7 @@ def check(
     widths: Sequence[int],
     kernels: Sequence[int],
     strides: Sequence[int],
+    downsamplings: Sequence[str],
 ) -> None:
     """Raise InputError unless it is made of these."""
     stages = network.stages
@@ -158,6 +173,7 @@ def check(
         ("expansion", [stage.expansion for stage in stages], EXPANSIONS),
         ("kernel", [stage.kernel for stage in stages], kernels),
         ("stride", [network.stem_stride, *(stage.stride for stage in stages)], strides),
+        ("downsampling", [DOWNSAMPLINGS[s.pools] for s in stages if s.stride > 1], downsamplings),
     ):
         for value in used:
             if value not in allowed:

@@ -1,5 +1,6 @@
 """The sizing of a search of the `mobile` space, for training from scratch."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,7 +20,10 @@ _SEARCH_SHARE = 0.25
 _TRAININGS = 4
 """Full trainings' worth that the search is sized for, at least."""
 _SEARCH_EPOCHS = range(2, 82)
-_WANTED_EPOCHS = 40
+_TELLING_EPOCHS, _LARGEST_TRAINING = 8, 0.55
+"""With fewer epochs a good network loses to the baseline, so one training may take up to that
+share of the search to reach them."""
+_WANTED_EPOCHS = 30
 """The network is the largest that the last training can give so many."""
 _SECONDS_FOR_PROXIES = 120
 _ROOM = 1.5
@@ -33,7 +37,8 @@ _DECAYS = {6000: 0.25, 40_000: 0.05}
 _CHEAPER = 0.7
 _WIDEST = 128
 _DEPTHS = ((1, 1, 1), (2, 1, 1), (2, 2, 1), (2, 2, 2))
-_KERNELS, _LAST_SIDES = {1: 9, 2: 3}, {1: 24, 2: 7}
+_IMAGE_DEPTHS = (2, 2, 1)
+_LONGEST_UNSTRIDED, _LEAST_POOLED, _LAST_LENGTH = 44, 6, 24
 _UNTIMED_PACE = 1e-3
 
 
@@ -60,13 +65,15 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
         return len(task.train) * plain_pace * (1 + ratio) / 2
 
     networks = _usual(setup)
-    # Where time is that short, a network far smaller than the plain one gains nothing by it.
-    longest = max(last_seconds / _WANTED_EPOCHS, 0.8 * len(task.train) * plain_pace)
+    # Where time is that short, a network smaller than the plain one gains nothing by it.
+    longest = max(last_seconds / _WANTED_EPOCHS, len(task.train) * plain_pace)
     quick = [network for network in networks if epoch_seconds(network) <= longest]
     first = _largest_allowed(setup, situation.limits, quick) or networks[-1]
     epoch = epoch_seconds(first)
     share = max(_SEARCH_SHARE, 1 - MOST_EPOCHS * 1.25 * epoch / max(seconds, 1e-3))
-    epochs = int(np.clip(share * seconds / _TRAININGS / epoch, *_ends(_SEARCH_EPOCHS)))
+    in_all = share * seconds / epoch
+    epochs = max(in_all / _TRAININGS, min(_LARGEST_TRAINING * in_all, _TELLING_EPOCHS))
+    epochs = int(np.clip(epochs, *_ends(_SEARCH_EPOCHS)))
     flips = plain is not None and situation.may_flip(plain)
     strength = situation.bearable_distortion(plain) if plain else 0.0
     evaluator = _recipe(task, epochs, flips, strength)
@@ -75,6 +82,7 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
     space = {
         "name": "mobile",
         "dimensions": len(sides),
+        "downsampling": ["pool" if len(sides) == 2 else "stride"],
         "max_params": _most_params(first, situation, channels, outputs, len(sides)),
         "genes": {"lr": {"low": _RATE / 2, "high": 2 * _RATE, "log": True}},
     }
@@ -126,32 +134,53 @@ def _largest_allowed(setup: Setup, limits: Limits, networks: Sequence[Network]) 
 def _usual(setup: Setup) -> list[Network]:
     """The largest first."""
     (channels, *sides), outputs = setup.task.train.shape, len(setup.task.output_names)
-    return sorted(_fused(sides), key=lambda n: -n.params(channels, outputs, len(sides)))
+    networks = _for_images(sides) if len(sides) == 2 else _for_signals(sides[0])
+    return sorted(networks, key=lambda n: -n.params(channels, outputs, len(sides)))
 
 
-def _fused(sides: Sequence[int]) -> Iterator[Network]:
-    """Fused blocks, which a CPU trains twice as fast as depthwise ones, in a few sizes."""
-    dimensions, strides = len(sides), []
-    side = math.prod(sides) ** (1 / dimensions)
+def _for_images(sides: Sequence[int]) -> Iterator[Network]:
+    """A narrow stem, then stages that pool. In equal time they learn more than ones that stride."""
+    side = math.prod(sides) ** 0.5
+    stem_stride = 2 if side > _LONGEST_UNSTRIDED else 1
+    strides = [2 if side / stem_stride / 2**n >= _LEAST_POOLED else 1 for n in range(3)]
+    for widths in _widths():
+        stem = min(WIDTHS[max(WIDTHS.index(widths[0]) - 2, 0)], WIDEST_STEM)
+        for depths in _DEPTHS if len(set(widths)) == 1 else [_IMAGE_DEPTHS]:
+            stages = _stages(depths, widths, strides, kernel=3, pools=True)
+            yield Network(stem, stem_stride, stages)
+
+
+def _for_signals(length: float) -> Iterator[Network]:
+    strides = []
     for _ in range(4):  # the stem, then three stages
-        needed = side / _LAST_SIDES[dimensions]
-        strides.append(4 if needed > 8 and dimensions == 1 else 2 if needed > 1.3 else 1)
-        side /= strides[-1]
+        needed = length / _LAST_LENGTH
+        strides.append(4 if needed > 8 else 2 if needed > 1.3 else 1)
+        length /= strides[-1]
     narrowing = 0
-    if strides[2] == 1:  # a small input is worth a narrow stem at its full size
+    if strides[2] == 1:  # a short input is worth a narrow stem at its full size
         strides, narrowing = [1, *strides[:3]], 2
     elif strides[3] == 1:  # one stage then works at the stem's size
         strides = [strides[0], 1, *strides[1:3]]
-    for at in range(len(WIDTHS)):
-        for steps, depths in ((s, d) for s in ((0, 0, 0), (0, 1, 2), (0, 2, 3)) for d in _DEPTHS):
-            widths = [WIDTHS[min(at + step, len(WIDTHS) - 1)] for step in steps]
-            if widths[-1] <= _WIDEST and (any(steps) or not at):
-                stages = (
-                    Stage(depth, wide, True, 1, _KERNELS[dimensions], stride)
-                    for depth, wide, stride in zip(depths, widths, strides[1:], strict=True)
-                )
-                stem = min(WIDTHS[max(at - narrowing, 0)], WIDEST_STEM)
-                yield Network(stem, strides[0], tuple(stages))
+    for widths, depths in itertools.product(_widths(), _DEPTHS):
+        stem = min(WIDTHS[max(WIDTHS.index(widths[0]) - narrowing, 0)], WIDEST_STEM)
+        yield Network(stem, strides[0], _stages(depths, widths, strides[1:], kernel=9, pools=False))
+
+
+def _widths() -> Iterator[Sequence[int]]:
+    yield [WIDTHS[0]] * 3
+    for at, steps in itertools.product(range(len(WIDTHS) - 3), ((0, 1, 2), (0, 2, 3))):
+        if WIDTHS[at + steps[-1]] <= _WIDEST:
+            yield [WIDTHS[at + step] for step in steps]
+
+
+def _stages(
+    depths: Sequence[int], widths: Sequence[int], strides: Sequence[int], kernel: int, pools: bool
+) -> tuple[Stage, ...]:
+    """Of fused blocks, which a CPU trains twice as fast as depthwise ones."""
+    return tuple(
+        Stage(depth, width, True, 1, kernel, stride, pools).spelled_once()
+        for depth, width, stride in zip(depths, widths, strides, strict=True)
+    )
 
 
 def _most_params(

@@ -214,6 +214,9 @@ class SpaceSettings(Section):
     """For mobile: odd sizes up to 31. By default 3 and 5, and in one dimension 9 and 15 too."""
     strides: list[int] | None = Field(None, min_length=1)
     """For mobile: from 1 to 4. By default 1 and 2, and in one dimension 4 too."""
+    downsampling: list[Literal["stride", "pool"]] | None = Field(None, min_length=1)
+    """For mobile: whether a stage's convolution strides, or max pooling follows it. By default
+    `["stride"]`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -82,3 +82,33 @@ def test_options_are_checked_and_may_only_widen():
         "the kernel can no longer be 5",
         "max_params now leaves out more networks",
     ]
+
+
+def test_pooling_is_another_network_unless_there_is_nothing_to_pool():
+    assert str(mobile.parse("8s1-1x8f1k3p1-2x16f1k3p2")) == "8s1-1x8f1k3s1-2x16f1k3p2"
+    one, two, strided = (
+        mobile.parse(f"8s1-{stages}").identity()
+        for stages in ("2x16f1k3p2", "1x16f1k3p2-1x16f1k3s1", "2x16f1k3s2")
+    )
+    assert one == two != strided
+    space = build_space(settings(downsampling=["stride", "pool"]))
+    pooled = NETWORK.replace("k5s2", "k5p2")
+    assert space.graph_distances([{"arch": NETWORK}], [{"arch": pooled}])[0, 0] > 0
+    with pytest.raises(InputError, match="outside the space: the downsampling pool"):
+        build_space(settings()).validate(pooled)
+    assert narrowings(settings(), settings(downsampling=["pool"])) == [
+        "the downsampling can no longer be stride"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ways", "endings"), [(["pool"], {"s1", "p2"}), (["pool", "stride"], {"s1", "s2", "p2"})]
+)
+def test_breeding_and_listing_give_the_same_ways_to_downsample(ways, endings):
+    space = build_space(settings(stages=1, depth=1, max_width=8, kernels=[3], downsampling=ways))
+    listed = [config["arch"] for config in space.configs()]
+    assert {arch[-2:] for arch in listed} == endings
+    assert len(listed) == len(set(listed)) == 2 * 8 * len(endings)
+    breeder, rng = Breeder(space, set()), random.Random(0)
+    bred = breeder.mutants([{"arch": "8s1-1x8f1k3s1"}], 99, rng) + breeder.random(99, rng)
+    assert {proposal.config["arch"] for proposal in bred} == set(listed)

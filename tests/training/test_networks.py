@@ -81,8 +81,11 @@ def test_nb101_parameter_counts_are_the_benchmarks(shared):
 
 
 @pytest.mark.parametrize("shape", [(3, 9, 14), (2, 50), (1, 1, 1)])
-def test_a_mobile_network_has_the_size_that_its_notation_counts(shape):
-    arch = "8s2-2x8f1k3s1-2x12f2k5s2-1x12e1k3s1-2x16e4k5s3"
+@pytest.mark.parametrize(
+    "arch",
+    ["8s2-2x8f1k3s1-2x12f2k5s2-1x12e1k3s1-2x16e4k5s3", "8s1-2x8f1k3p2-2x12f2k5p2-2x16e4k5p3"],
+)
+def test_a_mobile_network_has_the_size_that_its_notation_counts(shape, arch):
     network, notation = BUILDERS["mobile"](arch, shape[0], 5, len(shape) - 1), mobile.parse(arch)
     with FlopCounterMode(display=False) as counter:
         assert network(torch.randn(2, *shape)).shape == (2, 5)

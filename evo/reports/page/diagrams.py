@@ -162,7 +162,8 @@ def _mobile_network(network: mobile.Network) -> Diagram:
     steps = [
         (
             f"{s.depth} × {'fused' if s.fused else 'depthwise'} {s.width}, "
-            f"expansion {s.expansion}, kernel {s.kernel}, stride {s.stride}",
+            f"expansion {s.expansion}, kernel {s.kernel}, "
+            f"{mobile.DOWNSAMPLINGS[s.pools]} {s.stride}",
             "pool" if s.stride > 1 else "conv",
         )
         for s in network.stages

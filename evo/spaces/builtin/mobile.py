@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 from evaluators.architectures import mobile
-from evaluators.architectures.mobile import EXPANSIONS, Network, Stage
+from evaluators.architectures.mobile import DOWNSAMPLINGS, EXPANSIONS, Network, Stage
 from evaluators.errors import InputError
 from evo.spaces.builtin.family import Family
 from evo.spaces.genes import Choice, Genome
@@ -28,7 +28,16 @@ _WIDTH, _STRIDE = map(Stage._fields.index, ("width", "stride"))
 
 
 class Mobile(Family[Network]):
-    options = ("stages", "depth", "max_width", "kernels", "strides", "max_params", "dimensions")
+    options = (
+        "stages",
+        "depth",
+        "max_width",
+        "kernels",
+        "strides",
+        "downsampling",
+        "max_params",
+        "dimensions",
+    )
 
     def __init__(
         self,
@@ -39,6 +48,7 @@ class Mobile(Family[Network]):
         strides: Sequence[int] | None = None,
         max_params: float = math.inf,
         dimensions: int = 2,
+        downsampling: Sequence[str] = ("stride",),
     ) -> None:
         self._max_params, self._dimensions = max_params, dimensions
         counts = _between("stages", stages, mobile.STAGES)
@@ -46,10 +56,12 @@ class Mobile(Family[Network]):
         widths = [width for width in mobile.WIDTHS if width <= max_width]
         kernels = _among("kernels", kernels or _KERNELS[dimensions], mobile.KERNELS)
         strides = _among("strides", strides or _STRIDES[dimensions], mobile.STRIDES)
-        self._allowed = (counts, depths, widths, kernels, strides)
+        ways = [way for way in DOWNSAMPLINGS if way in downsampling]
+        self._allowed = (counts, depths, widths, kernels, strides, ways)
         stem = [Choice([width for width in widths if width <= mobile.WIDEST_STEM]), Choice(strides)]
         stage = [
-            Choice(values) for values in (depths, widths, _KINDS, EXPANSIONS, kernels, strides)
+            Choice(values)
+            for values in (depths, widths, _KINDS, EXPANSIONS, kernels, strides, ways)
         ]
         self._choices = [Choice(counts), *stem, *stage * counts[-1]]
         self.genes = self._choices
@@ -65,7 +77,14 @@ class Mobile(Family[Network]):
     @classmethod
     def widest(cls) -> Self:
         stages, depth = ({"low": r[0], "high": r[-1]} for r in (mobile.STAGES, mobile.DEPTHS))
-        return cls(stages, depth, mobile.WIDTHS[-1], mobile.KERNELS, mobile.STRIDES)
+        return cls(
+            stages,
+            depth,
+            mobile.WIDTHS[-1],
+            mobile.KERNELS,
+            mobile.STRIDES,
+            downsampling=DOWNSAMPLINGS,
+        )
 
     def parse(self, text: str) -> Network:
         network = mobile.parse(text)
@@ -80,9 +99,12 @@ class Mobile(Family[Network]):
     def genome(self, arch: Network) -> Genome:
         values: list[object] = [len(arch.stages), arch.stem_width, arch.stem_stride]
         for stage in arch.stages:
-            values += [stage.depth, stage.width, _KINDS[stage.fused], *stage[3:]]
-        alleles = [gene.allele(value) for gene, value in zip(self.genes, values, strict=False)]
-        return alleles + [None] * (len(self.genes) - len(alleles))
+            way = DOWNSAMPLINGS[stage.pools] if stage.stride > 1 else None
+            values += [stage.depth, stage.width, _KINDS[stage.fused], *stage[3:-1], way]
+        return [
+            None if value is None else gene.allele(value)
+            for gene, value in itertools.zip_longest(self.genes, values)
+        ]
 
     def build(self, genome: Genome) -> Network | None:
         network = self._network(genome)
@@ -95,15 +117,16 @@ class Mobile(Family[Network]):
         sizes += [
             place
             for place in range(_BEFORE_STAGES, len(genome))
-            if (place - _BEFORE_STAGES) % _STAGE_GENES != _STRIDE
+            if (place - _BEFORE_STAGES) % _STAGE_GENES < _STRIDE
         ]
         while (network := self.build(genome)) is None:
             genome[rng.choice([place for place in sizes if genome[place]])] -= 1
         return network
 
     def architectures(self) -> Iterator[Network]:
-        counts, depths, widths, kernels, strides = self._allowed
-        rest = list(itertools.product((False, True), EXPANSIONS, kernels, strides))
+        counts, depths, widths, kernels, strides, ways = self._allowed
+        steps = sorted({(s, way == "pool" and s > 1) for s in strides for way in ways})
+        rest = list(itertools.product((False, True), EXPANSIONS, kernels, steps))
 
         def grown(network: Network) -> Iterator[Network]:
             """A stage more never saves parameters, so what is too large is not grown further."""
@@ -112,8 +135,10 @@ class Mobile(Family[Network]):
             if len(network.stages) == counts[-1]:
                 return
             least = network.stages[-1].width if network.stages else network.stem_width
-            for width, depth, others in itertools.product(widths, depths, rest):
-                stages = (*network.stages, Stage(depth, width, *others))
+            for width, depth, (fused, expansion, kernel, step) in itertools.product(
+                widths, depths, rest
+            ):
+                stages = (*network.stages, Stage(depth, width, fused, expansion, kernel, *step))
                 longer = Network(network.stem_width, network.stem_stride, stages)
                 if width >= least and self._fits(longer):
                     yield from grown(longer)
@@ -123,13 +148,20 @@ class Mobile(Family[Network]):
 
     def chain(self, arch: Network) -> Chain:
         blocks = (
-            _traits(b.stage.width, b.stride, b.stage.fused, b.stage.expansion, b.stage.kernel)
+            _traits(
+                b.stage.width,
+                b.stride,
+                b.stage.fused,
+                b.stage.expansion,
+                b.stage.kernel,
+                b.stage.pools,
+            )
             for b in arch.blocks()
         )
         return (_traits(arch.stem_width, arch.stem_stride), *blocks)
 
     def narrowings(self, old: Self) -> list[str]:
-        names = ("number of stages", "depth", "width", "kernel", "stride")
+        names = ("number of stages", "depth", "width", "kernel", "stride", "downsampling")
         found = [
             f"the {name} can no longer be {lost[0]}"
             for name, before, now in zip(names, old._allowed, self._allowed, strict=True)
@@ -148,8 +180,12 @@ class Mobile(Family[Network]):
         rows = [values[start : start + _STAGE_GENES] for start in starts]
         stem_width, *widths = sorted([stem_width, *(row[_WIDTH] for row in rows)])
         stages = (
-            Stage(depth, width, kind == "fused", *others)
-            for (depth, _, kind, *others), width in zip(rows, widths, strict=True)
+            Stage(
+                depth, width, kind == "fused", expansion, kernel, stride, way == "pool"
+            ).spelled_once()
+            for (depth, _, kind, expansion, kernel, stride, way), width in zip(
+                rows, widths, strict=True
+            )
         )
         return Network(stem_width, stem_stride, tuple(stages))
 
@@ -161,11 +197,16 @@ class Mobile(Family[Network]):
 
 
 def _traits(
-    width: int, stride: int, fused: bool = True, expansion: int = 1, kernel: int = 3
+    width: int,
+    stride: int,
+    fused: bool = True,
+    expansion: int = 1,
+    kernel: int = 3,
+    pools: bool = False,
 ) -> Block:
     """A step of 1 in each is what a stride of 2 is to one of 1. The defaults are the stem's."""
     sizes = (math.log2(width) / 2, math.log2(expansion) / 2, math.log2(kernel) / 2)
-    return Block((*sizes, math.log2(stride), float(fused)))
+    return Block((*sizes, math.log2(stride), float(fused), float(pools and stride > 1)))
 
 
 def _between(name: str, given: Bounds, allowed: range) -> Sequence[int]:
