@@ -10,7 +10,7 @@ from evaluators.references import name_of
 
 _MOST_NAMED = 20
 _OTHER_SCALE = 8
-_SIGNAL_LIKE = 12
+SIGNAL_LIKE = 12
 
 
 def describe(splits: Splits) -> str:
@@ -77,7 +77,7 @@ def _doubts(splits: Splits) -> Iterator[str]:
             f"The training {noun}s all look the same."
             + " Were they clipped to 8 bits?" * are_images
         )
-    if are_images and max(splits.train.shape[1:]) > _SIGNAL_LIKE * min(splits.train.shape[1:]):
+    if are_images and max(splits.train.shape[1:]) > SIGNAL_LIKE * min(splits.train.shape[1:]):
         yield 'The images are very narrow. If they are signals, set inputs = "signals".'
     if "-1" in classes and len(classes) > 2:
         yield f"The label -1 is taken as a class. If it marks {noun}s without one, remove those."

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from evaluators.data import pictures
+from evaluators.data.description import SIGNAL_LIKE
 from evaluators.data.errors import OtherKind
 from evaluators.data.images import Examples, Reading, Source
 from evaluators.data.samples import Samples
@@ -30,6 +31,7 @@ _OWN_VALIDATED = (300, 5000)
 _MOST_BYTES = 6e8
 _TIMED_FILES = 12
 _NO_TIME = 1e-9
+_FEW_CLASSES, _MOST_SENSORS = 20, 16
 
 
 def core_seconds(seconds: float, device: str) -> float:
@@ -47,13 +49,31 @@ def recognise(keys: dict[str, Any], say: Callable[[str], None]) -> tuple[dict[st
             )
         try:
             source = open_source(TrainingSettings(**keys))
-            _first(source.train)  # an array's shape is looked at only now
-            return keys, source
+            called_for = {k: v for k, v in _likelier(source.train).items() if k not in keys}
+            if not called_for:
+                return keys, source
         except OtherKind as other:
             if not other.settings or other.settings.keys() & keys.keys():
                 raise
-            keys = keys | other.settings
-            say(f"The data calls for {', '.join(f'--{k} {v}' for k, v in other.settings.items())}.")
+            called_for = other.settings
+        keys = keys | called_for
+        say(f"The data calls for {', '.join(f'--{k} {v}' for k, v in called_for.items())}.")
+
+
+def _likelier(examples: Examples) -> dict[str, str]:
+    """Where the defaults can read the data, but nothing could be learnt that way."""
+    found, labels, first = {}, examples.labels, _first(examples)
+    if labels.dtype.kind == "i" and len(np.unique(labels)) > max(len(labels) / 2, _FEW_CLASSES):
+        found["task"] = "regression"
+    if examples.files:  # which have been resized
+        is_array = examples.files[0].suffix.lower() == ".npy" and not isinstance(first, str)
+        shape = np.load(examples.files[0], mmap_mode="r").shape if is_array else ()
+    else:
+        shape = np.shape(first)
+    sides = shape[:2] if shape[2:] == (1,) else shape
+    if len(sides) == 2 and min(sides) <= min(_MOST_SENSORS, max(sides) / SIGNAL_LIKE):
+        found["inputs"] = "signals"
+    return found
 
 
 def sizes(

@@ -174,6 +174,29 @@ class TestVerdict:
         assert grouped > 2 * alone
 
 
+@pytest.mark.parametrize("as_files", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "values", "given", "found"),
+    [
+        ((2, 256), 60, {}, {"task": "regression", "inputs": "signals"}),
+        ((256, 12), 3, {}, {"inputs": "signals"}),
+        ((24, 300), 30, {}, {}),
+        ((2, 256), 60, {"task": "classes", "inputs": "images"}, {}),
+    ],
+)
+def test_whole_amounts_and_a_few_sensors_are_no_classes_of_images(
+    shape, values, given, found, as_files, tmp_path
+):
+    x, y = np.random.default_rng(0).normal(size=(60, *shape)), 1200 + 7 * (np.arange(60) % values)
+    np.savez("b.npz", x_train=x, y_train=y)
+    for number, one in enumerate(x):
+        np.save(f"take{number}.npy", one)
+    rows = "".join(f"take{number}.npy,{value}\n" for number, value in enumerate(y))
+    (tmp_path / "b.csv").write_text("file,rpm\n" + rows)
+    keys = {"data": "b.csv" if as_files else "b.npz", **given}
+    assert data.recognise(keys, print)[0] == keys | found
+
+
 def test_a_regression_is_better_when_lower_and_its_constant_is_the_mean():
     values = np.linspace(100, 200, 40) + 0.5
     np.savez("b.npz", x_train=np.random.default_rng(0).normal(size=(40, 32)), y_train=values)
