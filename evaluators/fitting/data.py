@@ -49,7 +49,7 @@ def recognise(keys: dict[str, Any], say: Callable[[str], None]) -> tuple[dict[st
             )
         try:
             source = open_source(TrainingSettings(**keys))
-            called_for = {k: v for k, v in _likelier(source.train).items() if k not in keys}
+            called_for = {k: v for k, v in _likelier(source).items() if k not in keys}
             if not called_for:
                 return keys, source
         except OtherKind as other:
@@ -60,10 +60,11 @@ def recognise(keys: dict[str, Any], say: Callable[[str], None]) -> tuple[dict[st
         say(f"The data calls for {', '.join(f'--{k} {v}' for k, v in called_for.items())}.")
 
 
-def _likelier(examples: Examples) -> dict[str, str]:
+def _likelier(source: Source) -> dict[str, str]:
     """Where the defaults can read the data, but nothing could be learnt that way."""
-    found, labels, first = {}, examples.labels, _first(examples)
-    if labels.dtype.kind == "i" and len(np.unique(labels)) > max(len(labels) / 2, _FEW_CLASSES):
+    found, examples, first = {}, source.train, _first(source.train)
+    are_numbers = all(name.removeprefix("-").isdecimal() for name in source.classes)
+    if are_numbers and len(source.classes) > max(len(examples.labels) / 2, _FEW_CLASSES):
         found["task"] = "regression"
     if examples.files:  # which have been resized
         is_array = examples.files[0].suffix.lower() == ".npy" and not isinstance(first, str)

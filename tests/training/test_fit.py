@@ -197,6 +197,11 @@ def test_whole_amounts_and_a_few_sensors_are_no_classes_of_images(
     assert data.recognise(keys, print)[0] == keys | found
 
 
+def test_names_stay_classes_however_seldom_they_repeat():
+    np.savez("b.npz", x_train=corners()[0], y_train=[f"whale{n % 90}" for n in range(120)])
+    assert data.recognise({"data": "b.npz"}, print)[0] == {"data": "b.npz"}
+
+
 def test_a_regression_is_better_when_lower_and_its_constant_is_the_mean():
     values = np.linspace(100, 200, 40) + 0.5
     np.savez("b.npz", x_train=np.random.default_rng(0).normal(size=(40, 32)), y_train=values)
