@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evaluators.architectures import notation
 from evaluators.errors import InputError
@@ -19,6 +19,18 @@ DEPTHS = range(1, 9)
 STAGES = range(1, 9)
 WIDEST_STEM = 32
 _HEAD_EXPANSION = 2
+
+Allowed = Mapping[str, Sequence[Any]]
+"""The values that each part of a network may take, by its name in messages."""
+_ANYTHING: Allowed = {
+    "number of stages": STAGES,
+    "depth": DEPTHS,
+    "width": WIDTHS,
+    "expansion": EXPANSIONS,
+    "kernel": KERNELS,
+    "stride": STRIDES,
+    "downsampling": DOWNSAMPLINGS,
+}
 
 _STEM = re.compile(r"([0-9]+)s([0-9]+)")
 _STAGE = re.compile(r"([0-9]+)x([0-9]+)([ef])([0-9]+)k([0-9]+)([sp])([0-9]+)")
@@ -138,7 +150,7 @@ def parse(text: str) -> Network:
     if not (stem := _STEM.fullmatch(first)):
         raise InputError("it must begin with the stem's width and stride, as in 16s1-2x24e4k3s2.")
     network = Network(int(stem[1]), int(stem[2]), tuple(map(_stage, rest)))
-    check(network, STAGES, DEPTHS, WIDTHS, KERNELS, STRIDES, DOWNSAMPLINGS)
+    check(network, _ANYTHING)
     return network
 
 
@@ -154,30 +166,23 @@ def _stage(text: str) -> Stage:
     ).spelled_once()
 
 
-def check(
-    network: Network,
-    counts: Sequence[int],
-    depths: Sequence[int],
-    widths: Sequence[int],
-    kernels: Sequence[int],
-    strides: Sequence[int],
-    downsamplings: Sequence[str],
-) -> None:
+def check(network: Network, allowed: Allowed) -> None:
     """Raise InputError unless it is made of these."""
     stages = network.stages
     used_widths = [network.stem_width, *(stage.width for stage in stages)]
-    for what, used, allowed in (
-        ("number of stages", [len(stages)], counts),
-        ("depth", [stage.depth for stage in stages], depths),
-        ("width", used_widths, widths),
-        ("expansion", [stage.expansion for stage in stages], EXPANSIONS),
-        ("kernel", [stage.kernel for stage in stages], kernels),
-        ("stride", [network.stem_stride, *(stage.stride for stage in stages)], strides),
-        ("downsampling", [DOWNSAMPLINGS[s.pools] for s in stages if s.stride > 1], downsamplings),
-    ):
-        for value in used:
-            if value not in allowed:
-                raise InputError(f"the {what} {value} is not among {list(allowed)}.")
+    used: Allowed = {
+        "number of stages": [len(stages)],
+        "depth": [stage.depth for stage in stages],
+        "width": used_widths,
+        "expansion": [stage.expansion for stage in stages],
+        "kernel": [stage.kernel for stage in stages],
+        "stride": [network.stem_stride, *(stage.stride for stage in stages)],
+        "downsampling": [DOWNSAMPLINGS[stage.pools] for stage in stages if stage.stride > 1],
+    }
+    for what, values in used.items():
+        for value in values:
+            if value not in allowed[what]:
+                raise InputError(f"the {what} {value} is not among {list(allowed[what])}.")
     if network.stem_width > WIDEST_STEM:
         raise InputError(f"a stem is at most {WIDEST_STEM} wide.")
     if used_widths != sorted(used_widths):

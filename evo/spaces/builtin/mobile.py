@@ -57,7 +57,15 @@ class Mobile(Family[Network]):
         kernels = _among("kernels", kernels or _KERNELS[dimensions], mobile.KERNELS)
         strides = _among("strides", strides or _STRIDES[dimensions], mobile.STRIDES)
         ways = [way for way in DOWNSAMPLINGS if way in downsampling]
-        self._allowed = (counts, depths, widths, kernels, strides, ways)
+        self._allowed: mobile.Allowed = {
+            "number of stages": counts,
+            "depth": depths,
+            "width": widths,
+            "expansion": EXPANSIONS,
+            "kernel": kernels,
+            "stride": strides,
+            "downsampling": ways,
+        }
         stem = [Choice([width for width in widths if width <= mobile.WIDEST_STEM]), Choice(strides)]
         stage = [
             Choice(values)
@@ -89,7 +97,7 @@ class Mobile(Family[Network]):
     def parse(self, text: str) -> Network:
         network = mobile.parse(text)
         try:
-            mobile.check(network, *self._allowed)
+            mobile.check(network, self._allowed)
             if not self._fits(network):
                 raise InputError(f"it has {self._params(network):,} parameters, over max_params.")
         except InputError as problem:
@@ -124,9 +132,9 @@ class Mobile(Family[Network]):
         return network
 
     def architectures(self) -> Iterator[Network]:
-        counts, depths, widths, kernels, strides, ways = self._allowed
+        counts, depths, widths, expansions, kernels, strides, ways = self._allowed.values()
         steps = sorted({(s, way == "pool" and s > 1) for s in strides for way in ways})
-        rest = list(itertools.product((False, True), EXPANSIONS, kernels, steps))
+        rest = list(itertools.product((False, True), expansions, kernels, steps))
 
         def grown(network: Network) -> Iterator[Network]:
             """A stage more never saves parameters, so what is too large is not grown further."""
@@ -161,11 +169,10 @@ class Mobile(Family[Network]):
         return (_traits(arch.stem_width, arch.stem_stride), *blocks)
 
     def narrowings(self, old: Self) -> list[str]:
-        names = ("number of stages", "depth", "width", "kernel", "stride", "downsampling")
         found = [
             f"the {name} can no longer be {lost[0]}"
-            for name, before, now in zip(names, old._allowed, self._allowed, strict=True)
-            if (lost := [value for value in before if value not in now])
+            for name, now in self._allowed.items()
+            if (lost := [value for value in old._allowed[name] if value not in now])
         ]
         is_stricter = self._max_params < old._max_params or (
             self._dimensions > old._dimensions and math.isfinite(self._max_params)
