@@ -26,6 +26,8 @@ _LEAST_EPOCHS = 0.7
 _TRAINING_PASSES = 3.5
 _GRACE = 0.06
 """The share of the time by which scoring a whole test set may overrun it."""
+_DRIFT = 0.3
+"""By how much a shared machine may be slower over minutes than when its pace was taken."""
 _TESTED_AT_ONCE = 192
 _SOLVING_PACE = {"cpu": 6e-4, "cuda": 1e-4}
 
@@ -51,11 +53,10 @@ class Finisher:
         """Of a last training that is under way."""
         return self.folder / "last.pt"
 
-    def seconds_needed(self, chosen: Contender) -> float:
-        """Even with no more training."""
-        task, pace = chosen.setup.task, pace_of(chosen.setup, chosen.model)
-        solving = _SOLVING_PACE[chosen.setup.device.type] * (len(task.train) + len(task.validation))
-        return self.situation.seconds_to_test(pace) + solving * chosen.is_frozen
+    def seconds_to_spare(self, chosen: Contender) -> float:
+        """If it needs no more training. At a steady pace, the end is then a little early."""
+        clock, needed = self.situation.clock, self._seconds_needed(chosen)
+        return clock.left - needed - min(_DRIFT * needed, _GRACE * clock.total)
 
     def finish(
         self, chosen: Contender, recipe: dict[str, Any], most_epochs: int, seed: int
@@ -101,6 +102,12 @@ class Finisher:
             found["test" + part * (len(tested.samples) < len(test))] = tested
         return found
 
+    def _seconds_needed(self, chosen: Contender) -> float:
+        """Even with no more training."""
+        task, pace = chosen.setup.task, pace_of(chosen.setup, chosen.model)
+        solving = _SOLVING_PACE[chosen.setup.device.type] * (len(task.train) + len(task.validation))
+        return self.situation.seconds_to_test(pace) + solving * chosen.is_frozen
+
     def _tested(self, contender: Contender, test: Samples) -> HeldOut:
         """Its beginning, for as long as the clock allows."""
         parts = []
@@ -115,7 +122,7 @@ class Finisher:
     def _solve_again(self, chosen: Contender, samples: Samples) -> int:
         setup, clock = chosen.setup, self.situation.clock
         assert isinstance(setup, TransferSetup)
-        extractor, needed = setup.extractor(Design.of(chosen.config)), self.seconds_needed(chosen)
+        extractor, needed = setup.extractor(Design.of(chosen.config)), self._seconds_needed(chosen)
         samples = fairly_ordered(samples)
         most = type(setup.settings).model_fields["head_samples"].default
         extractor.extract(samples[:most], lambda: clock.left > needed)

@@ -199,7 +199,7 @@ class Fitting:
         chosen = Verdict(goal, rivals, search.best()).chosen
         if ending.state == State.FINISHED or chosen.epochs:
             return
-        if (seconds := self.clock.left - finisher.seconds_needed(chosen)) > least:
+        if (seconds := finisher.seconds_to_spare(chosen)) > least:
             search.run(seconds)
 
     def _write(self, finished: Finished, held_out: dict[str, HeldOut], verdict: Verdict) -> None:

@@ -230,6 +230,20 @@ def test_the_test_set_is_cut_short_only_when_the_clock_is_well_past(
     assert len(tested.samples) == len(tested.outputs) == count
 
 
+@pytest.mark.parametrize("testing", [10, 170, 250])
+def test_spare_time_leaves_room_for_a_slower_test_and_yet_does_not_end_early(
+    testing, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(finishing, "pace_of", lambda *_: testing / 40)
+    monkeypatch.setattr(Clock, "spent", 200)
+    setup = setup_of()
+    situation = Situation(Goal.choose(setup.task, None), Limits(None, None), Clock(600), 40)
+    finisher = finishing.Finisher(situation, setup.task.load_test(), tmp_path, print)
+    begins = 200 + finisher.seconds_to_spare(baselines.constant(setup))
+    assert begins + testing >= 0.9 * 600
+    assert begins + 1.25 * testing <= 1.06 * 600
+
+
 def test_unbalanced_classes_count_alike():
     assert Goal.choose(setup_of().task, None).metric == "acc"
     np.savez("a.npz", x_train=corners()[0], y_train=np.arange(120) < 20)
