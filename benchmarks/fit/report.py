@@ -9,7 +9,8 @@ from benchmarks.fit import data
 Row = dict[str, str]
 SEEDS = 3
 PLAIN, OPTUNA = ("plain-12", "plain-20"), ("optuna-median", "optuna-halving")
-BASELINES = ("commonest", *PLAIN, "linear-64", "linear-128", "linear-224", "tuned-64", "tuned-128")
+RESNETS = tuple(f"{kind}-{pixels}" for kind in ("linear", "tuned") for pixels in (64, 128, 224))
+BASELINES = ("commonest", *PLAIN, *RESNETS)
 METHODS = ("fit", *BASELINES, *OPTUNA, "fit-scratch")
 _LEADS = (
     ("no worse than the best baseline, and 2 ahead on average", "fit", BASELINES, 0, 2),
