@@ -32,7 +32,18 @@ def _as_text(paths: object) -> object:
     return os.fspath(paths) if isinstance(paths, os.PathLike) else paths
 
 
+def _as_list(given: object) -> object:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def _as_names(given: object) -> object:
+    names = given if isinstance(given, list | tuple) else [given]
+    return [str(name) if type(name) is int else name for name in names]
+
+
 Side = Annotated[int, Field(ge=1, le=2048)]
+Pages = Literal["first", "channels"]
+Doubt = Literal["copies", "scale", "numbering", "negative", "folders", "loader"]
 
 
 class DataSettings(Section):
@@ -52,21 +63,36 @@ class DataSettings(Section):
     """A CSV that labels the files in the folder `data`; or one for each part, as `val.csv`."""
     target: str | list[str] | None = None
     """The CSV's column to learn, or several. By default the only one, or that called `label`."""
-    groups: str | None = None
+    groups: str | Literal[False] | None = None
     """Samples of one group stay on one side of the split. It names a CSV's column, an .npz
-    file's array or a Dataset's attribute; for a folder it is a pattern to find in each path."""
+    file's array or a Dataset's attribute; for a folder it is a pattern to find in each path.
+    `false` says that the samples are independent, though they look grouped."""
     data_dir: str = "~/.cache/evoladder"
     """Where named data sets are downloaded, and where workers share the resized images."""
     image_size: Side | tuple[Side, Side] | None = None
-    """A side, or [height, width], to resize to. By default 32 for a folder, else the first's."""
+    """A side, or [height, width], to resize to. By default the first array's. For files it is
+    32, or in the space `pretrained` their usual size, up to about 224."""
     length: int | None = Field(None, ge=1, le=2**24)
     """Signals are cut to this, or padded with zeros. By default all must be equally long."""
     bit_depth: Literal[8, 16] | None = None
     """The bits kept of a 16-bit picture. By default 16, unless 8 leave 64 levels or more."""
+    pages: Pages | None = None
+    """What to read of a picture with several pages or frames. By default it is refused."""
+    ignore_classes: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = ()
+    """Leave the samples of these classes out of every part, as with `[-1]` for "no label"."""
+    conflicts: Literal["drop", "keep"] | None = None
+    """Whether to train on copies whose labels differ. By default a few are dropped and many are
+    refused, but those of `arrays` or of a regression are kept."""
+    accept: Annotated[tuple[Doubt, ...], BeforeValidator(_as_list)] = ()
+    """What looks like a mistake in the data, but is meant. Each refusal gives its word."""
+    resplit: bool = False
+    """Pool the data's own training, validation and test sets, and split them anew."""
     skip_unreadable: bool = False
     """Leave out files that cannot be read, and name them, instead of refusing the data."""
     validation: float = Field(0.2, gt=0, lt=1)
     """The share of each class held out, unless the data has a validation set of its own."""
+    test: float | None = Field(None, gt=0, lt=1)
+    """The share first held out as a test set, for data that has none. No search sees it."""
     split_seed: int = Field(0, ge=0)
     """Seeds the validation split and the subset."""
     subset: int | None = Field(None, ge=4)
@@ -86,12 +112,17 @@ class DataSettings(Section):
         return [self.target] if isinstance(self.target, str) else self.target or []
 
     @model_validator(mode="after")
-    def _sizes_suit_the_inputs(self) -> Self:
+    def _keys_go_together(self) -> Self:
         for key, inputs in (
             ("image_size", "images"),
             ("bit_depth", "images"),
+            ("pages", "images"),
             ("length", "signals"),
         ):
             if getattr(self, key) is not None and self.inputs != inputs:
-                raise ValueError(f'{key} goes with inputs = "{inputs}", not "{self.inputs}"')
+                raise ValueError(f'`{key}` goes with `inputs = "{inputs}"`, not "{self.inputs}"')
+        if self.ignore_classes and self.task != "classes":
+            raise ValueError(f'`ignore_classes` goes with `task = "classes"`, not "{self.task}"')
+        if self.conflicts and "copies" in self.accept:
+            raise ValueError('`conflicts` would change nothing beside `accept = ["copies"]`')
         return self
