@@ -16,7 +16,7 @@ from evaluators.training.batches import Feed
 from evaluators.training.collected import Collected
 from evaluators.training.mixing import mixed, neighbours
 from evaluators.training.model import Model
-from evaluators.training.optimizers import optimizer_for
+from evaluators.training.optimizers import load_state, optimizer_for
 from evaluators.training.recipe import Recipe
 from evaluators.training.scoring import outputs_of
 from evaluators.training.setup import Setup
@@ -99,14 +99,18 @@ class Training:
             torch.save(self._optimizer.state_dict(), folder / _OPTIMIZER_FILE)
 
     def restore(self, folder: Path) -> None:
-        self.model.network.load_state_dict(read_checkpoint(folder / WEIGHTS_FILE))
-        self._optimizer.load_state_dict(read_checkpoint(folder / _OPTIMIZER_FILE))
+        load_weights(self.model, folder)
+        load_state(self._optimizer, read_checkpoint(folder / _OPTIMIZER_FILE))
 
     def _rate(self, step: float) -> float:
         """A short linear warm-up under a cosine that ends at zero."""
         total = self._full_epochs * self._steps
         warmth = min((step + 1) / (_WARM_UP * total), 1)
         return self._peak_rate * warmth * (1 + math.cos(math.pi * step / total)) / 2
+
+
+def load_weights(model: Model, folder: Path) -> None:
+    model.network.load_state_dict(read_checkpoint(folder / WEIGHTS_FILE))
 
 
 def read_checkpoint(file: Path) -> Any:

@@ -31,6 +31,18 @@ def optimizer_for(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     return sgd
 
 
+def load_state(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """Load a state that may have been saved in another memory layout.
+
+    torch keeps the saved strides, but a fused step pairs values by their places in memory.
+    """
+    optimizer.load_state_dict(saved)
+    for parameter, state in optimizer.state.items():
+        for name, value in state.items():
+            if value.dim():
+                state[name] = torch.empty_like(parameter).copy_(value)
+
+
 class Muon(torch.optim.Optimizer):
     """Orthogonalised momentum for the hidden weights (Jordan et al., 2024); AdamW for the rest.
 

@@ -1,4 +1,4 @@
-"""Find this machine's GPUs, without torch and without taking any GPU memory."""
+"""Find this machine's GPUs, and which of them torch can really use. It never imports torch."""
 
 import logging
 import os
@@ -15,11 +15,15 @@ import pynvml
 
 from evaluators.device_errors import Fault, fault_of
 from evaluators.errors import InputError
+from evo.core.faults import MachineFault, with_remedy
+from evo.core.messages import Cause
 
 Devices = Literal["cpu"] | Sequence[int] | None
 """The setting: numbers among the visible GPUs, or None for all of them."""
 ROCM_DEVICE = Path("/dev/kfd")
 TRIAL_SECONDS = 120
+_BY_BUS = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+"""Our numbers are NVML's, and left to itself CUDA counts from the fastest GPU."""
 
 T = TypeVar("T")
 logger = logging.getLogger("evoladder")
@@ -35,6 +39,11 @@ class UnusableGpu(Exception):
 
     def __str__(self) -> str:
         return self.reason
+
+    def as_a_fault(self) -> MachineFault:
+        """Stops a search that has no other device to turn to."""
+        what = f"No GPU can be used: {self.reason}."
+        return MachineFault(with_remedy(what, Cause.DEVICE), Cause.DEVICE)
 
 
 def visible_gpus() -> list[str]:
@@ -71,19 +80,57 @@ def chosen_gpus(devices: Devices, per_job: int) -> list[str]:
     return [",".join(names[start : start + per_job]) for start in starts]
 
 
+def settle_for_the_cpu(unusable: UnusableGpu, devices: Devices) -> None:
+    """Say that no GPU is left. If the user named some, raise MachineFault instead."""
+    if devices is not None:
+        raise unusable.as_a_fault()
+    logger.warning(
+        f"Jobs run on the CPU, as no GPU can be used: {unusable.reason}. Install a torch "
+        'that suits the GPU and its driver, or set search.devices = "cpu".'
+    )
+
+
 def device_of_this_process(devices: Devices) -> str:
-    """For jobs that run in the user's own process, whose environment must stay as it is."""
-    torch = sys.modules.get("torch")
-    if not chosen_gpus(devices, 1) or (torch and not torch.cuda.is_available()):
+    """For jobs in the user's own process: the first GPU that works, by torch if that is loaded."""
+    if devices == "cpu" or not (names := chosen_gpus(devices, 1)):
         return "cpu"
-    return f"cuda:{devices[0]}" if devices else "cuda"
+    torch, numbers = sys.modules.get("torch"), devices or range(len(names))
+    may_be_reordered = bool(devices) and not _is_order_fixed() and len(visible_gpus()) > 1
+    if torch is None:
+        os.environ.update(_BY_BUS if may_be_reordered else {})
+        return f"cuda:{devices[0]}" if devices else "cuda"
+    for number, name in zip(numbers, names, strict=True):
+        try:
+            with _blaming_the_gpu(torch):
+                # CUDA may have counted its GPUs already, so it is too late to set their order.
+                number = _torchs_number(torch, number) if may_be_reordered else number
+                _compute(torch, [number])
+            return f"cuda:{number}" if devices or number else "cuda"
+        except UnusableGpu as unusable:
+            if unusable.nor_any_other or name == names[-1]:
+                settle_for_the_cpu(unusable, devices)
+                break
+            logger.warning(f"GPU {name} is not used, as {unusable.reason}.")
+    return "cpu"
+
+
+def load_in_this_process(load: Callable[[str], T], devices: Devices) -> T:
+    """Call `load` with this process's device, and again if it brings a torch that needs another."""
+    is_tried = "torch" in sys.modules
+    device = device_of_this_process(devices)
+    if is_tried or device == "cpu":
+        return load(device)
+    try:
+        loaded = load(device)
+    except Exception:
+        if (usable := device_of_this_process(devices)) == device:
+            raise
+        return load(usable)
+    return loaded if (usable := device_of_this_process(devices)) == device else load(usable)
 
 
 def gpu_environment(gpus: str) -> dict[str, str]:
-    if "CUDA_VISIBLE_DEVICES" in os.environ or "CUDA_DEVICE_ORDER" in os.environ:
-        return {"CUDA_VISIBLE_DEVICES": gpus}
-    # The numbers are NVML's, and left to itself CUDA counts from the fastest GPU.
-    return {"CUDA_VISIBLE_DEVICES": gpus, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    return {"CUDA_VISIBLE_DEVICES": gpus} | ({} if _is_order_fixed() else _BY_BUS)
 
 
 def note_on_unused_devices(gpus: Sequence[str], per_job: int) -> str | None:
@@ -115,7 +162,10 @@ def load_as_the_first_worker(load: Callable[[str], T], devices: Devices, per_job
         finally:
             try_gpus_with_torch()
     except UnusableGpu as unusable:
-        logger.warning(f"GPU {gpus[0]} cannot be used, as {unusable}.")
+        if gpus[1:] and not unusable.nor_any_other:  # a search would go on with the others
+            logger.warning(f"GPU {gpus[0]} is not used, as {unusable}. This runs on the CPU.")
+        else:
+            settle_for_the_cpu(unusable, devices)
         return load("cpu")
 
 
@@ -124,11 +174,18 @@ def try_gpus_with_torch() -> None:
 
     An evaluator that has not imported torch may use them in its own way. Raises UnusableGpu.
     """
-    torch = sys.modules.get("torch")
-    if torch is None or _works_in_a_child(torch):
+    if (torch := sys.modules.get("torch")) is None:
         return
+    numbers = range(len(os.environ["CUDA_VISIBLE_DEVICES"].split(",")))
+    if not _works_in_a_child(torch, numbers):
+        with _blaming_the_gpu(torch):
+            _compute(torch, numbers)
+
+
+@contextmanager
+def _blaming_the_gpu(torch: ModuleType) -> Iterator[None]:
     try:
-        _compute(torch)
+        yield
     except Exception as error:
         if fault_of(error) == Fault.MEMORY:
             return  # a neighbour holds it for now
@@ -137,21 +194,35 @@ def try_gpus_with_torch() -> None:
         raise UnusableGpu(f"torch {torch.__version__} says: {reason}", is_general) from None
 
 
-def _works_in_a_child(torch: ModuleType) -> bool:
+def _works_in_a_child(torch: ModuleType, numbers: Sequence[int]) -> bool:
     """Once this process has used CUDA, no process that the evaluator forks could."""
     if not (child := os.fork()):
         try:
             signal.alarm(TRIAL_SECONDS)
-            _compute(torch)
+            _compute(torch, numbers)
             os._exit(0)
         finally:
             os._exit(1)
     return os.waitpid(child, 0)[1] == 0
 
 
-def _compute(torch: ModuleType) -> None:
-    for number in range(len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))):
+def _compute(torch: ModuleType, numbers: Sequence[int]) -> None:
+    for number in numbers:
         torch.ones(1, device=f"cuda:{number}").add(1).item()
+
+
+def _is_order_fixed() -> bool:
+    return "CUDA_VISIBLE_DEVICES" in os.environ or "CUDA_DEVICE_ORDER" in os.environ
+
+
+def _torchs_number(torch: ModuleType, number: int) -> int:
+    """The number under which torch knows the GPU that NVML lists under this one."""
+    with _nvml(), suppress(pynvml.NVMLError):
+        uuid = pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(number))
+        for own in range(torch.cuda.device_count()):
+            if uuid == f"GPU-{torch.cuda.get_device_properties(own).uuid}":
+                return own
+    return number
 
 
 def _divided_gpus() -> Iterator[str]:

@@ -1,4 +1,5 @@
 /* Stands in for libnvidia-ml.so.1. STUB_GPUS has a letter a GPU: "m" if MIG divides it. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +16,11 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, char **handle) {
     *handle = getenv("STUB_GPUS") + index;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetUUID(char *handle, char *uuid, unsigned length) {
+    snprintf(uuid, length, "GPU-card%d", (int)(handle - getenv("STUB_GPUS")));
     return SUCCESS;
 }
 

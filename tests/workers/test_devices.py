@@ -5,6 +5,7 @@ import platform
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -129,6 +130,76 @@ def test_a_card_that_torch_cannot_use_is_left_out(gpus, search, monkeypatch, cap
     with pytest.raises(evo.SearchFailed, match="no kernel image") as raised:
         search("fit.py:train", devices=[0])
     assert raised.value.exit_status == 6
+
+
+def torch_with(cards, broken=()):
+    """Stands in for a torch that has counted these cards of the stub's, in this order."""
+
+    def ones(size, device):
+        if cards[int(device.removeprefix("cuda:"))] in broken:
+            raise RuntimeError("CUDA error: no kernel image is available")
+        return SimpleNamespace(add=lambda other: SimpleNamespace(item=float))
+
+    cuda = SimpleNamespace(
+        device_count=lambda: len(cards),
+        get_device_properties=lambda number: SimpleNamespace(uuid=f"card{cards[number]}"),
+    )
+    return SimpleNamespace(ones=ones, cuda=cuda, version=SimpleNamespace(cuda=13), __version__="2")
+
+
+@pytest.mark.parametrize(
+    ("cards", "broken", "setting", "expected"),
+    [
+        ([0, 1], [], None, "cuda"),
+        ([0, 1], [0], None, "cuda:1"),
+        ([0, 1], [0, 1], None, "cpu"),
+        ([0, 1], [0], [0, 1], "cuda:1"),
+        ([1, 0], [], [0], "cuda:1"),
+        ([1, 0], [0], [1], "cuda:0"),
+    ],
+)
+def test_the_users_own_process_gets_a_gpu_that_works_by_the_numbers_of_nvidia_smi(
+    gpus, monkeypatch, cards, broken, setting, expected
+):
+    gpus("gg")
+    monkeypatch.setitem(sys.modules, "torch", torch_with(cards, broken))
+    assert devices.device_of_this_process(setting) == expected
+    assert "CUDA_DEVICE_ORDER" not in os.environ
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_an_evaluator_that_brings_torch_is_loaded_again_for_a_gpu_that_works(
+    gpus, monkeypatch, fails
+):
+    def load(device):
+        sys.modules["torch"] = torch_with([0, 1], broken=[0])
+        if fails and device == "cuda:0":
+            raise evo.InputError("no kernel image")
+        return device, os.environ["CUDA_DEVICE_ORDER"]
+
+    gpus("gg")
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setitem(sys.modules, "torch", None)
+    del sys.modules["torch"]
+    assert devices.load_in_this_process(load, [0, 1]) == ("cuda:1", "PCI_BUS_ID")
+
+
+@pytest.mark.parametrize("way_in", ["inline", "study", "command"])
+def test_every_way_in_refuses_a_named_gpu_that_torch_cannot_use(gpus, search, monkeypatch, way_in):
+    async def train(job):
+        return 1
+
+    gpus("g")
+    monkeypatch.setitem(sys.modules, "torch", torch_with([0], broken=[0]))
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with pytest.raises(evo.SearchFailed, match=r"No GPU can be used.*no kernel image"):
+        if way_in == "study":
+            evo.Study({"x": {"low": 0, "high": 1}}, direction="minimize", dir="run", devices=[0])
+        elif way_in == "command":
+            devices.load_as_the_first_worker(str, [0], 1)
+        else:
+            search(train, backend=way_in, devices=[0])
+    assert not Path("run/search.db").exists()
 
 
 def failing_on(bad, message):
