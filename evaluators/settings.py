@@ -60,6 +60,8 @@ class Evaluator:
     """What was understood of the data. The user is shown it once, before any job."""
     left_out: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """Those of the `choices` that it cannot try here. Its account says why."""
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """What else its results depend on, by a readable name. Workers and resumes must agree on it."""
 
 
 class EvaluatorSettings(Section):
@@ -86,7 +88,14 @@ class EvaluatorSettings(Section):
     def sources(self) -> dict[str, object]:
         """The user's code, by its key: a `Reference`, a command's words, or None.
 
-        A resumed search warns if it, or what it uses, has changed.
+        A search does not resume unasked if it, or what it uses, has changed.
+        """
+        return {}
+
+    def deciding(self) -> dict[str, object]:
+        """The settings that change results, by key, beside those in `name` and in the data's digest.
+
+        A search does not resume unasked if they differ from those of its stored config.
         """
         return {}
 
