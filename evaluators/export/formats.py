@@ -6,6 +6,7 @@ import warnings
 
 import torch
 from torch.export import Dim, ExportedProgram
+from torch.fx import GraphModule
 
 from evaluators.errors import InputError
 from evaluators.training.model import Model
@@ -27,8 +28,9 @@ def traced(model: Model, shape: tuple[int, ...]) -> ExportedProgram:
             f"torch.export cannot trace the model: {type(error).__name__}: {cause}\n"
             "Its forward pass may not branch on a tensor's values or on the batch size."
         ) from error
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)  # paths and source lines of this machine
+    for part in program.graph_module.modules():  # a `no_grad` block is a graph of its own
+        for node in part.graph.nodes if isinstance(part, GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # paths and source lines of this machine
     return program
 
 

@@ -1,8 +1,6 @@
 """Run an exported model on files."""
 
 import json
-import logging
-import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import torch
 
 from evaluators.errors import InputError
 from evaluators.export.files import CARD, CLASSES, PROGRAM
+from evaluators.export.loading import load_program
 from evaluators.export.preparation import INSIDE_THE_PROGRAM, Preparation
 from evaluators.training.batches import for_torch
 from evaluators.training.precision import plain_float32
@@ -23,23 +22,23 @@ class Predictor:
         inside = {INSIDE_THE_PROGRAM: ""}
         try:
             self.names: list[str] = json.loads((folder / CLASSES).read_bytes())
-            if not zipfile.is_zipfile(folder / PROGRAM):
-                raise ValueError(f"{PROGRAM} is cut short")
-            logging.getLogger("torch.export").setLevel(logging.ERROR)  # it logs what it then raises
-            program = torch.export.load(folder / PROGRAM, extra_files=inside)
+            program = load_program(folder / PROGRAM, inside)
             if written := inside[INSIDE_THE_PROGRAM]:
                 self.preparation = Preparation.model_validate_json(written)
             else:
                 self.preparation = Preparation.from_card((folder / CARD).read_text("utf-8"))
-        except (OSError, ValueError, RuntimeError, KeyError, zipfile.BadZipFile) as error:
+            (name,) = program.graph_signature.user_inputs
+            (output,) = program.graph_signature.user_outputs
+            values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+            self._shape, self._dtype = tuple(map(int, values[name].shape[1:])), values[name].dtype
+            if len(self.names) != (width := values[output].shape[1]):
+                raise ValueError(f"{CLASSES} has {len(self.names)} names, for {width} outputs")
+            self._model = program.module()
+        except Exception as error:  # torch has many ways to say that a file is damaged
             raise InputError(f"the model in {folder} cannot be loaded: {error!s:.300}") from error
-        (name,) = program.graph_signature.user_inputs
-        (node,) = (node for node in program.graph.nodes if node.name == name)
-        self._shape = tuple(map(int, node.meta["val"].shape[1:]))
-        self._model = program.module()
 
     def outputs(self, files: Iterable[Path]) -> Iterator[tuple[str, np.ndarray | str]]:
-        """Each input's name, with the model's outputs or else why it cannot be read."""
+        """Each input's name, with the model's outputs or else why it has none."""
         size = min(max(_BATCH_VALUES // int(np.prod(self._shape)), 1), _MOST_IN_A_BATCH)
         batch: list[tuple[str, np.ndarray]] = []
         for file in files:
@@ -54,11 +53,13 @@ class Predictor:
         if batch:
             yield from self._run(batch)
 
-    def _run(self, batch: list[tuple[str, np.ndarray]]) -> Iterable[tuple[str, np.ndarray]]:
+    def _run(self, batch: list[tuple[str, np.ndarray]]) -> Iterator[tuple[str, np.ndarray | str]]:
         names, inputs = zip(*batch, strict=True)
+        stacked = for_torch(torch.from_numpy(np.stack(inputs))).to(self._dtype)
         with torch.no_grad(), plain_float32():
-            outputs = self._model(for_torch(torch.from_numpy(np.stack(inputs))).contiguous())
-        return zip(names, outputs.numpy(), strict=True)
+            outputs = self._model(stacked.contiguous())
+        for name, row in zip(names, outputs.numpy(), strict=True):
+            yield name, "the model gives NaN for it" if np.isnan(row).any() else row
 
     def columns(self, in_full: bool) -> list[str]:
         """`in_full` adds each class's or label's probability."""

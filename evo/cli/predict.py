@@ -15,7 +15,10 @@ from evo.reports.wording import counted, printable
 
 def run(args: argparse.Namespace) -> int:
     folder: Path = args.model.expanduser()
-    folder = folder.parent if folder.is_file() and folder.suffix == ".pt2" else folder
+    if folder.is_file() and folder.suffix == ".pt2":
+        if folder.name != PROGRAM:
+            raise InputError(f"only a folder's {PROGRAM} can be run: rename {folder} to that")
+        folder = folder.parent
     _check_folder(folder)
     given = [path.expanduser() for path in args.files]
     for path in given:
@@ -26,6 +29,8 @@ def run(args: argparse.Namespace) -> int:
     from evaluators.export.prediction import Predictor
 
     predictor = Predictor(folder)
+    if args.probabilities and predictor.preparation.task == "regression":
+        raise InputError("a regression has no probabilities: leave out --probabilities")
     files = _files(given, takes_pictures=predictor.preparation.inputs == "images")
     print_row, failures = row_printer(), 0
     print_row(["file", *predictor.columns(args.probabilities)])

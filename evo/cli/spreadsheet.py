@@ -3,11 +3,16 @@
 import csv
 import io
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+"""With their full-width forms."""
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?%?"
+_NO_FORMULA = re.compile(rf"{_NUMBER}(;{_NUMBER})*|[-+]+", re.ASCII)
+"""A number, several as `predict` joins labels, or signs alone: there is nothing to work out."""
 
 
 def row_printer() -> Callable[[Iterable[Any]], object]:
@@ -23,5 +28,5 @@ def _cell(value: Any) -> Any:
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
-        return f"'{value}"
+        return value if _NO_FORMULA.fullmatch(value) else f"'{value}"
     return value

@@ -4,9 +4,12 @@ import base64
 import csv
 import io
 import json
+import os
+import pickle
 import re
 import runpy
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +29,7 @@ from evaluators.review import never_predicted, read_review
 from evaluators.training.evaluator import open_setup
 from evaluators.training.review import review_of
 from evo.cli.main import main
+from evo.cli.spreadsheet import row_printer
 
 ODD = "=<b>red"
 CLASSES = [*NAMES[:2], ODD]
@@ -121,6 +125,8 @@ class TestPredict:
         if task == "labels":
             assert row["labels"] == "blue;red"
             return
+        words = (tmp_path / "model", tmp_path / "new.npy", "--probabilities")
+        assert "no probabilities" in predict(capsys, *words, status=2)[1]
         values = [float(row[name]) for name in NAMES]
         assert values == pytest.approx([950, 850, 1000], abs=2)
         weight, bias = torch.load(tmp_path / "model/weights.pt").values()
@@ -133,7 +139,12 @@ class TestPredict:
     def test_slips_are_named(self, exported, photos, tmp_path, capsys):
         broken = shutil.copytree(exported[0], tmp_path / "broken")
         (broken / "model.pt2").write_bytes((broken / "model.pt2").read_bytes()[:999])
+        shutil.copy(exported[0] / "model.pt2", broken / "other.pt2")
+        renamed = shutil.copytree(exported[0], tmp_path / "renamed")
+        (renamed / "classes.json").write_text('["a", "b", "c", "d"]')
         for words, message in (
+            ((broken / "other.pt2", photos), "only a folder's model.pt2"),
+            ((renamed, photos), "has 4 names, for 3 outputs"),
             ((photos, exported[0]), "has no model.pt2"),
             ((exported[0], tmp_path / "absent.png"), "there is no file"),
             ((exported[0], broken), "has no pictures"),
@@ -148,6 +159,100 @@ class TestPredict:
         assert scale * read == pytest.approx(PIXELS[0, ..., :1], abs=1e-3)
         ((_, refusal),) = Preparation(values="other").read(tmp_path / "a.png", (1, 8, 8))
         assert "floats of its own scale" in refusal
+
+
+@pytest.mark.parametrize(
+    ("prefix", "cells"),
+    [
+        ("", ["-1", "+1", "-0.5", "+1e-3", "-5%", "-1;+1", "+", "++", "-", "A+"]),
+        ("'", ["=1", "-1+2", "+A1", "@x", " =1", "\t-x", "-1;=x", "-1\n=x", "\uff1d1"]),
+    ],
+)
+def test_only_what_a_spreadsheet_would_work_out_is_changed(prefix, cells, capsys):
+    row_printer()(cells)
+    assert next(csv.reader(io.StringIO(capsys.readouterr().out))) == [prefix + c for c in cells]
+
+
+class Trace:
+    """Unpickling it leaves a folder."""
+
+    def __reduce__(self):
+        return os.makedirs, ("trace",)
+
+
+def rewrite_program(folder, change):
+    with zipfile.ZipFile(folder / "model.pt2") as archive:
+        files = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+    change(files)
+    with zipfile.ZipFile(folder / "model.pt2", "w") as archive:
+        for name, content in files.items():
+            archive.writestr(f"archive/{name}", content)
+
+
+def pickle_at(name):
+    def change(files):
+        torch.save(Trace(), stream := io.BytesIO())
+        files[name] = stream.getvalue()
+
+    return change
+
+
+def replaced(name, old, new):
+    def change(files):
+        assert old.encode() in files[name]
+        files[name] = files[name].replace(old.encode(), new.encode(), 1)
+
+    return change
+
+
+def pickled_weight(files):
+    pickle_at("data/weights/weight_0")(files)
+    replaced("data/weights/model_weights_config.json", 'pickle": false', 'pickle": true')(files)
+
+
+def pickled_object(files):
+    files["data/constants/opaque_obj_0"] = pickle.dumps(Trace())
+    entry = {"path_name": "opaque_obj_0", "is_param": False, "use_pickle": False}
+    listed = {"config": {"thing": entry | {"tensor_meta": None}}}
+    files["data/constants/model_constants_config.json"] = json.dumps(listed)
+
+
+def second_program(files):
+    for name in [name for name in files if "/model" in name and name.endswith(".json")]:
+        files[name.replace("/model_", "/other_").replace("/model.", "/other.")] = files[name]
+    pickle_at("data/sample_inputs/other.pt")(files)
+
+
+LEAVE_A_TRACE = "__import__('os').makedirs('trace')"
+GRAPH = "models/model.json"
+
+
+@pytest.mark.parametrize(
+    ("change", "is_refused"),
+    [
+        (pickle_at("data/sample_inputs/model.pt"), False),
+        (pickle_at("data/weights/model.pt"), False),
+        (pickle_at("data/constants/model.pt"), False),
+        (second_program, False),
+        (replaced(GRAPH, '"guards_code": [', f'"guards_code": ["{LEAVE_A_TRACE}"'), False),
+        (pickled_weight, True),
+        (pickled_object, True),
+        (replaced(GRAPH, '"expr_str": "', f'"expr_str": "{LEAVE_A_TRACE} or '), True),
+        (replaced(GRAPH, '_names": ["inputs', f'_names": ["inputs={LEAVE_A_TRACE}'), True),
+    ],
+)
+def test_no_code_in_a_models_file_is_run(
+    change, is_refused, exported, photos, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    changed = shutil.copytree(exported[0], tmp_path / "changed")
+    rewrite_program(changed, change)
+    rows, errors = predict(capsys, changed, photos / "val", status=2 * is_refused)
+    assert not Path("trace").exists()
+    if is_refused:
+        assert "could run" in errors
+    else:
+        assert rows == predict(capsys, exported[0], photos / "val")[0]
 
 
 class TestReview:
