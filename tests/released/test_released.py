@@ -95,7 +95,11 @@ def test_an_upgrade_that_is_killed_at_any_point_loses_nothing(tmp_path):
     assert 100 < steps < 3**11
 
 
-@pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "program",
+    [pytest.param(p, marks=[pytest.mark.slow] * (p.stem == "training")) for p in PROGRAMS],
+    ids=lambda path: path.stem,
+)
 def test_a_program_for_the_release_runs_unchanged(program, tmp_path):
     environment = os.environ | {"HOME": str(tmp_path)}
     done = subprocess.run(
@@ -104,8 +108,13 @@ def test_a_program_for_the_release_runs_unchanged(program, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_the_programs_use_every_released_name_and_all_are_still_offered():
-    released = (HERE / "format-1-surface.txt").read_text().splitlines()
+@pytest.mark.parametrize("release", ["format-1", "format-3"])
+def test_the_programs_use_every_released_name_and_all_are_still_offered(release):
+    released = (HERE / f"{release}-surface.txt").read_text().splitlines()
     assert set(released) <= set((HERE.parent / "public_surface.txt").read_text().splitlines())
-    words = set(re.findall(r"[\w-]+", "".join(p.read_text() for p in PROGRAMS).replace(r"\n", " ")))
+    texts = [program.read_text() for program in PROGRAMS]
+    with tarfile.open(HERE / f"{release}.tar.xz") as archive:
+        kept = [m for m in archive if m.isfile() and m.name.startswith(("examples/", "manual"))]
+        texts += [archive.extractfile(member).read().decode() for member in kept]
+    words = set(re.findall(r"[\w-]+", "".join(texts).replace(r"\n", " ")))
     assert [line for line in released if re.findall(r"[\w-]+", line)[-1] not in words] == []
