@@ -6,9 +6,11 @@ import json
 import os
 import re
 import shlex
+import sqlite3
 import subprocess
 import sys
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -18,6 +20,7 @@ import evo
 from evo.cli.main import main
 
 ARCHIVE = Path(__file__).with_name("format-3.tar.xz")
+RECORDED_IN = "/tmp/evoladder/projects"
 with tarfile.open(ARCHIVE) as archive:
     NAMES = archive.getnames()
     MANUAL = json.load(archive.extractfile("manual.json"))
@@ -108,6 +111,15 @@ def test_a_directory_opens_as_it_did(name, enter, evoladder):
     evoladder("report", path, "--out", "report.html")
 
 
+def move_the_data(name):
+    """`fit` names its data by an absolute path, which was another when it was recorded."""
+    then, now = f"{RECORDED_IN}/{name}", str(Path.cwd())
+    for file in [*Path("run").glob("*.toml"), *Path("run").glob("**/*.json")]:
+        file.write_text(file.read_text().replace(then, now))
+    with closing(sqlite3.connect("run/search.db")) as db, db:
+        db.execute("UPDATE search SET value = replace(value, ?, ?)", (then, now))
+
+
 def is_quick(name):
     return name.endswith("-killed") and not name.startswith(("fit", "csv", "scikit_", "warm"))
 
@@ -116,6 +128,8 @@ def is_quick(name):
 def test_the_same_command_resumes_it(name, enter, evoladder):
     """One that had finished gets a larger budget. `fit` has none, and gets another --out."""
     enter(name)
+    if name.startswith("fit"):
+        move_the_data(name)
     command, budget = said("command.json"), 6 if name.endswith("-finished") else 4
     for file in Path().glob("search.*"):
         file.write_text(re.sub(r"(budget ?= ?)4", rf"\g<1>{budget}", file.read_text()))
@@ -200,7 +214,7 @@ def run_with(budget):
         "sklearn_search": ["python search.py"],
         "table": ["python sweep.py", run_with(3)],
         "trade_off": [run_with(1)],
-        "transformers_trainer": [run_with(2)],
+        "transformers_trainer": [run_with(1)],
         "unedited_script": [run_with(2)],
         "xgboost_train": [run_with(3)],
     }.items(),
