@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
@@ -58,7 +58,9 @@ def check(evaluator: Evaluator, key: str, config: dict[str, Any], context: Conte
     """`check_evaluator`, for an evaluator with its proxies and attributes."""
     epochs = -(-context.epochs // context.report_every)  # from one report to the next counts as one
     spec = JobSpec(key, config, _SEED, context.metric, 0, min(epochs, _EPOCHS), epochs)
-    spec = replace(spec, objectives=context.objectives)
+    directions = dict(zip(context.objectives or [context.metric], context.directions, strict=False))
+    score: Literal["last", "best"] = "best" if context.any_epoch_counts else "last"
+    spec = replace(spec, objectives=context.objectives, directions=directions, score=score)
     with (
         tempfile.TemporaryDirectory(prefix="evoladder-check-") as folder,
         start_blocking_portal() as portal,
@@ -89,7 +91,7 @@ class _Check:
         runs = Resuming(self._train, self._spec)
         # First, so that a model left in the module's state cannot stand in for the checkpoint.
         start = runs.unbroken(_SEED, 1)
-        if self._spec.to_epoch == 1 or start.finished_early:
+        if self._spec.to_epoch == 1 or start.finished_early or start.goes_on_in_place:
             return list(_blocking(start))
         unbroken = runs.unbroken(_SEED, self._spec.to_epoch)
         return [*self._resuming(start, runs), *self._stopping(unbroken), *_blocking(unbroken)]

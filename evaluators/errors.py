@@ -16,6 +16,14 @@ class Diverged(ContractError):
     """The search metric is NaN or infinite. It is the candidate's doing, and no mistake of code."""
 
 
+class InfinitelyBad(Diverged):
+    """The search metric is infinite on the bad side, as for genes that do not go together."""
+
+
+class SetupError(ContractError):
+    """The evaluator does not fit the search's settings. It stops the search, and blames no job."""
+
+
 class Pruned(ContractError):
     """An Optuna objective gave its trial up unasked, as for genes that do not go together."""
 

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import logging
 import math
 import operator
 import os
@@ -10,18 +9,18 @@ import shutil
 import sys
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
-from evaluators.errors import ContractError, Diverged, did_you_mean
+from evaluators.errors import ContractError, Diverged, InfinitelyBad, SetupError, did_you_mean
 
 LONGEST_NOTE = 1 << 20
 MANY_EPOCHS = 200
 UNKNOWN_EPOCHS = 2_000_000_000
 """The length of a full training, until a trial has shown it. No config may give so many."""
-
-logger = logging.getLogger("evoladder.job")
+ROUNDING = 1e-3
+"""A returned value within this share of the reported one is that same value."""
 
 
 class StopRequested(BaseException):
@@ -50,11 +49,27 @@ class JobSpec:
     """Those of them that the candidate has from the epochs before this job."""
     number: int = 0
     """The candidate's id."""
+    directions: Mapping[str, str] = field(default_factory=dict)
+    """Whether each objective is to be maximised or minimised, by name."""
+    score: Literal["last", "best"] = "last"
+    limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The lowest and highest feasible value of each metric that a constraint bounds."""
 
     def given(self, attributes: Container[str]) -> Self:
-        """An objective that is an attribute need not be reported."""
+        """An objective or a bounded value that is an attribute need not be reported."""
         left = tuple(name for name in self.objectives if name not in attributes)
-        return replace(self, metric=left[0] if left else self.metric, objectives=left)
+        limits = {name: ends for name, ends in self.limits.items() if name not in attributes}
+        metric = left[0] if left else self.metric
+        return replace(self, metric=metric, objectives=left, limits=limits)
+
+    @property
+    def selecting(self) -> list[str]:
+        """The reported metrics that decide how a candidate counts."""
+        return list(dict.fromkeys((self.metric, *self.objectives, *self.limits)))
+
+    def goodness(self, name: str, value: float) -> float:
+        """An objective's value on a scale where higher is better."""
+        return value if self.directions.get(name) == "maximize" else -value
 
 
 @dataclass(frozen=True)
@@ -77,6 +92,9 @@ class Channel(Protocol):
     def reported(self, epoch: int, metrics: dict[str, float]) -> None: ...
 
     def converged(self) -> None: ...
+
+    def in_place(self) -> None:
+        """The job starts from epoch 1, whatever was saved, and asks for a verdict at each rung."""
 
     def at_rung(self, epoch: int) -> int | None:
         """Wait for the verdict on a stop-or-go job: its next rung, or None to stop."""
@@ -128,11 +146,13 @@ class Job:
         self._epoch: int | None = None
         self._values: dict[str, float] = {}  # reported for that epoch, finite or not
         self._latest: dict[str, float] = {}  # the same, at whatever epoch
+        self._earlier = {name: set[float]() for name in spec.selecting}  # before that epoch
         self._converged = False
         self._held: Path | None = None
         self._rung = spec.to_epoch
         self._passed = spec.from_epoch  # the last rung, or where it started
         self._is_stopped = False
+        self._to_beat = -math.inf  # the goodness of the best earlier epoch that surely may count
 
     @property
     def reports(self) -> Sequence[int]:
@@ -149,7 +169,8 @@ class Job:
             Stopped: in a stop-or-go job, at the rung where it is to end.
         """
         if self._is_stopped:
-            raise Stopped
+            self._unwind()
+            return
         if named is not None and not isinstance(named, Mapping):
             raise ContractError(f"name the metrics: job.report(epoch, {self._spec.metric}=...)")
         given = {str(name): value for name, value in (named or {}).items()} | metrics
@@ -159,6 +180,7 @@ class Job:
         numbers = {name: as_number(name, value) for name, value in given.items()}
         self._pass_on(epoch, numbers)
         if epoch != self._epoch:
+            self._leave_the_epoch()
             self._epoch, self._values = epoch, {}
         self._values |= numbers
         self._latest |= numbers
@@ -193,47 +215,79 @@ class Job:
     def save(self) -> Iterator[Path]:
         """Give a folder to fill, which becomes the checkpoint of the epoch last reported.
 
-        It counts whole or not at all. If the search is stopping, the block saves and then
-        raises a BaseException, which must be left to pass.
+        It counts whole or not at all. If the search is stopping and epochs are left, the block
+        saves and then raises a BaseException, which must be left to pass.
         """
         if self._epoch is None and self.full_epochs > 1:
             raise ContractError("job.save() marks the epoch last reported: call job.report() first")
         epoch = self._epoch or self._last
         folder = self._channel.new_folder()
         yield folder
+        if self._is_stopped:
+            return
         if epoch == self._rung and self._spec.metric not in self._values:
-            self._held = folder  # a last epoch's checkpoint ends the job, so its result goes first
+            self._held = folder  # the result at a rung goes before its checkpoint
             return
         self._channel.saved(epoch, folder)
-        if self._channel.stop_requested():
+        # After its last epoch an evaluator may still have something to measure or return.
+        if epoch < self._last and not self._converged and self._channel.stop_requested():
             raise StopRequested
 
     def finish(self) -> None:
         """Say that training has converged: return next, and the last report counts as full."""
+        if self._is_stopped:
+            return
         self._converged = True
-        if self._epoch == self._passed and not self._is_stopped:
+        if self._epoch == self._passed:
             self._pass_on(self._epoch, self._values)  # the job since that rung has no result yet
         self._channel.converged()
 
     def _pass_on(self, epoch: int, numbers: dict[str, float]) -> None:
         """The first report past a stop-or-go job's rung counts as that rung's."""
-        finite = {name: value for name, value in numbers.items() if math.isfinite(value)}
-        self._channel.reported(min(epoch, self._rung), finite)
+        self._channel.reported(min(epoch, self._rung), dict(numbers))
 
     def _is_due_a_verdict(self) -> bool:
-        return self._rung < self._last and self._spec.metric in self._values and not self._converged
+        is_over = self._converged or self._is_stopped
+        return self._rung < self._last and self._spec.metric in self._values and not is_over
 
     def _await_verdict(self, epoch: int) -> None:
-        metric = self._spec.metric
-        if not math.isfinite(self._values[metric]):
-            raise Diverged(f"{metric} is {self._values[metric]} at epoch {epoch}")
+        self._require_finite(self._spec.metric, f"at epoch {epoch}")
         rung = self._channel.at_rung(epoch)
         if rung is None:
             self._is_stopped = True
-            raise Stopped
+            self._unwind()
+            return
         self._passed, self._rung = self._rung, rung
         if epoch > self._passed:
             self._pass_on(epoch, self._values)
+
+    def _unwind(self) -> None:
+        """Only in a stop-or-go search does the user's code expect `Stopped`."""
+        if self._spec.stop_or_go:
+            raise Stopped
+
+    def _require_finite(self, name: str, when: str) -> None:
+        value = self._latest.get(name, 0.0)
+        if not math.isfinite(value):
+            kind = InfinitelyBad if self._spec.goodness(name, value) == -math.inf else Diverged
+            raise kind(f"{name} is {value} {when}")
+
+    def _leave_the_epoch(self) -> None:
+        spec, values = self._spec, self._values
+        known = [name for name in self._earlier if math.isfinite(values.get(name, math.nan))]
+        for name in known:
+            self._earlier[name].add(values[name])
+        if spec.score == "best" and len(known) == len(self._earlier) and self._leads():
+            self._to_beat = spec.goodness(spec.metric, values[spec.metric])
+
+    def _leads(self) -> bool:
+        """Whether the epoch last reported is the job's best so far, and breaks no constraint."""
+        spec, values = self._spec, self._values
+        bounded = [(values[name], *ends) for name, ends in spec.limits.items() if name in values]
+        goodness = spec.goodness(spec.metric, values.get(spec.metric, math.nan))
+        # The other objectives settle a tie.
+        is_better = goodness >= self._to_beat if spec.objectives else goodness > self._to_beat
+        return is_better and all(low <= value <= high for value, low, high in bounded)
 
     def _checked_epoch(self, epoch: Any) -> int:
         try:
@@ -242,7 +296,7 @@ class Job:
             raise ContractError(f"the epoch must be an integer, not {epoch!r}") from None
         if number not in self.epochs:
             raise ContractError(
-                f"epoch {number} was reported, but this job is epochs {self._spec.from_epoch + 1} "
+                f"epoch {number} was reported, but this job is epochs {self.epochs.start} "
                 f"to {self._last}: loop over job.epochs"
             )
         if self._epoch is not None and number < self._epoch:
@@ -285,10 +339,10 @@ def _conclude(job: Job, returned: object, is_of_the_last_epoch: bool) -> None:
             f"{metric!r} was not reported for epoch {job._epoch}, only {sorted(job._values)}."
             + did_you_mean(metric, job._values)
         )
-    if not math.isfinite(job._values[metric]):
-        raise Diverged(f"{metric} is {job._values[metric]} at epoch {job._epoch}")
+    job._require_finite(metric, f"at epoch {job._epoch}")
     if job._converged or last == job.full_epochs:
         _require_every_objective(job)
+        _refuse_stale_metrics(job)
 
 
 def _named_in_order(values: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
@@ -307,8 +361,17 @@ def _require_every_objective(job: Job) -> None:
                 f"the objective {name!r} is no attribute, and a full training has not reported "
                 f"it, only {sorted(job._latest)}." + did_you_mean(name, job._latest)
             )
-        if not math.isfinite(job._latest.get(name, 0)):
-            raise Diverged(f"{name} is {job._latest[name]} at the end of training")
+        job._require_finite(name, "at the end of training")
+
+
+def _refuse_stale_metrics(job: Job) -> None:
+    """A metric that changes says nothing of the last epoch, unless it is reported there."""
+    for name, earlier in job._earlier.items():
+        if len(earlier) > 1 and name not in job._values and job._spec.score == "last":
+            raise SetupError(
+                f"{name} decides how a candidate counts, and changes in training, but it was not "
+                f"reported for the last epoch, {job._epoch}. Report it there too."
+            )
 
 
 def _hint_on_steps(job: Job) -> str:
@@ -323,16 +386,26 @@ def _take_beside_reports(job: Job, returned: Mapping[Any, Any]) -> None:
     for name, value in returned.items():
         with suppress(ContractError):
             numbers[str(name)] = as_number(name, value)
-    for name, value in numbers.items():
-        reported = job._values.get(name, math.nan)
-        if math.isfinite(reported) and not math.isclose(value, reported, rel_tol=1e-6):
-            logger.warning(
-                "The evaluator returned %g for %s, but had reported %g at its last epoch. The "
-                "report counts, and the returned value is not used. If it should be, report it.",
-                *(value, name, reported),
+    for name in job._spec.selecting:
+        if name in numbers and name in job._values and not _was_reported(job, name, numbers[name]):
+            raise SetupError(
+                f"The evaluator gave {numbers[name]:g} as its result for {name}, but had reported "
+                f"{job._values[name]:g} at its last epoch, {job._epoch}. If the best epoch is to "
+                'count, set score = "best" under [search], and return nothing. If the result is, '
+                f"report it for that epoch: job.report(epoch, {name}=...) replaces the first one."
             )
     if new := {name: value for name, value in numbers.items() if name not in job._values}:
         job.report(job._epoch, new)
+
+
+def _was_reported(job: Job, name: str, value: float) -> bool:
+    """Whether a returned value only repeats the last report, or the best one where that counts."""
+    spec, last = job._spec, job._values[name]
+    if math.isclose(value, last, rel_tol=ROUNDING) or not math.isfinite(last):
+        return True
+    # A resumed job may return the best of the epochs before it, which it has not reported.
+    is_seen = any(math.isclose(value, seen, rel_tol=ROUNDING) for seen in job._earlier[name])
+    return spec.score == "best" and (is_seen or job.epochs[0] > 1)
 
 
 def reported_epochs(epochs: range, every: int) -> Sequence[int]:
@@ -359,6 +432,34 @@ def _as_note(name: str, value: object) -> str:
 
 def spec_of(job: Job) -> JobSpec:
     return job._spec
+
+
+def go_on_in_place(job: Job) -> None:
+    """Make a job stop-or-go, for a training call that a pause would change.
+
+    Call it before the first report. The training starts from epoch 1, whatever was saved. Unless
+    the whole search is stop-or-go, a stop raises nothing: ask `is_stopped` after each report.
+    """
+    if job._epoch is not None:
+        raise SetupError(
+            "This training call cannot pause, so it must come before the job's first report. "
+            "Hook one call in each evaluator, and report after it."
+        )
+    job.checkpoint, job.stop_or_go = None, True
+    job._last, job._passed = job.full_epochs, 0
+    job.epochs = range(1, job.full_epochs + 1)
+    job._channel.in_place()
+
+
+def is_stopped(job: Job) -> bool:
+    """Whether the verdict at a rung was to stop. Later reports and saves are dropped."""
+    return job._is_stopped
+
+
+def wants_checkpoint(job: Job) -> bool:
+    """Whether the epoch last reported may be the one that counts, whose weights users will want."""
+    is_last = job._epoch == job._last or job._converged
+    return not job._is_stopped and (is_last or (job._spec.score == "best" and job._leads()))
 
 
 def announce(job: Job, met: Met) -> None:
@@ -392,9 +493,16 @@ def as_number(name: str, value: Any) -> float:
     raise ContractError(f"{name} must be one number, not {value!r:.80}")
 
 
-def finite_numbers(values: object, source: str) -> dict[str, float]:
-    """Check the result of `scores` or `attributes`. None, NaN and infinity are missing values."""
+def finite_numbers(values: object, source: str, bounded: Container[str] = ()) -> dict[str, float]:
+    """Check the result of `scores` or `attributes`.
+
+    None and NaN are missing values, and so is infinity, unless a constraint bounds it.
+    """
     if not isinstance(values, Mapping):
         raise ContractError(f"{source} must return {{name: number}}, not {values!r:.80}")
     numbers = {str(k): as_number(k, v) for k, v in values.items() if v is not None}
-    return {name: number for name, number in numbers.items() if math.isfinite(number)}
+    return {
+        name: number
+        for name, number in numbers.items()
+        if math.isfinite(number) or (math.isinf(number) and name in bounded)
+    }

@@ -1,6 +1,7 @@
 """Run one job in this process, as a worker would, and keep all that it did."""
 
 import inspect
+import math
 import tempfile
 import time
 import traceback
@@ -32,6 +33,7 @@ class Rehearsal:
     checkpoints: dict[int, Path] = field(default_factory=dict)
     finished_early: bool = False
     was_told_to_stop: bool = False
+    goes_on_in_place: bool = False
     stopped: bool = False
     longest_block: float = 0.0
     """The longest that an async evaluator kept the event loop to itself, in seconds."""
@@ -39,7 +41,11 @@ class Rehearsal:
     """How each of torch's optimisers began that epoch."""
 
     def reported(self, epoch: int, metrics: dict[str, float]) -> None:
-        self.reports.setdefault(self._counted(epoch), {}).update(metrics)
+        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
+        self.reports.setdefault(self._counted(epoch), {}).update(finite)
+
+    def in_place(self) -> None:
+        self.goes_on_in_place = True
 
     def converged(self) -> None:
         self.finished_early = True

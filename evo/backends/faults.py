@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evaluators.device_errors import Fault, fault_of
-from evaluators.errors import ContractError, Pruned
+from evaluators.errors import ContractError, InfinitelyBad, Pruned, SetupError
 from evaluators.job import StopRequested
 from evo.core.messages import Cause, Ended
 from evo.store.checkpoints import CheckpointFolders
@@ -39,6 +39,7 @@ _DEVICE_CAUSES = {
     Fault.KERNEL: Cause.KERNEL,
     None: Cause.ERROR,
 }
+_OWN_CAUSES = {Pruned: Cause.PRUNED, InfinitelyBad: Cause.INFINITE, SetupError: Cause.SETUP}
 _PACKAGE = str(Path(__file__).parent)
 
 
@@ -47,8 +48,9 @@ def ending_of(error: BaseException, folders: CheckpointFolders) -> Ended:
         error = error.exceptions[0]
     if isinstance(error, StopRequested):
         return Ended(Cause.STOPPED)
-    if isinstance(error, Pruned):
-        return Ended(Cause.PRUNED, describe(error))
+    for kind, cause in _OWN_CAUSES.items():
+        if isinstance(error, kind):
+            return Ended(cause, describe(error))
     if isinstance(error, asyncio.CancelledError):
         return Ended(Cause.CANCELLED, f"The evaluator was cancelled:\n{describe(error)}")
     return (

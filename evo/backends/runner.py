@@ -28,6 +28,7 @@ from evo.core.messages import (
     Checkpoint,
     Converged,
     Ended,
+    InPlace,
     JobUpdate,
     Measured,
     Noted,
@@ -77,6 +78,9 @@ class JobChannel:
 
     def converged(self) -> None:
         self.say(Converged())
+
+    def in_place(self) -> None:
+        self.say(InPlace())
 
     def at_rung(self, epoch: int) -> int | None:
         return None if self._is_closed else self.ask(AtRung(epoch))
@@ -162,6 +166,7 @@ class Runner:
             made_of=fingerprint(source.settings.sources()),
             account=evaluator.account,
             left_out=evaluator.left_out,
+            facts=evaluator.facts,
         )
         self._loop = asyncio.Runner()
 
@@ -247,7 +252,7 @@ class Runner:
         if self._evaluator.attributes is None or not channel.assignment.measure:
             return {}
         given = await self._call(self._evaluator.attributes, dict(spec.config))
-        attributes = finite_numbers(given, "the attributes function")
+        attributes = finite_numbers(given, "the attributes function", spec.limits)
         channel.say(Measured(spec.key, attributes))
         return attributes
 

@@ -68,8 +68,7 @@ class TaskSlot(Slot):
         with suppress(OSError):
             os.chdir(self._home)
         try:
-            work = self._runner.run(channel)
-            ended = await (able_to_wait(work) if assignment.specs[0].stop_or_go else work)
+            ended = await able_to_wait(self._runner.run(channel))
         except asyncio.CancelledError as error:
             if anyio.current_effective_deadline() == -math.inf:
                 raise  # the search's own, for a timeout or a stop

@@ -10,6 +10,10 @@ from typing import Any
 from evaluators.errors import InputError
 from evaluators.references import FROM_PYTHON
 from evo.config.stored import stored_config
+from evo.core.candidate import Candidate
+from evo.evolution import Proposal
+from evo.reports.record import read_record
+from evo.reports.wording import number
 from evo.running.assembly import open_benchmark
 from evo.spaces import Space, SpaceSettings, build_space
 from evo.spaces.growing import MetGenes
@@ -21,7 +25,12 @@ from evo.store.reading import read_status
 
 def run(args: argparse.Namespace) -> int:
     directory, given = RunDirectory.at(args.dir), _candidate(args.config)
-    _space_of(directory).complete(given, random.Random(0))
+    space = _space_of(directory)
+    config = space.complete(given, random.Random(0))
+    is_whole = isinstance(given, str) or config.keys() <= given.keys()
+    if is_whole and (twin := _fully_trained(directory, space, config)):
+        print(f"It is fully trained already, as candidate {twin.id}, with {number(twin.value)}.")
+        return 0
     CandidateQueue(directory.queue).put(given)
     status = read_status(directory)
     if status.state == "finished":
@@ -31,6 +40,13 @@ def run(args: argparse.Namespace) -> int:
         when = "next" if status.state in ("running", "waiting") else "when the search goes on"
         print(f"Queued. It is trained {when}, if the budget has room.")
     return 0
+
+
+def _fully_trained(
+    directory: RunDirectory, space: Space, config: dict[str, Any]
+) -> Candidate | None:
+    candidate = read_record(directory).history.by_key.get(Proposal.of(config, space).key)
+    return candidate if candidate and candidate.full else None
 
 
 def _space_of(directory: RunDirectory) -> Space:

@@ -35,7 +35,13 @@ def run(args: argparse.Namespace) -> int:
         if objectives.are_several
         else _of_the_best(history, results)
     )
-    print(printable("\n".join(lines)))
+    breaches = [
+        f"{result.key} breaks a constraint with {len(result.breaches)} of "
+        f"{counted(len(result.values), 'seed')}: {result.breaches[0]}."
+        for result in results
+        if result.breaches
+    ]
+    print(printable("\n".join([*lines, *breaches])))
     if ending.state == State.FINISHED:
         missing = sum(args.seeds - len(result.values) for result in results)
         failed = f"{missing} retrainings failed: `evoladder export` has their errors."
@@ -58,7 +64,8 @@ def _of_the_front(history: History, results: list[Confirmed]) -> list[str]:
     objectives, front = history.objectives, Front[str]()
     for result in results:
         means = {name: statistics.mean(v) for name, v in result.objectives.items() if v}
-        front.offer(result.key, objectives.point(means))
+        if not result.breaches:
+            front.offer(result.key, objectives.point(means))
     rows = [
         [
             f"#{history.by_key[result.key].id}",

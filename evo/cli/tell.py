@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from evaluators.errors import ContractError, Diverged, InputError
-from evaluators.job import Job, conclude
+from evaluators.job import Job, JobSpec, conclude
+from evo.backends.faults import ending_of
 from evo.backends.runner import JobChannel
 from evo.cli.ask import name_of, taking_a_turn
 from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Saved
@@ -66,9 +67,7 @@ def _messages(
     (spec,), said = assignment.specs, list[JobUpdate | Ended]()
     job = Job(spec, JobChannel(assignment, search.folders, said.append, lambda: False), None, "cpu")
     reports: dict[int, dict[str, Any]] = defaultdict(dict)
-    for name, value in (pair for word in args.results for pair in _pairs(word, spec.metric)):
-        match = re.fullmatch(r"(.+)@(\d+)", name)
-        metric, epoch = (match[1], int(match[2])) if match else (name, spec.to_epoch)
+    for metric, epoch, value in (told for word in args.results for told in _reports(word, spec)):
         if metric in reports[epoch]:
             raise InputError(f"{metric} is given twice for epoch {epoch}")
         reports[epoch][metric] = value
@@ -79,7 +78,7 @@ def _messages(
             job.finish()
         conclude(job, None)
     except Diverged as error:
-        return [*said, Ended(Cause.ERROR, str(error))]
+        return [*said, ending_of(error, search.folders)]
     except ContractError as error:
         advice = str(error).replace("call job.finish() first", "add --converged")
         raise InputError(f"{advice}\nJob {args.job} is still out.") from None
@@ -87,17 +86,25 @@ def _messages(
     epoch = last if args.saved_at is None else args.saved_at
     if not spec.from_epoch < epoch <= last:
         raise InputError(f"--saved-at must be from {spec.from_epoch + 1} to {last}")
+    search.folders.take_back(*number)
     if any((draft := search.folders.standing_draft(*number)).glob("*")):
         said.append(Saved(search.folders.publish(draft, *number, epoch, 0)))
     return [*said, Ended()]
 
 
-def _pairs(word: str, metric: str) -> Iterator[tuple[str, Any]]:
+def _reports(word: str, spec: JobSpec) -> Iterator[tuple[str, int, Any]]:
+    """Each metric in a word, with its epoch and value.
+
+    In JSON a name is only a name, such as `acc@5`. So is one that the config gives.
+    """
     try:
         if word.lstrip().startswith("{"):
-            yield from json.loads(word).items()
-        else:
-            for name, _, value in (part.rpartition("=") for part in word.split() or [word]):
-                yield name or metric, float(value)
+            yield from ((name, spec.to_epoch, value) for name, value in json.loads(word).items())
+            return
+        for name, _, value in (part.rpartition("=") for part in word.split() or [word]):
+            name = name or spec.metric
+            match = None if name in spec.selecting else re.fullmatch(r"(.+)@(\d+)", name)
+            metric, epoch = (match[1], int(match[2])) if match else (name, spec.to_epoch)
+            yield metric, epoch, float(value)
     except ValueError:
         raise InputError(f"{word!r:.80} is not {_FORMS}") from None

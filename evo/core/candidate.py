@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from evo.core.outcome import Curves, Outcome
 from evo.core.readonly import ReadOnlyDict
 from evo.core.rows import AttemptRow, JobRow
 
@@ -41,16 +42,22 @@ class Candidate:
     attributes: Mapping[str, float] = field(default_factory=_nothing)
     curves: Mapping[str, Mapping[int, float]] = field(default_factory=_nothing)
     """Metric, then epoch, from finished jobs. Any epoch but a job's last may be absent."""
+    reports: Curves = field(default_factory=_nothing, repr=False)
+    """The same, with the infinities and NaNs that `curves` leaves out."""
+    outcome: Outcome | None = None
+    """What its training has achieved so far."""
     predictions: Mapping[int, float] = field(default_factory=_nothing)
     """The latest prediction of its final value that was recorded at each rung."""
     replicates: Mapping[int, float] = field(default_factory=_nothing)
     """The results of its full trainings with fresh seeds, by number."""
     replicate_values: Mapping[int, Mapping[str, float]] = field(default_factory=_nothing)
     """The same, with every objective by name."""
+    replicate_breaches: Mapping[int, str] = field(default_factory=_nothing)
+    """How those of them that break a constraint do so."""
     epoch: int = 0
     """Where its last successful job ended."""
     value: float | None = None
-    """The search metric at that epoch, or at its best so far where the objectives say so."""
+    """The search metric of its outcome."""
     full: bool = False
     """Trained to the last rung, or converged at any epoch before it."""
     failed: bool = False

@@ -44,10 +44,19 @@ class Constraints:
                 return f"{name} is {value:g}, over its limit of {high:g}"
         return None
 
+    def unmet_by(self, values: Mapping[str, float]) -> str | None:
+        """Describe the first limit that is not shown to hold, for a training that has ended."""
+        unproven = (
+            f"{name} has no value at the epoch that counts"
+            for name in self.limits
+            if math.isnan(values.get(name, math.nan))
+        )
+        return self.broken_by(values) or next(unproven, None)
+
     def unmeasured(self, candidate: Candidate) -> list[str]:
         """The bounded names that are neither its attributes nor its metrics."""
         return [
-            n for n in self.limits if n not in candidate.attributes and n not in candidate.curves
+            n for n in self.limits if n not in candidate.attributes and n not in candidate.reports
         ]
 
 
@@ -68,14 +77,19 @@ class FeasibilityJudge:
     def breach(self, candidate: Candidate) -> str | None:
         """Why it is infeasible, by all that is known now."""
         constraints, known = self._constraints, dict(candidate.attributes)
+        metrics = candidate.outcome.metrics if candidate.outcome else {}
         for name in constraints.limits:
             if values := list(candidate.curves.get(name, {}).values()):
                 self._learn(name, values, candidate.full)
-                if candidate.full or self._is_past_mending(name, values[-1]):
+                if self._is_past_mending(name, values[-1]):
                     known[name] = values[-1]
-        missing = constraints.unmeasured(candidate) if candidate.full else []
-        unproven = (f"{name} was never reported" for name in missing)
-        return constraints.broken_by(known) or next(unproven, None)
+        unmet = constraints.unmet_by({**candidate.attributes, **metrics})
+        if candidate.full:
+            return next(
+                (f"{n} was never reported" for n in constraints.unmeasured(candidate)), unmet
+            )
+        # Where the best epoch counts, a feasible one stays so whatever the later ones do.
+        return unmet and constraints.broken_by(known)
 
     def _learn(self, name: str, values: list[float], is_whole: bool) -> None:
         if len(values) < 2:

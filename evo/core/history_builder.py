@@ -4,8 +4,10 @@ A live search, a resumed one and a report pass it the same rows, so they cannot 
 """
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -17,6 +19,7 @@ from evo.core.history import History, Result
 from evo.core.messages import Cause
 from evo.core.objectives import Objectives
 from evo.core.open_job import OpenJob
+from evo.core.outcome import Curves, Outcome, Scoring, finite
 from evo.core.readonly import ReadOnlyDict, ReadOnlyList
 from evo.core.rows import (
     AttemptRow,
@@ -55,6 +58,9 @@ class HistoryBuilder:
         self.open_jobs: dict[int, OpenJob] = {}
         self.jobs = 0
         self.requests: dict[str, Candidate] = {}
+        self.requested_at: dict[Candidate, int] = {}
+        """The step of the last request for each."""
+        self.scoring = Scoring(objectives, constraints.limits, rungs)
         self.spent_at_best = 0.0
         """When the front last gained a member."""
         self._front = Front[Candidate]()
@@ -92,11 +98,16 @@ class HistoryBuilder:
         """With those that its open job has measured."""
         return {**candidate.attributes, **self._attributes.get(candidate.id, {})}
 
+    def outcome_so_far(self, job: OpenJob, reached: int) -> Outcome:
+        """What the job would have achieved if it ended at that epoch."""
+        return self.scoring.outcome(job.whole_curves(reached), reached)
+
     def note_resumes(self, resumes: bool) -> None:
         _set(self.history, "resumes", resumes or self.history.stop_or_go)
 
     def note_rungs(self, rungs: tuple[int, ...]) -> None:
         _set(self.history, "rungs", rungs)
+        self.scoring = replace(self.scoring, rungs=rungs)
 
     def note_stop_or_go(self, stop_or_go: bool) -> None:
         _set(self.history, "stop_or_go", stop_or_go)
@@ -122,7 +133,8 @@ class HistoryBuilder:
             _put(history.identities, identity, candidate)
 
     def _add_request(self, row: RequestRow) -> None:
-        self.requests[row.name] = self.history.candidates[row.candidate]
+        self.requests[row.name] = candidate = self.history.candidates[row.candidate]
+        self.requested_at[candidate] = row.step
 
     def _add_prediction(self, row: PredictionRow) -> None:
         candidate = self.history.candidates[row.candidate]
@@ -144,6 +156,7 @@ class HistoryBuilder:
             else:
                 _set(candidate, "target", row.to_epoch)
                 _set(candidate, "dropped", False)
+                _set(candidate, "failed", False)  # the user may have asked for it again
                 _put(self.history.in_flight, candidate.id, candidate)
 
     def _add_metric(self, row: MetricRow) -> None:
@@ -151,10 +164,19 @@ class HistoryBuilder:
         job = self.open_jobs[job_id]
         job.reached = epoch
         if self._shows(name):
-            job.curves[name][epoch] = value
+            job.curves[name][epoch] = math.nan if value is None else value
 
     def _add_attempt(self, row: AttemptRow) -> None:
         job = self.open_jobs[row.job]
+        achieved = None
+        if row.status == "done" and not job.scoring:
+            curves = job.whole_curves(row.to_epoch)
+            is_complete = bool(row.converged) or row.to_epoch == self.history.rungs[-1]
+            outcome = self.scoring.outcome(curves, row.to_epoch, is_complete)
+            achieved = curves, outcome
+            # Which epoch counts depends on the constraints, which a resume may have changed.
+            if (value := outcome.metrics.get(self.history.objectives.metric)) != row.value:
+                row = row._replace(value=value)
         attempt = Attempt(
             job.row, row, self.history.rungs[-1] if row.converged else job.row.to_epoch
         )
@@ -176,21 +198,32 @@ class HistoryBuilder:
             self.usage.add(job, row)
         if row.status in _VERDICTS and not row.retried:
             del self.open_jobs[row.job]
-            (self._close_replicate if job.row.replicate else self._close)(job, row)
+            if job.row.replicate:
+                self._close_replicate(job, row, achieved and achieved[1])
+            else:
+                self._close(job)
+                if not job.scoring:
+                    self._add_result(job, row, achieved)
 
-    def _close_replicate(self, job: OpenJob, row: AttemptRow) -> None:
+    def _close_replicate(self, job: OpenJob, row: AttemptRow, outcome: Outcome | None) -> None:
         (candidate,) = job.candidates
         _set(candidate, "repeating", candidate.repeating - job.row.repeat)
-        if row.value is not None:
-            values = {**candidate.replicates, job.row.replicate: row.value}
-            _set(candidate, "replicates", ReadOnlyDict(sorted(values.items())))
-            found = self.history.objectives.values_in(
-                job.whole_curves(row.to_epoch), candidate.attributes, row.to_epoch
-            )
-            named = {**candidate.replicate_values, job.row.replicate: ReadOnlyDict(found)}
-            _set(candidate, "replicate_values", ReadOnlyDict(sorted(named.items())))
+        if outcome is None:
+            return
+        values = self.history.objectives.values_among(outcome.metrics, candidate.attributes)
+        found = {
+            "replicates": row.value,
+            "replicate_values": ReadOnlyDict(values),
+            "replicate_breaches": self.constraints.unmet_by(
+                {**candidate.attributes, **outcome.metrics}
+            ),
+        }
+        for name, value in found.items():
+            if value is not None:
+                every = {**getattr(candidate, name), job.row.replicate: value}
+                _set(candidate, name, ReadOnlyDict(sorted(every.items())))
 
-    def _close(self, job: OpenJob, row: AttemptRow) -> None:
+    def _close(self, job: OpenJob) -> None:
         for candidate in job.candidates:
             _set(candidate, "target", None)
             _delete(self.history.in_flight, candidate.id)
@@ -200,22 +233,27 @@ class HistoryBuilder:
                 _set(candidate, "proxies", self._shown(self._proxies.pop(candidate.id, {})))
                 self._judge(candidate)
                 _append(self.history.scored, candidate)
-        if not job.scoring:
-            self._add_result(job, row)
 
-    def _add_result(self, job: OpenJob, row: AttemptRow) -> None:
+    def _add_result(
+        self, job: OpenJob, row: AttemptRow, achieved: tuple[Curves, Outcome] | None
+    ) -> None:
         history, candidate = self.history, job.candidates[0]
-        if row.status == "done":
-            _set(candidate, "curves", job.whole_curves(row.to_epoch))
+        if achieved:
+            reports, outcome = achieved
+            curves = ((name, finite(curve)) for name, curve in reports.items())
+            _set(candidate, "reports", reports)
+            _set(candidate, "curves", ReadOnlyDict(item for item in curves if item[1]))
+            _set(candidate, "outcome", outcome)
             _set(candidate, "epoch", row.to_epoch)
             _set(candidate, "value", row.value)
-            _set(candidate, "full", bool(row.converged) or row.to_epoch == history.rungs[-1])
-            _set(candidate, "dropped", history.stop_or_go and not candidate.full)
+            _set(candidate, "full", outcome.complete)
+            is_in_place = history.stop_or_go or bool(row.in_place)
+            _set(candidate, "dropped", is_in_place and not outcome.complete)
         elif row.status == "failed":
             _set(candidate, "failed", True)
         self._judge(candidate)
-        outcome = (row.status, job.row.to_epoch, row.value, candidate.full)
-        _append(history.results, Result(candidate, *outcome, row.from_epoch, row.seconds))
+        ending = (row.status, job.row.to_epoch, row.value, candidate.full)
+        _append(history.results, Result(candidate, *ending, row.from_epoch, row.seconds))
         if candidate.full and candidate.feasible:
             self._offer_to_the_front(candidate)
 

@@ -34,6 +34,10 @@ class Cause(StrEnum):
     """An error on a GPU, which is the candidate's unless another GPU runs it well."""
     CANCELLED = "cancelled"
     PRUNED = "pruned"
+    INFINITE = "infinite"
+    """An objective was infinitely bad, which is a poor result and no mistake of code."""
+    SETUP = "setup"
+    """The evaluator does not fit the search's settings."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Ready:
     made_of: "Fingerprint" = field(compare=False)
     account: str = field(default="", compare=False)
     left_out: Mapping[str, Sequence[Any]] = field(default_factory=dict, compare=False)
+    facts: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -100,11 +105,17 @@ class Scored:
 class Reported:
     epoch: int
     metrics: dict[str, float]
+    """As they were reported, finite or not."""
 
 
 @dataclass(frozen=True)
 class Converged:
     pass
+
+
+@dataclass(frozen=True)
+class InPlace:
+    """The job cannot pause. It starts from epoch 1, and is stop-or-go."""
 
 
 @dataclass(frozen=True)
@@ -155,5 +166,15 @@ class Logged:
 
 
 JobUpdate = (
-    Measured | Met | Scored | Reported | Converged | AtRung | Noted | Attached | Saved | Logged
+    Measured
+    | Met
+    | Scored
+    | Reported
+    | Converged
+    | InPlace
+    | AtRung
+    | Noted
+    | Attached
+    | Saved
+    | Logged
 )

@@ -41,25 +41,17 @@ class Objectives:
     def names(self) -> tuple[str, ...]:
         return tuple(self.directions)
 
-    def values_in(
-        self, curves: Mapping[str, Mapping[int, float]], attributes: Mapping[str, float], epoch: int
+    def values_among(
+        self, metrics: Mapping[str, float], attributes: Mapping[str, float]
     ) -> dict[str, float]:
-        """Those that are known of a training at `epoch`.
-
-        A metric that was not reported at the epoch that counts has its latest value.
-        """
-        scored, values = self.scored_epoch(curves.get(self.metric, {}), epoch), {}
-        for name in self.names:
-            curve = curves.get(name, {})
-            at = scored if scored in curve else max((e for e in curve if e <= epoch), default=None)
-            if (value := attributes.get(name) if at is None else curve[at]) is not None:
-                values[name] = value
-        return values
+        """The objectives that have a finite value, in order."""
+        values = {name: metrics.get(name, attributes.get(name, math.nan)) for name in self.names}
+        return {name: value for name, value in values.items() if math.isfinite(value)}
 
     def values_of(self, candidate: "Candidate") -> dict[str, float]:
-        """As far as it has been trained."""
-        values = self.values_in(candidate.curves, candidate.attributes, candidate.epoch)
-        return values if candidate.value is None else values | {self.metric: candidate.value}
+        """Its objectives, as far as it has been trained."""
+        metrics = candidate.outcome.metrics if candidate.outcome else {}
+        return self.values_among(metrics, candidate.attributes)
 
     def point(self, values: Mapping[str, float]) -> tuple[float, ...]:
         """In order, and signed so that higher is better; NaN where one is missing."""
@@ -84,15 +76,21 @@ class Objectives:
         return sorted(items, key=lambda item: -self.goodness(value(item) or 0.0))
 
     def scored_epoch(self, curve: Mapping[int, float], reached: int) -> int:
-        """The epoch that counts for a training that has got so far. Of equals, the earliest."""
+        """The last or best epoch of one curve so far. Of equals, the earliest."""
         if self.score == "last":
             return reached
         epochs = sorted(epoch for epoch in curve if epoch <= reached)
         return max(epochs, key=lambda epoch: self.goodness(curve[epoch]), default=reached)
 
     def point_at(self, candidate: "Candidate", epoch: int) -> tuple[float, ...]:
-        """Where it stood at that epoch."""
-        return self.point(self.values_in(candidate.curves, candidate.attributes, epoch))
+        """Where its curves stood at that epoch, for strategies to compare candidates by."""
+        scored, metrics = self.scored_epoch(candidate.curves.get(self.metric, {}), epoch), {}
+        for name in self.names:
+            curve = candidate.curves.get(name, {})
+            at = scored if scored in curve else max((e for e in curve if e <= epoch), default=None)
+            if at is not None:
+                metrics[name] = curve[at]
+        return self.point(self.values_among(metrics, candidate.attributes))
 
     def is_secret(self, name: str) -> bool:
         """Whether it is a test metric, which is stored but may steer nothing."""

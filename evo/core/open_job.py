@@ -1,11 +1,11 @@
 """A job with no result yet. It is running, or waits for its next attempt."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from evo.core.candidate import Candidate
 from evo.core.messages import Checkpoint
+from evo.core.outcome import Curves, until
 from evo.core.readonly import ReadOnlyDict
 from evo.core.rows import AttemptRow, JobRow
 
@@ -31,7 +31,7 @@ class OpenJob:
     alone_on: str | None = None
     """The device that it must have to itself, after running out of memory there."""
     curves: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
-    """What its attempts have reported, by metric and epoch."""
+    """What its attempts have reported, finite or not, by metric and epoch."""
 
     @property
     def scoring(self) -> bool:
@@ -42,14 +42,10 @@ class OpenJob:
         """Whose checkpoints it reads and writes: a candidate's id, and a replicate."""
         return self.candidates[0].id, self.row.replicate
 
-    def whole_curves(self, last: int) -> Mapping[str, Mapping[int, float]]:
-        """With those of the candidate's earlier jobs. An interrupted attempt may be past `last`."""
-        whole = {} if self.row.replicate else dict(self.candidates[0].curves)
+    def whole_curves(self, last: int) -> Curves:
+        """With those of the candidate's earlier jobs. Any of them may have been past `last`."""
+        whole = {} if self.row.replicate else dict(self.candidates[0].reports)
         for name in sorted(self.curves):
-            points = self.curves[name]
-            if max(points, default=last) > last:
-                points = {epoch: value for epoch, value in points.items() if epoch <= last}
-            if points:
-                points = {**whole[name], **points} if name in whole else points
-                whole[name] = ReadOnlyDict(sorted(points.items()) if len(points) > 1 else points)
-        return ReadOnlyDict(whole)
+            points = {**whole[name], **self.curves[name]} if name in whole else self.curves[name]
+            whole[name] = ReadOnlyDict(sorted(points.items()) if len(points) > 1 else points)
+        return until(whole, last)

@@ -58,6 +58,8 @@ class AttemptRow(NamedTuple):
     error: str | None = None
     retried: bool = False
     step: int | None = None
+    in_place: bool = False
+    """Whether its training said that it cannot pause."""
 
     @property
     def seconds(self) -> float:
@@ -69,7 +71,8 @@ class MetricRow(NamedTuple):
     attempt: int
     epoch: int
     name: str
-    value: float
+    value: float | None
+    """SQLite keeps infinities, and gives None for a NaN."""
 
 
 class ProxyRow(NamedTuple):
@@ -124,6 +127,8 @@ class RequestRow(NamedTuple):
 
     name: str
     candidate: int
+    step: int = 0
+    """When it was asked for. A failure before that is tried again."""
 
 
 class WorkerRow(NamedTuple):

@@ -1,5 +1,6 @@
 """The events that a training gives rise to. Each has its own copy of the config."""
 
+import math
 from copy import deepcopy
 from typing import Any
 
@@ -17,9 +18,10 @@ def of_start(job: OpenJob) -> list[Event]:
 
 
 def of_update(job: OpenJob, update: JobUpdate) -> list[Event]:
-    if not (isinstance(update, Reported) and update.metrics):
+    if not isinstance(update, Reported):
         return []
-    return [EpochReported(*_subject(job), update.epoch, dict(update.metrics))]
+    finite = {name: value for name, value in update.metrics.items() if math.isfinite(value)}
+    return [EpochReported(*_subject(job), update.epoch, finite)] if finite else []
 
 
 def of_end(job: OpenJob, row: AttemptRow, problem: Problem) -> list[Event]:

@@ -12,6 +12,7 @@ from evo.core.messages import (
     Cause,
     Converged,
     Ended,
+    InPlace,
     JobUpdate,
     Measured,
     Reported,
@@ -33,6 +34,7 @@ STATUS = {
     Cause.DIED: "failed",
     Cause.KERNEL: "failed",
     Cause.PRUNED: "failed",
+    Cause.INFINITE: "failed",
     Cause.INFEASIBLE: "rejected",
     Cause.STOPPED: "interrupted",
     Cause.LOST: "interrupted",
@@ -42,8 +44,8 @@ STATUS = {
     Cause.HANDLES: "interrupted",
     Cause.DEVICE: "interrupted",
     Cause.CANCELLED: "interrupted",
+    Cause.SETUP: "interrupted",
 }
-CUT_SHORT = (Cause.DIED, Cause.STOPPED, Cause.LOST)
 
 
 def job_seed(search_seed: int, key: str, replicate: int) -> int:
@@ -69,9 +71,8 @@ class Attempts:
         self.shorten(job)
         from_epoch = 0
         if not job.scoring:
-            latest = self.checkpoints.latest(job.owner)
-            if latest and latest.epoch >= job.row.to_epoch:
-                self.checkpoints.remove(job.owner)  # a failed job saved its end, and is retried
+            # An attempt that saved its last epoch, but never returned, has no result to show.
+            self.checkpoints.remove_from(job.owner, job.row.to_epoch)
             job.checkpoint = self.checkpoints.latest(job.owner)
             from_epoch = self.resume_epoch(job.candidates[0], job.row.replicate)
         row = AttemptRow(job.row.id, job.attempts + 1, worker, from_epoch, job.row.to_epoch, now)
@@ -85,8 +86,9 @@ class Attempts:
                 self.journal.write(job.running._replace(to_epoch=last))
 
     def start_in_place(self, job: OpenJob, worker: int, now: float) -> None:
-        row = job.row
-        self.journal.write(AttemptRow(row.id, 1, worker, row.from_epoch, row.to_epoch, now))
+        row, before = job.row, job.candidates[0].attempts[-1].row
+        attempt = AttemptRow(row.id, 1, worker, row.from_epoch, row.to_epoch, now)
+        self.journal.write(attempt._replace(in_place=before.in_place))
 
     def assignment(self, job: OpenJob, enforce_constraints: bool) -> Assignment:
         attempt = job.running
@@ -105,7 +107,7 @@ class Attempts:
         )
 
     def _spec(self, job: OpenJob, attempt: AttemptRow, candidate: Candidate) -> JobSpec:
-        problem, objectives = self.problem, self.problem.objectives
+        problem, objectives, builder = self.problem, self.problem.objectives, self.journal.builder
         spec = JobSpec(
             candidate.key,
             dict(candidate.config),
@@ -117,19 +119,22 @@ class Attempts:
             report_every=problem.report_every,
             stop_or_go=self.journal.history.stop_or_go and not job.scoring,
             number=candidate.id,
+            directions=objectives.directions,
+            score=objectives.score,
+            limits=builder.constraints.limits,
         )
-        if not objectives.are_several:
-            return spec
-        earlier = objectives.values_in(job.whole_curves(spec.from_epoch), {}, spec.from_epoch)
-        spec = replace(spec, objectives=objectives.names, reported_earlier=tuple(earlier))
-        return spec.given(self.journal.builder.attributes_of(candidate))
+        if objectives.are_several:
+            so_far = builder.outcome_so_far(job, spec.from_epoch)
+            earlier = tuple(objectives.values_among(so_far.metrics, {}))
+            spec = replace(spec, objectives=objectives.names, reported_earlier=earlier)
+        return spec.given(builder.attributes_of(candidate)) if spec.selecting[1:] else spec
 
     def advance(self, job: OpenJob, update: JobUpdate) -> None:
         attempt, write, by_key = job.running, self.journal.write, self.journal.history.by_key
         assert attempt is not None
         match update:
             case Reported(epoch, metrics):
-                job.reached = epoch  # even if it had no finite number
+                job.reached = epoch  # even if it had no number
                 for name, value in self._with_the_first_objective(job, metrics).items():
                     write(MetricRow(attempt.job, attempt.attempt, epoch, name, value))
             case Saved(saved):
@@ -137,6 +142,10 @@ class Attempts:
                 self.checkpoints.add(job, row)
             case Converged():
                 write(attempt._replace(converged=True))
+            case InPlace():
+                self.checkpoints.remove(job.owner)
+                job.checkpoint, job.reached = None, 0
+                write(attempt._replace(from_epoch=0, in_place=True))
             case Measured(key, attributes):
                 for name, value in attributes.items():
                     write(AttributeRow(by_key[key].id, name, value))
@@ -148,8 +157,6 @@ class Attempts:
         """Close the running attempt. A forgiven failure is an interruption."""
         attempt = job.running
         assert attempt is not None
-        if ended.cause in CUT_SHORT and not job.scoring and self._saved_its_end(job):
-            ended = Ended()
         status = STATUS[ended.cause]
         if status == "failed" and forgiven:
             status = "interrupted"
@@ -165,7 +172,7 @@ class Attempts:
         row = attempt._replace(
             to_epoch=reached,
             status=status,
-            value=self._value(job) if status == "done" else None,
+            value=self._value(job) if status == "done" and not job.scoring else None,
             cost=cost,
             finished_s=now,
             cause=ended.cause,
@@ -187,20 +194,11 @@ class Attempts:
         value = self.journal.builder.attributes_of(job.candidates[0]).get(objectives.metric)
         return metrics if value is None else {objectives.metric: value} | metrics
 
-    def _saved_its_end(self, job: OpenJob) -> bool:
-        assert job.running is not None
-        latest = self.checkpoints.latest(job.owner)
-        at_end = job.reached == job.running.to_epoch or job.running.converged
-        saved = latest is not None and latest.epoch == job.reached
-        return at_end and saved and self._value(job) is not None
-
     def _value(self, job: OpenJob) -> float | None:
-        objectives = self.problem.objectives
-        last = job.curves.get(objectives.metric, {}).get(job.reached)
-        if last is None or objectives.score == "last":
-            return last
-        curve = job.whole_curves(job.reached)[objectives.metric]
-        return curve[objectives.scored_epoch(curve, job.reached)]
+        metric = self.problem.objectives.metric
+        if self.problem.objectives.score == "last":  # spares merging the curves
+            return job.curves.get(metric, {}).get(job.reached)
+        return self.journal.builder.outcome_so_far(job, job.reached).metrics.get(metric)
 
     def _cost(self, job: OpenJob, reached: int) -> float:
         if job.scoring:
@@ -213,11 +211,13 @@ class Attempts:
         if row.cause == Cause.CHECKPOINT:
             self.checkpoints.set_aside_latest(job.owner)
         if row.status == "interrupted":
+            if row.converged:  # from there the next attempt would train on, past its end
+                self.checkpoints.remove_from(job.owner, job.reached)
             return
         if job.row.replicate:
             self.checkpoints.remove(job.owner)
             return
         self.checkpoints.settle(job)
         candidate = job.candidates[0]
-        if row.status == "done" and not candidate.full:
+        if row.status == "done" and not (candidate.full or row.in_place):
             self.journal.builder.note_resumes(self.resume_epoch(candidate, 0) > 0)

@@ -36,6 +36,7 @@ class Planner:
         self._journal = attempts.journal
         self._history = attempts.journal.history
         self._requests = attempts.journal.builder.requests
+        self._requested_at = attempts.journal.builder.requested_at
         self._start = deque(start)
         self._requested: list[Candidate] = []
         self._replicates: deque[tuple[Candidate, int]] | None = None
@@ -84,7 +85,7 @@ class Planner:
     def take(self, request: Request) -> None:
         if request.name not in self._requests:
             candidate = self.enrol(request.proposal)
-            self._journal.write(RequestRow(request.name, candidate.id))
+            self._journal.write(RequestRow(request.name, candidate.id, self._journal.step))
             self._requested.append(candidate)
 
     def only_replicate(self, top: int | None, seeds: int) -> None:
@@ -129,7 +130,7 @@ class Planner:
     def go_on(self, candidate: Candidate, trained_to: int) -> OpenJob | None:
         """The next job of a stop-or-go training that waits at a rung. Raises as `decide` does."""
         problem = self._problem
-        if not candidate.unfinished:
+        if not (candidate.unfinished or self._is_owed(candidate)):
             return None
         self._take_a_step()
         action: Action | None = None
@@ -137,7 +138,7 @@ class Planner:
             action = Train(candidate, passed[-1], {"why": "it was that far when it reported"})
         elif problem.budget.remaining <= 1e-9:
             return None
-        elif candidate in self._requested:
+        elif self._is_owed(candidate):
             action = Train(candidate, problem.full_epochs, {"why": "a starting candidate"})
         else:
             action = self._ask_whether_to_go_on(candidate)
@@ -177,12 +178,21 @@ class Planner:
     def _next_request(self) -> Train | None:
         """One that is in a shorter job of the strategy's keeps its place."""
         while True:
-            self._requested = [c for c in self._requested if c.unfinished or c.target is not None]
-            if candidate := next((c for c in self._requested if c.unfinished), None):
+            self._requested = list(filter(self._is_owed, self._requested))
+            if candidate := next((c for c in self._requested if c.target is None), None):
+                if candidate.failed:  # what the failed job saved has no reports to go with it
+                    self._attempts.checkpoints.remove_from((candidate.id, 0), candidate.epoch + 1)
                 return Train(candidate, self._problem.full_epochs, {"why": "a starting candidate"})
             if not self._start:
                 return None
             self.take(self._start.popleft())
+
+    def _is_owed(self, candidate: Candidate) -> bool:
+        """Whether the user asked for it, and no training has been completed or has failed since."""
+        if candidate not in self._requested_at or candidate.full:
+            return False
+        failed_at = candidate.attempts[-1].row.step if candidate.failed else None
+        return failed_at is None or failed_at < self._requested_at[candidate]
 
     def _next_replicate(self, replicates: deque[tuple[Candidate, int]]) -> OpenJob | Wait:
         if not replicates:

@@ -36,19 +36,36 @@ class KeptCheckpoints:
         self.size += row.size
 
     def add(self, job: OpenJob, row: CheckpointRow) -> None:
-        """Keep the new checkpoint, and the one that its job started from and may still read."""
+        """Keep the new checkpoint, and the one that its job started from and may still read.
+
+        The epoch may yet be reported again, or be trained again if the job is cut short after its
+        last save. So the one before it stays too, and so does the best before it.
+        """
         self._journal.write(row)
+        earlier = [old for old in self._kept.get(job.owner, []) if old.epoch < row.epoch]
+        best = self._counting_epoch(job, row.epoch - 1) if earlier else None
+        spares = [*earlier[-1:], *(old for old in earlier if old.epoch == best)]
         self.restore(job.owner, row)
-        in_use = job.checkpoint or row
-        self._keep_only(job.owner, {row.name, in_use.name, *self._that_counts(job)})
+        self._keep_only(job.owner, {it.name for it in (row, job.checkpoint or row, *spares)})
 
     def settle(self, job: OpenJob) -> None:
-        """Once a job has ended: keep the one that counts, and any to go on from."""
-        latest = [] if job.candidates[0].full else self._kept.get(job.owner, [])[-1:]
-        self._keep_only(job.owner, {*(row.name for row in latest), *self._that_counts(job)})
+        """Once a job has ended: keep the one that counts, and the latest to go on from.
+
+        A full training keeps its latest only if the epoch that counts was not saved.
+        """
+        candidate, kept = job.candidates[0], self._kept.get(job.owner, [])
+        epoch = self._counting_epoch(job, job.reached) or job.reached
+        counting = [row.name for row in kept if row.epoch == epoch][-1:]
+        latest = [] if candidate.full and counting else [row.name for row in kept[-1:]]
+        self._keep_only(job.owner, {*latest, *counting})
 
     def remove(self, owner: Owner) -> None:
         self._keep_only(owner, ())
+
+    def remove_from(self, owner: Owner, epoch: int) -> None:
+        """Remove those of that epoch and of later ones."""
+        if kept := self._kept.get(owner):
+            self._keep_only(owner, {row.name for row in kept if row.epoch < epoch})
 
     def set_aside_latest(self, owner: Owner) -> None:
         """Stop using a damaged checkpoint. Its files stay, for the user to look at."""
@@ -69,15 +86,11 @@ class KeptCheckpoints:
             if candidate not in front and candidate.target is None:
                 self.remove((candidate.id, 0))
 
-    def _that_counts(self, job: OpenJob) -> list[str]:
-        """The latest; or, where a candidate counts at its best epoch, the best that was saved."""
-        objectives, kept = self._journal.history.objectives, self._kept.get(job.owner, [])
-        if objectives.score == "best":
-            curve = job.whole_curves(job.reached).get(objectives.metric, {})
-            saved = {row.epoch: curve[row.epoch] for row in kept if row.epoch in curve}
-            epoch = objectives.scored_epoch(saved, job.reached)
-            kept = [row for row in kept if row.epoch == epoch] or kept
-        return [row.name for row in kept[-1:]]
+    def _counting_epoch(self, job: OpenJob, reached: int) -> int | None:
+        """The best epoch so far, where any epoch may count."""
+        if self._journal.history.objectives.score == "last":
+            return None
+        return self._journal.builder.outcome_so_far(job, reached).epoch
 
     def _keep_only(self, owner: Owner, names: Container[str]) -> None:
         for row in self._kept.pop(owner, []):

@@ -131,7 +131,7 @@ class Scheduler:
         )
         self._journal.step, self._clock.now = step, clock
         planner.restore(strategy_state)
-        if paused := [c for c in self.history.candidates if c.epoch and not c.full]:
+        if paused := [c for c in self.history.candidates if c.epoch and not (c.full or c.dropped)]:
             builder.note_resumes(any(self._attempts.resume_epoch(c, 0) for c in paused))
         self._store_best()  # the constraints may have changed
         if self.rules.confirming:
@@ -298,6 +298,7 @@ class Scheduler:
     def _store_best(self) -> None:
         best, objectives = self.history.best, self.history.objectives
         self._journal.write(Setting("best", json.dumps(best and best.id)))
+        self._journal.write(Setting("front_is_stale", "false"))
         if objectives.are_several:
             front = [[member.id, objectives.values_of(member)] for member in self.history.front]
             self._journal.write(Setting("front", json.dumps(front)))
@@ -318,7 +319,7 @@ class Scheduler:
 
     def _dispatch(self, job: OpenJob) -> Dispatch:
         assert job.running is not None
-        is_start = job.candidates[0] in self._journal.builder.requests.values()
+        is_start = job.candidates[0] in self._journal.builder.requested_at
         assignment = self._attempts.assignment(job, enforce_constraints=not is_start)
         running, first_job = job.running, job.first_attempt[0] if job.first_attempt else job.row.id
         return Dispatch(running.worker, assignment, running.started_s, job.row.replicate, first_job)

@@ -39,9 +39,13 @@ class Watchdog:
             if row.job in self._once_cancelled:
                 return Stop.for_fault(row.error, Cause.CANCELLED)
             self._once_cancelled.add(row.job)
+        if row.cause == Cause.SETUP:
+            return Stop(
+                f"{row.error}\nNo candidate is blamed. Mend that, then resume.", State.FAILED
+            )
         if job.scoring or row.status == "interrupted":
             return None
-        if row.status == "rejected" or row.cause == Cause.PRUNED:
+        if row.status == "rejected" or row.cause in (Cause.PRUNED, Cause.INFINITE):
             return self._after_rejection(row)
         self._rejections = 0
         if row.status == "failed":
@@ -62,9 +66,8 @@ class Watchdog:
         is_whole = row.converged or job.reached == history.rungs[-1]
         if self._max_failures is None or history.best or not is_whole:
             return None
-        values = history.objectives.values_in(
-            job.whole_curves(job.reached), candidate.attributes, job.reached
-        )
+        outcome = self._journal.builder.outcome_so_far(job, job.reached)
+        values = history.objectives.values_among(outcome.metrics, candidate.attributes)
         self._incomplete += 0 < len(values) < len(history.objectives.names)
         if self._incomplete < MOST_INCOMPLETE:
             return None

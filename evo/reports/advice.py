@@ -2,7 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,12 @@ from typing import Any
 from evaluators.review_file import REVIEW_FILE
 from evo.core.candidate import Candidate
 from evo.core.history import History
-from evo.core.objectives import Objectives
 from evo.reports.record import Record, read_record
 from evo.reports.wording import counted, number, one_line
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
-from evo.store.queries import checkpoint_epoch
-from evo.store.reading import Status, read_winner, stored_objectives
+from evo.store.queries import checkpoints_of
+from evo.store.reading import Best, Status, read_trained
 
 MOST_JOBS = 2_000
 """The notes read the whole history, and `status` must stay quick."""
@@ -37,11 +37,11 @@ class Recommended:
     checkpoint: Path | None
     expected: float
     """Of a training with a fresh seed."""
-    deviation: float
-    """The doubt in `expected`."""
-    noise: float
-    """The deviation of one training, as far as it can be told."""
-    chance: float
+    deviation: float | None
+    """The doubt in `expected`. Like the next two, it is None if the search could not tell."""
+    noise: float | None
+    """The deviation of one training."""
+    chance: float | None
     """That it is truly the best of the fully trained candidates."""
     trainings: int
 
@@ -56,7 +56,7 @@ def quick_advice(directory: RunDirectory, status: Status) -> Advice:
     """With the recommendation that the search stored as it last ended, if it has."""
     with snapshot(directory) as db:
         stored = read_settings(db)
-    recommended = _recommended(directory, stored_objectives(stored), stored.get("recommended"))
+    recommended = _recommended(directory, _figures(stored))
     if status.best is None or sum(status.trainings.values()) > MOST_JOBS:
         return Advice(recommended)
     return Advice(recommended, _notes(directory, read_record(directory)))
@@ -65,51 +65,64 @@ def quick_advice(directory: RunDirectory, status: Status) -> Advice:
 def advice_on(directory: RunDirectory, record: Record) -> Advice:
     from evo.strategies.recommendation import figures_of_the_recommended  # it loads scipy
 
-    figures = record.settings.get("recommended") or figures_of_the_recommended(record.history)
-    recommended = _recommended(directory, record.history.objectives, figures)
-    return Advice(recommended, _notes(directory, record))
+    figures = _figures(record.settings) or figures_of_the_recommended(record.history)
+    return Advice(_recommended(directory, figures), _notes(directory, record))
 
 
-def _recommended(
-    directory: RunDirectory, objectives: Objectives, figures: dict[str, Any] | None
-) -> Recommended | None:
+def _figures(stored: dict[str, Any]) -> dict[str, Any] | None:
+    return None if stored.get("front_is_stale") else stored.get("recommended")
+
+
+def _recommended(directory: RunDirectory, figures: dict[str, Any] | None) -> Recommended | None:
     if figures is None:
         return None
     with snapshot(directory) as db:
-        it = read_winner(db, figures["candidate"], objectives, directory)
+        (it,) = read_trained(db, [figures["candidate"]], directory)
     outlook = {name: value for name, value in figures.items() if name != "candidate"}
     return Recommended(it.key, it.config, it.value, it.checkpoint, **outlook)
 
 
 def _notes(directory: RunDirectory, record: Record) -> tuple[str, ...]:
-    notes = (
-        _on_misleading_rungs(record),
-        _on_turning_curves(record.history),
-        _on_the_checkpoint(directory, record.history),
-        _on_unpredicted_classes(directory, record.history),
-    )
+    history = record.history
+    notes = [_on_misleading_rungs(record), _on_turning_curves(history)]
+    if history.best:
+        with snapshot(directory) as db:
+            (best,) = read_trained(db, [history.best.id], directory)
+            saved = checkpoints_of(db, {attempt.job.id for attempt in history.best.attempts})
+        notes += [
+            _on_unchecked_epochs(record, history.best),
+            _on_the_checkpoint(
+                best, {e: directory.checkpoints / name for e, name in saved.items()}
+            ),
+            _on_unpredicted_classes(best),
+        ]
     return tuple(filter(None, notes))
 
 
-def _on_the_checkpoint(directory: RunDirectory, history: History) -> str | None:
-    if history.best is None:
+def _on_unchecked_epochs(record: Record, best: Candidate) -> str | None:
+    objectives, curve = record.history.objectives, best.curves[record.metric]
+    epoch = objectives.scored_epoch(curve, best.epoch)
+    if curve[epoch] == best.value:
         return None
-    with snapshot(directory) as db:
-        best = read_winner(db, history.best.id, history.objectives, directory)
-        saved = checkpoint_epoch(db, best.checkpoint.name) if best.checkpoint else best.epoch
-    if saved == best.epoch:
+    bounded = record.settings["config"]["constraints"].keys() & best.reports.keys()
+    if not (absent := [name for name in sorted(bounded) if epoch not in best.reports[name]]):
         return None
     return (
-        f"The best's value is of epoch {best.epoch}, but its checkpoint is of epoch {saved}, as "
-        "none was saved at that one."
+        f"The best had {record.metric} {number(curve[epoch])} at epoch {epoch}, but no {absent[0]} "
+        "there to check against its constraint. Report that at every epoch, and each can count."
     )
 
 
-def _on_unpredicted_classes(directory: RunDirectory, history: History) -> str | None:
-    if history.best is None:
+def _on_the_checkpoint(best: Best, saved: Mapping[int, Path]) -> str | None:
+    if best.checkpoint or not saved:
         return None
-    with snapshot(directory) as db:
-        best = read_winner(db, history.best.id, history.objectives, directory)
+    return (
+        f"The best has no checkpoint, as none was saved at epoch {best.epoch}, which counts. That "
+        f"of epoch {max(saved)} is in {saved[max(saved)]}."
+    )
+
+
+def _on_unpredicted_classes(best: Best) -> str | None:
     if not (best.checkpoint and (best.checkpoint / REVIEW_FILE).exists()):
         return None
     from evaluators.review import never_predicted, read_review
@@ -160,9 +173,22 @@ def _on_turning_curves(history: History) -> str | None:
 def _turns_back(goodness: list[float]) -> bool:
     """Stretches are compared, since the best single epoch of a flat, noisy curve is only luck."""
     width = max(len(goodness) // 5, 1)
-    levels = [min(goodness[start : start + width]) for start in range(len(goodness) - width + 1)]
     bends = [
         abs(a - 2 * b + c) for a, b, c in zip(goodness, goodness[1:], goodness[2:], strict=False)
     ]
     jitter = statistics.median_low(bends) / 2 / math.sqrt(width)
-    return max(levels) - statistics.median_high(goodness[-width:]) > JITTERS * jitter
+    peak = max(_sliding_minima(goodness, width))
+    return peak - statistics.median_high(goodness[-width:]) > JITTERS * jitter
+
+
+def _sliding_minima(values: list[float], width: int) -> Iterator[float]:
+    """The least of each `width` values in a row, in linear time and without numpy's import."""
+    rising = deque[int]()
+    for index, value in enumerate(values):
+        while rising and values[rising[-1]] >= value:
+            rising.pop()
+        rising.append(index)
+        if rising[0] <= index - width:
+            rising.popleft()
+        if index >= width - 1:
+            yield values[rising[0]]

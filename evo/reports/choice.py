@@ -1,5 +1,6 @@
 """Choose one fully trained candidate: the best, one by name, or the best under some limits."""
 
+import math
 import operator
 import re
 import shlex
@@ -65,9 +66,8 @@ def chosen(directory: RunDirectory, name: str | None, conditions: Sequence[Condi
         return best
     history = read_record(directory).history
     candidate = _best_where(history, conditions) if name is None else _named(history, name)
-    values = {candidate.id: history.objectives.values_of(candidate)}
     with snapshot(directory) as db:
-        return read_trained(db, values, history.objectives, directory)[0]
+        return read_trained(db, [candidate.id], directory)[0]
 
 
 def _named(history: History, name: str) -> Candidate:
@@ -91,7 +91,7 @@ def _named(history: History, name: str) -> Candidate:
 def _best_where(history: History, conditions: Sequence[Condition]) -> Candidate:
     """By the first objective that no condition bounds."""
     objectives = history.objectives
-    known = {candidate: _figures(history, candidate) for candidate in history.ranking()}
+    known = {candidate: _figures(candidate) for candidate in history.ranking()}
     names = sorted({name for figures in known.values() for name in figures})
     for name in (condition.name for condition in conditions):
         if objectives.is_secret(name):
@@ -118,9 +118,7 @@ def _best_where(history: History, conditions: Sequence[Condition]) -> Candidate:
     return max(meeting, key=merit)
 
 
-def _figures(history: History, candidate: Candidate) -> dict[str, float]:
-    """Its attributes, and its metrics at the epoch that counts."""
-    objectives, curves = history.objectives, candidate.curves
-    epoch = objectives.scored_epoch(curves.get(objectives.metric, {}), candidate.epoch)
-    metrics = {name: curve.get(epoch, curve[max(curve)]) for name, curve in curves.items()}
-    return {**candidate.attributes, **metrics}
+def _figures(candidate: Candidate) -> dict[str, float]:
+    assert candidate.outcome is not None
+    figures = {**candidate.attributes, **candidate.outcome.metrics}
+    return {name: value for name, value in figures.items() if not math.isnan(value)}

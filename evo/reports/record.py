@@ -7,15 +7,13 @@ from typing import Any
 
 from evaluators.architectures import NOTATIONS
 from evo.core.candidate import Attempt, Candidate
-from evo.core.constraints import Constraints
 from evo.core.history import History
-from evo.core.history_builder import HistoryBuilder
 from evo.core.rows import AttemptRow
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import fit_summaries
-from evo.store.reading import is_waiting, stored_objectives
-from evo.store.replay import no_garbage_collection, rows_in_order
+from evo.store.reading import is_waiting
+from evo.store.replay import history_builder, no_garbage_collection, rows_in_order
 
 
 @dataclass(frozen=True)
@@ -72,9 +70,7 @@ def read_record(directory: RunDirectory) -> Record:
     with snapshot(directory) as db, no_garbage_collection():
         settings = read_settings(db)
         is_live = is_in_use or is_waiting(settings)
-        constraints = Constraints.of(settings["config"]["constraints"])
-        rungs = tuple(settings["identity"]["rungs"])
-        builder = HistoryBuilder(stored_objectives(settings), constraints, rungs, identity=None)
+        builder = history_builder(settings)
         for row in rows_in_order(db, fits_since=math.inf):
             if type(row) is AttemptRow and row.status == "running" and not is_live:
                 row = row._replace(status="interrupted", error="the search was killed")

@@ -84,6 +84,7 @@ def _recommended(status: Status, it: Recommended | None) -> list[tuple[str, str]
 
 
 def outlook(it: Recommended, metric: str) -> str:
+    assert it.chance is not None
     chance = f"{min(max(it.chance, 0.01), 0.99):.0%}"
     return (
         f"{metric} {it.expected:.4g} ± {it.deviation:.2g} over fresh seeds; a chance of {chance} "

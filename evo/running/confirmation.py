@@ -19,6 +19,8 @@ class Confirmed:
     """One for each fresh seed that did not fail."""
     objectives: dict[str, tuple[float, ...]] = field(default_factory=dict)
     """The same for every objective, by name. An attribute keeps the value that it has."""
+    breaches: tuple[str, ...] = ()
+    """How each fresh seed that breaks a constraint does so."""
 
     @property
     def mean(self) -> float | None:
@@ -41,6 +43,7 @@ class Confirmation(NamedTuple):
                 candidate.value or 0.0,
                 tuple(value for n, value in candidate.replicates.items() if n <= self.seeds),
                 {name: self._fresh(candidate, name) for name in history.objectives.names},
+                tuple(why for n, why in candidate.replicate_breaches.items() if n <= self.seeds),
             )
             for candidate in history.finalists(self.top)
         ]

@@ -32,6 +32,16 @@ class CheckpointFolders:
         """One that another process can find again."""
         return self._drafts(job, attempt) / "checkpoint"
 
+    def take_back(self, job: int, attempt: int) -> None:
+        """Undo the publishing of a standing draft, by a process that died before its commit."""
+        draft = self.standing_draft(job, attempt)
+        for published in self.root.glob(f"job{job}.{attempt}-epoch*"):
+            if any(draft.glob("*")):  # it has been saved again since
+                shutil.rmtree(published)
+            else:
+                draft.parent.mkdir(parents=True, exist_ok=True)
+                published.replace(draft)
+
     def publish(self, draft: Path, job: int, attempt: int, epoch: int, repeat: int) -> Checkpoint:
         """Flush a draft to the disk and name it. `repeat` counts earlier saves of this epoch."""
         name = f"job{job}.{attempt}-epoch{epoch}" + (f".{repeat}" if repeat else "")

@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -47,9 +47,9 @@ def snapshot(directory: RunDirectory) -> Iterator[sqlite3.Connection]:
         raise storage_failure(directory, error) from None
 
 
-def read_settings(connection: sqlite3.Connection) -> dict[str, Any]:
+def read_settings(connection: sqlite3.Connection, only: Container[str] = ()) -> dict[str, Any]:
     rows = connection.execute("SELECT name, value FROM search")
-    return {name: json.loads(value) for name, value in rows}
+    return {name: json.loads(value) for name, value in rows if not only or name in only}
 
 
 def check_integrity(connection: sqlite3.Connection, directory: RunDirectory) -> None:

@@ -26,8 +26,37 @@ def _add_notes(db: sqlite3.Connection) -> None:
     )
 
 
+def _keep_whole_results(db: sqlite3.Connection) -> None:
+    db.execute("ALTER TABLE attempts ADD COLUMN in_place INTEGER NOT NULL DEFAULT 0")
+    db.execute("ALTER TABLE requests ADD COLUMN step INTEGER NOT NULL DEFAULT 0")
+    db.execute("ALTER TABLE metrics RENAME TO finite_metrics")
+    db.execute(
+        """CREATE TABLE metrics (
+            job INTEGER NOT NULL, attempt INTEGER NOT NULL, epoch INTEGER NOT NULL,
+            name TEXT NOT NULL, value REAL, PRIMARY KEY (job, attempt, epoch, name),
+            FOREIGN KEY (job, attempt) REFERENCES attempts) WITHOUT ROWID"""
+    )
+    db.execute("INSERT INTO metrics SELECT * FROM finite_metrics")
+    db.execute("DROP TABLE finite_metrics")
+    # Its best may break a constraint at the epoch that counts, so readers must find it again.
+    db.execute(
+        """INSERT INTO search SELECT 'front_is_stale', 'true' FROM search
+        WHERE name = 'identity' AND json_extract(value, '$.score') = 'best'"""
+    )
+    db.execute(
+        """UPDATE search
+        SET value = json_set(value, '$.noise', NULL, '$.deviation', NULL, '$.chance', NULL)
+        WHERE name = 'recommended'
+        AND json_extract(value, '$.noise') = 0 AND json_extract(value, '$.trainings') = 1"""
+    )
+
+
 # MIGRATIONS[n - 1] turns format n into format n + 1. A released one is never edited.
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_add_requests_and_repeats, _add_notes]
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [
+    _add_requests_and_repeats,
+    _add_notes,
+    _keep_whole_results,
+]
 
 
 def current_format() -> int:

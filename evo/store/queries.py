@@ -1,12 +1,17 @@
 """What is read straight from the database, as a History leaves it out or would be too slow."""
 
 import json
+import math
 import sqlite3
 from collections.abc import Iterable
 from typing import Any
 
 from evo.core.messages import Checkpoint
+from evo.core.outcome import Curves
 from evo.core.rows import AttemptRow, WorkerRow
+
+FINITE = "abs(value) < 1e999"
+"""A condition on `metrics`. SQLite reads that number as infinity."""
 
 
 def fit_summaries(db: sqlite3.Connection) -> dict[str, dict[str, Any]]:
@@ -37,13 +42,25 @@ def all_reports(db: sqlite3.Connection) -> list[tuple[int, int, int, str, float]
     ).fetchall()
 
 
+def reports_by_metric(db: sqlite3.Connection, jobs: Iterable[int]) -> Curves:
+    """What the jobs of one training reported, finite or not. A later report replaces another."""
+    curves: dict[str, dict[int, float]] = {}
+    for name, epoch, value in db.execute(
+        """SELECT name, epoch, value FROM metrics WHERE job IN (SELECT value FROM json_each(?))
+        ORDER BY job, attempt""",
+        (json.dumps(list(jobs)),),
+    ):
+        curves.setdefault(name, {})[epoch] = math.nan if value is None else value
+    return {name: dict(sorted(curves[name].items())) for name in sorted(curves)}
+
+
 def reports_of(
     db: sqlite3.Connection, metric: str, jobs: Iterable[int]
 ) -> list[tuple[int, int, float]]:
-    """Each job, epoch and value, also from attempts that did not end well."""
+    """Each job, epoch and finite value, also from attempts that did not end well."""
     return db.execute(
-        """SELECT job, epoch, value FROM metrics
-        WHERE name = ? AND job IN (SELECT value FROM json_each(?)) ORDER BY job, attempt""",
+        f"""SELECT job, epoch, value FROM metrics WHERE name = ? AND {FINITE}
+        AND job IN (SELECT value FROM json_each(?)) ORDER BY job, attempt""",
         (metric, json.dumps(list(jobs))),
     ).fetchall()
 
@@ -61,8 +78,8 @@ def curves(db: sqlite3.Connection, metric: str) -> dict[int, dict[int, float]]:
     """By candidate and epoch, without replicates."""
     found: dict[int, dict[int, float]] = {}
     for candidate, epoch, value in db.execute(
-        """SELECT candidate, epoch, value FROM metrics JOIN jobs ON id = job
-        WHERE name = ? AND NOT replicate ORDER BY job, attempt""",
+        f"""SELECT candidate, epoch, value FROM metrics JOIN jobs ON id = job
+        WHERE name = ? AND {FINITE} AND NOT replicate ORDER BY job, attempt""",
         (metric,),
     ):
         found.setdefault(candidate, {})[epoch] = value
@@ -107,8 +124,11 @@ def checkpoint_names(db: sqlite3.Connection) -> set[str]:
     return {name for (name,) in db.execute("SELECT name FROM checkpoints")}
 
 
-def checkpoint_epoch(db: sqlite3.Connection, name: str) -> int:
-    return int(db.execute("SELECT epoch FROM checkpoints WHERE name = ?", (name,)).fetchone()[0])
+def checkpoints_of(db: sqlite3.Connection, jobs: Iterable[int]) -> dict[int, str]:
+    """The names of the sound checkpoints of one training's jobs, by epoch."""
+    query = """SELECT epoch, name FROM checkpoints
+        WHERE NOT damaged AND job IN (SELECT value FROM json_each(?)) ORDER BY rowid"""
+    return dict(db.execute(query, (json.dumps(list(jobs)),)))
 
 
 def workers(db: sqlite3.Connection) -> list[WorkerRow]:

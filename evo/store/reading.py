@@ -1,17 +1,20 @@
 """Where a search stands, read from its directory. It is light, so that `status` is quick."""
 
 import json
+import math
 import sqlite3
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from evo.core.objectives import Direction, Objectives
+from evo.core.outcome import Outcome, Scoring, until
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
-from evo.store.queries import curve_of
+from evo.store.queries import FINITE, checkpoints_of, reports_by_metric
+from evo.store.replay import history_builder, rows_in_order
 
 TRAINING_FIELDS = (
     *("job", "attempt", "key", "config", "from_epoch", "to_epoch", "status", "value", "cost"),
@@ -28,13 +31,15 @@ class Best:
     config: dict[str, Any]
     value: float
     checkpoint: Path | None
-    """The folder that it saved last, or its best one if `score` says so. None if it saved none."""
+    """The folder that it saved at `epoch`. None if it saved none there."""
     epoch: int
-    """That of its value."""
+    """The epoch that counts: its last, or its best feasible one if `score` says so."""
     values: dict[str, float] = field(default_factory=dict)
     """Every objective, by name. The first is `value`."""
     candidate: int | None = None
     """Its number, as reports show it."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Every finite metric at `epoch`."""
 
 
 @dataclass(frozen=True)
@@ -61,16 +66,20 @@ class Status:
 
 
 def stored_objectives(stored: dict[str, Any]) -> Objectives:
-    identity = stored["identity"]
-    score, others = identity.get("score", "last"), (identity.get("objectives") or {}).items()
-    return Objectives(identity["metric"], identity["direction"], score, tuple(others)[1:])
+    return history_builder(stored).history.objectives
 
 
-def stored_front(stored: dict[str, Any]) -> dict[int, dict[str, float]]:
-    """The values of each member, by id. With one objective, none need be stored."""
+def _front_ids(db: sqlite3.Connection, stored: dict[str, Any]) -> list[int]:
+    """As the search last stored them, which spares folding its history."""
+    if stored.get("front_is_stale"):
+        builder = history_builder(stored)
+        for row in rows_in_order(db, fits_since=math.inf):
+            builder.add(row)
+        return [member.id for member in builder.history.front]
     if stored.get("best") is None:
-        return {}
-    return dict(stored["front"]) if stored["identity"].get("objectives") else {stored["best"]: {}}
+        return []
+    has_several = stored["identity"].get("objectives")
+    return [id_ for id_, _ in stored["front"]] if has_several else [stored["best"]]
 
 
 def is_waiting(stored: dict[str, Any]) -> bool:
@@ -85,7 +94,7 @@ def read_status(directory: RunDirectory) -> Status:
         is_live = is_in_use or is_waiting(stored)
         identity = stored["identity"]
         objectives = stored_objectives(stored)
-        front = read_trained(db, stored_front(stored), objectives, directory)
+        front = read_trained(db, _front_ids(db, stored), directory)
         state = stored.get("state", "running").replace("running", "interrupted")
         spent, trainings, rungs = _tally(db, identity["rungs"], is_live)
         return Status(
@@ -98,7 +107,7 @@ def read_status(directory: RunDirectory) -> Status:
             budget=stored["budget"],
             clock_s=stored.get("clock", 0.0),
             best=front[0] if front else None,
-            start=_starting_values(db, identity["epochs"]),
+            start=_starting_values(db, identity["epochs"], directory),
             trainings=trainings,
             rungs=rungs,
             workers=_activities(db) if is_live else {},
@@ -110,15 +119,17 @@ def read_status(directory: RunDirectory) -> Status:
 def read_trainings(directory: RunDirectory) -> Iterator[dict[str, Any]]:
     """One record for each training attempt, with the last value of each of its metrics.
 
+    Where the best epoch counts, a finished one has that as `best_epoch`, with the metrics there.
     With several objectives it also has those that are attributes, and `front`: whether it is the
     training that put a candidate there.
     """
     is_in_use = directory.is_in_use()
     with snapshot(directory) as db:
         stored = read_settings(db)
-        is_live, objectives = is_in_use or is_waiting(stored), stored_objectives(stored)
+        is_live, scoring = is_in_use or is_waiting(stored), history_builder(stored).scoring
+        objectives, jobs = scoring.objectives, defaultdict[tuple[str, int], list[int]](list)
         known = _known_objectives(db, objectives) if objectives.are_several else None
-        on_the_front = _last_jobs(db, list(stored_front(stored)))
+        on_the_front = _last_jobs(db, _front_ids(db, stored))
         columns = ", ".join(TRAINING_FIELDS)
         for row in db.execute(f"SELECT {columns} FROM trainings ORDER BY job, attempt"):
             record = dict(zip(TRAINING_FIELDS, row, strict=True))
@@ -126,14 +137,21 @@ def read_trainings(directory: RunDirectory) -> Iterator[dict[str, Any]]:
             record["reasons"] = json.loads(record["reasons"] or "null")
             record["converged"] = bool(record["converged"])
             latest = db.execute(
-                """SELECT name, value, max(epoch) FROM metrics WHERE job = ? AND attempt = ?
-                GROUP BY name""",
+                f"""SELECT name, iif({FINITE}, value, NULL), max(epoch) FROM metrics
+                WHERE job = ? AND attempt = ? GROUP BY name""",
                 row[:2],
             ).fetchall()
             if record["status"] == "running" and not is_live:
                 reached = max((epoch for *_, epoch in latest), default=record["from_epoch"])
                 record |= {"status": "interrupted", "to_epoch": reached}
-            values = {name: value for name, value, _ in latest}
+            values = {name: value for name, value, _ in latest if value is not None}
+            if objectives.score == "best":
+                record["best_epoch"] = None
+                if record["status"] == "done":
+                    (so_far := jobs[record["key"], record["replicate"]]).append(record["job"])
+                    outcome = _outcome(db, scoring, so_far, record["to_epoch"])
+                    values = _finite(outcome)
+                    record |= {"best_epoch": outcome.epoch, "value": values[objectives.metric]}
             if known is not None:
                 record["front"] = record["status"] == "done" and record["job"] in on_the_front
                 values = known.get(record["key"], {}) | values
@@ -181,48 +199,67 @@ def _tally(
     return round(spent, 9), dict(trainings), rungs
 
 
-def read_winner(
-    db: sqlite3.Connection, candidate: int, objectives: Objectives, directory: RunDirectory
-) -> Best:
-    return read_trained(db, {candidate: {}}, objectives, directory)[0]
-
-
 def read_trained(
-    db: sqlite3.Connection,
-    values: Mapping[int, Mapping[str, float]],
-    objectives: Objectives,
-    directory: RunDirectory,
+    db: sqlite3.Connection, candidates: Iterable[int], directory: RunDirectory
 ) -> list[Best]:
-    """The candidates of these ids, in order. Each has its metric, and the `values` given for it."""
-    if not values:
+    """The outcome of each of these trained candidates, with its checkpoint, in order."""
+    ids, jobs, ends = list(candidates), defaultdict[int, list[int]](list), {}
+    if not ids:
         return []
-    ids = (json.dumps(list(values)),)
-    jobs = """SELECT id FROM jobs
-        WHERE candidate IN (SELECT value FROM json_each(?)) AND NOT replicate"""
-    results = f"""SELECT candidate, key, config, value, to_epoch FROM trainings
-        WHERE status = 'done' AND job IN ({jobs}) ORDER BY job"""
-    latest = {candidate: rest for candidate, *rest in db.execute(results, ids)}
-    saves = f"""SELECT candidate, name FROM checkpoints JOIN jobs ON id = job
-        WHERE NOT damaged AND job IN ({jobs}) ORDER BY checkpoints.rowid"""
-    saved = {candidate: directory.checkpoints / name for candidate, name in db.execute(saves, ids)}
+    scoring = history_builder(read_settings(db, ("identity", "config"))).scoring
+    for candidate, job, *end in db.execute(
+        """SELECT candidate, job, key, config, to_epoch FROM trainings WHERE status = 'done'
+        AND job IN (SELECT id FROM jobs
+                    WHERE candidate IN (SELECT value FROM json_each(?)) AND NOT replicate)
+        ORDER BY job""",
+        (json.dumps(ids),),
+    ):
+        jobs[candidate].append(job)
+        ends[candidate] = end
     found = []
-    for candidate, given in values.items():
-        key, config, value, epoch = latest[candidate]
-        if objectives.score == "best":
-            epoch = objectives.scored_epoch(curve_of(db, candidate, objectives.metric), epoch)
-        named = {objectives.metric: value, **given}
-        checkpoint = saved.get(candidate)
-        found.append(Best(key, json.loads(config), value, checkpoint, epoch, named, candidate))
+    for candidate in ids:
+        key, config, reached = ends[candidate]
+        outcome = _outcome(db, scoring, jobs[candidate], reached)
+        query = "SELECT name, value FROM attributes WHERE candidate = ?"
+        attributes = dict(db.execute(query, (candidate,)))
+        values = scoring.objectives.values_among(outcome.metrics, attributes)
+        name = checkpoints_of(db, jobs[candidate]).get(outcome.epoch)
+        found.append(
+            Best(
+                key,
+                json.loads(config),
+                values[scoring.objectives.metric],
+                directory.checkpoints / name if name else None,
+                outcome.epoch,
+                values,
+                candidate,
+                _finite(outcome),
+            )
+        )
     return found
 
 
-def _starting_values(db: sqlite3.Connection, epochs: int) -> dict[str, float | None]:
+def _outcome(
+    db: sqlite3.Connection, scoring: Scoring, jobs: Sequence[int], reached: int
+) -> Outcome:
+    return scoring.outcome(until(reports_by_metric(db, jobs), reached), reached)
+
+
+def _finite(outcome: Outcome) -> dict[str, float]:
+    """JSON has no words for the others."""
+    return {name: value for name, value in outcome.metrics.items() if math.isfinite(value)}
+
+
+def _starting_values(
+    db: sqlite3.Connection, epochs: int, directory: RunDirectory
+) -> dict[str, float | None]:
     asked = "SELECT key FROM requests JOIN candidates ON id = candidate ORDER BY requests.rowid"
     values: dict[str, float | None] = dict.fromkeys(key for (key,) in db.execute(asked))
-    results = """SELECT key, value FROM trainings WHERE status = 'done' AND NOT replicate
+    full = """SELECT candidate FROM trainings WHERE status = 'done' AND NOT replicate
         AND (converged OR to_epoch = ?) AND job IN
         (SELECT id FROM jobs WHERE candidate IN (SELECT candidate FROM requests))"""
-    return values and values | dict(db.execute(results, (epochs,)))
+    ids = [id_ for (id_,) in db.execute(full, (epochs,))] if values else []
+    return values | {it.key: it.value for it in read_trained(db, ids, directory)}
 
 
 def _activities(db: sqlite3.Connection) -> dict[int, str]:

@@ -1,4 +1,4 @@
--- Format 3. docs/run-directory.md describes every column.
+-- Format 4. docs/run-directory.md describes every column.
 
 CREATE TABLE search (
     name TEXT PRIMARY KEY,
@@ -42,6 +42,7 @@ CREATE TABLE attempts (
     error TEXT,
     retried INTEGER NOT NULL,
     step INTEGER,
+    in_place INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (job, attempt)
 ) WITHOUT ROWID;
 
@@ -50,7 +51,7 @@ CREATE TABLE metrics (
     attempt INTEGER NOT NULL,
     epoch INTEGER NOT NULL,
     name TEXT NOT NULL,
-    value REAL NOT NULL,
+    value REAL,
     PRIMARY KEY (job, attempt, epoch, name),
     FOREIGN KEY (job, attempt) REFERENCES attempts
 ) WITHOUT ROWID;
@@ -109,7 +110,8 @@ CREATE TABLE workers (
 
 CREATE TABLE requests (
     name TEXT NOT NULL UNIQUE,
-    candidate INTEGER NOT NULL REFERENCES candidates
+    candidate INTEGER NOT NULL REFERENCES candidates,
+    step INTEGER NOT NULL DEFAULT 0
 );
 
 CREATE VIEW trainings AS

@@ -53,7 +53,12 @@ def recommend(history: History) -> Recommendation | None:
 def figures_of_the_recommended(history: History) -> dict[str, Any] | None:
     """As JSON, with the candidate's id."""
     found = recommend(history)
-    return None if found is None else vars(found) | {"candidate": found.candidate.id}
+    if found is None:
+        return None
+    figures = vars(found) | {"candidate": found.candidate.id}
+    if not found.noise and found.trainings == 1:  # to have seen no noise is not to know of none
+        figures |= {"noise": None, "deviation": None, "chance": None}
+    return figures
 
 
 def worth_repeating(history: History) -> list[Candidate]:

@@ -127,12 +127,14 @@ def test_a_shell_does_not_go_on_without_the_programs_attributes(shell):
 
 
 @pytest.mark.parametrize(("flags", "is_noted"), [([], True), (["--saved-at", 2], False)])
-def test_a_checkpoint_that_is_not_of_the_best_epoch_is_pointed_out(shell, flags, is_noted):
+def test_a_checkpoint_that_is_not_of_the_best_epoch_is_not_handed_over(shell, flags, is_noted):
     evo.Study(X, direction="minimize", score="best", epochs=3, strategy="random", dir="run").close()
     job = shell("ask", "run")
     Path(job["save_to"], "weights").touch()
     shell("tell", "run", job["job"], "value@1=.5 value@2=.1 value@3=.4", *flags)
-    assert ("is of epoch 3" in str(shell("status", "run", "--json")["notes"])) == is_noted
+    status = shell("status", "run", "--json")
+    assert ("That of epoch 3 is in" in str(status["notes"])) == is_noted
+    assert (status["best"]["checkpoint"] is None) == is_noted
 
 
 def test_a_wrong_directory_is_refused_and_not_made(shell):

@@ -69,16 +69,18 @@ def test_epochs_repeated_after_a_kill_are_not_charged_again():
 
 
 @pytest.mark.parametrize("converges", [False, True])
-def test_a_job_whose_end_was_saved_is_done_after_a_kill(converges):
-    bench = Bench(epochs=10, budget=0.1)
+def test_a_job_that_saved_its_end_but_never_returned_trains_that_epoch_again(converges):
+    bench, last = Bench(epochs=10, budget=0.1), 4 if converges else 10
     bench.fill()
-    bench.train(0, until=4 if converges else 10)
+    bench.train(0, until=last)
     if converges:
         bench.say(0, Converged())
     bench.restart()
-    assert not bench.fill()
-    assert bench.attempts("status, to_epoch") == [("done", 4 if converges else 10)]
-    assert bench.history.best.full
+    assert bench.history.best is None
+    bench.run_to_the_end()
+    first, second = bench.attempts("status, from_epoch, cost")
+    assert (first[0], second[:2]) == ("interrupted", ("done", last - 1))
+    assert first[2] + second[2] == pytest.approx(1)
 
 
 def test_no_job_starts_once_the_budget_is_spent_or_in_flight():

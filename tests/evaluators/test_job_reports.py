@@ -1,12 +1,13 @@
 """What a job makes of reports and returned values."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from evaluators.errors import ContractError
-from evaluators.job import Job, JobSpec, conclude, finite_numbers
+from evaluators.errors import ContractError, SetupError
+from evaluators.job import Job, JobSpec, conclude, finite_numbers, wants_checkpoint
 
 
 class Recorder(dict):
@@ -17,9 +18,9 @@ class Recorder(dict):
         pass
 
 
-def run(train, metric="loss"):
+def run(train, **changes):
     reports = Recorder()
-    job = Job(JobSpec("key", {}, 0, metric, 0, 3, 9), reports, None, "cpu")
+    job = Job(replace(JobSpec("key", {}, 0, "loss", 0, 3, 9), **changes), reports, None, "cpu")
     conclude(job, train(job))
     return reports
 
@@ -47,7 +48,9 @@ def test_a_gap_before_the_rung_is_only_a_gap(gap):
         for epoch in job.epochs:
             job.report(epoch, loss=gap if epoch == 2 else 1 / epoch, size=4)
 
-    assert run(train) == {1: {"loss": 1, "size": 4}, 2: {"size": 4}, 3: {"loss": 1 / 3, "size": 4}}
+    reports = run(train)
+    assert not math.isfinite(reports[2].pop("loss"))
+    assert reports == {1: {"loss": 1, "size": 4}, 2: {"size": 4}, 3: {"loss": 1 / 3, "size": 4}}
 
 
 @pytest.mark.parametrize(
@@ -73,18 +76,56 @@ def test_a_masked_proxy_is_missing_and_an_unmasked_one_counts():
 
 
 @pytest.mark.parametrize(
-    ("returned", "more", "warns"),
+    ("returned", "more"),
     [
-        (0.5, {}, False),
-        (np.float32(0.5), {}, False),
-        (object(), {}, False),
-        (0.2, {}, True),
-        ({"loss": 0.5, "test_loss": 0.7, "model": object()}, {"test_loss": 0.7}, False),
-        ({"loss": 0.2}, {}, True),
+        (0.5, {}),
+        (np.float32(0.5), {}),
+        (0.5001, {}),
+        (object(), {}),
+        ({"loss": 0.5, "test_loss": 0.7, "model": object()}, {"test_loss": 0.7}),
     ],
 )
-def test_a_value_returned_beside_reports_adds_to_them_or_is_warned_of(
-    returned, more, warns, caplog
-):
+def test_a_value_returned_beside_reports_adds_to_them(returned, more):
     assert run(lambda job: job.report(3, loss=0.5) or returned) == {3: {"loss": 0.5} | more}
-    assert ("returned value is not used" in caplog.text) == warns
+
+
+def overfitting(returned):
+    def train(job):
+        for epoch, loss in zip(job.epochs, (0.9, 0.2, 0.6), strict=True):
+            job.report(epoch, loss=loss)
+        return returned
+
+    return train
+
+
+@pytest.mark.parametrize(
+    ("returned", "score"), [(0.2, "last"), ({"loss": 0.2}, "last"), (math.inf, "last"), (0, "best")]
+)
+def test_a_returned_value_that_contradicts_the_reports_is_refused(returned, score):
+    with pytest.raises(SetupError, match=r"had reported 0\.6"):
+        run(overfitting(returned), score=score)
+
+
+def test_the_best_may_be_returned_where_the_best_epoch_counts():
+    assert run(overfitting(0.2), score="best")[3] == {"loss": 0.6}
+
+
+def test_a_bounded_metric_that_changes_must_come_with_the_last_epoch():
+    def train(job):
+        for epoch in job.epochs:
+            job.report(epoch, {"loss": 1} | ({"recall": epoch} if epoch < 3 else {}))
+
+    with pytest.raises(SetupError, match=r"recall .* last epoch, 3"):
+        run(train, full_epochs=3, limits={"recall": (0, 9)})
+
+
+def test_a_checkpoint_is_wanted_at_each_new_feasible_best_and_at_the_end():
+    losses, recalls, wanted = [5, 1, 4, 4, 2, 3, 6], [1, 0, 1, 1, 1, 1, 1], []
+
+    def train(job):
+        for epoch in job.epochs:
+            job.report(epoch, loss=losses[epoch - 1], recall=recalls[epoch - 1])
+            wanted.extend([epoch] * wants_checkpoint(job))
+
+    run(train, to_epoch=7, score="best", limits={"recall": (0.5, math.inf)})
+    assert wanted == [1, 3, 5, 7]
