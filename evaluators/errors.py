@@ -32,6 +32,10 @@ class ScriptFailed(ContractError):
     """A command ended badly. The message ends with its last output, which may say why."""
 
 
+class Killed(ScriptFailed):
+    """A signal ended a command. Like a worker's death, it is tried again before it is blamed."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing where no known name is close."""
     close = difflib.get_close_matches(name, list(known), n=1)

@@ -462,6 +462,11 @@ def wants_checkpoint(job: Job) -> bool:
     return not job._is_stopped and (is_last or (job._spec.score == "best" and job._leads()))
 
 
+def save_as(job: Job, epoch: int, folder: Path) -> None:
+    """Make a folder from `scratch_folder` the checkpoint of an epoch that was reported earlier."""
+    job._channel.saved(epoch, folder)
+
+
 def announce(job: Job, met: Met) -> None:
     job._channel.met(met)
 

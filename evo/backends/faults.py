@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evaluators.device_errors import Fault, fault_of
-from evaluators.errors import ContractError, InfinitelyBad, Pruned, SetupError
+from evaluators.errors import ContractError, InfinitelyBad, Killed, Pruned, SetupError
 from evaluators.job import StopRequested
 from evo.core.messages import Cause, Ended
 from evo.store.checkpoints import CheckpointFolders
@@ -51,6 +51,8 @@ def ending_of(error: BaseException, folders: CheckpointFolders) -> Ended:
     for kind, cause in _OWN_CAUSES.items():
         if isinstance(error, kind):
             return Ended(cause, describe(error))
+    if isinstance(error, Killed):
+        return fault_of_the_disk(folders) or Ended(Cause.DIED, describe(error))
     if isinstance(error, asyncio.CancelledError):
         return Ended(Cause.CANCELLED, f"The evaluator was cancelled:\n{describe(error)}")
     return (

@@ -16,6 +16,7 @@ import anyio
 
 from evaluators.errors import ContractError, InputError
 from evo.backends.base import Backend, Slot
+from evo.backends.devices import load_in_this_process
 from evo.backends.runner import JobChannel, Runner
 from evo.backends.waiting import able_to_wait, can_wait, wait_for
 from evo.core.messages import Assignment, AtRung, Checkpoint, Ended, JobUpdate, Ready, Verdict
@@ -34,7 +35,9 @@ class TaskBackend(Backend):
     async def opened(self) -> AsyncIterator[None]:
         self.workers = self.setup.workers or DEFAULT_WORKERS
         with chdir(self.setup.folder):
-            self._runner = Runner(self.setup.evaluator, "cpu")
+            self._runner = load_in_this_process(
+                partial(Runner, self.setup.evaluator), self.setup.devices
+            )
             self._home = Path.cwd()
             if not self._runner.ready.is_async:
                 raise InputError(

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 import sys
 import threading
 from collections import deque
@@ -18,11 +19,12 @@ from evo.backends.head_start import collecting_seldom, import_libraries
 from evo.backends.packing import PackedEvaluator
 from evo.backends.runner import JobChannel, Runner
 from evo.backends.script import OUR_LOGGER, ScriptState
-from evo.core.messages import Assignment, AtRung, Ended, Logged
+from evo.core.messages import Assignment, AtRung, Cause, Ended, Logged
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_RECORDS_BETWEEN_JOBS = 1000
 _ARGPARSE_REFUSAL = 2
+_BLAMING = (Cause.ERROR, Cause.PRUNED, Cause.SETUP)
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,12 @@ class Worker:
         self._signalled = False
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_signal)
+        # Python writes each signal's number here, whichever handler the evaluator has put in.
+        self._arrivals, notify = socket.socketpair()
+        for end in (self._arrivals, notify):
+            end.setblocking(False)
+        signal.set_wakeup_fd(notify.detach(), warn_on_full_buffer=False)
+        self._has_handled_a_signal = False
         self._forking = threading.local()
         os.register_at_fork(
             before=self._hold_signals,
@@ -88,10 +96,26 @@ class Worker:
             self._signalled, self._is_heard = False, True
             while self._unsent:
                 self._send(self._unsent.popleft())
+        self._take_signals()
         ended = runner.run_blocking(channel)
+        was_signalled, was_handled_here = self._take_signals()
+        # A signal may reach the evaluator, or its children, before the search hears of it. Its
+        # failure then says nothing of the candidate, nor does a result that its own handler forced.
+        if was_signalled and (ended.cause in _BLAMING or not (ended.cause or was_handled_here)):
+            why = "a stop signal reached the evaluator"
+            ended = Ended(Cause.DIED, f"{why}:\n{ended.error}" if ended.error else why)
         with self._sending:
             self._is_heard = False
             self._send(ended)
+
+    def _take_signals(self) -> tuple[bool, bool]:
+        """Whether a stop signal has come since the last call, and whether our handler got one."""
+        numbers = b""
+        with suppress(BlockingIOError):
+            while more := self._arrivals.recv(4096):
+                numbers += more
+        was_handled, self._has_handled_a_signal = self._has_handled_a_signal, False
+        return was_handled or any(number in numbers for number in STOP_SIGNALS), was_handled
 
     def _send(self, message: object) -> None:
         with self._sending:
@@ -114,7 +138,7 @@ class Worker:
         return self._signalled or self._channel.poll()
 
     def _on_signal(self, number: int, frame: object) -> None:
-        self._signalled = True
+        self._signalled = self._has_handled_a_signal = True
 
     def _hold_signals(self) -> None:
         """One that reached a new child while it still had our handler would be lost."""
@@ -126,6 +150,7 @@ class Worker:
     def _leave_forked_child_alone(self) -> None:
         """A DataLoader's or a pool's processes must neither hold the channel nor resist SIGTERM."""
         self._channel.close()
+        signal.set_wakeup_fd(-1)
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         self._release_signals()
