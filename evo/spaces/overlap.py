@@ -2,6 +2,7 @@
 
 import bisect
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -89,9 +90,9 @@ def _loose_allele(gene: Gene, value: Any) -> Any:
     if isinstance(gene, Choice) and token(value) in gene.indices:
         return gene.allele(value)
     if isinstance(gene, Choice) and not gene.ordered:  # in a CSV file, mixed choices are all text
-        return next(
-            (at for at, choice in enumerate(gene.values) if str(choice) == str(value)), None
-        )
+        spellings = {_ungrouped(choice): at for at, choice in enumerate(gene.values)}
+        spellings |= {str(choice): at for at, choice in enumerate(gene.values)}
+        return spellings.get(str(value))
     if isinstance(value, str):
         with suppress(ValueError):
             value = float(value)
@@ -104,6 +105,11 @@ def _loose_allele(gene: Gene, value: Any) -> Any:
         return float(np.interp(value, [gene.values[at] for at in around], around))
     assert isinstance(gene, Interval)
     return gene.low if gene.log and value <= 0 else value
+
+
+def _ungrouped(choice: Any) -> str:
+    """A choice such as "128,256" is read from a CSV file as a number with a thousands separator."""
+    return re.sub(r"[,'\u2019\s]", "", str(choice))
 
 
 def _nearest_allele(gene: Gene, allele: Any) -> Any:

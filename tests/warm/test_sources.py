@@ -1,6 +1,7 @@
 """Reading earlier searches. Optuna's files are written by Optuna."""
 
 import math
+import pickle
 import sqlite3
 from contextlib import closing
 
@@ -12,6 +13,7 @@ from evo.config.sections import SourceSettings
 from evo.core.objectives import Objectives
 from evo.running.warm_start.reading import read_sources
 from evo.running.warm_start.trials import LEADERS, OTHERS
+from evo.spaces import SpaceSettings, build_space
 from fidelity.merits import merits
 
 LOSS = Objectives("loss", "minimize")
@@ -94,9 +96,10 @@ def test_optunas_file_gives_each_study_with_its_pruned_trials_and_is_left_alone(
 
 
 @pytest.mark.parametrize("name", ["trials.csv", "curves.csv", "excel.csv"])
-def test_a_studys_csv_ranks_alike_and_shows_its_direction_by_what_was_pruned(studies, name, caplog):
-    assert [x for x in ranked(studies / name) if x] == ORDER
-    assert "maximized, as its trials suggest" in caplog.text
+def test_a_studys_csv_ranks_alike_once_it_is_told_its_direction(studies, name):
+    assert [x for x in ranked(studies / name, direction="maximize") if x] == ORDER
+    with pytest.raises(InputError, match=f'path = "{name}", direction = "minimize"'):
+        read(studies / name, ours=Objectives("value", "minimize"))
 
 
 def test_of_several_objectives_it_takes_ours_or_the_one_named(studies):
@@ -104,6 +107,8 @@ def test_of_several_objectives_it_takes_ours_or_the_one_named(studies):
     assert ranked(studies / "optuna.db", study="both", metric="size") == [0.75, 0.5, 0.25]
     assert ranked(studies / "both.csv") == [0.25, 0.5, 0.75]
     assert ranked(studies / "both.csv", metric="size", direction="maximize") == [0.75, 0.5, 0.25]
+    with pytest.raises(InputError, match=r"it has the metrics .*size.*Name one"):
+        read(studies / "both.csv", ours=Objectives("error", "minimize"), direction="minimize")
 
 
 def test_slips_about_optunas_file_are_named(studies, tmp_path):
@@ -119,13 +124,36 @@ def test_slips_about_optunas_file_are_named(studies, tmp_path):
             read(tmp_path / name)
 
 
-@pytest.mark.parametrize(
-    ("metric", "order"),
-    [("loss", [1, 2]), ("val_acc", [2, 1]), ("neg_log_loss", [2, 1]), ("whatever", [1, 2])],
-)
-def test_a_tables_direction_is_ours_or_told_by_its_metrics_name(tmp_path, caplog, metric, order):
-    assert ranked(written(tmp_path, f"gene:x,{metric}@1,test_acc@1\n1,10,9\n2,20,0\n")) == order
-    assert ("does not say which way" in caplog.text) == (metric != "loss")
+def test_a_tables_direction_is_ours_for_a_metric_of_ours_and_is_never_guessed(tmp_path):
+    path = written(tmp_path, "gene:x,val_acc@1,test_acc@1\n1,10,9\n2,20,0\n")
+    assert ranked(path, ours=Objectives("VAL_ACC", "maximize")) == [2, 1]
+    both = Objectives("loss", "minimize", others=(("val_acc", "maximize"),))
+    assert ranked(path, ours=both) == [2, 1]
+    assert ranked(path, direction="minimize") == [1, 2]
+    with pytest.raises(InputError, match="whether a higher or a lower 'val_acc' is better"):
+        read(path)
+
+
+@pytest.mark.parametrize("mark", [",", "'", " ", "\N{NO-BREAK SPACE}"])
+def test_thousands_are_numbers_and_still_match_a_choice_that_is_spelt_so(tmp_path, mark):
+    sizes = ["128", f"128{mark}256", f"64{mark}128{mark}256"]
+    rows = "".join(f'{place}.5,"{size}"\n' for place, size in enumerate(sizes))
+    (source,) = read(written(tmp_path, f"value,params_x\n{rows}"), direction="minimize")
+    assert [config["x"] for config in source.configs] == [128, 128_256, 64_128_256]
+    space = build_space(SpaceSettings(genes={"x": {"choices": sizes}}), tmp_path)
+    assert [space.overlap.genome(config) for config in source.configs] == [[0], [1], [2]]
+
+
+@pytest.mark.parametrize(("name", "protocol"), [("study", 4), ("study.pkl", 0)])
+def test_a_pickle_is_not_opened_and_the_refusal_gives_the_way_on(tmp_path, name, protocol):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "opened"), "w")
+
+    (tmp_path / name).write_bytes(pickle.dumps(Trap(), protocol))
+    with pytest.raises(InputError, match=r"is a pickle.*trials_dataframe"):
+        read(tmp_path / name)
+    assert not (tmp_path / "opened").exists()
 
 
 def test_a_tables_failures_rank_last_and_its_best_epoch_counts_if_ours_does(tmp_path):
@@ -152,6 +180,7 @@ def test_a_long_table_keeps_its_best_and_an_even_sample(tmp_path):
         ("params_x,duration\n1,1\n2,2\n", "no results"),
         ("params_x,value\n1,1\n2,oops\n", "line 3, column 'value'"),
         ('{"op_code":0,"worker_id":"a"}\n', "Optuna's journal"),
+        ("params_x,values_loss,state\n1,1,COMPLETE\n2,2,DONE\n", "'state' has 'DONE'"),
         ("", "is empty"),
     ],
 )

@@ -104,6 +104,13 @@ def test_a_useless_source_is_refused_before_anything_is_written(genes, source, c
     assert not Path("new").exists()
 
 
+@pytest.mark.parametrize("cell", ["25%", "(0.25)", "0.25-"])
+def test_a_number_that_cannot_be_read_is_named(cell):
+    Path("old.csv").write_text(f"gene:x,loss@1\n0.5,1\n{cell},2\nauto,3\n")
+    with pytest.raises(InputError, match="its gene 'x' has '.*25.*Save numbers plainly"):
+        evo.search(X, train, dir="new", warm_start="old.csv", budget=1, **LOSS)
+
+
 def test_a_search_may_start_anew_from_its_own_directory_but_not_resume_from_it():
     keys = {"dir": "old", "warm_start": "old", "budget": 1, **LOSS}
     with pytest.raises(InputError, match="this search's own directory"):
@@ -143,6 +150,19 @@ def test_an_objective_that_names_its_own_genes_is_advised_once_they_are_known(ca
     evo.search(None, from_optuna(objective), dir="new", warm_start=sources, budget=6, **LOSS)
     assert [a.name for a in advisers(record("new")) if a.trust is not None] == ["old"]
     assert caplog.text.count("other.csv: it shares no gene") == 1
+
+
+def test_a_run_gives_the_direction_of_each_of_its_objectives():
+    def trading(job):
+        return {"gain": job.config["x"], "waste": job.config["x"], "other": 0}
+
+    objectives = {"gain": "maximize", "waste": "minimize"}
+    keys = {"objectives": objectives, "strategy": "random", "budget": 4, **QUIETLY}
+    run, ours = evo.search(X, trading, dir="two", **keys), Objectives("score", "maximize")
+    (source,) = read_sources(SourceSettings(path="two", metric="waste"), Path(), ours)
+    assert [config["x"] for config in source.configs] == sorted(run.candidates.x)
+    with pytest.raises(InputError, match='metric = "other", direction = '):
+        read_sources(SourceSettings(path="two", metric="other"), Path(), ours)
 
 
 def test_with_several_objectives_advice_is_about_the_first():

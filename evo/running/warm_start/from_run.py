@@ -45,4 +45,5 @@ def _goal(given: SourceSettings, ours: Objectives, its: Objectives, seen: list[s
     is_ours = metric == ours.metric != UNNAMED
     if metric is None or (metric in (its.metric, UNNAMED) and not is_ours):
         return replace(its, direction=given.direction or its.direction)
-    return Objectives(metric, direction_of(given, ours, metric), ours.score)
+    direction = direction_of(given, ours, metric, its.directions.get(metric))
+    return Objectives(metric, direction, ours.score)

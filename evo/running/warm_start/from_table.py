@@ -11,16 +11,15 @@ from evaluators.errors import InputError
 from evaluators.tables import Table, columns
 from evaluators.tables.reader import read_trials
 from evo.config.sections import SourceSettings
-from evo.core.objectives import Direction, Objectives
+from evo.core.objectives import Objectives
 from evo.core.source import Source
 from evo.running.warm_start.metrics import chosen_metric, direction_of
 from evo.running.warm_start.trials import Trials, stages
-from fidelity.scores import rank_correlation
 
 _VALUE = re.compile(r"values?(?:_(\d+)|_(.+))?")
 _REPORT = re.compile(r"intermediate_values_(\d+)")
-_CLEAR_TREND = 2.0
-"""In standard errors of a rank correlation."""
+_STATES = ("COMPLETE", "PRUNED", "FAIL", "RUNNING", "WAITING")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,'\u2019\s])\d{3}((?P=mark)\d{3})*(\.\d+)?")
 
 
 def read_table_source(path: Path, given: SourceSettings, ours: Objectives) -> Source:
@@ -31,7 +30,22 @@ def read_table_source(path: Path, given: SourceSettings, ours: Objectives) -> So
 
 def _configs(table: Table) -> Callable[[int], dict[str, Any]]:
     genes = table.genes | ({columns.ARCH: table.archs} if table.archs else {})
+    genes = {name: _without_separators(cells) for name, cells in genes.items()}
     return lambda row: {name: cells[row] for name, cells in genes.items() if cells[row] is not None}
+
+
+def _without_separators(cells: list[Any]) -> list[Any]:
+    """A spreadsheet saves 1024 as "1,024". A choice that is spelt so still matches the number."""
+    texts = {cell for cell in cells if isinstance(cell, str)}
+    grouped = {text: found["mark"] for text in texts if (found := _THOUSANDS.fullmatch(text))}
+    if not grouped:
+        return cells
+    try:
+        numbers = {text: float(text.replace(grouped.get(text, " "), "")) for text in texts}
+    except ValueError:
+        return cells
+    numbers = {text: int(n) if n.is_integer() else n for text, n in numbers.items()}
+    return [numbers.get(cell, cell) for cell in cells]
 
 
 def _of_our_format(table: Table, given: SourceSettings, ours: Objectives) -> np.ndarray:
@@ -54,18 +68,22 @@ def _of_optuna(table: Table, given: SourceSettings, ours: Objectives) -> np.ndar
     offered = {
         found[2] or name: name for name in table.columns if (found := _VALUE.fullmatch(name))
     }
+    own = list(offered)
     offered |= {name: name for name in table.columns if name.startswith("user_attrs_")}
     if not offered:
         raise InputError(
             "it has no results: neither columns such as 'val_loss@10', nor Optuna's 'value'."
         )
-    metric = chosen_metric(given, ours, offered) or next(iter(offered))
+    metric = chosen_metric(given, ours, offered)
+    # Unnamed objectives are in the order returned, but named ones need not be.
+    if metric is None and not (len(own) == 1 or "values_0" in own):
+        raise _which_metric(given, list(offered))
+    metric = metric or min(own)
     values = table.numeric_attribute(offered[metric])
-    states = np.char.upper(table.columns.get("state", np.full(len(table), "COMPLETE")).astype(str))
-    complete, pruned = np.char.endswith(states, "COMPLETE"), np.char.endswith(states, "PRUNED")
+    states = _states(table)
+    complete, pruned = states == "COMPLETE", states == "PRUNED"
     reports = {int(found[1]): n for n in table.columns if (found := _REPORT.fullmatch(n))}
-    by_its_trials = _shown_direction(table, values, complete, pruned)
-    goal = Objectives(metric, direction_of(given, ours, metric, by_its_trials))
+    goal = Objectives(metric, direction_of(given, ours, metric))
     finals = np.where(complete, values, np.nan)
     if reports and not metric.startswith("user_attrs_"):
         early = [table.numeric_attribute(reports[step]) for step in stages(reports)]
@@ -76,20 +94,16 @@ def _of_optuna(table: Table, given: SourceSettings, ours: Objectives) -> np.ndar
     return goal.goodness(np.column_stack([*early, finals]))
 
 
-def _shown_direction(
-    table: Table, values: np.ndarray, complete: np.ndarray, pruned: np.ndarray
-) -> Direction | None:
-    """Complete trials beat pruned ones, and a sampler's later trials beat its first."""
-    order = table.numeric_attribute("number") if "number" in table.columns else None
-    merit = np.where(complete, 1.0, np.where(pruned, 0.0, np.nan))
-    for expected in (
-        merit,
-        np.where(complete, np.arange(len(table)) if order is None else order, np.nan),
-    ):
-        count = np.isfinite(expected + values).sum()
-        if abs(trend := rank_correlation(expected, values) * np.sqrt(count)) > _CLEAR_TREND:
-            return "maximize" if trend > 0 else "minimize"
-    return None
+def _states(table: Table) -> np.ndarray:
+    cells = table.columns.get("state", ["COMPLETE"] * len(table))
+    states = [str(cell).upper().removeprefix("TRIALSTATE.") for cell in cells]
+    for cell, state in zip(cells, states, strict=True):
+        if state not in _STATES:
+            raise InputError(
+                f"its column 'state' has {cell!r:.40}, which is none of {', '.join(_STATES)}. "
+                "Correct the cell, or remove the column if every trial is complete."
+            )
+    return np.array(states)
 
 
 def _which_metric(given: SourceSettings, offered: list[str]) -> InputError:

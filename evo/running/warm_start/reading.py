@@ -16,6 +16,8 @@ FEWEST_TRIALS = 2
 
 _SQLITE = b"SQLite format 3"
 _OPTUNA_JOURNAL = b'{"op_code"'
+_PICKLE = b"\x80"
+_PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib", ".dill", ".z"}
 _TO_SQLITE = (
     'optuna.copy_study(from_study_name=..., from_storage=..., to_storage="sqlite:///old.db")'
 )
@@ -51,6 +53,12 @@ def _read(given: SourceSettings, folder: Path, ours: Objectives) -> list[Source]
         return [read_run(run, given, ours)]
     if start.startswith(_OPTUNA_JOURNAL):
         raise InputError(f"it is Optuna's journal. Copy a study out of it with {_TO_SQLITE}.")
+    if start.startswith(_PICKLE) or _PICKLE_SUFFIXES.intersection(path.suffixes):
+        raise InputError(
+            "it is a pickle, which is never opened here, as that could run code. If it holds an "
+            'Optuna study, load it yourself, call study.trials_dataframe().to_csv("trials.csv"), '
+            "and give that file with the study's direction."
+        )
     return [read_table_source(path, given, ours)]
 
 
