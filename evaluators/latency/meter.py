@@ -5,7 +5,7 @@ import importlib
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -29,18 +29,88 @@ from evaluators.references import Function, resolve
 
 BUILT_IN = ("device", "cpu", "onnx")
 _GPU_RUNS = 100
+_YARDSTICK = "yardstick_seconds"
 _RUNTIMES: dict[str, Callable[[nn.Module, Tensor], pace.Run]] = {
     "torch": in_torch,
     "onnxruntime": in_onnx_runtime,
 }
 
 
-def check_latency(how: str | Function) -> None:
-    """Raise InputError now, and not in every job, if that way cannot be taken."""
-    if how == "onnx":
-        require_onnx_runtime()
-    elif how not in BUILT_IN:
-        resolve(how)
+class Meter:
+    """Times models in one way and on one scale, for a batch of one input."""
+
+    def __init__(
+        self,
+        how: str | Function,
+        data_dir: str | Path,
+        device: torch.device,
+        settled: Mapping[str, float] | None = None,
+        is_resumed: bool = False,
+    ) -> None:
+        """`how` is "device", "cpu", "onnx", or the user's own `measure(model, sample)`.
+
+        `settled` is what the search's first meter gave. Raises InputError if `how` cannot be used.
+        """
+        if how == "onnx":
+            require_onnx_runtime()
+        self._own = None if how in BUILT_IN else resolve(how)
+        self._folder = Path(data_dir).expanduser() / "latency"
+        self._gpu = device if how == "device" and device.type == "cuda" else None
+        self._runtime = "onnxruntime" if how == "onnx" else "torch"
+        self._seconds, self._is_resumed = (settled or {}).get(_YARDSTICK), is_resumed
+
+    @property
+    def place(self) -> str:
+        """Latencies from different places cannot be compared. The yardstick evens out CPUs."""
+        if self._own:
+            return "your own function"
+        return str(torch.cuda.get_device_name(self._gpu)) if self._gpu else "the CPU"
+
+    def settled(self) -> dict[str, float]:
+        """The scale, for the search's other meters."""
+        return {} if self._own or self._gpu else {_YARDSTICK: self._yardstick_seconds()}
+
+    def latency_ms(self, model: nn.Module, sample: Tensor, traced: bool = False) -> float:
+        """Of the model as it would be exported. It is left as it is.
+
+        With `traced`, torch on a CPU times the exported program. Tracing takes a second or so.
+        """
+        model, sample = _as_exported(model), _on_the_cpu(sample)
+        sample = sample.to(getattr(model, "input_dtype", sample.dtype))
+        if self._own:
+            return _by_the_user(self._own, model, sample, self._folder)
+        if self._runtime == "onnxruntime":
+            return self._paced(in_onnx_runtime(model, sample))
+        is_traced = traced and not self._gpu
+        return self._in_torch(as_a_program(model, sample) if is_traced else model, sample)
+
+    def exported_ms(self, folder: Path, sample: Tensor) -> float:
+        """The same, in a built-in way, of the files that this process has just written."""
+        sample = _on_the_cpu(sample)
+        if self._runtime == "onnxruntime":
+            return self._paced(from_onnx((folder / "model.onnx").read_bytes(), sample))
+        with warnings.catch_warnings(action="ignore"):
+            return self._in_torch(torch.export.load(folder / "model.pt2").module(), sample)
+
+    def _in_torch(self, model: nn.Module, sample: Tensor) -> float:
+        if self._gpu:
+            return 1000 * _on_a_gpu(model.to(self._gpu), sample.to(self._gpu))
+        return self._paced(in_torch(model, sample))
+
+    def _paced(self, run: pace.Run) -> float:
+        seconds, yardstick = self._yardstick_seconds(), _yardstick(self._runtime)
+        with torch.no_grad(), _one_thread():
+            return 1000 * seconds * pace.in_yardsticks(run, yardstick)
+
+    def _yardstick_seconds(self) -> float:
+        if self._seconds is None and self._is_resumed:
+            version = importlib.import_module(self._runtime).__version__
+            self._seconds = pace.cached_seconds(f"{self._runtime} {version}", self._folder)
+        if self._seconds is None:
+            yardstick = _yardstick(self._runtime)
+            with torch.no_grad(), _one_thread():
+                self._seconds = pace.usual_seconds(yardstick)
+        return self._seconds
 
 
 def latency_ms(
@@ -50,45 +120,14 @@ def latency_ms(
     data_dir: str | Path = "~/.cache/evoladder",
     traced: bool = False,
 ) -> float:
-    """Of the model as it would be exported, for a batch of one input. It is left as it is.
-
-    `how` is "device" (the sample's), "cpu", "onnx", or the user's own `measure(model, sample)`.
-    With `traced`, torch on a CPU times the exported program. Tracing takes a second or so.
-    """
-    model = _as_exported(model)
-    if how == "onnx":
-        return _paced(in_onnx_runtime(model, _on_the_cpu(sample)), "onnxruntime", data_dir)
-    if how in BUILT_IN:
-        if traced and not (how == "device" and sample.is_cuda):
-            model = as_a_program(model, _on_the_cpu(sample))
-        return _in_torch(model, sample, how, data_dir)
-    return _by_the_user(resolve(how), model, _on_the_cpu(sample), _folder(data_dir))
+    return _meter(how, data_dir, sample.device).latency_ms(model, sample, traced)
 
 
 def exported_latency_ms(folder: Path, sample: Tensor, how: str, data_dir: str | Path) -> float:
-    """The same, in a built-in way, of the files that `evoladder model` wrote."""
-    if how == "onnx":
-        run = from_onnx((folder / "model.onnx").read_bytes(), _on_the_cpu(sample))
-        return _paced(run, "onnxruntime", data_dir)
-    with warnings.catch_warnings(action="ignore"):
-        return _in_torch(torch.export.load(folder / "model.pt2").module(), sample, how, data_dir)
+    return _meter(how, data_dir, sample.device).exported_ms(folder, sample)
 
 
-def _in_torch(model: nn.Module, sample: Tensor, how: object, data_dir: str | Path) -> float:
-    if how == "device" and sample.is_cuda:
-        return 1000 * _on_a_gpu(model.to(sample.device), sample)
-    return _paced(in_torch(model, _on_the_cpu(sample)), "torch", data_dir)
-
-
-def _paced(run: pace.Run, runtime: str, data_dir: str | Path) -> float:
-    yardstick, version = _yardstick(runtime), importlib.import_module(runtime).__version__
-    with torch.no_grad(), _one_thread():
-        unit = pace.seconds_of(yardstick, f"{runtime} {version}", _folder(data_dir))
-        return 1000 * unit * pace.in_yardsticks(run, yardstick)
-
-
-def _folder(data_dir: str | Path) -> Path:
-    return Path(data_dir).expanduser() / "latency"
+_meter = cache(Meter)
 
 
 def _on_the_cpu(sample: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 A neighbour on the same core slows everything by half for seconds on end, so no number of runs
 shows the true time. But a fixed yardstick that runs in turn with the model slows alike. The model's
-time is taken in yardsticks, and a yardstick's in seconds once for each kind of machine.
+time is taken in yardsticks, and a yardstick's in seconds once for each search.
 """
 
 import hashlib
@@ -11,11 +11,9 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 Run = Callable[[], list[float]]
 """One pass, which gives the clock's readings along the way. The first and last are taken for it."""
@@ -27,7 +25,6 @@ DOUBT = 0.012
 RUNS_A_ROUND = 3
 MOST_CPU_SECONDS = 3.0
 CALIBRATION_ROUNDS = 256
-_YARDSTICK_VERSION = 1  # raise it whenever the yardstick changes
 
 
 def in_yardsticks(run: Run, yardstick: Run) -> float:
@@ -42,29 +39,22 @@ def in_yardsticks(run: Run, yardstick: Run) -> float:
     return float(np.median(_alike(ratios), axis=0).sum())
 
 
-@cache
-def seconds_of(yardstick: Run, runtime: str, folder: Path) -> float:
-    """Its usual time. The first worker to ask stores it, so that all use one scale, for good."""
-    name = hashlib.sha256(f"{_processor()} {runtime} {_YARDSTICK_VERSION}".encode()).hexdigest()[
-        :16
-    ]
-    file = folder / f"{name}.txt"
-    with suppress(OSError), FileLock(folder / "yardstick.lock"):
-        with suppress(FileNotFoundError, ValueError):
-            return float(file.read_text())
-        file.write_text(repr(seconds := _usual_seconds(yardstick)))
-        return seconds
-    return _usual_seconds(yardstick)
+def usual_seconds(yardstick: Run) -> float:
+    return float(np.median([_round(yardstick).sum() for _ in range(CALIBRATION_ROUNDS)]))
+
+
+def cached_seconds(runtime: str, folder: Path) -> float | None:
+    """The yardstick's time in a run that keeps none, but began with one from this folder."""
+    name = hashlib.sha256(f"{_processor()} {runtime} 1".encode()).hexdigest()[:16]
+    with suppress(OSError, ValueError):
+        return float((folder / f"{name}.txt").read_text())
+    return None
 
 
 def _doubt(ratios: list[np.ndarray]) -> float:
     """The quartiles of a normal sample lie about as far apart as its median errs, times √n."""
     low, high = np.quantile(np.log([steps.sum() for steps in ratios]), [0.25, 0.75])
     return float((high - low) / np.sqrt(len(ratios)))
-
-
-def _usual_seconds(run: Run) -> float:
-    return float(np.median([_round(run).sum() for _ in range(CALIBRATION_ROUNDS)]))
 
 
 def _round(run: Run) -> np.ndarray:

@@ -11,6 +11,7 @@ from torch.fx import GraphModule
 
 from evaluators.errors import ContractError, InputError
 from evaluators.latency.pace import Run
+from evaluators.networks.programs import program_of
 
 
 def in_torch(model: nn.Module, sample: Tensor) -> Run:
@@ -44,9 +45,7 @@ def as_a_program(model: nn.Module, sample: Tensor) -> nn.Module:
     """
     try:
         with warnings.catch_warnings(action="ignore"):
-            shapes = ({0: torch.export.Dim("batch")},)
-            program = torch.export.export(model, (torch.cat([sample] * 2),), dynamic_shapes=shapes)
-            return program.module()
+            return program_of(model, torch.cat([sample] * 2)).module()
     except Exception:
         return model
 

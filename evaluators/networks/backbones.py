@@ -25,14 +25,15 @@ class Backbones:
         self._hub_is_down = False
 
     def __getitem__(self, name: str) -> Backbone:
-        return _loaded(name, self._file(name))
+        file = self._file(name)
+        return _loaded(name, file, file.stat().st_mtime_ns)
 
     def missing(self, names: Sequence[str]) -> dict[str, str]:
-        """Why each that cannot be had is so. The others are downloaded, but not loaded."""
+        """Why each that cannot be had is so. The others are loaded."""
         found = {}
         for name in names:
             try:
-                self._file(name)
+                self[name]
             except Unavailable as problem:
                 found[name] = str(problem)
         return found
@@ -81,7 +82,8 @@ def _card(name: str) -> Any:
 
 
 @functools.cache
-def _loaded(name: str, file: Path) -> Backbone:
+def _loaded(name: str, file: Path, written: int) -> Backbone:
+    """`written` keeps the cache from giving the weights of a file that has been replaced."""
     import timm
 
     source = {"file": str(file), "custom_load": False}

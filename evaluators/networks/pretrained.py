@@ -11,7 +11,12 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from evaluators.device_errors import fault_of
+from evaluators.errors import InputError
+
 STAGES = 4
+_MOST_CHANNELS = 12
+"""Images pass through a backbone three channels at a time. Of more, neighbours are averaged."""
 _PHOTO_MEAN, _PHOTO_STD = 0.449, 0.226  # of ImageNet, over its three channels
 
 
@@ -39,8 +44,22 @@ class Backbone:
     def digest(self) -> str:
         digest = hashlib.sha256()
         for values in self.network.state_dict().values():
-            digest.update(values.flatten()[:256].numpy().tobytes())
+            digest.update(values.contiguous().numpy().data)
         return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How images reach a backbone. By default they come from 0 to 1, and are treated as by timm."""
+
+    standardised: bool = False
+    """They come as standard scores, as their own scale is not that of photographs."""
+    crops: bool = False
+    uniform: bool = False
+    """As stored runs may need: bilinear for every backbone, and grey unless they are RGB."""
+
+
+_AS_TIMM = Preprocessing()
 
 
 class Span(NamedTuple):
@@ -56,31 +75,63 @@ class Span(NamedTuple):
 
 
 class Trunk(nn.Module):
-    """From standardised images of any size and channels, to each stage's features in one row."""
+    """From images of any size and channels, to each stage's features in one row."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: Backbone, shape: Sequence[int], resolution: int, stages: int):
+    def __init__(
+        self,
+        backbone: Backbone,
+        shape: Sequence[int],
+        resolution: int,
+        stages: int,
+        preprocessing: Preprocessing = _AS_TIMM,
+    ) -> None:
+        """One that works only at the size that it was made for gets that, whatever `resolution`."""
         super().__init__()
-        self.size = backbone.size_for(shape[1:], resolution)
+        card, self.preprocessing = backbone.network.pretrained_cfg, preprocessing
         self._taps = backbone.taps[:stages]
+        self._has_token = bool(getattr(backbone.network, "num_prefix_tokens", 0))
+        self._interpolation = "bilinear" if preprocessing.uniform else card["interpolation"]
+        self._crop = card["crop_pct"] if preprocessing.crops else 1
+        for name in ("mean", "std"):
+            values = torch.tensor(card[name]).view(-1, 1, 1)
+            values = values.mean(0, keepdim=True) if preprocessing.uniform else values
+            self.register_buffer(name, values, persistent=False)
+        size = backbone.size_for(shape[1:], resolution)
+        try:
+            self._cut(backbone, shape, size)
+        except InputError:
+            if not card.get("fixed_input_size"):
+                raise
+            self._cut(backbone, shape, tuple(card["input_size"][1:]))
         ends = [backbone.network.feature_info[tap]["module"] for tap in self._taps]
-        self.backbone = network = copy.deepcopy(backbone.network)
-        if hasattr(network, "set_input_size"):
-            network.set_input_size(self.size)
-        network.prune_intermediate_layers(self._taps)
-        names = [name for name, _ in network.named_modules()]
+        names = [name for name, _ in self.backbone.named_modules()]
         self._ends = [
             1 + max(at for at, name in enumerate(names) if f"{name}.".startswith(f"{end}."))
             for end in ends
         ]
-        self._has_token = bool(getattr(network, "num_prefix_tokens", 0))
-        for name in ("mean", "std"):
-            values = torch.tensor(network.pretrained_cfg[name]).view(-1, 1, 1)
-            self.register_buffer(name, values.mean(0, keepdim=True), persistent=False)
-        with torch.no_grad():
+
+    @torch.no_grad()
+    def _cut(self, backbone: Backbone, shape: Sequence[int], size: tuple[int, ...]) -> None:
+        """Only running it shows whether a backbone takes that size."""
+        self.size = size
+        self.backbone = network = copy.deepcopy(backbone.network)
+        try:
+            if hasattr(network, "set_input_size"):
+                network.set_input_size(size)
+            network.prune_intermediate_layers(self._taps)
             found = self.eval()._stages(torch.zeros(1, *shape))
+        except Exception as error:
+            if fault_of(error):
+                raise
+            card, cause = network.pretrained_cfg, str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"the backbone {card['architecture']}, which was made for {card['input_size'][1]} "
+                f"px, fails on images of {size[0]}x{size[1]}: choose another `resolution` or "
+                f"`backbone`. {type(error).__name__}: {cause:.200}"
+            ) from error
         self.spans = [Span(maps.shape[1], maps.shape[2], token.shape[1]) for maps, token in found]
 
     def forward(self, images: Tensor) -> Tensor:
@@ -98,15 +149,28 @@ class Trunk(nn.Module):
         """Batch norms keep their statistics, so that training starts from what the head knows."""
         return super().train(False)
 
-    def _stages(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
-        images = (images * _PHOTO_STD + _PHOTO_MEAN - self.mean) / self.std
-        if images.shape[2:] != self.size:
-            shrinks = images.shape[2] > 1.5 * self.size[0]
+    def prepared(self, images: Tensor) -> Tensor:
+        """What the backbone is given: for each image in turn, one RGB image or several."""
+        uniform = self.preprocessing.uniform
+        if self.preprocessing.standardised:
+            images = images * _PHOTO_STD + _PHOTO_MEAN
+        height, width = self.size
+        whole = [math.floor(side / self._crop) for side in self.size]
+        if list(images.shape[2:]) != whole:
+            # With it, torch's filters are those of Pillow, which made the backbone's own images.
+            antialias = not uniform or images.shape[2] > 1.5 * height
             images = nn.functional.interpolate(
-                images, self.size, mode="bilinear", antialias=shrinks
+                images, whole, mode=self._interpolation, antialias=antialias
             )
+        if self._crop < 1:
+            top, left = round((whole[0] - height) / 2), round((whole[1] - width) / 2)
+            images = images[:, :, top : top + height, left : left + width]
         if images.shape[1] != 3:
-            images = images.mean(1, keepdim=True).expand(-1, 3, -1, -1)
+            images = _in_threes(images.mean(1, keepdim=True) if uniform else images)
+        return (images - self.mean) / self.std
+
+    def _stages(self, given: Tensor) -> list[tuple[Tensor, Tensor]]:
+        images = self.prepared(given)
         outputs = self.backbone.forward_intermediates(
             images.contiguous(memory_format=torch.channels_last),
             indices=self._taps,
@@ -116,8 +180,29 @@ class Trunk(nn.Module):
             **({"return_prefix_tokens": True} if self._has_token else {}),
         )
         if self._has_token:
-            return [(_quarters(maps), tokens[:, 0]) for maps, tokens in outputs]
-        return [(_quarters(maps), maps[:, :0, 0, 0]) for maps in outputs]
+            stages = [(_quarters(maps), tokens[:, 0]) for maps, tokens in outputs]
+        else:
+            stages = [(_quarters(maps), maps[:, :0, 0, 0]) for maps in outputs]
+        if (passes := _passes(given.shape[1])) == 1 or self.preprocessing.uniform:
+            return stages
+        return [(_joined(maps, passes), _joined(token, passes)) for maps, token in stages]
+
+
+def _passes(channels: int) -> int:
+    return -(-min(channels, _MOST_CHANNELS) // 3)
+
+
+def _in_threes(images: Tensor) -> Tensor:
+    """The last channel fills the last three, so a grey image becomes RGB."""
+    count = min(images.shape[1], _MOST_CHANNELS)
+    bands = [band.mean(1) for band in images.tensor_split(count, 1)]
+    bands += bands[-1:] * (-count % 3)
+    return torch.stack(bands, 1).reshape(-1, 3, *images.shape[2:])
+
+
+def _joined(features: Tensor, passes: int) -> Tensor:
+    """The channels of each image's passes, side by side."""
+    return torch.cat([features[start::passes] for start in range(passes)], 1)
 
 
 def _quarters(maps: Tensor) -> Tensor:
@@ -153,7 +238,8 @@ class Head(nn.Module):
         self.linear = nn.Linear(width, outputs)
 
     def forward(self, features: Tensor) -> Tensor:
-        read = torch.cat(read_by(self.reads, features.float(), self.spans), 1)
+        # Unlike `float()`, `type_as` does not tie an exported program to its device.
+        read = torch.cat(read_by(self.reads, features.type_as(self.centre), self.spans), 1)
         outputs: Tensor = self.linear((read - self.centre) / self.spread)
         return outputs
 

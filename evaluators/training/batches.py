@@ -10,7 +10,7 @@ from evaluators.data.samples import Samples
 from evaluators.training.collected import Collected
 
 Batch = tuple[Tensor, Tensor]
-"""Inputs as float32 (sample, channel, ...), with bytes scaled to [0, 1]; and their targets."""
+"""Inputs as (sample, channel, ...), with bytes scaled to [0, 1]; and their targets."""
 
 DEVICE_SHARE = 0.2
 """Inputs that would take more of a GPU's free memory stay on the host, and stream."""

@@ -1,6 +1,7 @@
 """The trainer, behind the Job contract."""
 
 import time
+from collections.abc import Container, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.job import Job, stop_if_asked
-from evaluators.latency import check_latency, latency_ms
+from evaluators.networks.pretrained import STAGES
 from evaluators.proxies import ALL_PROXIES
 from evaluators.proxies.scores import zero_cost_scores
 from evaluators.proxies.size import count_flops, count_parameters
@@ -23,7 +24,7 @@ from evaluators.training.recipe import TrainingSettings
 from evaluators.training.review import save_review
 from evaluators.training.setup import Setup
 from evaluators.training.tasks import TASKS
-from evaluators.training.transfer.genes import SPACE, Design
+from evaluators.training.transfer.genes import BACKBONES, LARGER, SPACE, Design
 from evaluators.training.transfer.setup import TransferSetup
 from evaluators.training.transfer.training import TransferTraining
 
@@ -31,6 +32,8 @@ SECONDS_BETWEEN_SAVES = 2.0
 """Epochs shorter than this are not all saved: writing would take a real share of their time."""
 _ATTRIBUTES = ("params", "flops", "latency_ms")
 _PROXY_BATCH = 64
+_OF_SMOOTH_INPUTS = ("jacov", "epe_nas", "zen")
+"""These proxies nudge the inputs, which cannot be done to token ids."""
 
 # The first optimiser imports for seconds, which a job's time should not include.
 torch.optim.SGD([torch.zeros(1, requires_grad=True)])
@@ -38,14 +41,13 @@ torch.optim.SGD([torch.zeros(1, requires_grad=True)])
 
 def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     keep_freed_memory()
-    check_latency(settings.latency)
     if settings.metrics is None:  # or else their names are known only with the data
         _check_names(context, TASKS[settings.task].built_in_names())
     setup = open_setup(settings, context.space, context.device, context.resumed)
     _check_names(context, setup.task.reported_names())
     trainer = (_TransferTrainer if isinstance(setup, TransferSetup) else _Trainer)(setup, context)
     scores = trainer.scores if settings.proxies else None
-    missing = _missing_backbones(setup, context)
+    missing = _check_backbones(setup, context) if isinstance(setup, TransferSetup) else {}
     notes = (f"Left out the backbone {name}: {why}." for name, why in missing.items())
     return Evaluator(
         trainer.train,
@@ -53,16 +55,21 @@ def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
         trainer.attributes,
         setup.fingerprint(),
         account="\n".join([setup.task.description(), *notes]),
+        facts=_facts(setup, context, missing),
         left_out={"backbone": list(missing)} if missing else {},
     )
 
 
 def open_setup(
-    settings: TrainingSettings, space: str | None, device: str | None = None, resumed: str = ""
+    settings: TrainingSettings,
+    space: str | None,
+    device: str | None = None,
+    resumed: str = "",
+    settled: Mapping[str, float] | None = None,
 ) -> Setup:
     if space == SPACE and settings.model is None:
-        return TransferSetup(settings, device, resumed)
-    return Setup(settings, space, device, resumed)
+        return TransferSetup(settings, device, resumed, settled)
+    return Setup(settings, space, device, resumed, settled)
 
 
 def new_training(
@@ -73,16 +80,43 @@ def new_training(
     return Training(setup, feed, config, seed, full_epochs)
 
 
-def _missing_backbones(setup: Setup, context: Context) -> dict[str, str]:
-    if not isinstance(setup, TransferSetup):
-        return {}
+def _facts(setup: Setup, context: Context, missing: Container[str]) -> dict[str, str]:
+    """What must stay as it is, for a search's results to be compared with each other."""
+    facts = {}
+    if "latency_ms" in (*context.wanted, *context.objectives):
+        facts['the device of latency_ms (latency = "cpu" needs no GPU)'] = setup.meter.place
+    if isinstance(setup, TransferSetup):
+        for name in (name for name in context.choices.get("backbone", ()) if name not in missing):
+            facts[f"the weights of {name}"] = setup.backbones[name].digest[:16]
+    return facts
+
+
+def _is_timed(settings: TrainingSettings, context: Context) -> bool:
+    return "latency_ms" in (*context.wanted, *context.objectives) or settings.latency != "device"
+
+
+def _check_backbones(setup: TransferSetup, context: Context) -> dict[str, str]:
+    """Refuse any that would fail its jobs. Gives those that are left out, each with the reason."""
     names = [str(name) for name in context.choices.get("backbone", ())]
     missing = setup.backbones.missing(names)
-    if names and len(missing) == len(names):
-        raise InputError(
-            f"no backbone can be had. For {names[0]}, {missing[names[0]]}. Set `weights` to a "
-            'folder that has them, or train from scratch in the space "mobile".'
-        )
+    # Beside the default list, a folder of weights says which are wanted.
+    is_a_choice = setup.settings.weights and set(names) == set(BACKBONES)
+    for name, why in missing.items():
+        if len(missing) == len(names):
+            raise InputError(
+                f"no backbone can be had. For {name}, {why}. Set `weights` to a "
+                'folder that has them, or train from scratch in the space "mobile".'
+            )
+        if not (is_a_choice or setup.always_standardises):
+            others = [other for other in names if other not in missing]
+            raise InputError(
+                f"the backbone {name} cannot be had: {why}. Set `weights` to a folder that has "
+                f"it, or do without it: under [space.genes], backbone = {{ choices = {others} }}."
+            )
+    if not context.resumed:
+        for name in sorted(set(names) - {*BACKBONES, *LARGER.values(), *missing}):
+            for resolution in context.choices.get("resolution", ()):
+                setup.trunk(name, resolution, STAGES)
     return missing
 
 
@@ -150,11 +184,12 @@ class _Trainer:
         model.network.register_forward_hook(
             lambda _, given, outputs: model.heads_in(outputs, given[0].shape)[0]
         )
+        is_smooth = model.input_dtype.is_floating_point
         found = zero_cost_scores(
             model.network,
             model.normalised(inputs),
             targets,
-            names=self._proxies,
+            names=[proxy for proxy in self._proxies if is_smooth or proxy not in _OF_SMOOTH_INPUTS],
             loss=self._setup.task.loss,
             seed=job.seed,
         )
@@ -165,11 +200,9 @@ class _Trainer:
     def attributes(self, config: dict[str, Any]) -> dict[str, float]:
         model = self._setup.build(config, seed=0)
         found = size_of(model, self._setup.task.train.shape)
-        if "latency_ms" in (*self._context.wanted, *self._context.objectives):
-            settings, sample = self._setup.settings, self._proxy_batch[0][:1]
-            found["latency_ms"] = latency_ms(
-                model, sample, settings.latency, settings.data_dir, traced=True
-            )
+        if _is_timed(self._setup.settings, self._context):
+            sample = self._proxy_batch[0][:1]
+            found["latency_ms"] = self._setup.meter.latency_ms(model, sample, traced=True)
         return found
 
 

@@ -10,18 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from evaluators.errors import ContractError
 from evaluators.networks.seeding import seeded
 from evaluators.proxies.watching import BATCH_NORMS
 from evaluators.training.batches import Feed
 from evaluators.training.collected import Collected
 from evaluators.training.mixing import mixed, neighbours
-from evaluators.training.model import Model
+from evaluators.training.model import Model, Scaling
 from evaluators.training.optimizers import load_state, optimizer_for
 from evaluators.training.recipe import Recipe
 from evaluators.training.scoring import outputs_of
 from evaluators.training.setup import Setup
 
-WEIGHTS_FILE, _OPTIMIZER_FILE = "weights.pt", "optimizer.pt"
+WEIGHTS_FILE, _OPTIMIZER_FILE, _SCALING_FILE = "weights.pt", "optimizer.pt", "scaling.pt"
 _DEFAULT_RATES = {"sgd": 0.1, "adamw": 0.003, "muon": 0.003}
 _WARM_UP = 0.05
 _NORM_TURNOVERS_AN_EPOCH = 3
@@ -48,6 +49,8 @@ class Training:
         self._peak_rate = self._recipe.lr or _DEFAULT_RATES[self._recipe.optimizer]
         self._steps, self._batch_size = feed.batching(self._recipe.batch_size)
         self.model = setup.build(config, seed).to(setup.device)
+        if self._recipe.mixing and not self.model.input_dtype.is_floating_point:
+            raise ContractError("mixing cannot blend the integers that the model takes")
         self._optimizer = optimizer_for(self.model, self._recipe)
         # No closure: a failed job's traceback would keep one, and with it the network.
         self._step: Step = partial(
@@ -95,6 +98,8 @@ class Training:
     def save(self, folder: Path, epoch: int) -> None:
         weights = {name: value.cpu() for name, value in self.model.network.state_dict().items()}
         torch.save(weights, folder / WEIGHTS_FILE)
+        if self._setup.settings.model is not None:
+            torch.save(vars(self.model.scaling), folder / _SCALING_FILE)
         if epoch < self._full_epochs:
             torch.save(self._optimizer.state_dict(), folder / _OPTIMIZER_FILE)
 
@@ -110,7 +115,10 @@ class Training:
 
 
 def load_weights(model: Model, folder: Path) -> None:
+    """With the scaling that they were trained under. Another machine may break a tie otherwise."""
     model.network.load_state_dict(read_checkpoint(folder / WEIGHTS_FILE))
+    if (folder / _SCALING_FILE).exists():
+        model.scale(Scaling(**read_checkpoint(folder / _SCALING_FILE)))
 
 
 def read_checkpoint(file: Path) -> Any:

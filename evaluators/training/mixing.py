@@ -12,7 +12,7 @@ def mixed(inputs: Tensor, chance: float, rng: np.random.Generator) -> tuple[Tens
     if rng.random() >= chance:
         return inputs, 0.0
     share = 0.5 - abs(0.5 - rng.beta(_BETA_SHAPE, _BETA_SHAPE))
-    return inputs.lerp(neighbours(inputs), share), share
+    return inputs.float().lerp(neighbours(inputs).float(), share), share
 
 
 def neighbours(batch: Tensor) -> Tensor:

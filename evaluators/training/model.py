@@ -1,5 +1,8 @@
 """A network with the normalisation of its inputs, and any of its outputs, inside."""
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,6 +12,21 @@ from evaluators.errors import ContractError
 from evaluators.networks.outputs import tensors_in
 
 _SAMPLED_VALUES = 2**24
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A network gets `(inputs - mean) / std`."""
+
+    mean: Tensor
+    std: Tensor
+    output_scale: tuple[Tensor, Tensor] | None
+    """What its outputs are multiplied by, and what is then added, if anything."""
+
+    def of_inputs_times(self, factor: float) -> Self:
+        return replace(
+            self, mean=torch.zeros_like(self.mean), std=torch.full_like(self.std, 1 / factor)
+        )
 
 
 class Model(nn.Module):
@@ -30,9 +48,24 @@ class Model(nn.Module):
         """How many numbers it gives for an input."""
         self.layout = torch.contiguous_format
         self.averages_mirror = False
-        self.register_buffer("mean", mean.clone())
-        self.register_buffer("std", std.clone())
-        self.register_buffer("output_scale", torch.stack(output_scale) if output_scale else None)
+        self.input_dtype = torch.float32
+        """Or int64, for a network that takes token ids, which are never scaled."""
+        self.register_buffer("mean", mean)
+        self.register_buffer("std", std)
+        self.register_buffer("output_scale", None)
+        self.scale(Scaling(mean, std, output_scale))
+
+    @property
+    def scaling(self) -> Scaling:
+        """On the CPU."""
+        outputs = None if self.output_scale is None else self.output_scale.cpu()
+        pair = None if outputs is None else (outputs[0], outputs[1])
+        return Scaling(self.mean.cpu(), self.std.cpu(), pair)
+
+    def scale(self, scaling: Scaling) -> None:
+        device, outputs = self.mean.device, scaling.output_scale
+        self.mean, self.std = scaling.mean.to(device, copy=True), scaling.std.to(device, copy=True)
+        self.output_scale = torch.stack(outputs).to(device) if outputs else None
 
     def lay_out(self, layout: torch.memory_format) -> None:
         self.layout = layout
@@ -43,6 +76,8 @@ class Model(nn.Module):
                 )
 
     def normalised(self, inputs: Tensor) -> Tensor:
+        if not self.input_dtype.is_floating_point:
+            return inputs.to(self.input_dtype).contiguous()
         # With one channel, `contiguous` would keep strides from which the other layout spreads.
         return ((inputs - self.mean) / self.std).clone(memory_format=self.layout)
 

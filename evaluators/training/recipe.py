@@ -113,6 +113,11 @@ class Recipe(Section):
 class TrainingSettings(Recipe, DataSettings):
     model: Reference | None = None
     """`build(config) -> nn.Module`, as "model.py:build". By default the space's own network."""
+    standardise_inputs: bool | Literal["bytes"] | None = None
+    """Whether your model gets standard scores, or the inputs as they are: pictures from 0 to 1, or
+    with `bytes` from 0 to 255. By default a trained one gets what it scores best on."""
+    standardise_targets: bool | None = None
+    """Likewise, whether your model gives a regression's standard scores, or the data's units."""
     loss: Reference | None = None
     """`loss(outputs, targets) -> Tensor`, as "loss.py:focal", in place of the task's own."""
     metrics: Reference | None = None
@@ -126,6 +131,8 @@ class TrainingSettings(Recipe, DataSettings):
     weights: str | None = None
     """For `pretrained`: a folder with NAME.safetensors or NAME/model.safetensors for each backbone,
     in place of the hub."""
+    crop: bool = False
+    """For `pretrained`: show a backbone only the centre of each image, as timm evaluates it."""
     latency: Latency = "device"
     """Where `latency_ms` is measured: on the `device` that trains, on the `cpu`, under `onnx`
     Runtime, or by your own `measure(model, sample) -> ms`, as "device.py:measure"."""
@@ -169,4 +176,13 @@ class TrainingSettings(Recipe, DataSettings):
     def _sizes_are_for_built_in_networks(self) -> Self:
         if self.model is not None and (self.width or self.depth):
             raise ValueError("width and depth size the built-in networks; your model sizes itself")
+        return self
+
+    @model_validator(mode="after")
+    def _scalings_are_for_a_users_model(self) -> Self:
+        for key in ("standardise_inputs", "standardise_targets"):
+            if getattr(self, key) is not None and self.model is None:
+                raise ValueError(f'{key} goes with a model of your own, as "model.py:build"')
+        if self.standardise_targets is not None and self.task != "regression":
+            raise ValueError('standardise_targets goes with task = "regression"')
         return self

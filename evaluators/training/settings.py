@@ -1,5 +1,7 @@
 """The [evaluator] table of the built-in trainer."""
 
+import json
+
 from evaluators.errors import InputError, did_you_mean
 from evaluators.proxies import ALL_PROXIES
 from evaluators.references import name_of, short_name
@@ -9,7 +11,7 @@ from evaluators.training.transfer import genes as pretrained
 
 _LEAST_WIDTHS = {"nb101": 5}  # up to five nodes share the channels
 _SIZES = {"width", "depth"}
-_OF_BACKBONES = {"weights", "head_samples", "proxy_samples"}
+_OF_BACKBONES = {"weights", "head_samples", "proxy_samples", "crop"}
 _UNREAD = {"auxiliary_weight", *_OF_BACKBONES}
 
 
@@ -28,12 +30,34 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
         own |= {f"proxy {short_name(p)}": p for p in self.proxies if p not in ALL_PROXIES}
         return {"model": self.model} | {key: code for key, code in own.items() if code}
 
+    def deciding(self) -> dict[str, object]:
+        """The recipe's keys are in the fingerprint of the data."""
+        return {"precision": self.precision}
+
     def load(self, context: Context) -> Evaluator:
         if self.model is None:
             self._check_built_in(context)
+        if not context.resumed:  # a stored run may have such keys, and must still resume
+            for key, reason in self._idle_in(context).items():
+                if key in self.model_fields_set and getattr(self, key) is not None:
+                    raise InputError(f"{key} would change nothing, as {reason}")
         from evaluators.training.evaluator import load_evaluator
 
         return load_evaluator(self, context)
+
+    def _idle_in(self, context: Context) -> dict[str, str]:
+        """The keys that this search would not read, each with the reason."""
+        if self.model is not None:
+            return dict.fromkeys(sorted(_OF_BACKBONES), "the model is your own")
+        idle = {"auxiliary_weight": "no built-in network has an auxiliary head"}
+        if context.space == pretrained.SPACE:
+            for key in sorted(context.genes & pretrained.GENES.keys() & Recipe.model_fields.keys()):
+                value = json.dumps(getattr(self, key))
+                idle[key] = (
+                    "this space has a gene of that name. To fix it, write "
+                    f"{key} = {{ choices = [{value}] }} under [space.genes]."
+                )
+        return idle
 
     def _check_built_in(self, context: Context) -> None:
         if context.space is None:

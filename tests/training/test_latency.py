@@ -41,11 +41,6 @@ def test_neither_a_slow_spell_nor_waiting_for_the_core_counts(monkeypatch, slowd
     assert found == pytest.approx(5, rel=0.02)
 
 
-def test_every_worker_takes_the_scale_that_the_first_one_stored(tmp_path):
-    first = pace.seconds_of(list, "a runtime", tmp_path)
-    assert pace.seconds_of(lambda: pytest.fail("timed again"), "a runtime", tmp_path) == first
-
-
 def test_measuring_leaves_the_model_and_the_threads_as_they_were(tmp_path):
     model, threads = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), torch.get_num_threads()
     assert latency_ms(model, torch.rand(1, 4), "cpu", tmp_path) > 0

@@ -1,10 +1,13 @@
 import http.server
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import timm
 import torch
 from backbone_files import CONVOLUTIONAL, TRANSFORMER, corners, write_backbones
+from PIL import Image
 from training_support import Recording, context, job
 
 import evo
@@ -12,7 +15,7 @@ from evaluators.errors import InputError
 from evaluators.export.formats import as_onnx, traced
 from evaluators.job import StopRequested
 from evaluators.networks.backbones import Backbones
-from evaluators.networks.pretrained import Trunk
+from evaluators.networks.pretrained import Backbone, Preprocessing, Trunk
 from evaluators.training.distortion import Distorted
 from evaluators.training.evaluator import open_setup
 from evaluators.training.settings import TrainerSettings
@@ -147,13 +150,15 @@ def test_a_request_to_stop_does_not_wait_for_the_end_of_an_epoch(keys, tmp_path)
     assert not stopped.reports
 
 
-def test_a_search_leaves_out_a_backbone_that_cannot_be_had_and_exports_its_best(
-    keys, tmp_path, caplog
+def test_a_folder_of_weights_chooses_among_the_usual_backbones_and_the_best_is_exported(
+    keys, tmp_path, caplog, monkeypatch
 ):
+    usual = ["resnet18.a1_in1k", CONVOLUTIONAL]
+    monkeypatch.setattr("evaluators.training.evaluator.BACKBONES", usual)
     genes = {
-        "backbone": {"choices": ["resnet18.a1_in1k", CONVOLUTIONAL]},
+        "backbone": {"choices": usual},
         "resolution": {"choices": [32]},
-        "unfrozen": {"low": 0, "high": 1},
+        "unfrozen": {"choices": [0, 1]},
     }
     run = evo.search(
         {"name": "pretrained", "genes": genes},
@@ -179,6 +184,9 @@ def test_a_search_leaves_out_a_backbone_that_cannot_be_had_and_exports_its_best(
         ("pretrained", [], {"width": 8}, "a backbone has its own width"),
         ("pretrained", [], {"inputs": "signals"}, "takes images"),
         ("pretrained", [], {"weights": "absent"}, "there is no folder"),
+        ("pretrained", ["flip"], {"flip": False}, r"write flip = \{ choices = \[false\] \}"),
+        ("pretrained", [], {"auxiliary_weight": 1}, "no built-in network has an auxiliary"),
+        (None, [], {"model": print}, "weights would change nothing"),
         ("mobile", [], {}, 'weights goes with the space "pretrained"'),
     ],
 )
@@ -187,12 +195,94 @@ def test_settings_that_would_change_nothing_are_refused(keys, space, genes, more
         TrainerSettings(**keys | more).load(context(space, genes))
 
 
+def choosing(*backbones, **more):
+    choices = {"backbone": backbones, "resolution": [32]}
+    return replace(context("pretrained", GENES), choices=choices, **more)
+
+
+def test_a_named_backbone_that_is_missing_or_damaged_is_refused(keys, tmp_path):
+    with pytest.raises(InputError, match=rf"resnet18.a1_in1k cannot be had.*\['{CONVOLUTIONAL}'\]"):
+        TrainerSettings(**keys).load(choosing("resnet18.a1_in1k", CONVOLUTIONAL))
+    own = write_backbones(tmp_path / "own")
+    (tmp_path / f"own/{CONVOLUTIONAL}.safetensors").write_bytes(b"cut short")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        TrainerSettings(**keys | {"weights": own}).load(choosing(CONVOLUTIONAL, TRANSFORMER))
+
+
+def test_a_backbones_weights_are_part_of_the_identity(keys, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    settings = TrainerSettings(**keys | {"weights": write_backbones(tmp_path / "own")})
+    before = settings.load(choosing(CONVOLUTIONAL)).facts
+    assert before == TrainerSettings(**keys).load(choosing(CONVOLUTIONAL)).facts
+    state = load_file(file := tmp_path / f"own/{CONVOLUTIONAL}.safetensors")
+    state["layer2.0.conv1.weight"] = state["layer2.0.conv1.weight"].clone()
+    state["layer2.0.conv1.weight"][-1, -1] += 1
+    save_file(state, file)
+    assert settings.load(choosing(CONVOLUTIONAL)).facts != before
+
+
+@pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
+@pytest.mark.parametrize(("side", "crops"), [(16, False), (80, False), (80, True)])
+def test_a_backbone_gets_what_timms_own_transform_gives(interpolation, side, crops):
+    network = timm.create_model("test_byobnet", num_classes=0).eval()
+    network.pretrained_cfg |= {"interpolation": interpolation, "crop_pct": 0.875}
+    own = {"input_size": (3, 32, 32)} | ({} if crops else {"crop_pct": 1.0})
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(own, model=network))
+    pixels = np.random.default_rng(0).integers(60, 200, (side, side, 3), np.uint8)
+    trunk = Trunk(Backbone(network), (3, side, side), 32, 1, Preprocessing(crops=crops))
+    (found,) = trunk.prepared(torch.from_numpy(pixels).movedim(-1, 0)[None] / 255)
+    assert torch.allclose(found, transform(Image.fromarray(pixels)), atol=0.02)  # Pillow rounds
+
+
+@pytest.mark.parametrize(
+    ("stored", "resumed", "is_standardised"),
+    [
+        (lambda pixels: pixels, "", False),
+        (lambda pixels: pixels / 255, "", False),
+        (lambda pixels: pixels / 50 - 2, "", True),
+        (lambda pixels: pixels / 65535, "", True),
+        (lambda pixels: pixels, "what a release stored", True),
+    ],
+    ids=["bytes", "0 to 1", "another scale", "a narrow band", "a release's run"],
+)
+def test_only_data_on_a_scale_of_its_own_is_standardised(keys, stored, resumed, is_standardised):
+    pixels, labels = corners()
+    np.savez(keys["data"], x_train=stored(pixels), y_train=labels)
+    setup = open_setup(TrainerSettings(**keys), "pretrained", "cpu", resumed)
+    again = open_setup(TrainerSettings(**keys), "pretrained", "cpu", setup.fingerprint())
+    for model in (setup.build(FROZEN, 0), again.build(FROZEN, 0)):
+        assert bool(model.mean.any()) == is_standardised
+        assert model.network.trunk.preprocessing.standardised == is_standardised
+    assert again.fingerprint() == setup.fingerprint()
+
+
+@pytest.mark.parametrize("channels", [2, 4, 14])
+def test_images_that_are_not_rgb_keep_what_their_channels_tell_apart(keys, channels):
+    pixels = np.random.default_rng(0).integers(0, 150, (60, 16, 16, channels), np.uint8)
+    labels = np.arange(60) % 2
+    pixels[labels == 0, ..., 0] += 100  # as grey images, the classes are alike
+    pixels[labels == 1, ..., -1] += 100
+    np.savez(keys["data"], x_train=pixels, y_train=labels)
+    setup = open_setup(TrainerSettings(**keys), "pretrained", "cpu")
+    assert setup.frozen_scores(Design(**FROZEN | {"stages": 1}))["acc"] == 100
+
+
+def test_a_backbone_that_takes_one_size_gets_it_and_any_other_failure_is_explained():
+    network = timm.create_model("efficientformerv2_s0", num_classes=0).eval()
+    assert Trunk(Backbone(network), (3, 16, 16), 64, 4).size == (224, 224)
+    network.pretrained_cfg["fixed_input_size"] = False
+    with pytest.raises(InputError, match=r"made for 224 px, fails on images of 64x64.*resolution"):
+        Trunk(Backbone(network), (3, 16, 16), 64, 4)
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("side", [16, 96])
 @pytest.mark.parametrize("backbone", [CONVOLUTIONAL, TRANSFORMER])
-def test_it_has_an_onnx_form_also_where_it_shrinks_its_images(keys, backbone):
+def test_it_has_an_onnx_form_that_resizes_its_images_alike(keys, backbone, side):
     import onnxruntime
 
-    setup = open_setup(TrainerSettings(**keys, image_size=96), "pretrained", "cpu")
+    setup = open_setup(TrainerSettings(**keys, image_size=side), "pretrained", "cpu")
     model = setup.build(FROZEN | {"backbone": backbone}, 0)
     program = as_onnx(traced(model, setup.task.train.shape), setup.task.wording())
     images = torch.from_numpy(setup.task.validation.read()).movedim(-1, 1) / 255

@@ -17,6 +17,7 @@ from evaluators.export.formats import traced
 from evaluators.proxies import ALL_PROXIES
 from evaluators.training import precision
 from evaluators.training.evaluator import open_setup
+from evaluators.training.loop import load_weights
 
 Pair = namedtuple("Pair", "logits aux_logits")
 
@@ -149,3 +150,80 @@ def test_a_users_choice_of_precision_is_kept_and_breaks_nothing(data, tmp_path, 
 def test_where_any_epoch_may_count_each_is_saved(data, tmp_path):
     evaluator = tiny(data).load(replace(context(), any_epoch_counts=True))
     assert list(train(evaluator, tmp_path, epochs=(0, 3)).checkpoints) == [1, 2, 3]
+
+
+def reading_the_stripes(offset, factor):
+    """Is right only where its inputs are `factor` times those from 0 to 1."""
+    layer = nn.Linear(3, 3)
+    with torch.no_grad():
+        layer.weight.copy_(torch.diag(torch.tensor([1.0, 2.0, 3.0])) / factor)
+        layer.bias.copy_(-offset * torch.tensor([1.0, 2.0, 3.0]))
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), layer)
+
+
+def offset_stripes(path):
+    """Each channel has a level of its own, which a trained network counts on."""
+    pixels, labels = stripes()
+    np.savez(path, x_train=pixels // 2 + np.array([0, 60, 120], np.uint8), y_train=labels)
+    return str(path), (torch.tensor([0, 60, 120]) + 47) / 255
+
+
+@torch.no_grad()
+def untrained_accuracy(model, task):
+    inputs = torch.from_numpy(task.validation.read()).movedim(-1, 1) / 255
+    return task.scores(model(inputs), torch.from_numpy(task.validation.targets))["acc"]
+
+
+@pytest.mark.parametrize("factor", [1, 255])
+def test_a_trained_network_gets_its_inputs_as_it_learnt_them(tmp_path, factor):
+    data, offset = offset_stripes(tmp_path / "a.npz")
+
+    def accuracy(resumed="", **settings):
+        settings = tiny(data, model=lambda _: reading_the_stripes(offset, factor), **settings)
+        setup = open_setup(settings, None, "cpu", resumed)
+        return untrained_accuracy(setup.build({}, 5), setup.task)
+
+    told = accuracy(standardise_inputs=False if factor == 1 else "bytes")
+    assert accuracy() == told == 100
+    assert accuracy("what a release stored") == accuracy(standardise_inputs=True) < 80
+
+
+def test_an_untrained_network_gets_standard_scores_even_if_it_seeds_itself(tmp_path):
+    def build(config):
+        torch.manual_seed(config["seed"])
+        return nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
+
+    setup = open_setup(tiny(write_stripes(tmp_path / "a.npz"), model=build), None, "cpu")
+    assert all(setup.build({"seed": seed}, 0).mean.all() for seed in range(8))
+
+
+def test_a_trained_regressor_gives_the_units_that_it_learnt(tmp_path):
+    rows = np.random.default_rng(0).normal(50, 10, (80, 4)).astype(np.float32)
+    np.savez(tmp_path / "a.npz", x_train=rows, y_train=rows.sum(1))
+
+    def build(config):
+        layer = nn.Linear(4, 1, bias=False)
+        layer.weight.data = torch.tensor([[1, 1, 1, 1.001]])
+        return layer
+
+    settings = tiny(str(tmp_path / "a.npz"), model=build, inputs="arrays", task="regression")
+    model = open_setup(settings, None, "cpu").build({}, 0)
+    assert model(torch.from_numpy(rows))[:, 0].tolist() == pytest.approx(rows.sum(1), rel=1e-3)
+
+
+def test_a_checkpoint_keeps_the_scaling_that_it_was_trained_under(tmp_path):
+    data, offset = offset_stripes(tmp_path / "a.npz")
+    settings = tiny(data, model=lambda _: reading_the_stripes(offset, 1), lr=1e-4, shift=0)
+    saved = train(settings.load(context()), tmp_path / "job", epochs=(0, 1))
+    other = open_setup(settings.model_copy(update={"standardise_inputs": True}), None, "cpu")
+    load_weights(model := other.build({}, 0), saved.checkpoints[1])
+    assert untrained_accuracy(model, other.task) == saved.reports[1]["val_acc"] == 100
+
+
+def test_candidates_do_not_train_each_others_global_backbone(data, tmp_path):
+    backbone = nn.Sequential(nn.Flatten(), nn.Linear(192, 8))
+    before = backbone[1].weight.clone()
+    evaluator = tiny(data, model=lambda _: nn.Sequential(backbone, nn.Linear(8, 3))).load(context())
+    first, second = (train(evaluator, tmp_path / name, epochs=(0, 1)).reports for name in "ab")
+    assert first == second
+    assert torch.equal(backbone[1].weight, before)

@@ -1,5 +1,6 @@
 """Pass images through one frozen backbone, at one resolution."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -9,28 +10,30 @@ import torch
 from torch import Tensor
 
 from evaluators.data.samples import Samples
-from evaluators.networks.pretrained import STAGES, Backbone, Trunk
+from evaluators.networks.pretrained import Backbone, Trunk
 from evaluators.training.batches import Feed
 from evaluators.training.precision import plain_float32
 from evaluators.training.setup import Setup
 from evaluators.training.transfer.features import open_store
 
-_FORMAT = 1  # raise it whenever the same image would give other features
+_FORMAT = 2  # raise it whenever the same image would give other features
 _PIXELS_A_BATCH = {"cpu": 2**17, "cuda": 2**22}
 _BATCH_SIZES = range(8, 129)
 
 
 class Extractor:
-    def __init__(self, setup: Setup, backbone: Backbone, resolution: int) -> None:
-        self._setup, self._backbone, self._resolution = setup, backbone, resolution
-        trunk = self._trunk()
+    def __init__(self, setup: Setup, backbone: Backbone, new_trunk: Callable[[], Trunk]) -> None:
+        """No trunk is kept, as there is one of these for every backbone and resolution."""
+        self._setup, self._new_trunk = setup, new_trunk
+        trunk = new_trunk()
         self.spans = trunk.spans
-        self._model = setup.around(torch.nn.Identity()).to(setup.device)
-        scaling = self._model.mean.flatten().tolist(), self._model.std.flatten().tolist()
-        name = f"{_FORMAT} {backbone.digest} {setup.task.train.shape} {trunk.size} {scaling}"
+        model = setup.around(trunk)
+        scaling = model.mean.flatten().tolist(), model.std.flatten().tolist()
+        shapes = f"{setup.task.train.shape} {trunk.size}"
+        name = f"{_FORMAT} {backbone.digest} {shapes} {scaling} {trunk.preprocessing}"
         folder = Path(setup.settings.data_dir).expanduser().absolute() / "features"
         self.store = open_store(folder, name)
-        size = _PIXELS_A_BATCH[setup.device.type] // resolution**2
+        size = _PIXELS_A_BATCH[setup.device.type] // math.prod(trunk.size)
         self._batch_size = min(max(size, _BATCH_SIZES[0]), _BATCH_SIZES[-1])
         self._paces: list[float] = []
 
@@ -57,18 +60,14 @@ class Extractor:
     def _batches(
         self, samples: Samples, goes_on: Callable[[], bool]
     ) -> Iterator[tuple[Samples, Tensor]]:
-        trunk, size = self._trunk().to(self._setup.device), self._batch_size
+        trunk, size = self._new_trunk(), self._batch_size
+        model = self._setup.around(trunk).to(self._setup.device)
+        model.lay_out(torch.channels_last)
         for number, inputs in enumerate(Feed(samples, self._setup.device).in_order(size)):
             if not goes_on():
                 return
             began = time.perf_counter()
             with torch.no_grad(), plain_float32():
-                features = trunk(self._model.normalised(inputs)).cpu()
+                features = trunk(model.normalised(inputs)).cpu()
             self._paces.append((time.perf_counter() - began) / len(inputs))
             yield samples[number * size : (number + 1) * size], features
-
-    def _trunk(self) -> Trunk:
-        """Not kept, as there is one of these for every backbone and resolution."""
-        trunk = Trunk(self._backbone, self._setup.task.train.shape, self._resolution, STAGES)
-        trunk.to(memory_format=torch.channels_last)
-        return trunk

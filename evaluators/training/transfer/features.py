@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evaluators.caches import private_file, private_folder
 from evaluators.data.cache import KEPT_DAYS
 from evaluators.data.samples import Samples
 
@@ -69,8 +70,8 @@ class FeatureStore:
         partial = file.with_suffix(".partial")
         self._read.add(file)
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as stream:
+            private_folder(self._folder)
+            with private_file(partial) as stream:
                 np.savez(
                     stream,
                     keys=np.frombuffer(b"".join(keys), np.uint8).reshape(-1, _KEY_BYTES),

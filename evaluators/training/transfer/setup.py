@@ -1,7 +1,7 @@
 """What the candidates of the `pretrained` space share: backbones, and their frozen features."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,32 @@ from torch import Tensor, nn
 
 from evaluators.data.samples import Samples
 from evaluators.networks.backbones import Backbones
-from evaluators.networks.pretrained import Transferred, Trunk, read_by
+from evaluators.networks.pretrained import STAGES, Preprocessing, Transferred, Trunk, read_by
 from evaluators.training.model import Model
 from evaluators.training.recipe import TrainingSettings
 from evaluators.training.setup import Setup
+from evaluators.training.task import Task
 from evaluators.training.transfer.extractor import Extractor
 from evaluators.training.transfer.genes import RECIPE, SPACE, Design
 from evaluators.training.transfer.head import Solution, solve
 
+_SAMPLED, _LEAST_SPAN = 256, 0.1
+
 
 class TransferSetup(Setup):
-    def __init__(self, settings: TrainingSettings, device: str | None, resumed: str = "") -> None:
+    def __init__(
+        self,
+        settings: TrainingSettings,
+        device: str | None,
+        resumed: str = "",
+        settled: Mapping[str, float] | None = None,
+    ) -> None:
         self.backbones = Backbones(settings.weights)
-        super().__init__(settings, SPACE, device, resumed)
+        super().__init__(settings, SPACE, device, resumed, settled)
+        uniform = self.always_standardises
+        self._preprocessing = Preprocessing(
+            uniform or not _are_like_photographs(self.task), settings.crop, uniform
+        )
         self.stop_if_asked: Callable[[], None] = lambda: None
         """Called between batches. It raises to stop them."""
         self._extractors: dict[tuple[str, int], Extractor] = {}
@@ -39,9 +52,19 @@ class TransferSetup(Setup):
 
     def extractor(self, design: Design) -> Extractor:
         if (key := (design.backbone, design.resolution)) not in self._extractors:
-            backbone = self.backbones[design.backbone]
-            self._extractors[key] = Extractor(self, backbone, design.resolution)
+            whole = partial(self.trunk, design.backbone, design.resolution, STAGES)
+            self._extractors[key] = Extractor(self, self.backbones[design.backbone], whole)
         return self._extractors[key]
+
+    def trunk(self, name: str, resolution: int, stages: int) -> Trunk:
+        shape = self.task.train.shape
+        return Trunk(self.backbones[name], shape, resolution, stages, self._preprocessing)
+
+    def around(self, network: nn.Module) -> Model:
+        model = super().around(network)
+        if isinstance(network, Trunk | Transferred) and not self._preprocessing.standardised:
+            model.scale(model.scaling.of_inputs_times(1))
+        return model
 
     def frozen_scores(self, design: Design) -> dict[str, float]:
         """Of a head on the frozen features of `proxy_samples` images, each left out in turn."""
@@ -66,10 +89,13 @@ class TransferSetup(Setup):
         features = self.extractor(Design.of(config)).features(samples, self.stop_if_asked)
         return self._scaled(_transferred(model).head(features))
 
+    @property
+    def _may_be_pretrained(self) -> bool:
+        return True
+
     def _built_in(self, config: dict[str, Any]) -> nn.Module:
         design = Design.of(config)
-        backbone, shape = self.backbones[design.backbone], self.task.train.shape
-        trunk = Trunk(backbone, shape, design.resolution, design.stages)
+        trunk = self.trunk(design.backbone, design.resolution, design.stages)
         trunk.unfreeze(design.unfrozen)
         return Transferred(trunk, design.head, len(self.task.output_names))
 
@@ -103,6 +129,13 @@ def fairly_ordered(samples: Samples) -> Samples:
         rows = np.flatnonzero(samples.targets == label)
         places[rows] = np.arange(len(rows)) / len(rows)
     return samples[np.argsort(places, kind="stable")]
+
+
+def _are_like_photographs(task: Task) -> bool:
+    """Whether the values are spread over 0 to 1, unlike standard scores or a narrow band."""
+    some = task.train[:: 1 + len(task.train) // _SAMPLED].read()
+    top = 255 if some.dtype == np.uint8 else 1
+    return bool(some.min() >= 0 and _LEAST_SPAN * top <= np.ptp(some) and some.max() <= top)
 
 
 def _transferred(model: Model) -> Transferred:

@@ -27,7 +27,7 @@ class TransferTraining(Training):
         self._step = stoppable
 
     def run_epoch(self, epoch: int) -> dict[str, float]:
-        if epoch == 1:
+        if epoch == 1 or self._is_frozen:  # one that was cut off at its end is solved again
             samples = fairly_ordered(self._feed.samples)[: self._recipe.head_samples]
             outputs = self._transfer.fit_head(self.model, self._config, samples)
             if self._is_frozen:
