@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torch.export import Dim, ExportedProgram
-from torch.fx import Graph, Node
+from torch.export import Dim, ExportedProgram, ExportGraphSignature
+from torch.fx import Graph, GraphModule, Node
 
 _aten = torch.ops.aten
 
@@ -14,30 +14,41 @@ def program_of(model: nn.Module, inputs: Tensor) -> ExportedProgram:
     Tracing writes the CPU into every cast, and into every tensor that the forward pass makes.
     """
     program = torch.export.export(model, (inputs,), dynamic_shapes=({0: Dim("batch")},))
-    graph, signature = program.graph, program.graph_signature
-    nodes = {node.name: node for node in graph.nodes}
-    given = nodes[str(signature.user_inputs[0])]
-    constants = [nodes[name] for name in signature.inputs_to_lifted_tensor_constants]
-    for node in nodes.values():
+    for part in program.graph_module.modules():  # a `no_grad` block is a graph of its own
+        if isinstance(part, GraphModule):
+            is_outermost = part is program.graph_module
+            _untie(part.graph, program.graph_signature if is_outermost else None)
+            part.recompile()
+    return program
+
+
+def _untie(graph: Graph, signature: ExportGraphSignature | None) -> None:
+    # Unlike parameters and buffers, constants are left behind by `.to`.
+    constants = signature.inputs_to_lifted_tensor_constants if signature else {}
+    inputs = [node for node in graph.find_nodes(op="placeholder") if _is_a_tensor(node)]
+    if not inputs:
+        return
+    steps = [node for node in graph.nodes if node.op != "placeholder"]
+    for node in inputs:
+        if node.name in constants:
+            _move_beside(graph, node, inputs[-1], before=steps[0])
+    for node in steps:
         if node.target is _aten._assert_tensor_metadata.default:
             graph.erase_node(node)
         elif node.target is _aten.to.device:
             node.target, node.args = _aten.to.dtype, (node.args[0], *node.args[2:])
-        elif node.kwargs.get("device") is not None and _has_a_source(node):
+        elif node.kwargs.get("device") is None:
+            continue
+        elif node.args and _is_a_tensor(
+            node.args[0]
+        ):  # as in `zeros_like`, whose device then holds
             node.update_kwarg("device", None)
-        elif node.kwargs.get("device") is not None:
-            _move_beside(graph, node, given, before=node.next)
-    first_step = next(node for node in graph.nodes if node.op != "placeholder")
-    for node in constants:  # unlike parameters and buffers, `.to` leaves them behind
-        _move_beside(graph, node, given, before=first_step)
-    program.graph_module.recompile()
-    return program
+        else:
+            _move_beside(graph, node, inputs[-1], before=node.next)
 
 
-def _has_a_source(node: Node) -> bool:
-    """Whether it takes its device from a tensor, as `to` and `zeros_like` do if given none."""
-    first = next(iter(node.args), None)
-    return isinstance(first, Node) and isinstance(first.meta.get("val"), Tensor)
+def _is_a_tensor(node: object) -> bool:
+    return isinstance(node, Node) and isinstance(node.meta.get("val"), Tensor)
 
 
 def _move_beside(graph: Graph, node: Node, other: Node, before: Node) -> None:

@@ -102,7 +102,7 @@ class PretendGpu(TorchFunctionMode):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
         if name == "__get__":
             return self._attribute(function.__self__.__name__, args[0], function(*args))
-        if name in ("to", "cpu", "cuda", "type_as"):
+        if name in ("to", "cpu", "cuda", "type_as", "type_as.default"):
             return self._transfer(name, *args, **kwargs)
         if name == "_assert_tensor_metadata.default":
             return self._assert_device(args[0], kwargs.get("device"))

@@ -58,13 +58,16 @@ class Recording:
     def saved(self, epoch, folder):
         self.checkpoints[epoch] = folder
 
+    def converged(self):
+        pass
+
     def stop_requested(self):
         return False
 
 
-def job(channel=None, config=None, epochs=(0, 9), checkpoint=None, device="cpu"):
+def job(channel=None, config=None, epochs=(0, 9), checkpoint=None, device="cpu", metric="val_acc"):
     config = {"arch": CELL} if config is None else config
-    return Job(JobSpec("key", config, 7, "val_acc", *epochs, 9), channel, checkpoint, device)
+    return Job(JobSpec("key", config, 7, metric, *epochs, 9), channel, checkpoint, device)
 
 
 def train(evaluator, folder, **options):
