@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.job import Job, stop_if_asked
+from evaluators.job import Job, stop_if_asked, wants_checkpoint
 from evaluators.networks.pretrained import STAGES
 from evaluators.proxies import ALL_PROXIES
 from evaluators.proxies.scores import zero_cost_scores
@@ -165,13 +165,12 @@ class _Trainer:
             job.report(epoch, **metrics)
             if training.has_converged:
                 job.finish()
-            is_last = training.has_converged or epoch == job.full_epochs
-            may_be_the_best = is_last or self._context.any_epoch_counts
+            may_count = wants_checkpoint(job)
             is_due = time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES
-            if may_be_the_best or is_due or epoch == job.epochs[-1]:
+            if may_count or is_due:
                 with job.save() as folder:
                     training.save(folder, epoch)
-                    if may_be_the_best:
+                    if may_count:
                         save_review(folder, self._setup.task, outputs)
                 last_save = time.monotonic()
             if training.has_converged:

@@ -195,6 +195,7 @@ def test_an_exported_program_runs_wherever_it_is_moved(gpu, weights, backbone):
     keys = {"weights": weights} if backbone else {"model": Awkward}
     setup = open_setup(TrainerSettings(data=write_stripes("a.npz"), **keys), "pretrained", "cpu")
     model = setup.build({"backbone": backbone, "resolution": 32, "stages": 1}, 0)
+    model.lay_out(torch.contiguous_format)
     torch.export.save(program_of(model.eval(), torch.zeros(2, 3, 8, 8)), file := io.BytesIO())
     module, inputs = torch.export.load(io.BytesIO(file.getvalue())).module(), torch.rand(5, 3, 8, 8)
     torch.testing.assert_close(module(inputs), model(inputs))

@@ -1,5 +1,6 @@
 """Models, and torch's settings, as users bring them."""
 
+import math
 from collections import namedtuple
 from dataclasses import replace
 from types import SimpleNamespace
@@ -8,12 +9,13 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from training_support import context, job, stripes, tiny, train, write_stripes
+from training_support import Recording, context, job, stripes, tiny, train, write_stripes
 
 from evaluators import zero_cost_scores
 from evaluators.device_errors import Fault, fault_of
 from evaluators.errors import ContractError
 from evaluators.export.formats import traced
+from evaluators.job import Job, spec_of
 from evaluators.proxies import ALL_PROXIES
 from evaluators.training import precision
 from evaluators.training.evaluator import open_setup
@@ -147,9 +149,14 @@ def test_a_users_choice_of_precision_is_kept_and_breaks_nothing(data, tmp_path, 
         setattr(owner, name, before)
 
 
-def test_where_any_epoch_may_count_each_is_saved(data, tmp_path):
-    evaluator = tiny(data).load(replace(context(), any_epoch_counts=True))
-    assert list(train(evaluator, tmp_path, epochs=(0, 3)).checkpoints) == [1, 2, 3]
+def test_where_the_best_epoch_counts_each_that_leads_is_saved(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("evaluators.training.evaluator.SECONDS_BETWEEN_SAVES", math.inf)
+    scores = iter([0, 5, 3, 7, 6, 4])  # the first is for the trial of the function
+    evaluator = tiny(data, metrics=lambda *_: {"own": next(scores)}).load(context())
+    spec = replace(spec_of(job(epochs=(0, 5), metric="val_own")), score="best")
+    spec = replace(spec, directions={"val_own": "maximize"})
+    evaluator.train(Job(spec, saved := Recording(tmp_path / "job"), None, "cpu"))
+    assert list(saved.checkpoints) == [1, 3, 5]
 
 
 def reading_the_stripes(offset, factor):
