@@ -20,13 +20,14 @@ from typing import IO
 import numpy as np
 from filelock import FileLock
 
+from evaluators.caches import private_file, private_folder
 from evaluators.data.images import Reading, some_of
 from evaluators.errors import InputError
 
 IN_MEMORY_BYTES = 2**23
 """Less than this is not worth a file."""
 KEPT_DAYS = 30
-_FORMAT = 1  # raise it whenever the same source would give other pixels
+_FORMAT = 2  # raise it whenever the same source would give other pixels
 _LENGTH_BYTES = 8
 
 
@@ -89,7 +90,7 @@ class ImageCache:
         try:
             if problem := self._problem(size):
                 return self._store_alone(readings, size, problem)
-            with FileLock(file.with_suffix(".lock")):
+            with FileLock(file.with_suffix(".lock"), mode=0o600):
                 if signature and (entry := _signed(file, signature)):
                     return entry  # another worker was first
                 return _replace(file, readings, signature or "")
@@ -102,9 +103,9 @@ class ImageCache:
         if size > shutil.disk_usage(tempfile.gettempdir()).free:
             raise InputError(
                 f"the images take {size / 1e9:,.1f} GB, and {problem}: "
-                "lower image_size, set subset, or point data_dir at a larger disk"
+                "lower `image_size`, set `subset`, or point `data_dir` at a larger disk"
             )
-        self.notes.append(f"Each worker keeps its own copy, as {problem}. Set data_dir to share.")
+        self.notes.append(f"Each worker keeps its own copy, as {problem}. Set `data_dir` to share.")
         with tempfile.TemporaryFile() as file:
             _write(file, readings, "")
             return _mapped(file)
@@ -112,8 +113,7 @@ class ImageCache:
     def _problem(self, size: int) -> str | None:
         """Why the folder cannot take a file of that size, even once it is swept."""
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.folder).close()
+            tempfile.TemporaryFile(dir=private_folder(self.folder)).close()
         except OSError as error:
             return f"{self.folder} cannot be written ({error.strerror})"
         for suffix in ("pixels", "partial"):
@@ -126,7 +126,7 @@ class ImageCache:
 
 
 def _first_image(readings: Iterator[Reading]) -> tuple[np.ndarray, Iterator[Reading]]:
-    """And all the readings still."""
+    """Returns the first readable image, and the readings from their start."""
     problems: list[str] = []
     for reading in readings:
         if not isinstance(reading, str):
@@ -142,7 +142,7 @@ def _equal(one: np.ndarray, other: np.ndarray) -> bool:
 def _replace(file: Path, readings: Iterable[Reading], signature: str) -> Stored:
     partial = file.with_suffix(".partial")
     try:
-        with partial.open("w+b") as stream:
+        with private_file(partial) as stream:
             _write(stream, readings, signature)
             os.fsync(stream.fileno())
             partial.replace(file)

@@ -1,13 +1,16 @@
 """Match the classes of torch `Dataset`s by name, as each `ImageFolder` numbers its own from 0."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
+from evaluators.data.errors import accepting
 from evaluators.data.images import some_of
-from evaluators.data.labels import flat, loosely
+from evaluators.data.labels import IGNORED, UnknownClass, flat, loosely
+from evaluators.data.settings import DataSettings
 from evaluators.errors import InputError
 
 
@@ -36,9 +39,26 @@ def groups_of(dataset: Any, attribute: str, where: str) -> np.ndarray:
     groups = np.asarray(getattr(dataset, attribute, None))
     if groups.shape != (len(dataset),):
         raise InputError(
-            f"groups: {where} needs an attribute {attribute!r}, with one for each item"
+            f"`groups`: {where} needs an attribute {attribute!r}, with one for each item"
         )
     return groups.astype(str)
+
+
+def columns_of(dataset: Any, where: str) -> dict[str, np.ndarray]:
+    """The attributes that list a whole number or a text for each item, and so may be groups."""
+    leaf, _ = next(leaves(dataset, np.empty(0, int)))
+    found = {}
+    for name, values in getattr(leaf, "__dict__", {}).items():
+        if isinstance(values, list | tuple):
+            is_column = len(values) == len(leaf) > 0 and isinstance(
+                values[0], str | int | np.generic
+            )
+        else:
+            is_column = getattr(values, "shape", None) == (len(leaf),)
+        if is_column:
+            with suppress(ValueError, TypeError, RuntimeError):
+                found[name] = groups_of(dataset, name, where)
+    return found
 
 
 def class_names(dataset: Any) -> list[str] | None:
@@ -57,7 +77,7 @@ def renumbered(
     rows: np.ndarray,
     names: Sequence[str] | None,
     where: str,
-    notes: list[str],
+    settings: DataSettings,
 ) -> np.ndarray:
     """The labels of those rows, as indices into the training data's `names`."""
     if names is None:
@@ -73,16 +93,23 @@ def renumbered(
             continue
         matched = np.array([places.get(name, places.get(loosely(name), -1)) for name in own])
         if len(own) == len(names) and (matched < 0).all():
-            notes.append(
+            if "numbering" in settings.accept:
+                continue
+            raise InputError(
                 f"{where} calls its classes {some_of(own)}, and the training data "
-                f"{some_of(names)}. They are matched in that order."
+                f"{some_of(names)}. Name them alike, or to match them in that order, set "
+                f"{accepting(settings, 'numbering')}."
             )
-            continue
-        for label in np.unique(labels[mask]):
-            if not 0 <= label < len(own) or matched[label] < 0:
-                name = own[label] if 0 <= label < len(own) else int(label)
-                raise InputError(f"{where} has the class {name!r}, which the training data lacks")
-        labels[mask] = matched[labels[mask]]
+        given = labels[mask]
+        for label in np.unique(given).tolist():
+            name = own[label] if 0 <= label < len(own) else label
+            if isinstance(name, str) and matched[label] >= 0:
+                index = matched[label]
+            elif loosely(str(name)) in map(loosely, settings.ignore_classes):
+                index = IGNORED
+            else:
+                raise UnknownClass(where, name, settings.ignore_classes)
+            labels[np.flatnonzero(mask)[given == label]] = index
     return labels
 
 

@@ -2,7 +2,9 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,10 @@ import torch
 from PIL import Image
 
 from evaluators.data import pictures, released
-from evaluators.data.cache import ImageCache
-from evaluators.data.dataset_classes import class_names, groups_of, leaves, renumbered
+from evaluators.data.dataset_classes import class_names, columns_of, groups_of, leaves, renumbered
+from evaluators.data.errors import accepting
 from evaluators.data.images import (
+    Edition,
     Examples,
     Reading,
     Source,
@@ -23,61 +26,65 @@ from evaluators.data.images import (
     skipped_note,
     some_of,
 )
-from evaluators.data.inputs import inputs_named
+from evaluators.data.inputs import Arrays
 from evaluators.data.labels import are_placeholders
+from evaluators.data.loading import Loader
 from evaluators.data.parts import Part, part_of
-from evaluators.data.settings import DataSettings
 from evaluators.data.targets import targets_of
 from evaluators.errors import InputError
 from evaluators.networks.seeding import seeded
 from evaluators.references import Function
 
 
-def dataset_source(
-    function: Function, name: str, settings: DataSettings, cache: ImageCache, as_released: bool
-) -> Source:
+def dataset_source(function: Function, name: str, loader: Loader) -> Source:
     """Each item is an (input, label) pair, and is read once."""
-    notes: list[str] = []
+    settings, notes = loader.settings, list[str]()
     parts = _parts(function, name, notes)
-    reader = _Reader(settings, cache, notes)
+    reader, is_first_edition = _Reader(loader, notes), loader.edition is Edition.FIRST
     where = f"{name} (train)"
     pixels, labels, rows = reader.read(parts["train"], where)
-    names = (released.names_of_classes if as_released else class_names)(parts["train"])
-    matched = None if as_released else names
-    if settings.task != "classes":
-        matched = None
-    labels = renumbered(parts["train"], labels, rows, matched, where, notes)
-    targets = targets_of(settings.task, labels, where, names)
-    groups = {
-        p: groups_of(d, settings.groups, f"{name} ({p})")
-        for p, d in parts.items()
-        if settings.groups
-    }
-    if groups:
-        groups["train"] = groups["train"][rows]
+    names = (released.names_of_classes if is_first_edition else class_names)(parts["train"])
+    matched = None if is_first_edition or settings.task != "classes" else names
+    labels = renumbered(parts["train"], labels, rows, matched, where, settings)
+    targets = targets_of(settings, labels, where, names)
+
+    def examples(
+        dataset: Any, where: str, pixels: np.ndarray, labels: np.ndarray, rows: np.ndarray
+    ) -> Examples:
+        found = Examples.of(where, pixels, targets.encode(labels, where))
+        if settings.groups:
+            return replace(found, groups=groups_of(dataset, settings.groups, where)[rows])
+        others = columns_of(dataset, where) if settings.groups is None else {}
+        return replace(found, columns={name: values[rows] for name, values in others.items()})
 
     def held_out(dataset: Any, where: str) -> Examples | None:
         if not _holds_bare_images(dataset, where):
             pixels, labels, rows = reader.read(dataset, where)
             if not are_placeholders(labels):
-                labels = renumbered(dataset, labels, rows, matched, where, notes)
-                return Examples.of(where, pixels, targets.encode(labels, where))
+                labels = renumbered(dataset, labels, rows, matched, where, settings)
+                return examples(dataset, where, pixels, labels, rows)
         notes.append(f"Left out {where}: it has no labels.")
         return None
 
-    def test() -> Examples | None:
-        # Called again, so that no worker holds on to the user's copy of the data.
-        return held_out(_parts(function, name, [])["test"], f"{name} (test)")
+    train = examples(parts["train"], where, pixels, labels, rows)
+    validation = held_out(parts["val"], f"{name} (val)") if "val" in parts else None
+    given = [parts.get("test")] if loader.is_present else []
 
+    @cache
+    def test() -> Examples | None:
+        # No worker holds on to the user's copy of the data, once it is read or if it never is.
+        dataset = given.pop() if given else _parts(function, name, [])["test"]
+        return held_out(dataset, f"{name} (test)")
+
+    has_test = "test" in parts and (not loader.is_present or test() is not None)
     return Source(
         targets,
-        Examples.of(where, pixels, targets.encode(labels, where)),
-        held_out(parts["val"], f"{name} (val)") if "val" in parts else None,
-        test if "test" in parts else None,
-        f"{name} (test)" if "test" in parts else "",
+        train,
+        validation,
+        test if has_test else None,
+        f"{name} (test)" if has_test else "",
         notes,
-        sixteen_bits=reader.depth == 16,
-        groups=groups,
+        decoding=loader.decoding(reader.depth or 8),
     )
 
 
@@ -121,11 +128,11 @@ def _users_code(name: str) -> Iterator[None]:
 class _Reader:
     """Reads the parts of one source alike."""
 
-    def __init__(self, settings: DataSettings, cache: ImageCache, notes: list[str]) -> None:
-        self._settings, self._cache, self._notes = settings, cache, notes
-        self._inputs = inputs_named(settings.inputs, settings.length)
+    def __init__(self, loader: Loader, notes: list[str]) -> None:
+        self._loader, self._notes = loader, notes
+        self._settings, self._inputs = loader.settings, loader.inputs
         self.depth: pictures.BitDepth | None = None
-        self._has_bytes = self._exceeds_bytes = False
+        self._has_integers = self._needs_floats = False
 
     def read(self, dataset: Any, where: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The pixels, labels and indices of the items that can be read."""
@@ -134,19 +141,19 @@ class _Reader:
                 f"{where} must be a Dataset with a length and an index, "
                 f"not {type(dataset).__name__}"
             )
+        self._refuse_lossy_loader(dataset, where)
         labels: dict[int, np.ndarray] = {}
         skipped: list[str] = []
-        was_narrow = not self._exceeds_bytes
+        was_narrow = not self._needs_floats
         try:
             with _users_code(where):
                 pixels = self._store(dataset, where, labels, skipped)
         except InputError:
-            if was_narrow and self._has_bytes and self._exceeds_bytes:
-                return self.read(dataset, where)  # the first images only happened to be dark
+            if was_narrow and self._has_integers and self._needs_floats:
+                return self.read(dataset, where)  # the first only happened to be dark, or whole
             raise
         if skipped:
             self._notes.append(skipped_note(skipped, self._inputs.noun))
-        self._note_clipping(dataset, where)
         if len({label.shape for label in labels.values()}) > 1:
             raise InputError(
                 f"{where} has labels of different shapes. Give several labels as a 0 or 1 for each."
@@ -165,13 +172,17 @@ class _Reader:
 
         if not len(dataset):
             raise InputError(f"{where} is empty")
-        readings = self._inputs.alike(self._readings(dataset, where, labels), self._settings.size)
+        readings = self._inputs.alike(
+            self._readings(dataset, where, labels),
+            self._settings.size,
+            lambda row: f"{where}, {self._inputs.noun} {row}",
+        )
         skips = self._settings.skip_unreadable
         images = readable(readings) if skips else all_readable(readings, self._inputs.noun)
         if (first := next(images, None)) is None:
             raise InputError(f"none of the images can be read: {some_of(skipped)}")
         name = f"{where} {content_signature(first)}"
-        return self._cache.fetch_by_content(name, len(dataset), chain([first], images))
+        return self._loader.cache.fetch_by_content(name, len(dataset), chain([first], images))
 
     def _readings(
         self, dataset: Any, where: str, labels: dict[int, np.ndarray]
@@ -180,7 +191,9 @@ class _Reader:
             try:
                 item = dataset[row]
                 if isinstance(item, tuple | list) and item and isinstance(item[0], Image.Image):
-                    item = (pictures.as_rgb(item[0], self._depth(dataset, item[0])), *item[1:])
+                    decoding = self._loader.decoding(self._depth(dataset, item[0]))
+                    pixels = pictures.pixels_of(item[0], decoding, f"{where}, item {row},")
+                    item = (pixels, *item[1:])
             except (OSError, SyntaxError, Image.DecompressionBombError) as error:
                 yield f"{where}, item {row} ({pictures.why_unreadable(error)})"
                 continue
@@ -194,37 +207,55 @@ class _Reader:
 
     def _pixels(self, given: np.ndarray, where: str) -> np.ndarray:
         (image,) = self._inputs.rows_of(given[None], where, [0])
-        if given.dtype.kind not in "iu" or given.dtype == np.uint8:
+        is_wide = given.dtype.kind in "iu" and given.dtype != np.uint8
+        if not (is_wide or isinstance(self._inputs, Arrays)):
             return image
-        self._has_bytes |= image.dtype == np.uint8
-        self._exceeds_bytes |= image.dtype != np.uint8
-        return image.astype(np.float32, copy=False) if self._exceeds_bytes else image
+        self._has_integers |= image.dtype != np.float32
+        self._needs_floats |= image.dtype == np.float32
+        return image.astype(np.float32, copy=False) if self._needs_floats else image
 
     def _depth(self, dataset: Any, first: Image.Image) -> pictures.BitDepth:
         if self.depth is None:
             rows = pictures.sampled_rows(len(dataset)) if pictures.is_deep_grey(first) else ()
             with _users_code("reading a sample of the images"):
                 sample = _deep_items(dataset, rows)
-                self.depth = pictures.choose_depth(sample, self._settings.bit_depth, self._notes)
+                self.depth = pictures.choose_depth(
+                    sample, self._settings, self._loader.is_present, self._notes
+                )
         return self.depth
 
-    def _note_clipping(self, dataset: Any, where: str) -> None:
-        folder, _ = next(leaves(dataset, np.empty(0, int)))
-        if getattr(getattr(folder, "loader", None), "__module__", "").startswith("torchvision"):
+    def _refuse_lossy_loader(self, dataset: Any, where: str) -> None:
+        """torchvision's loader converts each file to RGB before it is seen here."""
+        settings = self._settings
+        for folder, _ in leaves(dataset, np.empty(0, int)):
+            module = getattr(getattr(folder, "loader", None), "__module__", None) or ""
+            if "loader" in settings.accept or not module.startswith("torchvision"):
+                continue
             samples = getattr(folder, "samples", ())
-            files = (Path(samples[row][0]) for row in pictures.sampled_rows(len(samples)))
+            files = [Path(samples[row][0]) for row in pictures.sampled_rows(len(samples))]
             if any(True for _ in pictures.deep_images(files)):
-                self._notes.append(
-                    f"{where} has 16-bit images, which torchvision's loader clips or cuts to "
-                    "8 bits. Give the folder itself as data, to keep their depth."
-                )
+                loss = "16-bit images, which torchvision's loader clips or cuts to 8 bits"
+            elif settings.pages != "first" and any(map(_has_more_pages, files)):
+                loss = "files with several pages, of which torchvision's loader reads the first"
+            else:
+                continue
+            raise InputError(
+                f"{where} has {loss}. Give the folder itself as `data`, or to go on with that "
+                f"loader, set {accepting(settings, 'loader')}."
+            )
+
+
+def _has_more_pages(file: Path) -> bool:
+    with suppress(*pictures.DECODING_ERRORS), Image.open(file) as image:
+        return pictures.has_more_pages(image)
+    return False
 
 
 def _deep_items(dataset: Any, rows: Sequence[int]) -> Iterator[np.ndarray]:
     for row in rows:
         try:
             if pictures.is_deep_grey(image := dataset[row][0]):
-                yield pictures.as_rgb(image, 16)
+                yield pictures.pixels_of(image, pictures.Decoding(16, "first"), row)
         except pictures.DECODING_ERRORS:
             continue  # it is named when its turn comes
 

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 
-from evaluators.data.settings import DataSettings
+from evaluators.data.settings import DataSettings, Doubt
 from evaluators.errors import InputError
 
 _SETTING = re.compile(
@@ -16,6 +16,11 @@ def setting(key: str, value: object) -> str:
     """A key with its value, in the form that `with_flags` knows. A bare key takes backticks."""
     written = json.dumps(value, ensure_ascii=False).replace("`", r"\u0060")
     return f"`{key} = {written}` under [evaluator]"
+
+
+def accepting(settings: DataSettings, doubt: Doubt) -> str:
+    """The setting that accepts this doubt, with those that are accepted already."""
+    return setting("accept", [*settings.accept, doubt])
 
 
 def with_flags(message: str) -> str:

@@ -1,25 +1,28 @@
 """Inputs that are a file each: pictures, .npy arrays and .wav recordings."""
 
 import hashlib
+import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 import PIL
+import torch
 
 from evaluators.data import pictures
 from evaluators.data.errors import OtherKind
 from evaluators.data.images import Examples, Reading, Size, file_signature
-from evaluators.data.inputs import Images, Inputs, inputs_named
-from evaluators.data.settings import DataSettings
+from evaluators.data.inputs import Images, Inputs
+from evaluators.data.loading import Loader
 from evaluators.errors import InputError
 
-DEFAULT_SIZE = (32, 32)
+_DEFAULT_SIDE = 32
 _DECODED_AT_ONCE = 64
 _SAMPLED_RECORDINGS = 32
 
@@ -30,29 +33,37 @@ class FileReader:
 
     inputs: Inputs
     size: Size | None
-    depth: pictures.BitDepth = 8
-    sample_rate: int | None = None
-    """What recordings are resampled to."""
+    decoding: pictures.Decoding
+    shrunk_to: int | None = None
+    """The side to which pictures are shrunk, where no setting asked for it."""
 
     @classmethod
     def of(
-        cls, settings: DataSettings, searched: Iterable[Sequence[Path]], notes: list[str]
+        cls, loader: Loader, searched: Sequence[Sequence[Path]], notes: list[str]
     ) -> "FileReader":
-        """By a sample of each part that a search reads."""
-        inputs = inputs_named(settings.inputs, settings.length)
+        """It goes by a sample of each part that a search reads, the training data first."""
+        settings, inputs = loader.settings, loader.inputs
         sample = [files[row] for files in searched for row in pictures.sampled_rows(len(files))]
-        if isinstance(inputs, Images):
-            if recording := next(filter(is_recording, sample), None):
-                raise OtherKind(f"{recording} is no image", "To learn from it", inputs="signals")
-            depth = pictures.choose_depth(pictures.deep_images(sample), settings.bit_depth, notes)
-            return cls(inputs, settings.size or DEFAULT_SIZE, depth)
-        return cls(inputs, settings.size, sample_rate=_usual_rate(sample, notes))
+        if not isinstance(inputs, Images):
+            return cls(inputs, settings.size, _as_most_recordings(sample, notes))
+        if recording := next(filter(is_recording, sample), None):
+            raise OtherKind(f"{recording} is no image", "To learn from it", inputs="signals")
+        depth = pictures.choose_depth(
+            pictures.deep_images(sample), settings, loader.is_present, notes
+        )
+        decoding = loader.decoding(depth)
+        if settings.size or not loader.picture_side:
+            return cls(inputs, settings.size or (_DEFAULT_SIDE,) * 2, decoding)
+        usual = pictures.median_size(searched[0]) or _size_of_array(sample[0], inputs)
+        scale = min(loader.picture_side / math.sqrt(math.prod(usual)), 1)
+        size = tuple(max(round(side * scale), 1) for side in usual)
+        return cls(inputs, size, decoding, loader.picture_side if scale < 1 else None)
 
     def examples(
-        self, where: str, files: Sequence[Path], labels: np.ndarray, threads: int
+        self, where: str, root: Path, files: Sequence[Path], labels: np.ndarray
     ) -> Examples:
         def read(rows: np.ndarray) -> Iterator[Reading]:
-            with ThreadPoolExecutor(threads) as pool:
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
                 for start in range(0, len(rows), _DECODED_AT_ONCE):
                     some = (files[row] for row in rows[start : start + _DECODED_AT_ONCE])
                     yield from pool.map(self.read, some)
@@ -63,9 +74,9 @@ class FileReader:
                 digest.update(os.fsencode(file))
                 if os.path.exists(file):
                     digest.update(file_signature(file.stat()).encode())
-            return f"{self.sample_rate or self.depth} {digest.hexdigest()}"
+            return f"{self.decoding} {self.size} {digest.hexdigest()}"
 
-        return Examples(where, labels, read, signature, files=files)
+        return Examples(where, labels, read, signature, files=files, root=root)
 
     def read(self, file: Path) -> Reading:
         try:
@@ -83,7 +94,7 @@ class FileReader:
             return next(self.inputs.rows_of(np.load(file)[None], str(file), [0]))
         if not isinstance(self.inputs, Images):
             raise ValueError("neither an .npy nor a .wav file")
-        return pictures.decode(file, self.depth)
+        return pictures.decode(file, self.decoding)
 
     def _recording(self, file: Path) -> np.ndarray:
         from scipy.signal import resample_poly
@@ -95,9 +106,13 @@ class FileReader:
             values = (values - (limits.min + half)) / half
         if not len(values) or not np.isfinite(values).all():
             raise ValueError("it is empty, or holds NaN")
-        if self.sample_rate not in (None, rate):
-            values = resample_poly(values, self.sample_rate, rate)
-        return np.asarray(values, np.float32).reshape(len(values), -1)
+        if self.decoding.sample_rate not in (None, rate):
+            values = resample_poly(values, self.decoding.sample_rate, rate)
+        values = np.asarray(values, np.float32).reshape(len(values), -1)
+        own, usual = values.shape[1], self.decoding.channels
+        if usual is not None and {own, usual} == {1, 2}:
+            return np.repeat(values.mean(1, keepdims=True), usual, axis=1)
+        return values
 
 
 def is_recording(file: Path) -> bool:
@@ -112,13 +127,21 @@ def _read_wav(file: Path) -> tuple[int, np.ndarray]:
     return rate, values
 
 
-def _usual_rate(files: Sequence[Path], notes: list[str]) -> int | None:
-    recordings, rates = list(filter(is_recording, files)), []
+def _as_most_recordings(files: Sequence[Path], notes: list[str]) -> pictures.Decoding:
+    recordings, rates, channels = list(filter(is_recording, files)), [], []
     for file in recordings[:: 1 + len(recordings) // _SAMPLED_RECORDINGS]:
         with suppress(EOFError, *pictures.DECODING_ERRORS):
-            rates.append(_read_wav(file)[0])
+            rate, values = _read_wav(file)
+            rates.append(rate)
+            channels.append(math.prod(values.shape[1:]))
     if not rates:
-        return None
-    usual = max(sorted(set(rates)), key=rates.count)
-    notes.append(f"Recordings are read at {usual:,} samples a second, from -1 to 1.")
-    return usual
+        return pictures.Decoding()
+    rate, usual = mode(sorted(rates)), mode(sorted(channels))
+    form = {1: " in mono", 2: " in stereo"}.get(usual, "")
+    notes.append(f"Recordings are read{form} at {rate:,} samples a second, from -1 to 1.")
+    return pictures.Decoding(sample_rate=rate, channels=usual)
+
+
+def _size_of_array(file: Path, inputs: Inputs) -> Size:
+    one = FileReader(inputs, None, pictures.Decoding()).read(file)
+    return (_DEFAULT_SIDE,) * 2 if isinstance(one, str) else one.shape[:-1]

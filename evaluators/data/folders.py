@@ -1,75 +1,62 @@
 """A folder of images or other files, with a subfolder for each class."""
 
-import os
-import re
-from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from evaluators.data import released
-from evaluators.data.errors import OtherKind
+from evaluators.data.errors import OtherKind, setting
 from evaluators.data.files import FileReader
-from evaluators.data.images import Examples, Source, counted, some_of
-from evaluators.data.layout import ClassFolders, understand
-from evaluators.data.listing import ARRAYS, PICTURES, list_folder
+from evaluators.data.groups import groups_in_paths
+from evaluators.data.images import Edition, Examples, Source, counted, some_of
+from evaluators.data.layout import ClassFolders, refuse_doubtful_classes, understand
+from evaluators.data.listing import ARRAYS, PICTURES, Folder, list_folder
+from evaluators.data.loading import Loader
 from evaluators.data.parts import Part, part_of, words
-from evaluators.data.settings import DataSettings
 from evaluators.data.targets import targets_of
 from evaluators.errors import InputError
 
+_FEW_STRAYS = 0.1
+"""The share of a folder's samples that may be left out unasked for their format."""
 
-def folder_source(root: Path, settings: DataSettings, threads: int, as_released: bool) -> Source:
-    notes: list[str] = []
-    parts = _parts(root, settings, notes, as_released)
-    listings = {part: _Listing(folders) for part, folders in parts.items()}
-    train = listings["train"]
-    targets = targets_of(settings.task, train.names, train.where)
-    searched = [listing.files for part, listing in listings.items() if part != "test"]
-    reader = FileReader.of(settings, searched, notes)
-    noun = reader.inputs.noun
 
-    def examples(listing: _Listing) -> Examples:
-        labels = targets.encode(listing.names, listing.where)
-        return reader.examples(listing.where, listing.files, labels, threads)
+def folder_source(root: Path, loader: Loader) -> Source:
+    settings, notes = loader.settings, list[str]()
+    parts = _parts(root, loader, notes)
+    files, names = {}, {}
+    for part, folders in parts.items():
+        by_class = {name: folder.all_images() for name, folder in folders.by_name.items()}
+        files[part] = [file for own in by_class.values() for file in own]
+        names[part] = np.array([name for name, own in by_class.items() for _ in own])
+    targets = targets_of(settings, names["train"], parts["train"].where)
+    reader = FileReader.of(loader, [files[p] for p in ("train", "val") if p in files], notes)
 
-    for listing in listings.values():
-        if listing is not train and (shared := len(listing.identities.keys() & train.identities)):
-            count = counted(shared, noun)
-            notes.append(
-                f"{listing.where} shares {count} with {train.where}, which flatters scores."
-            )
-    if train.ambiguous:
-        count, files = counted(len(train.ambiguous), noun), some_of(train.ambiguous, 3)
-        notes.append(f"Through links, {count} stand in more than one class: {files}.")
-    validation, test = listings.get("val"), listings.get("test")
-    if test:
-        try:
-            examples(test)
-        except InputError as error:
-            notes.append(f"Left out the test set: {error}.")
-            test = None
-    pattern = settings.groups
+    def examples(part: Part) -> Examples:
+        where = parts[part].where
+        found = reader.examples(where, root, files[part], targets.encode(names[part], where))
+        if not settings.groups:
+            return found
+        return replace(found, groups=groups_in_paths(settings.groups, found))
+
+    test = released.test_set(lambda: examples("test"), loader, notes) if "test" in parts else None
     return Source(
         targets,
-        examples(train),
-        examples(validation) if validation else None,
-        partial(examples, test) if test else None,
-        f"{counted(len(test.files), noun)} in {test.where}" if test else "",
+        examples("train"),
+        examples("val") if "val" in parts else None,
+        (lambda: test) if test else None,
+        f"{counted(len(test.rows), reader.inputs.noun)} in {test.where}" if test else "",
         notes,
-        sixteen_bits=reader.depth == 16,
-        sample_rate=reader.sample_rate,
-        groups={p: _groups(pattern, root, one.files) for p, one in listings.items() if pattern},
+        decoding=reader.decoding,
+        shrunk_to=reader.shrunk_to,
     )
 
 
-def _parts(
-    root: Path, settings: DataSettings, notes: list[str], as_released: bool
-) -> dict[Part, ClassFolders]:
+def _parts(root: Path, loader: Loader, notes: list[str]) -> dict[Part, ClassFolders]:
     """Where there are no classes, it says what else the folder may be."""
+    settings = loader.settings
     tree = list_folder(root, notes, PICTURES if settings.inputs == "images" else ARRAYS)
-    if as_released:
+    if loader.edition is Edition.FIRST:
         return released.layout(tree, notes)
     try:
         parts = understand(tree, notes)
@@ -85,7 +72,24 @@ def _parts(
         raise
     if len(parts["train"].by_name) < 2:
         _suggest_labels(root, f"{root} has only one class folder")
+    refuse_doubtful_classes(parts["train"], settings)
+    if tree.unread and loader.is_present and not settings.skip_unreadable:
+        _refuse_lost_samples(tree, parts)
     return parts
+
+
+def _refuse_lost_samples(tree: Folder, parts: dict[Part, ClassFolders]) -> None:
+    """A stray file of another format is only named. Many, or a whole class, change the task."""
+    classes = [folder for part in parts.values() for folder in part.by_name.values()]
+    inside = {file for folder in classes for file in folder.unread}
+    homes = {folder.path.parent for folder in classes}
+    beside = [f for f in tree.unread if f not in inside and f.parent.parent in homes]
+    if len(inside) > _FEW_STRAYS * len(tree.all_images()) or len(beside) > 1:
+        lost = sorted({*inside, *beside})
+        raise InputError(
+            f"{counted(len(lost), 'file')} have a format that is not read: {some_of(lost, 3)}. "
+            f"Convert them, or to leave them out, set {setting('skip_unreadable', True)}."
+        )
 
 
 def _suggest_labels(root: Path, problem: str) -> None:
@@ -95,39 +99,3 @@ def _suggest_labels(root: Path, problem: str) -> None:
     if files := sorted(root.glob("[!.]*.[cCtT][sS][vV]")):
         file = str(max(files, key=promise))
         raise OtherKind(problem.rstrip("."), "If a table has the labels", labels=file)
-
-
-def _groups(pattern: str, root: Path, files: Sequence[Path]) -> np.ndarray:
-    try:
-        search = re.compile(pattern).search
-    except re.error as error:
-        raise InputError(f"groups: {pattern!r} is no regular expression: {error}") from None
-    groups = []
-    for file in files:
-        if not (match := search(path := file.relative_to(root).as_posix())):
-            raise InputError(
-                f"groups: for a folder it is a pattern, such as 'patient[0-9]+', that finds the "
-                f"group in a file's path. {pattern!r} finds none in {path}."
-            )
-        groups.append(match[match.lastindex or 0])
-    if len(set(groups)) == 1 < len(groups):
-        raise InputError(f"groups: {pattern!r} finds {groups[0]!r} in every file's path")
-    return np.array(groups)
-
-
-class _Listing:
-    """One part's files, each with its class."""
-
-    def __init__(self, folders: ClassFolders) -> None:
-        by_class = {name: folder.all_images() for name, folder in folders.by_name.items()}
-        self.where = folders.where
-        self.files = [file for files in by_class.values() for file in files]
-        self.names = np.array([name for name, files in by_class.items() for _ in files])
-        self.identities: dict[tuple[int, int], str] = {}
-        """The class of each file on the disk, whatever links lead to it."""
-        self.ambiguous: list[Path] = []
-        for file, name in zip(self.files, self.names.tolist(), strict=True):
-            if os.path.exists(file):
-                about = file.stat()
-                if self.identities.setdefault((about.st_dev, about.st_ino), name) != name:
-                    self.ambiguous.append(file)

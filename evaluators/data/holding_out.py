@@ -1,13 +1,19 @@
-"""Choose which samples to validate on."""
-
-from collections.abc import Mapping
-from itertools import combinations
+"""Choose which samples to hold out."""
 
 import numpy as np
 
-from evaluators.data.images import counted, some_of
-from evaluators.data.parts import Part
-from evaluators.errors import InputError
+from evaluators.data.errors import TooFewSamples
+
+
+def by_unit(
+    strata: np.ndarray, units: np.ndarray, share: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Marks that share of each stratum's units, each whole. It suits small ones, such as copies."""
+    _, firsts, units = np.unique(units, return_index=True, return_inverse=True)
+    order = firsts.argsort()  # without copies, it draws what `stratified` would
+    marked = np.empty(len(firsts), bool)
+    marked[order] = stratified(strata[firsts[order]], share, rng)
+    return np.asarray(marked[units])
 
 
 def stratified(strata: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
@@ -29,7 +35,7 @@ def by_group(
     _, strata, totals = np.unique(strata, return_inverse=True, return_counts=True)
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
-        raise InputError("groups: all the samples are of one group, so none can be held out")
+        raise TooFewSamples("`groups`: all the samples are of one group, so none can be held out")
     members = np.split(strata[groups.argsort()], sizes.cumsum()[:-1])
     held, chosen = np.zeros(len(totals), int), []
     passed_over: list[tuple[bool, float, int]] = []
@@ -51,13 +57,3 @@ def by_group(
             held[among] += counts
             chosen.append(group)
     return np.isin(groups, chosen)
-
-
-def refuse_straddling(groups: Mapping[Part, np.ndarray]) -> None:
-    """In the user's own split."""
-    for (first, its), (second, theirs) in combinations(groups.items(), 2):
-        if shared := np.intersect1d(its.astype(str), theirs.astype(str)).tolist():
-            raise InputError(
-                f"groups: the {first} and {second} sets share {counted(len(shared), 'group')}: "
-                f"{some_of(shared)}. Move each to one side, or remove `groups`."
-            )

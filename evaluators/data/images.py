@@ -4,11 +4,14 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
-from evaluators.data.parts import Part
+from evaluators.data.errors import setting
+from evaluators.data.pictures import Decoding
 from evaluators.data.targets import Targets
 from evaluators.errors import InputError
 
@@ -18,6 +21,16 @@ Reading = np.ndarray | str
 """An input with its channels last, or else which one cannot be read, and why."""
 
 _NAMED_AT_MOST = 5
+
+
+class Edition(IntEnum):
+    """A way to read and split data. A stored search goes on with the one that it began with."""
+
+    FIRST = 1
+    """It knew few layouts, and cut every picture to 8 bits."""
+    SECOND = 2
+    """It split copies like any samples, and only noted its doubts."""
+    PRESENT = 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,14 @@ class Examples:
     stored: np.ndarray | None = None
     """All of them, if they had to be read already."""
     files: Sequence[Path] = ()
+    root: Path = Path()
+    """The folder from which a pattern of `groups` sees each file's path."""
+    groups: np.ndarray | None = None
+    """Each sample's group, if the settings ask for groups."""
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What else the source says of each sample, by the name that `groups` would take."""
+    pieces: Sequence["Examples"] = ()
+    """The parts that were joined to make it, if any."""
 
     @classmethod
     def of(cls, where: str, stored: np.ndarray, labels: np.ndarray) -> "Examples":
@@ -42,7 +63,43 @@ class Examples:
 
         return cls(where, labels, read, lambda: content_signature(stored), stored)
 
+    @classmethod
+    def joined(cls, *pieces: "Examples") -> "Examples":
+        """The rows of each piece follow those of the one before."""
+        first, starts = pieces[0], [0, *accumulate(len(piece.labels) for piece in pieces)]
+
+        def read(rows: np.ndarray) -> Iterator[Reading]:
+            for piece, start, end in zip(pieces, starts, starts[1:], strict=False):
+                yield from piece.read(rows[(start <= rows) & (rows < end)] - start)
+
+        groups = [piece.groups.astype(str) for piece in pieces if piece.groups is not None]
+        return cls(
+            " and ".join(piece.where for piece in pieces),
+            np.concatenate([piece.labels for piece in pieces]),
+            read,
+            lambda: " ".join(piece.signature() for piece in pieces),
+            files=[file for piece in pieces for file in piece.files],
+            root=first.root,
+            groups=np.concatenate(groups) if groups else None,
+            columns={
+                name: np.concatenate([piece.columns[name].astype(str) for piece in pieces])
+                for name in first.columns
+                if all(name in piece.columns for piece in pieces)
+            },
+            pieces=pieces,
+        )
+
+    @property
+    def rows(self) -> np.ndarray:
+        """All rows but those of an ignored class, whose label is negative."""
+        are_classes = self.labels.dtype.kind == "i"
+        return np.flatnonzero(self.labels >= 0) if are_classes else np.arange(len(self.labels))
+
     def name_of(self, row: int) -> str:
+        for piece in self.pieces:
+            if row < len(piece.labels):
+                return piece.name_of(row)
+            row -= len(piece.labels)
         return str(self.files[row]) if self.files else f"{self.where}, row {row}"
 
 
@@ -52,18 +109,28 @@ class Source:
     train: Examples
     validation: Examples | None = None
     test: Callable[[], Examples | None] | None = None
-    """Nothing of the test set is read until this is called. None, if it has no labels."""
+    """Lists the test set, or gives None if that turns out to have no labels."""
     test_origin: str = ""
     notes: list[str] = field(default_factory=list)
     """What was left out, or read otherwise than the user may expect."""
     mirrors: bool = False
     """Whether a mirrored image is known to keep its class."""
-    sixteen_bits: bool = False
-    """Whether the pixels are floats that were divided by 65,535."""
-    sample_rate: int | None = None
-    """Of recordings."""
-    groups: Mapping[Part, np.ndarray] = field(default_factory=dict)
-    """Each sample's, if the settings ask for groups."""
+    decoding: Decoding = field(default_factory=Decoding)
+    """How its files became arrays."""
+    test_share: float | None = None
+    """The share that its test set had, if that was pooled with the rest."""
+    shrunk_to: int | None = None
+    """The side to which its pictures were shrunk by default, if they were."""
+
+    @property
+    def sixteen_bits(self) -> bool:
+        """Whether the pixels are floats that were divided by 65,535."""
+        return self.decoding.depth == 16
+
+    @property
+    def groups(self) -> Mapping[str, np.ndarray]:
+        parts = {"train": self.train, "val": self.validation}
+        return {name: p.groups for name, p in parts.items() if p and p.groups is not None}
 
     @property
     def classes(self) -> list[str]:
@@ -92,8 +159,8 @@ def all_readable(readings: Iterable[Reading], noun: str) -> Iterator[np.ndarray]
             break
     if problems:
         raise InputError(
-            f"these {noun}s cannot be read; convert or remove them, or set skip_unreadable = true "
-            "under [evaluator]:\n  " + "\n  ".join(problems)
+            f"these {noun}s cannot be read; convert or remove them, or set "
+            f"{setting('skip_unreadable', True)}:\n  " + "\n  ".join(problems)
         )
 
 

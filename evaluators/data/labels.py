@@ -2,31 +2,62 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from evaluators.data.errors import OtherKind
+from evaluators.data.errors import OtherKind, setting
 from evaluators.errors import InputError
+
+IGNORED = -(2**62)
+"""A label that marks a sample as of an ignored class, whatever that is called."""
+
+
+class UnknownClass(InputError):
+    def __init__(self, where: str, name: object, ignored: Collection[str]) -> None:
+        super().__init__(
+            f"{where} has the class {name!r}, which the training data lacks. Correct it, or to "
+            f"leave its samples out, set {setting('ignore_classes', [*ignored, name])}."
+        )
 
 
 class Classes:
     """The classes that the training labels hold, in sorted order.
 
-    `names`, if given, are what whole-number labels index.
+    `names`, if given, are what whole-number labels index. The samples of `ignored` classes get
+    the index -1.
     """
 
-    def __init__(self, labels: np.ndarray, where: str, names: Sequence[object] | None = None):
+    def __init__(
+        self,
+        labels: np.ndarray,
+        where: str,
+        names: Sequence[object] | None = None,
+        ignored: Sequence[str] = (),
+    ) -> None:
+        self._ignored = ignored
+        self.unmet = {loosely(name): name for name in ignored}
+        """Those of the ignored classes that no sample has had so far."""
+        self._is_ignored = set(self.unmet).__contains__
         values = np.unique(flat(labels, where)).tolist()
+        values = [v for v in values if v != IGNORED and not self._leaves_out(v)]
         self.names = [str(value) for value in values]
-        if names is not None and isinstance(values[0], int):
-            if values[0] < 0 or values[-1] >= len(names):
+        self._ignored_values: set[object] = {IGNORED}
+        if names is not None and values and isinstance(values[0], int):
+            if odd := [value for value in values if not 0 <= value < len(names)]:
                 raise InputError(
                     f"{where} runs from {values[0]} to {values[-1]}, but the {len(names)} class "
-                    f"names need labels from 0 to {len(names) - 1}"
+                    f"names need labels from 0 to {len(names) - 1}. If {odd[0]} marks samples "
+                    f"without a label, set {setting('ignore_classes', [*ignored, odd[0]])}."
                 )
-            self.names = np.asarray(names).astype(str).tolist()
-            values = list(range(len(names)))
+            every = np.asarray(names).astype(str).tolist()
+            self._ignored_values |= {
+                at
+                for at, name in enumerate(every)
+                if self._leaves_out(name) or self._leaves_out(at)
+            }
+            values = [at for at in range(len(every)) if at not in self._ignored_values]
+            self.names = [every[at] for at in values]
         self._index = {value: index for index, value in enumerate(values)}
         loose = [loosely(name) for name in self.names]
         counts = Counter(loose)
@@ -40,10 +71,18 @@ class Classes:
         return targets
 
     def _index_of(self, value: object, where: str) -> int:
+        if value == IGNORED:
+            self.unmet.clear()  # which of them it was is no longer known
+        if value in self._ignored_values or self._leaves_out(value):
+            return -1
         index = self._index.get(value, self._by_name.get(loosely(str(value))))
         if index is None:
-            raise InputError(f"{where} has the class {value!r}, which the training data lacks")
+            raise UnknownClass(where, value, self._ignored)
         return index
+
+    def _leaves_out(self, name: object) -> bool:
+        self.unmet.pop(loose := loosely(str(name)), None)
+        return self._is_ignored(loose)
 
 
 def loosely(name: str) -> str:

@@ -1,13 +1,19 @@
 """Tell which folders are parts of the data, and which are classes."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from evaluators.data.errors import accepting, setting
 from evaluators.data.images import counted, some_of
 from evaluators.data.labels import loosely
 from evaluators.data.listing import Folder
 from evaluators.data.parts import Part, names_only_a_part, part_of, words
+from evaluators.data.settings import DataSettings
 from evaluators.errors import InputError
+
+_NUMBERED = re.compile(r"\D+\d+|\d{4}[\d_.-]*")
+"""The name of a batch, a session or a date."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +33,33 @@ def understand(root: Folder, notes: list[str]) -> dict[Part, ClassFolders]:
         _parts_of_classes(root, notes) or _classes_of_parts(root, notes) or _classes(root, notes)
     )
     _note_loose_images(root, notes)
-    classes = parts["train"].by_name
-    shared = set.intersection(*(set(_unwrapped(folder).folders) for folder in classes.values()))
-    if len(classes) > 1 and len(shared) > 1:
-        notes.append(
-            f"The classes are {some_of(list(classes))}, though each holds folders called "
-            f"{some_of(sorted(shared))}. If those are meant, lay them out under train and val."
-        )
     return parts
+
+
+def refuse_doubtful_classes(train: ClassFolders, settings: DataSettings) -> None:
+    """A class folder may really be a part of the data, or a site that holds the classes."""
+    if "folders" in settings.accept:
+        return
+    ignored = set(map(loosely, settings.ignore_classes))
+    classes = {name: f for name, f in train.by_name.items() if loosely(name) not in ignored}
+    for name, folder in classes.items():
+        # A train, or a developer, is a thing to take pictures of.
+        if names_only_a_part(name) and part_of(name) != "train" and loosely(name) != "dev":
+            raise InputError(
+                f"{folder.path} is named like a part of the data, but stands among the classes. "
+                f"If it is a class, set {accepting(settings, 'folders')}. To leave it out, set "
+                f"{setting('ignore_classes', [*settings.ignore_classes, name])}."
+            )
+    if len(classes) < 2 or settings.groups:
+        return
+    shared = set.intersection(*(set(_unwrapped(folder).folders) for folder in classes.values()))
+    are_batches = all(map(_NUMBERED.fullmatch, shared)) and not all(map(_NUMBERED.match, classes))
+    if len(shared) > 1 and not are_batches:
+        raise InputError(
+            f"the classes would be {some_of(list(classes))}, though each holds folders called "
+            f"{some_of(sorted(shared))}. If those are the classes, make them the outer folders, "
+            f"or list the files in a CSV. Otherwise set {accepting(settings, 'folders')}."
+        )
 
 
 def _parts_of_classes(root: Folder, notes: list[str]) -> dict[Part, ClassFolders] | None:
@@ -125,8 +150,6 @@ def _classes(root: Folder, notes: list[str]) -> dict[Part, ClassFolders]:
         elif len(plain) > 1 and words(name)[0] in ("unlabelled", "unlabeled"):
             count = counted(len(classes.pop(name).all_images()), "image")
             notes.append(f"Left out {folder.path}: no class folders label its {count}.")
-        elif part != "train":
-            notes.append(f"{folder.path} is taken as a class. If it is none, move it away.")
     return {"train": ClassFolders(str(root.path), classes), **found}
 
 

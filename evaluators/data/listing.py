@@ -13,6 +13,13 @@ from evaluators.data.images import counted, some_of
 PICTURES = re.compile(r"\.(avif|bmp|gif|hei[cf]|jfif|jpe?g|p[bgp]m|png|tiff?|webp)$", re.I)
 ARRAYS = re.compile(r"\.(npy|wav)$", re.I)
 ANY_INPUT = re.compile(f"{PICTURES.pattern}|{ARRAYS.pattern}", re.I)
+_UNREAD = {
+    PICTURES: re.compile(
+        r"\.(arw|cr[23]|czi|dcm|dng|exr|fits|jp2|jxl|nd2|nef|nii(\.gz)?|tga)$", re.I
+    ),
+    ARRAYS: re.compile(r"\.(aac|aiff?|flac|m4a|mp3|ogg|opus)$", re.I),
+}
+"""Formats of samples that no reader here takes."""
 _CLUTTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini"})
 
 
@@ -23,6 +30,8 @@ class Folder:
     """Those that lie directly in it."""
     folders: dict[str, "Folder"] = field(default_factory=dict)
     """Those with images at any depth, sorted by name."""
+    unread: list[Path] = field(default_factory=list)
+    """The samples at any depth that have a format which is not read, and no twin which is."""
 
     def all_images(self) -> list[Path]:
         """Each once, though a link may lead to a folder that is in this one anyway."""
@@ -46,7 +55,7 @@ def list_folder(root: Path, notes: list[str], wanted: re.Pattern[str]) -> Folder
         left_out.setdefault(kind, []).append(path.relative_to(root))
 
     def read(path: Path, above: tuple[Path, ...]) -> Folder:
-        folder = Folder(path)
+        folder, unread = Folder(path), []
         with os.scandir(path) as scan:
             entries = sorted(scan, key=lambda entry: _composed(entry.name))
         for entry in entries:
@@ -58,7 +67,10 @@ def list_folder(root: Path, notes: list[str], wanted: re.Pattern[str]) -> Folder
                 real = here.resolve()
                 if any(outer.is_relative_to(real) for outer in above):
                     leave_out("link{} back to an outer folder", here)
-                elif (inner := read(here, (*above, real))).images or inner.folders:
+                    continue
+                inner = read(here, (*above, real))
+                folder.unread += inner.unread
+                if inner.images or inner.folders:
                     folder.folders[_composed(entry.name)] = inner
                 else:
                     leave_out(f"folder{{}} without {noun}s", here)
@@ -66,6 +78,10 @@ def list_folder(root: Path, notes: list[str], wanted: re.Pattern[str]) -> Folder
                 folder.images.append(here)
             else:
                 leave_out("broken link{}" if is_broken else f"file{{}} of no {noun} format", here)
+                if wanted in _UNREAD and _UNREAD[wanted].search(entry.name):
+                    unread.append(here)
+        stems = {image.stem for image in folder.images} if unread else ()
+        folder.unread += [file for file in unread if file.stem not in stems]
         return folder
 
     tree = read(root, (root.resolve(),))

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from evaluators.data.cache import ImageCache
-from evaluators.data.images import Examples, Reading, Size, all_readable, content_signature
+from evaluators.data.images import (
+    Edition,
+    Examples,
+    Reading,
+    Size,
+    all_readable,
+    content_signature,
+)
 from evaluators.data.inputs import Inputs, inputs_named
+from evaluators.data.pictures import BitDepth, Decoding
 from evaluators.data.samples import Samples
 from evaluators.data.settings import DataSettings
 from evaluators.errors import InputError
@@ -17,13 +26,29 @@ from evaluators.errors import InputError
 @dataclass
 class Loader:
     settings: DataSettings
-    cache: ImageCache
+    edition: Edition = Edition.PRESENT
+    picture_side: int | None = None
+    """Without `image_size`, files keep their usual size up to about this, instead of 32."""
     skipped: dict[str, None] = field(default_factory=dict)
     """The unreadable images so far, in order."""
 
     @property
     def inputs(self) -> Inputs:
-        return inputs_named(self.settings.inputs, self.settings.length)
+        return inputs_named(self.settings.inputs, self.settings.length, self.is_present)
+
+    @property
+    def is_present(self) -> bool:
+        return self.edition is Edition.PRESENT
+
+    @cached_property
+    def cache(self) -> ImageCache:
+        settings = self.settings
+        folder = Path(settings.data_dir).expanduser().absolute() / "resized"
+        reader = (settings.inputs, settings.bit_depth, settings.pages, self.edition.value)
+        return ImageCache(folder, f"{reader} {self.picture_side}")
+
+    def decoding(self, depth: BitDepth) -> Decoding:
+        return Decoding(depth, self.settings.pages, always_on_white=not self.is_present)
 
     def load(
         self, examples: Examples, subset: np.ndarray | None = None, size: Size | None = None
@@ -31,12 +56,16 @@ class Loader:
         """Without any that cannot be read, if the settings allow that."""
         settings, noun = self.settings, self.inputs.noun
         size = settings.size if size is None else size
-        rows = np.arange(len(examples.labels)) if subset is None else subset
+        rows = examples.rows if subset is None else subset
+        if not len(rows):
+            raise InputError(f"`ignore_classes` leaves nothing of {examples.where}")
         if examples.stored is not None and size in (None, examples.stored.shape[1:-1]):
             return Samples(examples.stored, rows, examples.labels[rows])
 
         def read() -> Iterable[Reading]:
-            readings = self.inputs.alike(examples.read(rows), size)
+            readings = self.inputs.alike(
+                examples.read(rows), size, lambda at: examples.name_of(rows[at])
+            )
             return readings if settings.skip_unreadable else all_readable(readings, noun)
 
         # An entry replaces the one of its name, so that edits to the data leave no stale copies.

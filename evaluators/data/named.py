@@ -68,7 +68,7 @@ def _torchvision(name: str, root: Path, train: bool) -> Any:
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"{name} could not be downloaded to or read from {root}: {error}\n"
-            "Set data_dir to a writable folder that holds torchvision's copy of it."
+            "Set `data_dir` to a writable folder that holds torchvision's copy of it."
         ) from error
 
 

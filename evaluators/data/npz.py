@@ -7,16 +7,17 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import numpy as np
 from numpy.lib import format as npy
 
 from evaluators.data import released
 from evaluators.data.cache import IN_MEMORY_BYTES, ImageCache
-from evaluators.data.images import Examples, Source, counted, file_signature, some_of
-from evaluators.data.inputs import fit_in_bytes, inputs_named
+from evaluators.data.images import Edition, Examples, Source, counted, file_signature, some_of
+from evaluators.data.inputs import Arrays, fit_in_bytes
 from evaluators.data.labels import are_placeholders
+from evaluators.data.loading import Loader
 from evaluators.data.parts import Part, names_only_a_part, part_of, words
 from evaluators.data.settings import DataSettings
 from evaluators.data.targets import Targets, targets_of
@@ -31,10 +32,10 @@ _ROLES: dict[str, _Role] = {
 _CLASS_NAMES = ("classnames", "labelnames", "targetnames")
 
 
-def npz_source(path: Path, settings: DataSettings, cache: ImageCache, as_released: bool) -> Source:
+def npz_source(path: Path, loader: Loader) -> Source:
     """`x_train` and `y_train`, with `x_val`, `y_val`, `x_test`, `y_test` and `classes` optional."""
-    archive, inputs = _Archive(path, cache), inputs_named(settings.inputs, settings.length)
-    keys = [key for key in archive.keys if not as_released or released.reads_array(key)]
+    settings, archive, inputs = loader.settings, _Archive(path, loader.cache), loader.inputs
+    keys = [k for k in archive.keys if loader.edition > Edition.FIRST or released.reads_array(k)]
     arrays = _arrays_by_meaning(keys)
 
     def key(role: _Role, part: Part) -> str:
@@ -54,14 +55,28 @@ def npz_source(path: Path, settings: DataSettings, cache: ImageCache, as_release
                 raise InputError(
                     f"{path}: {x} has {len(images)} {inputs.noun}s, but {y} {len(labels)} labels"
                 )
-            # A part of 16-bit data may happen to be dark.
-            is_wide = part != "train" and images.dtype.kind in "iu" and images.itemsize > 1
-            as_floats = is_wide and not fit_in_bytes(archive.mapped(key("x", "train")))
-            return inputs.rows_of(images, f"{path}: {x}", rows, as_floats)
+            return inputs.rows_of(images, f"{path}: {x}", rows, as_floats(images, part))
 
-        return Examples(f"{path}: {x}", labels, read, lambda: file_signature(path.stat()))
+        others = {} if settings.groups is not None else _columns(archive, unused, part, len(labels))
+        return Examples(
+            f"{path}: {x}",
+            labels,
+            read,
+            lambda: file_signature(path.stat()),
+            groups=groups.get(part),
+            columns=others,
+        )
 
-    targets, names_key = _targets(archive, keys, key("y", "train"), path, settings.task)
+    def as_floats(images: np.ndarray, part: Part) -> bool:
+        """Whether a part of integers must become floats, to match the others."""
+        if isinstance(inputs, Arrays):
+            kinds = {archive.header(key("x", other))[1].kind for other in parts}
+            return not kinds <= set("iu")
+        # A part of 16-bit data may happen to be dark.
+        is_wide = part != "train" and images.dtype.kind in "iu" and images.itemsize > 1
+        return is_wide and not fit_in_bytes(archive.mapped(key("x", "train")))
+
+    targets, names_key = _targets(archive, keys, key("y", "train"), path, settings)
     parts: list[Part] = ["train"]
     notes, test_origin = [], ""
     if ("x", "val") in arrays or ("y", "val") in arrays:
@@ -95,7 +110,6 @@ def npz_source(path: Path, settings: DataSettings, cache: ImageCache, as_release
         (lambda: examples("test")) if test_origin else None,
         test_origin,
         notes,
-        groups=groups,
     )
 
 
@@ -110,6 +124,18 @@ def array_to_predict(path: Path) -> np.ndarray:
     return archive.mapped((keys or archive.keys)[0])
 
 
+def _columns(archive: "_Archive", keys: list[str], part: Part, count: int) -> dict[str, np.ndarray]:
+    """The arrays with a number or a text for each sample of that part, as `groups` names them."""
+    found = {}
+    for key in keys:
+        if (part_of(key) or "train") == part:
+            with suppress(InputError):  # it holds objects, and is left out anyway
+                if archive.header(key)[0] in ((count,), (count, 1)):
+                    name = "_".join(word for word in words(key) if part_of(word) is None)
+                    found[name or key] = archive.read(key).ravel()
+    return found
+
+
 def _groups_key(keys: list[str], name: str, part: Part, path: Path) -> str:
     """`patient_val` or `val_patient`; for the training data, a bare `patient` too."""
     for key in keys:
@@ -117,22 +143,25 @@ def _groups_key(keys: list[str], name: str, part: Part, path: Path) -> str:
         if (own, part_of(key) or "train") == (words(name), part) or (key, part) == (name, "train"):
             return key
     wanted = name if part == "train" else f"{name}_{part}"
-    raise InputError(f"groups: {path} has no array {wanted!r}.{did_you_mean(wanted, keys)}")
+    raise InputError(f"`groups`: {path} has no array {wanted!r}.{did_you_mean(wanted, keys)}")
 
 
 def _targets(
-    archive: "_Archive", keys: list[str], labels_key: str, path: Path, task: str
+    archive: "_Archive", keys: list[str], labels_key: str, path: Path, settings: DataSettings
 ) -> tuple[Targets, str | None]:
-    """And the array that names them. But for `classes`, it must have one name for each."""
+    """Also gives the array that names them. Unless it is `classes`, it needs a name for each."""
     labels, where = archive.read(labels_key), f"{path}: {labels_key}"
     spelt = {"".join(words(name)): name for name in keys}
     if key := spelt.get("classes"):
-        return targets_of(task, labels, where, archive.read(key).ravel().tolist()), key
-    unnamed = targets_of(task, labels, where)
+        return targets_of(settings, labels, where, archive.read(key).ravel().tolist()), key
+    unnamed = targets_of(settings, labels, where)
+    # A class that is ignored by its number may have a name, or none.
+    every = targets_of(settings.model_copy(update={"ignore_classes": ()}), labels, where)
     for key in filter(None, map(spelt.get, _CLASS_NAMES)):
         with suppress(InputError):
-            if len(names := archive.read(key).ravel().tolist()) == len(unnamed.names):
-                return targets_of(task, labels, where, names), key
+            names = archive.read(key).ravel().tolist()
+            if len(names) in (len(unnamed.names), len(every.names)):
+                return targets_of(settings, labels, where, names), key
     return unnamed, None
 
 
@@ -157,6 +186,11 @@ def _arrays_by_meaning(keys: list[str]) -> dict[tuple[_Role, Part], str]:
     return {meaning: key for key in ranked if (meaning := _meaning(key))}
 
 
+def _read_header(packed: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    is_first_version = npy.read_magic(packed) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(packed)
+
+
 class _Archive:
     """An .npz file, open only while an array is read."""
 
@@ -171,6 +205,13 @@ class _Archive:
         with self._reading(key), np.load(self._path) as arrays:
             return np.asarray(arrays[key])
 
+    def header(self, key: str) -> tuple[tuple[int, ...], np.dtype]:
+        """An array's shape and type, without its values."""
+        with self._reading(key), zipfile.ZipFile(self._path) as archive:
+            with archive.open(archive.infolist()[self.keys.index(key)]) as packed:
+                shape, _, dtype = _read_header(packed)
+            return shape, dtype
+
     def mapped(self, key: str) -> np.ndarray:
         """A large array is unpacked into a file, as it may not fit in memory."""
         with self._reading(key), zipfile.ZipFile(self._path) as archive:
@@ -178,11 +219,7 @@ class _Archive:
             if member.file_size <= IN_MEMORY_BYTES:
                 return self.read(key)
             with archive.open(member) as packed, self._cache.scratch_file(member.file_size) as file:
-                is_first_version = npy.read_magic(packed) == (1, 0)
-                header = (
-                    npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-                )
-                shape, is_fortran, dtype = header(packed)
+                shape, is_fortran, dtype = _read_header(packed)
                 if dtype.hasobject:
                     raise ValueError("it holds Python objects")
                 shutil.copyfileobj(packed, file, 2**20)

@@ -1,18 +1,22 @@
-"""How release 0.1.0 read data, so that a search that it began goes on with the same images."""
+"""How earlier releases read data, so that a search that one began goes on with the same samples."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, get_args
 
 from torch.utils.data import ConcatDataset, Subset
 
 from evaluators.data.dataset_classes import class_names
+from evaluators.data.images import Edition, Examples
 from evaluators.data.layout import ClassFolders
 from evaluators.data.listing import Folder
+from evaluators.data.loading import Loader
 from evaluators.data.parts import Part
+from evaluators.data.settings import DataSettings, Doubt
 from evaluators.errors import InputError
 
-WARNING = (
-    "An earlier release began this search, and it goes on reading the data as that did, which may "
-    "be wrong: see its splits and classes above. A search in a new directory reads it otherwise."
+NOTE = (
+    "An earlier release began this search, and it goes on with the data as that read and split it, "
+    "so that its results stay comparable. A search in a new directory "
 )
 _PARTS: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -21,8 +25,31 @@ _PARTS: dict[str, Part] = {
 }
 
 
+def loader_of(edition: Edition, settings: DataSettings) -> Loader:
+    """An earlier edition had no doubts: it is as if each had been settled the way that it went."""
+    settled: dict[str, object] = {
+        "accept": tuple(d for d in get_args(Doubt) if d != "copies" or d in settings.accept),
+        "pages": settings.pages or "first",
+        "task": settings.task,
+        "inputs": settings.inputs,
+    }
+    settled |= {"bit_depth": 8} if edition is Edition.FIRST else {}
+    return Loader(settings.model_copy(update=settled), edition)
+
+
+def test_set(examples: Callable[[], Examples], loader: Loader, notes: list[str]) -> Examples | None:
+    """Earlier editions left out a test set whose labels they could not match."""
+    try:
+        return examples()
+    except InputError as error:
+        if loader.is_present:
+            raise
+        notes.append(f"Left out the test set: {str(error).partition('. ')[0]}.")
+        return None
+
+
 def layout(root: Folder, notes: list[str]) -> dict[Part, ClassFolders]:
-    """It knew only these spellings, and followed no link inside a class."""
+    """The first edition knew only these spellings, and followed no link inside a class."""
     parts = {_PARTS[n.lower()]: f for n, f in root.folders.items() if n.lower() in _PARTS}
     if "train" not in parts or not parts["train"].folders:
         parts = {"train": root}
@@ -41,7 +68,7 @@ def reads_array(key: str) -> bool:
 
 
 def names_of_classes(dataset: Any) -> list[str] | None:
-    """It took each data set's labels as they came, whatever that called its classes."""
+    """The first edition took each data set's labels as they came, whatever their names."""
     while isinstance(dataset, Subset):
         dataset = dataset.dataset
     return None if isinstance(dataset, ConcatDataset) else class_names(dataset)

@@ -13,7 +13,7 @@ class Samples:
     """Some rows of an array, which may be a file that other processes map too."""
 
     stored: np.ndarray
-    """(row, ..., channel), as uint8 or float32."""
+    """(row, ..., channel), as float32; or uint8 for images, or int64 for arrays."""
     rows: np.ndarray
     targets: np.ndarray
     """One for each of `rows`."""
@@ -48,3 +48,10 @@ class Samples:
         """The inputs, a few megabytes at a time."""
         step = max(1, _CHUNK_BYTES // self.stored[0].nbytes)
         return (self[start : start + step].read() for start in range(0, len(self), step))
+
+    def outline(self, most: int) -> np.ndarray:
+        """A row of floats for each input: all its values, or the same `most` of them at random."""
+        size = self.stored[0].size
+        picked = np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
+        rows = [chunk.reshape(-1, size)[:, picked] for chunk in self.chunks()]
+        return np.concatenate([np.empty((0, len(picked))), *rows])

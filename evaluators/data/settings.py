@@ -92,9 +92,10 @@ class DataSettings(Section):
     validation: float = Field(0.2, gt=0, lt=1)
     """The share of each class held out, unless the data has a validation set of its own."""
     test: float | None = Field(None, gt=0, lt=1)
-    """The share first held out as a test set, for data that has none. No search sees it."""
+    """The share held out as a test set, for data that has none: of its own validation set if it
+    has one, and otherwise of the training samples. No search sees it."""
     split_seed: int = Field(0, ge=0)
-    """Seeds the validation split and the subset."""
+    """Seeds the splits and the subsets."""
     subset: int | None = Field(None, ge=4)
     """Search on about this many of the training samples, in the classes' proportions."""
     validation_subset: int | None = Field(None, ge=4)

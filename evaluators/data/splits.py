@@ -1,21 +1,23 @@
 """Open the data that the settings name, and split it."""
 
 import hashlib
-from collections.abc import Iterator
+import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
-import torch
 
-from evaluators.data import released
-from evaluators.data.cache import ImageCache
+from evaluators.data import doubts, released
+from evaluators.data.copies import Subset, set_apart, without_conflicts
 from evaluators.data.datasets import dataset_source
+from evaluators.data.errors import TooFewSamples, accepting, setting
 from evaluators.data.folders import folder_source
-from evaluators.data.holding_out import by_group, refuse_straddling, stratified
-from evaluators.data.images import Examples, Reading, Source
+from evaluators.data.groups import refuse_straddling, refuse_unnamed_groups
+from evaluators.data.holding_out import by_group, by_unit, stratified
+from evaluators.data.images import Edition, Examples, Source, counted, some_of
 from evaluators.data.loading import Loader
 from evaluators.data.named import NAMES, named_source
 from evaluators.data.npz import npz_source
@@ -24,13 +26,25 @@ from evaluators.data.settings import DataSettings
 from evaluators.errors import InputError, did_you_mean
 from evaluators.references import name_of, resolve
 
+logger = logging.getLogger("evoladder")
+
 
 @dataclass(frozen=True)
 class Splits:
     source: Source
-    train: Samples
-    validation: Samples
+    trained: Subset
+    validated: Subset
     loader: Loader
+    held_test: Subset | None = None
+    """The test set, if it was held out here and is not the data's own."""
+
+    @property
+    def train(self) -> Samples:
+        return self.trained.samples
+
+    @property
+    def validation(self) -> Samples:
+        return self.validated.samples
 
     @cached_property
     def digest(self) -> str:
@@ -45,85 +59,187 @@ class Splits:
 
     def name_of_validated(self, row: int) -> str:
         """Its file, or its place in an array."""
-        examples = self.source.validation or self.source.train
-        return examples.name_of(int(self.validation.places[row]))
+        return self.validated.name_of(row)
 
-    def load_everything(self) -> Samples:
-        """All that may be trained on: the validation set too, and those outside the subset."""
-        train, validation = self.source.train, self.source.validation
-        if validation is None:
-            return self.loader.load(train)
-        return self.loader.load_like(self.train, _joined(train, validation), "training")
+    def units(self, samples: Samples, part: Literal["validation", "test"]) -> np.ndarray:
+        """A number for each of some samples of that part, equal for copies and within a group."""
+        whole = self.validated if part == "validation" else self._tested
+        assert whole is not None
+        return Subset.of(whole.examples, samples, self.loader).units()
+
+    def load_everything(self, but: Samples | None = None) -> Samples:
+        """All that may be trained on: the validation set too, and those outside the subset.
+
+        It lacks the test set and `but`, some validation samples, with their copies and groups.
+        """
+        examples, loader = self.source.train, self.loader
+        if self.source.validation is not None:
+            examples = Examples.joined(examples, self.source.validation)
+        samples = loader.load_like(self.train, examples, "training")
+        everything = without_conflicts(Subset.of(examples, samples, loader), loader)
+        if self._tested is not None:
+            everything = everything.apart_from(self._tested)
+        if but is not None:
+            everything = everything.apart_from(Subset.of(self.validated.examples, but, loader))
+        return everything.samples
 
     def load_test(self) -> Samples | None:
-        test = self.source.test() if self.source.test else None
-        return self.loader.load_like(self.train, test, "test") if test else None
+        return None if self._tested is None else self._tested.samples
+
+    def refuse_enlarging(self, resolution: int) -> None:
+        """Pictures that were shrunk by default would lack the detail that it is meant to show."""
+        if (side := self.source.shrunk_to) and resolution > side:
+            raise InputError(
+                f"the pictures are shrunk to about {side} px by default, and a resolution of "
+                f"{resolution} would enlarge them again. Set {setting('image_size', resolution)}."
+            )
+
+    @cached_property
+    def _tested(self) -> Subset | None:
+        if self.held_test is not None or not (examples := self.source.test and self.source.test()):
+            return self.held_test
+        loader = self.loader
+        test = Subset.of(examples, loader.load_like(self.train, examples, "test"), loader)
+        # A search on a subset, or by an earlier release, has not compared the whole test set.
+        is_seen = np.isin(test.keys, np.concatenate([self.trained.keys, self.validated.keys]))
+        if names := [test.name_of(row) for row in np.flatnonzero(is_seen).tolist()]:
+            count = counted(len(names), f"test {loader.inputs.noun}")
+            logger.warning(f"Left out {count} of which the search had a copy: {some_of(names)}.")
+        return None if is_seen.all() else test[~is_seen]
 
 
-def load_splits(settings: DataSettings, resumed: str = "") -> Splits:
-    """`resumed` holds the digest of a search that goes on, whose way of reading is then kept."""
+def load_splits(
+    settings: DataSettings, resumed: str = "", picture_side: int | None = None
+) -> Splits:
+    """`resumed` holds the digest of a search that goes on, whose way of reading is then kept.
+
+    With `picture_side`, files keep their usual size up to about that, unless `image_size` is set.
+    """
     try:
-        splits = _split(settings, as_released=False)
-    except InputError:
-        if resumed and (earlier := _as_released(settings, resumed)):
+        splits = _split(Loader(settings, picture_side=picture_side))
+    except InputError as error:
+        if resumed and (earlier := _as_released(settings, resumed, f"is refused: {error}")):
             return earlier
         raise
     if resumed and splits.digest not in resumed:
-        return _as_released(settings, resumed) or splits
+        return _as_released(settings, resumed, "reads or splits it otherwise.") or splits
     return splits
 
 
-def _as_released(settings: DataSettings, resumed: str) -> Splits | None:
-    with suppress(InputError):
-        splits = _split(settings.model_copy(update={"bit_depth": 8}), as_released=True)
-        if splits.digest in resumed:
-            splits.source.notes.append(released.WARNING)
-            return splits
+def _as_released(settings: DataSettings, resumed: str, today: str) -> Splits | None:
+    for edition in (Edition.SECOND, Edition.FIRST):
+        with suppress(InputError):
+            splits = _split(released.loader_of(edition, settings))
+            if splits.digest in resumed:
+                splits.source.notes.append(released.NOTE + " ".join(today.split()))
+                return splits
     return None
 
 
 def open_source(settings: DataSettings) -> Source:
     """No file's picture or signal is read yet."""
-    return _open(settings, _cache(settings, as_released=False), as_released=False)
+    return _pooled(_open(Loader(settings)), settings)
 
 
-def _cache(settings: DataSettings, as_released: bool) -> ImageCache:
-    folder = Path(settings.data_dir).expanduser().absolute() / "resized"
-    form = settings.bit_depth if settings.inputs == "images" else settings.inputs
-    return ImageCache(folder, f"{form} {as_released}")
+def _pooled(source: Source, settings: DataSettings) -> Source:
+    if not settings.resplit:
+        return source
+    test = source.test and source.test()
+    parts = [part for part in (source.train, source.validation, test) if part]
+    train = Examples.joined(*parts) if len(parts) > 1 else source.train
+    share = len(test.labels) / len(train.labels) if test else None
+    return replace(
+        source, train=train, validation=None, test=None, test_origin="", test_share=share
+    )
 
 
-def _split(settings: DataSettings, as_released: bool) -> Splits:
-    cache, name = _cache(settings, as_released), name_of(settings.data)
-    source, loader = _open(settings, cache, as_released), Loader(settings, cache)
-    refuse_straddling(source.groups)
-    noun, rng = loader.inputs.noun, np.random.default_rng(settings.split_seed)
+def _split(loader: Loader) -> Splits:
+    settings, source = loader.settings, _pooled(_open(loader), loader.settings)
+    rng = np.random.default_rng(settings.split_seed)
+    test_rng = np.random.default_rng([settings.split_seed, 1])  # so that it changes no other draw
+    given = {"train": source.train} | ({"val": source.validation} if source.validation else {})
+    if loader.is_present:
+        given |= {"test": test} if source.test and (test := source.test()) else {}
+        doubts.refuse_idle_settings(source, loader)
+        doubts.refuse_doubtful_labels(source, loader)
+    refuse_straddling(given)
 
-    def some_of(examples: Examples, count: int | None) -> np.ndarray | None:
-        if count is None or count >= len(examples.labels):
+    def some_rows(part: str, count: int | None, rng: np.random.Generator) -> np.ndarray | None:
+        rows = given[part].rows
+        if count is None or count >= len(rows):
             return None
-        left_out = 1 - count / len(examples.labels)
-        return np.flatnonzero(~stratified(source.targets.strata(examples.labels), left_out, rng))
+        strata = source.targets.strata(given[part].labels[rows])
+        return np.asarray(rows[~stratified(strata, 1 - count / len(rows), rng)])
 
-    samples = loader.load(source.train, some_of(source.train, settings.subset))
-    if (samples.targets == samples.targets[0]).all():
-        kinds = "classes" if settings.task == "classes" else "different targets"
-        raise InputError(f"{name} needs {noun}s of at least two {kinds}")
-    if source.validation is not None:
-        rows = some_of(source.validation, settings.validation_subset)
-        validation = loader.load_like(samples, source.validation, "validation", rows)
-        return Splits(source, samples, validation, loader)
-    strata = source.targets.strata(samples.targets)
-    if source.groups:
-        held_out = by_group(
-            strata, source.groups["train"][samples.places], settings.validation, rng
+    train = loader.load(source.train, some_rows("train", settings.subset, rng))
+    _refuse_one_target(train, loader)
+    loaded = {"train": train}
+    if "val" in given:
+        rows = some_rows("val", settings.validation_subset, rng)
+        loaded["val"] = loader.load_like(train, given["val"], "validation", rows)
+    if "test" in given:
+        rows = some_rows("test", settings.subset, test_rng)
+        loaded["test"] = loader.load_like(train, given["test"], "test", rows)
+    parts = {part: Subset.of(given[part], samples, loader) for part, samples in loaded.items()}
+    if loader.is_present:
+        doubts.refuse_doubtful_inputs(parts["train"], loader)
+        doubts.refuse_mismatch(list(parts.values()), source.classes, loader)
+        parts = set_apart(parts, source.classes, loader, source.notes)
+        _refuse_one_target(parts["train"].samples, loader)
+        doubts.refuse_untrained_classes(list(parts.values()), source.classes, loader)
+    held_test = None
+    if share := settings.test or source.test_share:
+        donor = "val" if "val" in parts else "train"
+        parts[donor], held_test = _cut(parts[donor], share, test_rng, source, loader, "test")
+        parts["test"] = held_test
+    if "val" not in parts:
+        parts["train"], parts["val"] = _cut(
+            parts["train"], settings.validation, rng, source, loader, "validate"
         )
+    if loader.is_present and settings.groups is None:
+        refuse_unnamed_groups(list(parts.values()), loader.inputs.noun)
+    return Splits(source, parts["train"], parts["val"], loader, held_test)
+
+
+def _refuse_one_target(train: Samples, loader: Loader) -> None:
+    if (train.targets == train.targets[:1]).all():
+        settings = loader.settings
+        kinds = "classes" if settings.task == "classes" else "different targets"
+        raise InputError(
+            f"{name_of(settings.data)} needs {loader.inputs.noun}s of at least two {kinds}"
+        )
+
+
+def _cut(
+    whole: Subset,
+    share: float,
+    rng: np.random.Generator,
+    source: Source,
+    loader: Loader,
+    purpose: str,
+) -> tuple[Subset, Subset]:
+    """Hold out that share, in whole groups and sets of copies. Gives the rest, and the share."""
+    settings, noun = loader.settings, loader.inputs.noun
+    strata = source.targets.strata(whole.samples.targets)
+    if settings.groups:
+        held = by_group(strata, whole.units() if loader.is_present else whole.groups, share, rng)
+    elif loader.is_present:
+        held = by_unit(strata, whole.keys, share, rng)
     else:
-        held_out = stratified(strata, settings.validation, rng)
-    if not held_out.any() or (~held_out).sum() < 2:
+        held = stratified(strata, share, rng)
+    copies = len(whole) - len(np.unique(whole.keys)) if loader.is_present else 0
+    if not held.any() or (~held).sum() < 2:
         each = " a class" * (settings.task == "classes")
-        raise InputError(f"{name} has too few {noun}s{each} to validate on any")
-    return Splits(source, samples[~held_out], samples[held_out], loader)
+        problem = f"{name_of(settings.data)} has too few {noun}s{each} to {purpose} on any"
+        if copies:
+            problem += (
+                f", as {copies:,} are copies of others. If equal {noun}s are independent samples, "
+                f"set {accepting(settings, 'copies')}."
+            )
+        raise TooFewSamples(problem)
+    if copies and purpose == "validate":
+        source.notes.append(f"Copies stay on one side of the split: {copies:,} repeat another.")
+    return whole[~held], whole[held]
 
 
 def _is_table(path: Path) -> bool:
@@ -135,33 +251,36 @@ def _tables(settings: DataSettings) -> list[Path]:
     names = [settings.labels] if isinstance(settings.labels, str) else settings.labels or []
     folder = Path(str(settings.data)).expanduser()
     if names and not (isinstance(settings.data, str) and folder.is_dir()):
-        raise InputError(f"with labels, data must be the folder of the files, and {folder} is none")
+        raise InputError(f"with `labels`, `data` must be the files' folder, and {folder} is none")
     paths = (Path(name).expanduser() for name in names)
     return [folder / p if not p.exists() and (folder / p).exists() else p for p in paths]
 
 
-def _open(settings: DataSettings, cache: ImageCache, as_released: bool) -> Source:
+def _open(loader: Loader) -> Source:
+    settings = loader.settings
     data, tables = settings.data, _tables(settings)
-    path, threads = Path(str(data)).expanduser(), torch.get_num_threads()
+    path = Path(str(data)).expanduser()
     if settings.target and not (tables or _is_table(path)):
-        raise InputError("target names a column of a CSV: give that as labels, or as data")
+        raise InputError("`target` names a column of a CSV: give that as `labels`, or as `data`")
     if not isinstance(data, str):
-        return dataset_source(data, name_of(data), settings, cache, as_released)
+        return dataset_source(data, name_of(data), loader)
     if data in NAMES and not tables:
-        if (settings.task, settings.inputs, settings.groups) != ("classes", "images", None):
-            raise InputError(f"{data} has classes of images: remove task, inputs and groups")
+        is_plain = (settings.task, settings.inputs) == ("classes", "images")
+        if not is_plain or settings.groups or settings.ignore_classes:
+            raise InputError(
+                f"{data} has classes of images: remove `task`, `inputs`, `groups` and "
+                "`ignore_classes`"
+            )
         return named_source(data, Path(settings.data_dir).expanduser())
     try:
         if tables or _is_table(path):
             from evaluators.data.listed.source import listed_source  # Arrow is slow to load
 
-            return listed_source(
-                path if tables else path.parent, tables or [path], settings, threads
-            )
+            return listed_source(path if tables else path.parent, tables or [path], loader)
         if path.is_dir():
-            return folder_source(path, settings, threads, as_released)
+            return folder_source(path, loader)
         if path.is_file() and path.suffix.lower() == ".npz":
-            return npz_source(path, settings, cache, as_released)
+            return npz_source(path, loader)
         if path.exists():
             raise InputError(
                 f"data: {data} is no folder, .npz file or CSV. Unpack it, or read it in a "
@@ -170,21 +289,6 @@ def _open(settings: DataSettings, cache: ImageCache, as_released: bool) -> Sourc
     except OSError as error:
         raise InputError(f"{data} cannot be read: {error}") from None
     if data.rpartition(":")[2].isidentifier() and ":" in data:
-        return dataset_source(resolve(data), data, settings, cache, as_released)
+        return dataset_source(resolve(data), data, loader)
     hint = did_you_mean(data.lower(), NAMES) or f" The named data sets are {', '.join(NAMES)}."
     raise InputError(f"data: there is no folder or file {path.absolute()}.{hint}")
-
-
-def _joined(first: Examples, second: Examples) -> Examples:
-    cut = len(first.labels)
-
-    def read(rows: np.ndarray) -> Iterator[Reading]:
-        yield from first.read(rows[rows < cut])
-        yield from second.read(rows[rows >= cut] - cut)
-
-    return Examples(
-        f"{first.where} and {second.where}",
-        np.concatenate([first.labels, second.labels]),
-        read,
-        lambda: f"{first.signature()} {second.signature()}",
-    )

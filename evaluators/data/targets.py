@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from evaluators.data.labels import Classes, as_text, loosely
+from evaluators.data.settings import DataSettings
 from evaluators.errors import InputError
 
 _MARKS = re.compile(r"[;|,]")
@@ -26,13 +27,13 @@ class Targets(Protocol):
 
 
 def targets_of(
-    task: str, labels: np.ndarray, where: str, names: Sequence[object] | None = None
+    settings: DataSettings, labels: np.ndarray, where: str, names: Sequence[object] | None = None
 ) -> Targets:
     if labels.size == 0:
         raise InputError(f"{where} is empty")
-    if task == "classes":
-        return Classes(labels, where, names)
-    return (LabelSets if task == "labels" else Numbers)(labels, where, names)
+    if settings.task == "classes":
+        return Classes(labels, where, names, settings.ignore_classes)
+    return (LabelSets if settings.task == "labels" else Numbers)(labels, where, names)
 
 
 class LabelSets:
@@ -60,7 +61,8 @@ class LabelSets:
             for name in listed:
                 if loosely(name) not in places:
                     raise InputError(
-                        f"{where} has the label {name!r}, which the training data lacks"
+                        f"{where} has the label {name!r}, which the training data lacks. "
+                        "Correct or remove it."
                     )
                 row[places[loosely(name)]] = 1
         return rows

@@ -1,6 +1,7 @@
 """How the training data became a model's inputs, so that new files become the same."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,6 +14,7 @@ from evaluators.data.files import FileReader, is_recording
 from evaluators.data.images import Reading
 from evaluators.data.inputs import Inputs, inputs_named
 from evaluators.data.npz import array_to_predict
+from evaluators.data.settings import Pages
 from evaluators.data.splits import Splits
 from evaluators.errors import InputError
 
@@ -24,10 +26,14 @@ _TO_GREY = np.array([[0.299], [0.587], [0.114]], np.float32)  # as Pillow weighs
 class Preparation(BaseModel):
     task: Literal["classes", "labels", "regression"] = "classes"
     inputs: Literal["images", "signals", "arrays"] = "images"
-    values: Literal["bytes", "16 bits", "0 to 1", "other"]
+    values: Literal["bytes", "16 bits", "0 to 1", "integers", "other"]
     """What the training data's were."""
     length: int | None = None
     sample_rate: int | None = None
+    channels: int | None = None
+    pages: Pages | None = "first"
+    always_on_white: bool = True
+    """These four are as in `Decoding`. The defaults are how models that lack them were trained."""
 
     @classmethod
     def of(cls, splits: Splits) -> Self:
@@ -36,8 +42,8 @@ class Preparation(BaseModel):
         is_unit = some.min() >= 0 and 0.5 < some.max() <= 1
         floats = "16 bits" if source.sixteen_bits else "0 to 1" if is_unit else "other"
         given = settings.model_dump(include={"task", "inputs", "length"})
-        values = "bytes" if some.dtype == np.uint8 else floats
-        return cls.model_validate(given | {"values": values, "sample_rate": source.sample_rate})
+        values = {"uint8": "bytes", "int64": "integers"}.get(some.dtype.name, floats)
+        return cls.model_validate(given | asdict(source.decoding) | {"values": values})
 
     @classmethod
     def from_card(cls, card: str) -> Self:
@@ -58,12 +64,19 @@ class Preparation(BaseModel):
     def _decoded(self, file: Path, kind: Inputs, shape: tuple[int, ...]) -> np.ndarray:
         if is_recording(file) and self.sample_rate is None:
             raise InputError("the model did not learn from recordings")
+        decoding = pictures.Decoding(
+            8 if self.values == "bytes" else 16,
+            self.pages,
+            self.always_on_white,
+            self.sample_rate,
+            self.channels,
+        )
         if is_recording(file):
-            return FileReader(kind, None, sample_rate=self.sample_rate).decode(file)
+            return FileReader(kind, None, decoding).decode(file)
         if self.inputs == "images" and self.values == "other":
             raise InputError("the model learnt from floats of its own scale: give it an .npy file")
-        pixels = FileReader(kind, None, 8 if self.values == "bytes" else 16).decode(file)
-        if shape[0] != 1:
+        pixels = FileReader(kind, None, decoding).decode(file)
+        if shape[0] != 1 or pixels.shape[2] != 3 or self.pages == "channels":
             return pixels
         if pixels.dtype == np.uint8:
             return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
@@ -76,7 +89,8 @@ class Preparation(BaseModel):
         array = array_to_predict(file) if file.suffix.lower() == ".npz" else np.load(file, "r")
 
         def each(batch: np.ndarray) -> Iterator[np.ndarray]:
-            rows = kind.rows_of(batch, "it", range(len(batch)), as_floats=self.values != "bytes")
+            as_floats = self.values not in ("bytes", "integers")
+            rows = kind.rows_of(batch, "it", range(len(batch)), as_floats)
             return (self._fitted(one, kind, shape) for one in rows)
 
         try:

@@ -33,13 +33,15 @@ class Task(ABC):
     survives_shifts: ClassVar[bool] = True
     """Whether an input that is moved a little is taken to keep its target."""
 
-    def __init__(self, settings: TrainingSettings, resumed: str = "") -> None:
-        """Load and split the data, or raise InputError. `resumed` is as in `Context`."""
+    def __init__(
+        self, settings: TrainingSettings, resumed: str = "", picture_side: int | None = None
+    ) -> None:
+        """Load and split the data, or raise InputError. The arguments are `load_splits`'s."""
         self.settings = settings
         # Before the data, which may take minutes to load.
         self.own_loss = None if settings.loss is None else OwnLoss(settings.loss)
         self._own_metrics = None if settings.metrics is None else OwnMetrics(settings.metrics)
-        self.splits = splits = load_splits(settings, resumed)
+        self.splits = splits = load_splits(settings, resumed, picture_side)
         self.train, self.validation = splits.train, splits.validation
         self.output_names: Sequence[str] = splits.source.classes
         """A model gives one number for each."""
@@ -55,9 +57,9 @@ class Task(ABC):
     def reported_names(self) -> tuple[str, ...]:
         return (*self.built_in_names(), *(f"val_{name}" for name in self._own_names))
 
-    def load_everything(self) -> Samples:
+    def load_everything(self, but: Samples | None = None) -> Samples:
         """All that may be trained on: the validation set too, and what is outside the subset."""
-        return self.splits.load_everything()
+        return self.splits.load_everything(but)
 
     def load_test(self) -> Samples | None:
         return self.splits.load_test()

@@ -69,12 +69,16 @@ def wording_of(splits: Splits, reading: Reading, metrics: Mapping[str, tuple[str
 def _preparation(splits: Splits) -> str:
     source, settings = splits.source, splits.loader.settings
     scale = "scaled as the data was"
-    if source.sample_rate:
-        scale = f"from -1 to 1, at {source.sample_rate:,} samples a second"
+    if rate := source.decoding.sample_rate:
+        scale = f"from -1 to 1, at {rate:,} samples a second"
     elif source.sixteen_bits:
         scale = "with 16-bit values divided by 65535, and grey repeated as RGB"
     elif splits.train.stored.dtype == np.uint8:
         scale = "with bytes divided by 255"
+    elif splits.train.stored.dtype == np.int64:
+        scale = "with the whole numbers that the data had"
+    if source.decoding.pages == "channels":
+        scale += ", and a file's pages as its channels"
     if settings.inputs == "images":
         return f"{scale}. Resize other images to that size, bilinearly and\nwithout cropping."
     if settings.length:

@@ -96,8 +96,15 @@ def test_without_a_writable_folder_each_worker_has_a_copy(photos, cached):
 def test_data_too_large_for_the_disk_is_refused_at_the_first_image(photos, cached, monkeypatch):
     usage = shutil.disk_usage(photos)._replace(free=100)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    with pytest.raises(InputError, match="lower image_size"):
+    with pytest.raises(InputError, match="lower `image_size`"):
         cached(photos)
+
+
+def test_only_their_owner_can_read_the_entries(tmp_path, photos, cached):
+    (folder := tmp_path / "cache" / "resized").mkdir(0o755, parents=True)
+    cached(photos)
+    assert cached.entries()
+    assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir()))
 
 
 def test_entries_unused_for_a_month_are_swept(photos, cached):

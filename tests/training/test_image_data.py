@@ -86,10 +86,9 @@ class TestArrays:
         with pytest.raises(InputError, match=r"not a whole \.npz"):
             load(file)
 
-    def test_test_data_is_not_read_until_it_is_asked_for(self, npz):
-        data = load(npz(x_train=PIXELS, y_train=LABELS, x_test=PIXELS * np.nan, y_test=LABELS))
+    def test_a_test_set_that_cannot_be_scored_is_refused_before_the_search(self, npz):
         with pytest.raises(InputError, match="x_test holds NaN"):
-            data.load_test()
+            load(npz(x_train=PIXELS, y_train=LABELS, x_test=PIXELS * np.nan, y_test=LABELS))
 
 
 class TestFolders:
@@ -115,7 +114,7 @@ class TestFolders:
             picture.save(tmp_path / "white" / name)
         (tmp_path / "grey" / "nested").mkdir(parents=True)
         Image.fromarray(np.full((4, 4), 2**15, np.uint16)).save(tmp_path / "grey/nested/16bit.png")
-        loaded = load(tmp_path).load_everything()
+        loaded = load(tmp_path, accept="copies").load_everything()
         assert loaded.read().shape == (7, 32, 32, 3)
         assert [np.unique(image).tolist() for image in loaded.read()] == [[128]] + [[255]] * 6
 
@@ -135,8 +134,8 @@ class TestFolders:
         assert all(f"{row}.png" in str(refusal.value) for row in (2, 5, 8, 11))
 
     def test_train_val_and_test_folders_are_the_users_split(self, tmp_path):
-        for part, count in (("Training", 12), ("valid", 6), ("test", 3)):
-            write_folder(tmp_path / part, count)
+        for part, count, start in (("Training", 12, 0), ("valid", 6, 12), ("test", 3, 18)):
+            write_folder(tmp_path / part, count, start=start)
         data = load(tmp_path)
         assert [len(part) for part in (data.train, data.validation, data.load_test())] == [12, 6, 3]
 
@@ -189,7 +188,7 @@ class TestDatasets:
             (list, "is empty"),
             (lambda: [PIXELS[0]], r"\(image, label\) pairs"),
             (lambda: {"all": []}, "use train"),
-            (lambda: [(PIXELS[0], 0), (PIXELS[0, ..., 0], 1)], "1 channels"),
+            (lambda: [(PIXELS[0], 0), (PIXELS[0, ..., 0], 1)], "image 1 has 1 channel of"),
             (lambda: 1 / 0, "ZeroDivisionError"),
         ],
     )
@@ -227,7 +226,7 @@ class TestNamed:
         (tmp_path / folder).mkdir()
         for file in (*files, "test_batch", "test", "batches.meta", "meta"):
             (tmp_path / folder / file).write_bytes(pickle.dumps(content))
-        data = load(name, data_dir=str(tmp_path))
+        data = load(name, data_dir=str(tmp_path), accept="copies")  # the batches are all alike
         assert len(data.train) + len(data.validation) == 9 * len(files)
         assert (data.source.classes, data.source.mirrors) == (["a", "b", "c"], True)
         assert np.array_equal(data.load_test().read(), pixels)
@@ -235,8 +234,9 @@ class TestNamed:
     def test_mnist_in_torchvisions_layout(self, tmp_path):
         raw = tmp_path / "MNIST" / "raw"
         raw.mkdir(parents=True)
-        for part in ("train", "t10k"):
-            for kind, array in (("images-idx3", PIXELS[..., 0]), ("labels-idx1", LABELS)):
+        for seed, part in enumerate(("train", "t10k")):
+            images = stripes(seed=seed)[0][..., 0]
+            for kind, array in (("images-idx3", images), ("labels-idx1", LABELS)):
                 header = struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape)
                 (raw / f"{part}-{kind}-ubyte").write_bytes(header + array.astype("u1").tobytes())
         data = load("mnist", data_dir=str(tmp_path))
@@ -253,7 +253,7 @@ class TestNamed:
         )
 
     def test_a_failed_download_names_the_remedy(self, tmp_path):
-        with pytest.raises(InputError, match=r"no network\s+Set data_dir"):
+        with pytest.raises(InputError, match=r"no network\s+Set `data_dir`"):
             load("cifar10", data_dir=str(tmp_path))
 
     def test_a_misspelt_name_gets_a_hint(self):

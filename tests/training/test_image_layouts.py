@@ -56,18 +56,18 @@ class TestParts:
 
     @pytest.mark.parametrize("name", ["trainval", "train_val"])
     def test_training_and_validation_may_come_together(self, tmp_path, name):
-        for part in (name, "test"):
-            write_folder(tmp_path / part)
+        for part, start in ((name, 0), ("test", 12)):
+            write_folder(tmp_path / part, start=start)
         assert load(tmp_path).digest == load(tmp_path / name).digest
 
     def test_numbers_match_however_they_are_padded(self, tmp_path):
         write_folder(tmp_path / "train", names=["0", "10", "2"])
-        write_folder(tmp_path / "val", 3, ["000", "002", "010"])
+        write_folder(tmp_path / "val", 3, ["000", "002", "010"], start=12)
         assert load(tmp_path).validation.targets.tolist() == [0, 2, 1]
 
     def test_classes_are_matched_by_name(self, tmp_path):
         write_folder(tmp_path / "train", names=["blue jay", "crow", "red kite"])
-        write_folder(tmp_path / "val", 3, [None, "Crow", "Red_Kite"])
+        write_folder(tmp_path / "val", 3, [None, "Crow", "Red_Kite"], start=12)
         data = load(tmp_path)
         assert data.validation.targets.tolist() == [1, 2]
         assert "no image to validate on of blue jay" in describe(data)
@@ -101,10 +101,32 @@ class TestParts:
         with pytest.raises(InputError, match=message):
             load(tmp_path)
 
-    def test_outer_folders_with_the_same_inner_ones_are_pointed_out(self, tmp_path):
-        for site in ("leeds", "york"):
-            write_folder(tmp_path / site)
-        assert "leeds, york, though each holds folders called blue" in describe(load(tmp_path))
+    def test_outer_folders_with_the_same_inner_ones_must_be_meant(self, tmp_path):
+        for site, start in (("leeds", 0), ("york", 12)):
+            write_folder(tmp_path / site, start=start)
+        with pytest.raises(InputError, match="leeds, york, though each holds folders called blue"):
+            load(tmp_path)
+        assert load(tmp_path, accept="folders", groups=False).source.classes == ["leeds", "york"]
+
+    def test_each_class_may_hold_the_same_batches(self, tmp_path):
+        for batch, start in (("2023-05", 0), ("batch2", 12)):
+            write_folder(tmp_path, 12, [f"{name}/{batch}" for name in NAMES], start)
+        assert load(tmp_path).source.classes == NAMES
+
+    def test_a_class_that_is_called_test_must_be_meant(self, tmp_path):
+        write_folder(tmp_path, names=["cat", "dog", "test"])
+        with pytest.raises(InputError, match="named like a part"):
+            load(tmp_path)
+        assert load(tmp_path, accept="folders").source.classes == ["cat", "dog", "test"]
+        assert load(tmp_path, ignore_classes="test").source.classes == ["cat", "dog"]
+
+    def test_a_class_whose_format_is_not_read_is_not_lost_unasked(self, tmp_path):
+        (write_folder(tmp_path) / "green").mkdir()
+        for name in ("green/1.dcm", "green/2.dcm", *(f"red/{row}.dng" for row in (2, 5, 8))):
+            (tmp_path / name).touch()
+        with pytest.raises(InputError, match=r"2 files have a format that is not read.*1\.dcm"):
+            load(tmp_path)
+        assert load(tmp_path, skip_unreadable=True).source.classes == NAMES
 
 
 class TestLinks:
@@ -125,13 +147,15 @@ class TestLinks:
         assert "1 link back to an outer folder: a/up" in describe(data)
         assert "1 broken link: d" in describe(data)
 
-    def test_a_class_that_is_a_link_to_another_is_pointed_out(self, tmp_path):
+    def test_a_class_that_is_a_link_to_another_is_refused(self, tmp_path):
         (write_folder(tmp_path) / "rouge").symlink_to("red")
-        assert "4 images stand in more than one class" in describe(load(tmp_path))
+        with pytest.raises(InputError, match="8 images are copies with different labels"):
+            load(tmp_path)
 
-    def test_validating_on_training_images_is_pointed_out(self, tmp_path):
+    def test_validating_on_training_images_is_refused(self, tmp_path):
         (tmp_path / "val").symlink_to(write_folder(tmp_path / "train"))
-        assert "shares 12 images" in describe(load(tmp_path))
+        with pytest.raises(InputError, match=r"12 images of .* with a copy in"):
+            load(tmp_path)
 
 
 class TestSixteenBits:
@@ -143,9 +167,14 @@ class TestSixteenBits:
         assert "keep their depth" in describe(data)
 
     def test_the_whole_range_is_cut_to_bytes_unless_asked(self, tmp_path):
-        write_scans(tmp_path, (1000, 60000))
+        for row in range(10):
+            (folder := tmp_path / NAMES[LABELS[row]]).mkdir(exist_ok=True)
+            Image.fromarray(PIXELS[row, ..., 0].astype("<u2") * 300).save(folder / f"{row}.png")
         assert "cut to 8 bits" in describe(load(tmp_path))
         assert load(tmp_path, bit_depth=16).train.stored.dtype == np.float32
+
+    def test_narrow_bands_that_lie_far_apart_keep_their_levels(self, tmp_path):
+        assert load(write_scans(tmp_path, (1000, 60000))).train.stored.dtype == np.float32
 
     def test_colour_keeps_its_low_bytes(self, tmp_path):
         pixels = (1000 + PIXELS[0].astype(int)).astype(">u2")
@@ -161,11 +190,17 @@ class TestSixteenBits:
         for name in ("a/1", "a/2", "b/1", "b/2"):
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / f"{name}.png").write_bytes(png)
-        assert np.array_equal(np.rint(load(tmp_path, image_size=8).train.read()[0] * 65535), pixels)
+        Image.fromarray(PIXELS[0]).save(tmp_path / "b" / "3.png")
+        Image.fromarray(PIXELS[1]).save(tmp_path / "b" / "4.png")
+        read = load(tmp_path, image_size=8, accept="copies").train.read()
+        assert np.array_equal(np.rint(read[0] * 65535), pixels)
 
-    def test_torchvisions_clipping_is_pointed_out(self, tmp_path):
+    def test_torchvisions_clipping_is_refused(self, tmp_path):
         write_scans(tmp_path)
-        assert "torchvision's loader clips" in describe(load(lambda: ImageFolder(tmp_path)))
+        with pytest.raises(InputError, match="torchvision's loader clips"):
+            load(lambda: ImageFolder(tmp_path))
+        with pytest.raises(InputError, match="all the same as they are read"):
+            load(lambda: ImageFolder(tmp_path), accept="loader")
 
     def test_a_datasets_dark_first_image_is_not_taken_for_bytes(self):
         images = PIXELS[:12].astype(np.uint16) * (1 + 9 * LABELS[:12, None, None, None])
@@ -189,10 +224,10 @@ class TestUnreadable:
 class TestDatasets:
     def test_each_image_folder_has_numbers_of_its_own(self, tmp_path):
         both = ConcatDataset(
-            ImageFolder(write_folder(tmp_path / part, 6, names))
+            ImageFolder(write_folder(tmp_path / part, 6, names, 6 * int(part)))
             for part, names in (("1", ["a", None, "c"]), ("2", [None, "b", "c"]))
         )
-        val = Subset(ImageFolder(tmp_path / "2"), [3, 0])
+        val = Subset(ImageFolder(write_folder(tmp_path / "3", 6, [None, "b", "c"])), [3, 0])
         data = load(lambda: {"Training": both, "valid": val})
         assert data.source.classes == ["a", "b", "c"]
         assert data.train.targets.tolist() == [0, 0, 2, 2, 1, 1, 2, 2]
@@ -200,9 +235,19 @@ class TestDatasets:
 
     def test_a_class_that_training_lacks_is_named(self, tmp_path):
         train = ImageFolder(write_folder(tmp_path / "1"))
-        val = ImageFolder(write_folder(tmp_path / "2", names=["blue", "green", "red"]))
+        val = ImageFolder(write_folder(tmp_path / "2", 12, ["blue", "green", "red"], 12))
         with pytest.raises(InputError, match="class 'green'"):
             load(lambda: {"train": train, "val": val})
+        data = load(lambda: {"train": train, "val": val}, ignore_classes="green")
+        assert data.validation.targets.tolist() == [0] * 4 + [2] * 4
+
+    def test_classes_of_other_names_are_matched_in_order_only_on_request(self, tmp_path):
+        train = ImageFolder(write_folder(tmp_path / "1"))
+        val = ImageFolder(write_folder(tmp_path / "2", 3, ["n1", "n2", "n3"], 12))
+        with pytest.raises(InputError, match="calls its classes n1, n2, n3"):
+            load(lambda: {"train": train, "val": val})
+        data = load(lambda: {"train": train, "val": val}, accept="numbering")
+        assert data.validation.targets.tolist() == [0, 1, 2]
 
     @pytest.mark.parametrize("test", [list(PIXELS), [(image, -1) for image in PIXELS]])
     def test_a_test_set_without_labels_is_none(self, test):
@@ -229,20 +274,9 @@ class TestArrays:
         assert "Left out x_test: it has no labels" in describe(data)
         assert "1 other array: ids" in describe(data)
 
-    @pytest.mark.parametrize(
-        ("changes", "note"),
-        [
-            ({"y_val": LABELS * 0 - 1}, "Left out x_val: it has no labels"),
-            ({"x_train": PIXELS / 255, "x_val": PIXELS / 1}, "Are both scaled alike?"),
-            ({"y_val": LABELS % 2}, "as it would if each part numbered its own"),
-            ({"y_train": LABELS - 1, "y_val": LABELS - 1}, "The label -1 is taken as a class"),
-        ],
-    )
-    def test_a_likely_mistake_is_pointed_out(self, tmp_path, changes, note):
-        arrays = {"x_train": PIXELS, "y_train": LABELS, "x_val": PIXELS, "y_val": LABELS}
-        for given in (arrays, arrays | changes):
-            np.savez(tmp_path / "a.npz", **given)
-            assert (note in describe(load(tmp_path / "a.npz"))) == (given is not arrays)
+    def test_a_validation_set_without_labels_is_left_out(self, tmp_path):
+        np.savez(tmp_path / "a.npz", x=PIXELS, y=LABELS, x_val=PIXELS, y_val=LABELS * 0 - 1)
+        assert "Left out x_val: it has no labels" in describe(load(tmp_path / "a.npz"))
 
     def test_a_dark_part_of_16_bit_data_is_not_taken_for_bytes(self, tmp_path):
         dark = PIXELS.astype(np.uint16)

@@ -181,7 +181,7 @@ class TestSignals:
 
     def test_unequal_lengths_are_refused_or_cut_and_padded(self):
         def ragged():
-            return [(np.ones(3 + row % 3, np.uint8), row % 2) for row in range(12)]
+            return [(np.full(3 + row % 3, 1 + row // 3, np.uint8), row // 6) for row in range(12)]
 
         with pytest.raises(InputError, match="signal 1 is 4 long, and the others 3"):
             load(ragged, inputs="signals")
@@ -203,12 +203,16 @@ class TestSignals:
                 wavfile.write(tmp_path / name / f"{number}.wav", *form)
         with pytest.raises(OtherKind, match='inputs = "signals"'):
             load(tmp_path)
-        stored = load(tmp_path, inputs="signals").load_everything().read()
+        stored = load(tmp_path, inputs="signals", conflicts="keep").load_everything().read()
         assert np.abs(stored[:, :, 0] - tone(8000))[:, 20:-20].max() < 0.01
 
     @pytest.mark.parametrize("shape", [(7,), (5, 2, 3, 4)])
     def test_arrays_keep_their_shape(self, tmp_path, shape):
-        np.savez(tmp_path / "a.npz", x=np.ones((30, *shape), int), y=np.arange(30) % 2)
+        np.savez(
+            tmp_path / "a.npz",
+            x=np.random.default_rng(0).normal(size=(30, *shape)),
+            y=np.arange(30) % 2,
+        )
         assert load(tmp_path / "a.npz", inputs="arrays").train.shape == shape
 
 

@@ -171,7 +171,7 @@ def test_a_signal_is_shifted_and_reversed_with_its_ends_held():
         ({"proxies": ["nwott"]}, {}, "Did you mean 'nwot'"),
         ({"proxies": ["absent.py:score"]}, {}, "no file"),
         ({"inputs": "signals"}, {"space": "nb201"}, 'name the space "mobile"'),
-        ({"inputs": "signals", "image_size": 8}, {}, "image_size goes with"),
+        ({"inputs": "signals", "image_size": 8}, {}, "`image_size` goes with"),
         ({"width": 8}, {}, "max_width"),
         ({"mirror_average": True}, {"space": "pretrained"}, "not for a backbone"),
     ],

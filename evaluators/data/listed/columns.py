@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evaluators.data.errors import OtherKind
+from evaluators.data.errors import OtherKind, setting
 from evaluators.data.images import some_of
 from evaluators.data.labels import loosely
 from evaluators.data.listed.sheet import LabelSheet
@@ -45,10 +45,20 @@ def parts_in(sheet: LabelSheet, header: str) -> list[Part]:
     return [meanings[cell] for cell in column]
 
 
+def group_column(sheet: LabelSheet, settings: DataSettings) -> str | None:
+    """None also where `groups` is a pattern to find in the files' paths."""
+    if not settings.groups:
+        return None
+    is_header = loosely(settings.groups) in map(loosely, sheet.columns)
+    if not is_header and re.search(r"[\\(\[+*]", settings.groups):
+        return None
+    return sheet.column_named(settings.groups, "groups")
+
+
 def target_columns(sheet: LabelSheet, settings: DataSettings) -> list[str]:
     if settings.targets:
         return [sheet.column_named(name, "target") for name in settings.targets]
-    groups = settings.groups and sheet.column_named(settings.groups, "groups")
+    groups = group_column(sheet, settings)
     used = (sheet.file_column, part_column(sheet, settings), groups)
     others = [header for header in sheet.columns if header not in used]
     named = [header for header in others if loosely(header) in _TARGET_HEADERS]
@@ -60,7 +70,7 @@ def target_columns(sheet: LabelSheet, settings: DataSettings) -> list[str]:
         raise InputError(f"{sheet.path} has no column of labels beside {sheet.file_column!r}")
     raise InputError(
         f"{sheet.path} has the columns {some_of(others, 20)}. Say which to learn, as in "
-        f'target = "{(named or others)[0]}" under [evaluator].'
+        f"{setting('target', (named or others)[0])}."
     )
 
 
@@ -88,11 +98,15 @@ def labels_in(sheet: LabelSheet, headers: list[str], task: str) -> list[Any]:
         mark = ";" * (len(headers) > 1)  # after each cell, so that its spaces part nothing
         return ["".join(c + mark for c in row if not _MISSING.fullmatch(c)) for row in rows]
     if len(headers) > 1:
-        raise InputError(f"target: classes take one column, or one of 0 and 1 each, not {headers}")
+        raise InputError(
+            f"`target`: classes take one column, or one of 0 and 1 each, not {headers}"
+        )
     return [None if _MISSING.fullmatch(cell) else cell for (cell,) in rows]
 
 
-def as_classes(texts: list[str], where: str, notes: list[str]) -> np.ndarray:
+def as_classes(
+    texts: list[str], where: str, settings: DataSettings, notes: list[str]
+) -> np.ndarray:
     """Whole numbers if all are, or else text, in each class's commonest spelling."""
     counts = Counter(texts)
     if all(map(_NUMBER.fullmatch, counts)):
@@ -109,8 +123,12 @@ def as_classes(texts: list[str], where: str, notes: list[str]) -> np.ndarray:
     }
     if merged := [f"{text!r} as {name!r}" for text, name in spelt.items() if text != name]:
         notes.append(f"Read {some_of(merged)}.")
-    if lists := [name for name in usual.values() if re.search("[;|]", name)]:
-        notes.append(f'{lists[0]!r} is taken as one class. If it is several, set task = "labels".')
+    lists = [name for name in usual.values() if re.search("[;|]", name)]
+    if lists and "task" not in settings.model_fields_set:
+        raise InputError(
+            f"{where} has the label {lists[0]!r}. If that is several labels, set "
+            f"{setting('task', 'labels')}. If it is one class, set {setting('task', 'classes')}."
+        )
     return np.array([spelt[text] for text in texts])
 
 

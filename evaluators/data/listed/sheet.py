@@ -38,13 +38,13 @@ class LabelSheet:
         found = [header for header in self.columns if loosely(header) == loosely(name)]
         if not found:
             hint = did_you_mean(name, self.columns) or f" It has {some_of(list(self.columns), 20)}."
-            raise InputError(f"{key}: {self.path} has no column {name!r}.{hint}")
+            raise InputError(f"`{key}`: {self.path} has no column {name!r}.{hint}")
         return name if name in found else found[0]
 
 
 def read_sheet(path: Path, finder: Finder) -> LabelSheet:
     if not path.is_file():
-        raise InputError(f"labels: there is no file {path.absolute()}")
+        raise InputError(f"`labels`: there is no file {path.absolute()}")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_BYTES:,} bytes of labels")
     try:
@@ -95,7 +95,7 @@ def _file_column(path: Path, finder: Finder) -> tuple[str, int]:
         raise InputError(
             f"{path} needs a column of labels, and one that names pictures, .npy or .wav files in "
             f"{finder.root}. It starts with {start}. If the files lie elsewhere, give their folder "
-            "as data, and this file as labels."
+            "as `data`, and this file as `labels`."
         )
     return max(scores, key=scores.__getitem__)
 

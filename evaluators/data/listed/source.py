@@ -1,23 +1,28 @@
 """The files that CSVs list, with their labels, parts and groups."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from evaluators.data import released
+from evaluators.data.errors import setting
 from evaluators.data.files import FileReader
+from evaluators.data.groups import groups_in_paths
 from evaluators.data.images import Examples, Source, counted, some_of
 from evaluators.data.labels import loosely
 from evaluators.data.listed import columns
 from evaluators.data.listed.finder import Finder
 from evaluators.data.listed.sheet import LabelSheet, read_sheet
+from evaluators.data.loading import Loader
 from evaluators.data.parts import Part, part_of
 from evaluators.data.settings import DataSettings
 from evaluators.data.targets import targets_of
 from evaluators.errors import InputError
+
+_LONGEST_ID = 64
 
 
 @dataclass
@@ -26,13 +31,16 @@ class _Entry:
     label: Any
     part: Part
     group: str
-    place: str
+    sheet: LabelSheet
+    row: int
+
+    @property
+    def place(self) -> str:
+        return self.sheet.place(self.row)
 
 
-def listed_source(
-    root: Path, tables: Sequence[Path], settings: DataSettings, threads: int
-) -> Source:
-    finder, notes = Finder(root), list[str]()
+def listed_source(root: Path, tables: Sequence[Path], loader: Loader) -> Source:
+    settings, finder, notes = loader.settings, Finder(root), list[str]()
     sheets = [read_sheet(table, finder) for table in tables]
     headers = columns.target_columns(sheets[0], settings)
     notes.append(
@@ -49,9 +57,8 @@ def listed_source(
     entries = _each_once(_labelled(listed, notes), settings.task, notes)
     where = ", ".join(map(str, tables))
     labels = [entry.label for entry in entries]
-    every = (
-        columns.as_classes(labels, where, notes) if settings.task == "classes" else np.array(labels)
-    )
+    are_classes = settings.task == "classes"
+    every = columns.as_classes(labels, where, settings, notes) if are_classes else np.array(labels)
     parts = np.array([entry.part for entry in entries])
     rows: dict[Part, np.ndarray] = {
         part: np.flatnonzero(parts == part) for part in dict.fromkeys(e.part for e in entries)
@@ -60,31 +67,38 @@ def listed_source(
         raise InputError(f"{where} has no labelled row to train on")
     files = {part: [entries[row].file for row in rows[part]] for part in rows}
     names = headers if every.ndim == 2 else None
-    targets = targets_of(settings.task, every[rows["train"]], where, names)
-    reader = FileReader.of(settings, (files[part] for part in rows if part != "test"), notes)
+    targets = targets_of(settings, every[rows["train"]], where, names)
+    reader = FileReader.of(loader, [files[p] for p in ("train", "val") if p in files], notes)
+    used = {sheets[0].file_column, columns.part_column(sheets[0], settings), *headers}
+    others = [h for h in sheets[0].columns if h not in used and settings.groups is None]
 
     def examples(part: Part) -> Examples:
         name = where if len(rows) == 1 else f"{where} ({part})"
-        return reader.examples(name, files[part], targets.encode(every[rows[part]], name), threads)
+        found = reader.examples(name, root, files[part], targets.encode(every[rows[part]], name))
+        own = [entries[row] for row in rows[part]]
+        if not settings.groups:
+            return replace(found, columns={header: _cells(own, header) for header in others})
+        if columns.group_column(sheets[0], settings):
+            return replace(found, groups=np.array([entry.group for entry in own]))
+        return replace(found, groups=groups_in_paths(settings.groups, found))
 
-    test = None
-    if "test" in rows:
-        try:
-            test = examples("test")
-        except InputError as error:
-            notes.append(f"Left out the test set: {error}.")
-    groups = np.array([entry.group for entry in entries])
+    test = released.test_set(lambda: examples("test"), loader, notes) if "test" in rows else None
     return Source(
         targets,
         examples("train"),
         examples("val") if "val" in rows else None,
-        partial(examples, "test") if test else None,
-        f"{counted(len(test.labels), reader.inputs.noun)} in {test.where}" if test else "",
+        (lambda: test) if test else None,
+        f"{counted(len(test.rows), reader.inputs.noun)} in {test.where}" if test else "",
         notes,
-        sixteen_bits=reader.depth == 16,
-        sample_rate=reader.sample_rate,
-        groups={part: groups[rows[part]] for part in rows if settings.groups},
+        decoding=reader.decoding,
+        shrunk_to=reader.shrunk_to,
     )
+
+
+def _cells(entries: Sequence[_Entry], header: str) -> np.ndarray:
+    """Of a column that may hold groups. A long text is cut short, as each cell takes its room."""
+    cells = (e.sheet.columns[header][e.row] if header in e.sheet.columns else "" for e in entries)
+    return np.array([cell[-_LONGEST_ID:] for cell in cells])
 
 
 def _part_of(sheet: LabelSheet, sheets: Sequence[LabelSheet]) -> Part:
@@ -105,9 +119,8 @@ def _entries(
     labels = columns.labels_in(sheet, own_headers, settings.task)
     by_column = columns.part_column(sheet, settings)
     parts = columns.parts_in(sheet, by_column) if by_column else [part] * count
-    groups = [""] * count
-    if settings.groups:
-        groups = sheet.columns[sheet.column_named(settings.groups, "groups")]
+    by_group = columns.group_column(sheet, settings)
+    groups = sheet.columns[by_group] if by_group else [""] * count
     for row, cell in enumerate(sheet.columns[sheet.file_column]):
         found, place = finder.find(cell, sheet.path.parent), sheet.place(row)
         if len(found) > 1:  # as with train/1.jpg and test/1.jpg
@@ -120,21 +133,21 @@ def _entries(
         if len(found) > 1:
             raise InputError(
                 f"{place}: {cell!r} could be {some_of(found, 3)}. Give more of its path, or the "
-                "folder that is meant as data."
+                "folder that is meant as `data`."
             )
         if not found:
             missing.append(f"line {sheet.lines[row]}: {cell!r:.80}")
-        elif settings.groups and not groups[row] and labels[row] is not None:
+        elif by_group and not groups[row] and labels[row] is not None:
             raise InputError(f"{place} has no {settings.groups}, which `groups` needs")
         else:
             group = loosely(groups[row].removesuffix(".0"))
-            yield _Entry(found[0], labels[row], parts[row], group, place)
+            yield _Entry(found[0], labels[row], parts[row], group, sheet, row)
     if missing:
         problem = f"{counted(len(missing), 'row')} of {sheet.path} with no file in {finder.root}"
         if not settings.skip_unreadable:
             raise InputError(
-                f"found {problem}; correct or remove them, or set skip_unreadable = true under "
-                f"[evaluator]: {some_of(missing)}"
+                f"found {problem}; correct or remove them, or set "
+                f"{setting('skip_unreadable', True)}: {some_of(missing)}"
             )
         notes.append(f"Left out {problem}: {some_of(missing, 3)}.")
 
@@ -168,7 +181,7 @@ def _each_once(entries: list[_Entry], task: str, notes: list[str]) -> list[_Entr
         else:
             raise InputError(
                 f"{both}, with different labels. Remove one"
-                + (', or set task = "labels" under [evaluator].' if task == "classes" else ".")
+                + (f", or set {setting('task', 'labels')}." if task == "classes" else ".")
             )
     if copies:
         notes.append(f"Left out {counted(copies, 'repeated row')}.")
