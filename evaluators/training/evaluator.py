@@ -113,10 +113,11 @@ def _check_backbones(setup: TransferSetup, context: Context) -> dict[str, str]:
                 f"the backbone {name} cannot be had: {why}. Set `weights` to a folder that has "
                 f"it, or do without it: under [space.genes], backbone = {{ choices = {others} }}."
             )
-    if not context.resumed:
+    resolutions = () if context.resumed else context.choices.get("resolution", ())
+    for resolution in sorted(resolutions, reverse=True):
+        setup.task.splits.refuse_enlarging(resolution)
         for name in sorted(set(names) - {*BACKBONES, *LARGER.values(), *missing}):
-            for resolution in context.choices.get("resolution", ()):
-                setup.trunk(name, resolution, STAGES)
+            setup.trunk(name, resolution, STAGES)
     return missing
 
 

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -37,6 +37,9 @@ class _Needs:
 
 
 class Setup:
+    picture_side: ClassVar[int | None] = None
+    """Unless `image_size` is set, files keep their usual size up to about this."""
+
     def __init__(
         self,
         settings: TrainingSettings,
@@ -54,7 +57,7 @@ class Setup:
         # Before the data, which may take minutes to load.
         self._users_builder = None if settings.model is None else resolve(settings.model)
         self._builder: Callable[[dict[str, Any]], nn.Module] = self._built_in
-        self.task = TASKS[settings.task](settings, resumed)
+        self.task = TASKS[settings.task](settings, resumed, self.picture_side)
         self._standard = Scaling(*channel_statistics(self.task.train), self.task.output_scale)
         self._needs: dict[str, _Needs] = {}
         if settings.standardise_inputs == "bytes" and self.task.train.stored.dtype != np.uint8:

@@ -11,7 +11,18 @@ import torch
 from backbone_files import CONVOLUTIONAL, TRANSFORMER, corners, write_backbones
 from pretend_gpu import PretendGpu
 from torch import nn
-from training_support import CELL, Recording, context, job, stripes, tiny, train, write_stripes
+from training_support import (
+    CELL,
+    Embedder,
+    Recording,
+    context,
+    job,
+    stripes,
+    tiny,
+    train,
+    write_stripes,
+    write_tokens,
+)
 
 import evo
 from evaluators.data.samples import Samples
@@ -109,6 +120,11 @@ def test_every_task_and_input_trains_as_on_the_cpu(gpu, task, inputs, keys):
     rows = pixels if inputs == "images" else pixels.reshape(90, 64, 3) / 255
     np.savez("a.npz", x_train=rows, y_train=targets[task])
     settings = tiny("a.npz", model=small, task=task, inputs=inputs, **keys)
+    assert reports(settings, gpu) == alike(reports(settings, "cpu"))
+
+
+def test_token_ids_train_as_on_the_cpu(gpu):
+    settings = tiny(write_tokens("a.npz"), model=Embedder, inputs="arrays")
     assert reports(settings, gpu) == alike(reports(settings, "cpu"))
 
 

@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from training_support import Recording, context, job, stripes, tiny, train, write_stripes
+from training_support import (
+    Embedder,
+    Recording,
+    context,
+    job,
+    stripes,
+    tiny,
+    train,
+    write_stripes,
+    write_tokens,
+)
 
 from evaluators import zero_cost_scores
 from evaluators.device_errors import Fault, fault_of
@@ -234,3 +244,23 @@ def test_candidates_do_not_train_each_others_global_backbone(data, tmp_path):
     first, second = (train(evaluator, tmp_path / name, epochs=(0, 1)).reports for name in "ab")
     assert first == second
     assert torch.equal(backbone[1].weight, before)
+
+
+def test_token_ids_reach_an_embedding_as_they_are(tmp_path, caplog):
+    keys = {"inputs": "arrays", "lr": 1.0, "latency": "cpu", "data_dir": str(tmp_path)}
+    evaluator = tiny(write_tokens(tmp_path / "a.npz"), model=Embedder, **keys).load(context(None))
+    assert train(evaluator, tmp_path / "job", config={}).reports[9]["val_acc"] == 100
+    assert evaluator.attributes({}).keys() == {"params", "flops", "latency_ms"}
+    assert "flops" in evaluator.scores(job(config={}))
+    assert "jacov" not in caplog.text
+    with pytest.raises(IndexError):
+        train(evaluator, tmp_path / "few", config={"words": 2})
+
+
+def test_integers_are_standardised_for_a_network_that_takes_floats(tmp_path):
+    settings = tiny(
+        write_tokens(tmp_path / "a.npz"), model=lambda _: nn.Linear(5, 3), inputs="arrays"
+    )
+    model = open_setup(settings, None, "cpu").build({}, 0)
+    assert (model.input_dtype, bool(model.mean.all())) == (torch.float32, True)
+    assert train(settings.load(context(None)), tmp_path / "job", config={}, epochs=(0, 1)).reports

@@ -16,13 +16,15 @@ from evaluators.training.recipe import TrainingSettings
 from evaluators.training.setup import Setup
 from evaluators.training.task import Task
 from evaluators.training.transfer.extractor import Extractor
-from evaluators.training.transfer.genes import RECIPE, SPACE, Design
+from evaluators.training.transfer.genes import RECIPE, RESOLUTIONS, SPACE, Design
 from evaluators.training.transfer.head import Solution, solve
 
 _SAMPLED, _LEAST_SPAN = 256, 0.1
 
 
 class TransferSetup(Setup):
+    picture_side = RESOLUTIONS[-1]
+
     def __init__(
         self,
         settings: TrainingSettings,
@@ -57,6 +59,7 @@ class TransferSetup(Setup):
         return self._extractors[key]
 
     def trunk(self, name: str, resolution: int, stages: int) -> Trunk:
+        self.task.splits.refuse_enlarging(resolution)
         shape = self.task.train.shape
         return Trunk(self.backbones[name], shape, resolution, stages, self._preprocessing)
 
