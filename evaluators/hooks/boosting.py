@@ -1,31 +1,64 @@
 """What the two boosting libraries share."""
 
-import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from typing import Any
 
 from evaluators.errors import ContractError
-from evaluators.hooks.course import Course
+from evaluators.hooks.course import Course, Write
+from evaluators.job import Job
 
-_SECONDS_BETWEEN_SAVES = 5.0
+_SECONDS_BETWEEN_SAVES = 5.0  # writing all the trees costs more than a round does
+
+Curves = Mapping[str, Mapping[str, list[float]]]
+"""Each data set's metrics, round by round."""
 
 
 class Rounds(Course):
-    """Writing all the trees costs more than a round does, so not every report is saved."""
+    def __init__(self, job: Job, obstacle: str) -> None:
+        super().__init__(job, obstacle, _SECONDS_BETWEEN_SAVES)
 
-    _next_save: float | None = None
+    def whole(self, curves: Curves) -> Curves:
+        """This job's curves, after those of the jobs before it."""
+        earlier = self.resumed["curves"] if self.resumed else {}
+        return {
+            data: {
+                name: earlier.get(data, {}).get(name, []) + curve for name, curve in some.items()
+            }
+            for data, some in curves.items()
+        }
 
-    def after_round(
-        self, position: int, metrics: Mapping[str, float], write: Callable[[Path], object]
-    ) -> None:
-        if not metrics:
-            raise ContractError(
-                "the training evaluates nothing, so there is no metric to report: give it "
-                "validation data, in valid_sets, evals or eval_set."
+    def complete(self, curves: Any) -> None:
+        """Put the earlier jobs' rounds into a record that the library has filled."""
+        for data, some in self.whole(curves).items():
+            curves[data].update(some)
+
+    def after_round(self, done: int, curves: Curves, write: Write, data: Callable[[], Any]) -> bool:
+        """Whether to end the call, which after a resume is set up for more rounds than are left.
+
+        `data` gives the digest by which the next job can tell that it has the same data.
+        """
+        metrics = metrics_at(curves, -1)
+        if self.is_due(position := self.start + done):
+            self.reach(
+                position, metrics, write, lambda: {"curves": self.whole(curves), "data": data()}
             )
-        self._next_save = self._next_save or time.monotonic() + _SECONDS_BETWEEN_SAVES
-        if self.is_due(position):
-            self.report(position, metrics)
-            if self.is_over or time.monotonic() > self._next_save:
-                self.save(write)
-                self._next_save = None
+        return self.is_over or (self.resumed is not None and position == self._length)
+
+
+def metrics_at(curves: Curves, index: int) -> dict[str, float]:
+    if not curves:
+        raise ContractError(
+            "the training evaluates nothing, so there is no metric to report: give it "
+            "validation data, in valid_sets, evals or eval_set."
+        )
+    return {f"{data}_{name}": c[index] for data, some in curves.items() for name, c in some.items()}
+
+
+def obstacle_in_params(
+    params: Mapping[str, Any], harmless: frozenset[str], only: Mapping[str, tuple[Any, ...]]
+) -> str:
+    """Name a parameter that is neither harmless at any value, nor at one of its `only` values."""
+    for name, value in params.items():
+        if value is not None and name not in harmless and value not in only.get(name, ()):
+            return f"{name} = {value!r:.40}"
+    return ""

@@ -1,10 +1,12 @@
-"""Where a job lies on the training that a library is set up for.
+"""Where a job lies on the training that a library is set up for, and whether it may pause.
 
 The library's length is the user's to set, and its schedules follow from it. The search's epochs
 are equal shares of that length, so the two need not count alike.
 """
 
+import json
 import logging
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,69 +14,149 @@ from pathlib import Path
 from typing import Any
 
 from evaluators.errors import ContractError
-from evaluators.job import Job, as_number
+from evaluators.job import (
+    Job,
+    as_number,
+    go_on_in_place,
+    is_stopped,
+    reported_epochs,
+    stop_if_asked,
+    wants_checkpoint,
+)
+
+RESUME = "resume.json"
+"""What the library's own checkpoint lacks. Only a checkpoint that has this file is resumed."""
 
 logger = logging.getLogger("evoladder.job")
 
+Write = Callable[[Path], object]
+
 
 class Course:
-    """A position counts the library's epochs, steps or rounds that are done."""
+    """A position counts the library's epochs, steps or rounds that are done.
 
-    def __init__(self, job: Job, length: int, unit: str, cannot_resume: str = "") -> None:
-        """`cannot_resume` says why, if so. Only a full training is then saved."""
+    Attributes:
+        resumed: what was saved beside the library's checkpoint, or None if the training starts.
+        is_in_place: whether the training goes on in place, and so is never resumed.
+    """
+
+    def __init__(self, job: Job, obstacle: str, seconds_between_saves: float = 0) -> None:
+        """`obstacle` names what a pause might change in this call, if anything."""
+        self._job = job
+        self._seconds_between_saves = seconds_between_saves
+        self._saved_at = time.monotonic()
+        self._length = 0
+        self._has_reported = False
+        self.is_in_place = False
+        self.resumed: dict[str, Any] | None = None
+        if obstacle:
+            self.stay_in_place(obstacle)
+        elif job.checkpoint and (job.checkpoint / RESUME).exists():
+            self.resumed = json.loads((job.checkpoint / RESUME).read_text())
+        elif job.checkpoint:
+            self.stay_in_place("a checkpoint that does not hold all of its state")
+
+    def stay_in_place(self, obstacle: str) -> None:
+        """Give up the checkpoint, and pausing. It must come before the first report."""
+        logger.info("The training goes on in place rather than pause, because of %s.", obstacle)
+        go_on_in_place(self._job)
+        self.is_in_place, self.resumed = True, None
+        if self._length:
+            self._lay_out()
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether the training may yet turn to going on in place, at no loss."""
+        return not (self.is_in_place or self._has_reported or self.resumed is not None)
+
+    def begin(self, length: int, unit: str) -> None:
+        job = self._job
         if length * job.report_every < job.full_epochs:
             raise ContractError(
                 f"the training is set up for {length} {unit}, too few for a search of "
                 f"{job.full_epochs} epochs. Lower search.epochs to {length}, or train for "
                 f"job.full_epochs {unit}."
             )
-        if cannot_resume and job.epochs[-1] < job.full_epochs:
-            logger.warning(
-                f"{cannot_resume}, so a promoted candidate trains from its start. With "
-                "stop_or_go = true under [search], it goes on in place."
-            )
-        self._job = job
-        self._length = length
-        self._can_resume = not cannot_resume
-        self._epochs = list(job.reports)
-        self._positions = [epoch * length // job.full_epochs for epoch in self._epochs]
-        self.start = self.reported = (job.epochs[0] - 1) * length // job.full_epochs
-        self.end = self._positions[-1]
+        if length != self._length:
+            self._length = length
+            self._lay_out()
 
     @property
     def is_over(self) -> bool:
-        return self.reported >= self.end
+        """Whether the library's call is to be cut short here, for a pause or a stop."""
+        return is_stopped(self._job) or self._reported >= self._positions[-1]
 
     def is_due(self, position: int) -> bool:
-        return bisect_right(self._positions, position) > self._passed
+        """The end of the training is not: `conclude` reports it, once the library has returned."""
+        is_new = bisect_right(self._positions, position) > self._passed
+        return is_new and position < self._length and not self.is_over
 
-    def report(self, position: int, metrics: Mapping[str, Any]) -> None:
-        """For the last epoch that the position has reached, or else for the next one."""
-        reached = bisect_right(self._positions, position) - 1
-        index = reached if self.is_due(position) else bisect_left(self._positions, position)
-        self.reported = self._positions[index]
-        self._job.report(self._epochs[index], _numbers(metrics))
+    def pauses_at(self, position: int) -> bool:
+        return self._positions[-1] <= position < self._length
 
-    def save(self, write: Callable[[Path], object]) -> None:
-        if self._can_resume or self.reported == self._length:
-            with self._job.save() as folder:
-                write(folder)
+    def reports_only_at_multiples_of(self, period: int) -> bool:
+        """Rungs fall on reports, so this holds for every pause of the training."""
+        full = self._job.full_epochs
+        epochs = reported_epochs(range(1, full + 1), self._job.report_every)[:-1]
+        return all(epoch * self._length // full % period == 0 for epoch in epochs)
 
-    def converge(
-        self, position: int, metrics: Mapping[str, Any], write: Callable[[Path], object]
+    def reach(
+        self,
+        position: int,
+        metrics: Mapping[str, Any],
+        write: Write,
+        left_out: Callable[[], Mapping[str, Any] | None],
     ) -> None:
-        """The library's own early stopping has ended the training."""
-        self.report(position, metrics)
-        self._job.finish()
+        """Report a position on the way, and save it if it may be resumed or be the result.
+
+        `left_out` gives what resuming needs beside the files of `write`, or None if the training
+        has come to hold state that neither has.
+        """
+        self._report(position, metrics)
+        is_time = time.monotonic() >= self._saved_at + self._seconds_between_saves
+        if wants_checkpoint(self._job) or (is_time and not self.is_in_place and not self.is_over):
+            self._save(write, None if self.is_in_place else left_out())
+        elif self.is_in_place and not self.is_over:
+            stop_if_asked(self._job)
+
+    def conclude(self, position: int, metrics: Mapping[str, Any], write: Write) -> None:
+        """Report and save the model that the library's call has ended on, unless it was cut."""
+        if position < self._length:
+            self._job.finish()  # first, or the report would ask for a verdict
+        self._report(min(position, self._positions[-1]), metrics)
+        self._save(write, None)
+
+    def _lay_out(self) -> None:
+        job = self._job
+        self._epochs = list(job.reports)
+        self._positions = [epoch * self._length // job.full_epochs for epoch in self._epochs]
+        self.start = self._reported = (job.epochs[0] - 1) * self._length // job.full_epochs
+
+    def _report(self, position: int, metrics: Mapping[str, Any]) -> None:
+        """It counts for the last epoch that the position has reached, or else for the next one."""
+        reached = bisect_right(self._positions, position)
+        is_new = reached > self._passed or position == self._length
+        index = reached - 1 if is_new else bisect_left(self._positions, position)
+        self._reported, self._has_reported = self._positions[index], True
+        self._job.report(self._epochs[index], numbers_in(metrics))
+
+    def _save(self, write: Write, left_out: Mapping[str, Any] | None) -> None:
         with self._job.save() as folder:
             write(folder)
+            if left_out is not None:
+                (folder / RESUME).write_text(as_json(left_out))
+        self._saved_at = time.monotonic()
 
     @property
     def _passed(self) -> int:
-        return bisect_right(self._positions, self.reported)
+        return bisect_right(self._positions, self._reported)
 
 
-def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+def as_json(value: object) -> str:
+    return json.dumps(value, default=lambda array: array.tolist())
+
+
+def numbers_in(metrics: Mapping[str, Any]) -> dict[str, float]:
     """Libraries also log lists and text."""
     numbers = {}
     for name, value in metrics.items():
@@ -86,11 +168,11 @@ def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
 @contextmanager
 def changed(owner: object, **attributes: object) -> Iterator[None]:
     """The user's objects may serve the next job too, so they get their own settings back."""
-    before = {name: getattr(owner, name) for name in attributes}
+    before = {name: value for name, value in vars(owner).items() if name in attributes}
+    vars(owner).update(attributes)
     try:
-        for name, value in attributes.items():
-            setattr(owner, name, value)
         yield
     finally:
-        for name, value in before.items():
-            setattr(owner, name, value)
+        for name in attributes:
+            del vars(owner)[name]
+        vars(owner).update(before)
