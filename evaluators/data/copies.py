@@ -3,7 +3,6 @@
 Samples are copies if a model would get the same input from them, whatever their files' formats.
 """
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -13,9 +12,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from evaluators.data.errors import accepting, setting
-from evaluators.data.images import Examples, counted, some_of
+from evaluators.data.images import Examples, copy_key, counted, some_of
 from evaluators.data.loading import Loader
 from evaluators.data.samples import Samples
+from evaluators.data.settings import DataSettings
 from evaluators.errors import InputError
 
 _FEW_CONFLICTS = 0.05
@@ -36,14 +36,14 @@ class Subset:
 
     @classmethod
     def of(cls, examples: Examples, samples: Samples, loader: Loader) -> "Subset":
-        contents: Iterable[bytes | memoryview]
+        keys: Iterable[int]
         if "copies" in loader.settings.accept:  # then a sample is like no other than itself
-            contents = (ascii(examples.name_of(row)).encode() for row in samples.places.tolist())
+            keys = (copy_key(ascii(examples.name_of(row)).encode()) for row in samples.places)
+        elif examples.keys is not None:
+            keys = examples.keys[samples.places]
         else:
-            chunks = map(np.ascontiguousarray, samples.chunks())
-            contents = (one.data for chunk in chunks for one in chunk)
-        digests = b"".join(hashlib.sha256(content).digest()[:8] for content in contents)
-        return cls(examples, samples, np.frombuffer(digests, np.int64))
+            keys = (copy_key(one) for chunk in samples.chunks() for one in chunk)
+        return cls(examples, samples, np.fromiter(keys, np.int64))
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -66,8 +66,12 @@ class Subset:
         if not len(self.groups):
             return np.asarray(copies)
         names, groups = np.unique(self.groups, return_inverse=True)
-        nodes = len(names) + len(self)
-        ties = coo_array((np.ones(len(self)), (groups, len(names) + copies)), (nodes, nodes))
+        pairs = np.unique(copies * len(names) + groups)
+        copies, its_groups = np.divmod(pairs, len(names))
+        # What many groups have, such as a blank slice, does not make them one patient.
+        is_tie = np.bincount(copies)[copies] <= 2
+        edges, nodes = (its_groups[is_tie], len(names) + copies[is_tie]), len(names) + len(self)
+        ties = coo_array((np.ones(is_tie.sum()), edges), (nodes, nodes))
         return np.asarray(connected_components(ties, directed=False)[1][groups])
 
     def apart_from(self, other: "Subset") -> "Subset":
@@ -83,10 +87,8 @@ class Subset:
 
 
 def without_conflicts(train: Subset, loader: Loader) -> Subset:
-    """Features may well repeat with other outcomes, and so may measurements."""
     settings = loader.settings
-    are_usual = settings.inputs == "arrays" or settings.task == "regression"
-    keeps = settings.conflicts == "keep" if settings.conflicts else are_usual
+    keeps = settings.conflicts == "keep" if settings.conflicts else _conflicts_are_usual(settings)
     return train if keeps or not loader.is_present else train[~train.conflicting()]
 
 
@@ -124,10 +126,16 @@ def set_apart(
     return kept
 
 
+def _conflicts_are_usual(settings: DataSettings) -> bool:
+    """A row of features may well repeat with another outcome, and so may a measurement."""
+    return settings.inputs == "arrays" or settings.task == "regression"
+
+
 def _conflicting(keys: np.ndarray, targets: np.ndarray) -> np.ndarray:
     _, firsts, sets = np.unique(keys, return_index=True, return_inverse=True)
-    differs = (targets != targets[firsts][sets]).reshape(len(keys), -1).any(1)
-    return np.isin(sets, sets[differs])
+    later = np.flatnonzero(firsts[sets] != np.arange(len(keys)))
+    differs = targets[later] != targets[firsts[sets[later]]]
+    return np.isin(sets, sets[later[differs.any(1) if differs.ndim > 1 else differs]])
 
 
 def _account_for_conflicts(
@@ -168,11 +176,10 @@ def _account_for_conflicts(
         f"{counted(len(marked), noun)} are copies with different labels: "
         f"{', '.join(map(pair, sets[:_NAMED_SETS]))}{more}."
     )
-    are_usual = settings.inputs == "arrays" or settings.task == "regression"
     are_many = len(marked) > _FEW_CONFLICTS * len(keys) and (
         len(sets) > _ALWAYS_FEW or 2 * len(marked) > len(keys)
     )
-    if are_many and not (settings.conflicts or are_usual):
+    if are_many and not (settings.conflicts or _conflicts_are_usual(settings)):
         raise InputError(
             f"{found} Correct them, or to train without them, set {setting('conflicts', 'drop')}. "
             f"To train on them as they are, set {setting('conflicts', 'keep')}."

@@ -14,7 +14,14 @@ import torch
 from PIL import Image
 
 from evaluators.data import pictures, released
-from evaluators.data.dataset_classes import class_names, columns_of, groups_of, leaves, renumbered
+from evaluators.data.dataset_attributes import (
+    class_names,
+    columns_of,
+    groups_of,
+    leaves,
+    origins_of,
+    renumbered,
+)
 from evaluators.data.errors import accepting
 from evaluators.data.images import (
     Edition,
@@ -23,6 +30,7 @@ from evaluators.data.images import (
     Source,
     all_readable,
     content_signature,
+    copy_key,
     skipped_note,
     some_of,
 )
@@ -47,15 +55,21 @@ def dataset_source(function: Function, name: str, loader: Loader) -> Source:
     matched = None if is_first_edition or settings.task != "classes" else names
     labels = renumbered(parts["train"], labels, rows, matched, where, settings)
     targets = targets_of(settings, labels, where, names)
+    key_of: dict[object, int] = {}
 
     def examples(
         dataset: Any, where: str, pixels: np.ndarray, labels: np.ndarray, rows: np.ndarray
     ) -> Examples:
         found = Examples.of(where, pixels, targets.encode(labels, where))
-        if settings.groups:
-            return replace(found, groups=groups_of(dataset, settings.groups, where)[rows])
-        others = columns_of(dataset, where) if settings.groups is None else {}
-        return replace(found, columns={name: values[rows] for name, values in others.items()})
+        with _users_code(where):
+            pairs = zip(origins_of(dataset, rows), pixels, strict=True)
+        keys = [key_of.setdefault(origin, copy_key(one)) for origin, one in pairs]
+        return replace(
+            found,
+            keys=np.array(keys, np.int64),
+            groups=groups_of(dataset, settings.groups, rows, where) if settings.groups else None,
+            columns=columns_of(dataset, rows, where) if settings.groups is None else {},
+        )
 
     def held_out(dataset: Any, where: str) -> Examples | None:
         if not _holds_bare_images(dataset, where):
@@ -73,8 +87,10 @@ def dataset_source(function: Function, name: str, loader: Loader) -> Source:
     @cache
     def test() -> Examples | None:
         # No worker holds on to the user's copy of the data, once it is read or if it never is.
-        dataset = given.pop() if given else _parts(function, name, [])["test"]
-        return held_out(dataset, f"{name} (test)")
+        if given:
+            return held_out(given.pop(), f"{name} (test)")
+        key_of.clear()  # the objects that it names are gone
+        return held_out(_parts(function, name, [])["test"], f"{name} (test)")
 
     has_test = "test" in parts and (not loader.is_present or test() is not None)
     return Source(
@@ -227,7 +243,7 @@ class _Reader:
     def _refuse_lossy_loader(self, dataset: Any, where: str) -> None:
         """torchvision's loader converts each file to RGB before it is seen here."""
         settings = self._settings
-        for folder, _ in leaves(dataset, np.empty(0, int)):
+        for folder, *_ in leaves(dataset, np.empty(0, int)):
             module = getattr(getattr(folder, "loader", None), "__module__", None) or ""
             if "loader" in settings.accept or not module.startswith("torchvision"):
                 continue

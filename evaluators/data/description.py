@@ -23,7 +23,7 @@ def describe(splits: Splits) -> str:
     lines = [
         f"train: {counted(len(train), noun)} in {source.train.where}",
         f"validation: {counted(len(validation), noun)} {origin}",
-        f"test: {test}, for `evoladder model` alone" if test else "test: none",
+        f"test: {test}, to score the exported model alone" if test else "test: none",
         *(_ranges(splits) if settings.task == "regression" else _counts(splits)),
     ]
     if settings.groups:

@@ -1,6 +1,7 @@
 """Refuse data that can be read, but is more likely a mistake than meant."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -18,7 +19,46 @@ SIGNAL_LIKE = 12
 _MANY_CLASSES = 20
 _OTHER_SCALE = 8
 _SCALED_SAMPLES, _MATCHED_SAMPLES, _MATCHED_VALUES = 128, 2000, 512
+_ENOUGH = 6
+"""Fewer samples may differ from the others by chance."""
 _MOST_MATCHED_CLASSES = 200
+
+
+class _Levels(NamedTuple):
+    """The least, mean and greatest value of each of some samples."""
+
+    lows: np.ndarray
+    means: np.ndarray
+    highs: np.ndarray
+
+    @classmethod
+    def of(cls, samples: Samples) -> "_Levels":
+        some = samples[:: 1 + len(samples) // _SCALED_SAMPLES].read()
+        rows = some.reshape(len(some), -1)
+        return cls(rows.min(1).astype(float), rows.mean(1, float), rows.max(1).astype(float))
+
+    def __str__(self) -> str:
+        return f"from {self.lows.min():g} to {self.highs.max():g} (mean {self.means.mean():.3g})"
+
+    @property
+    def span(self) -> float:
+        return float(self.highs.max() - self.lows.min())
+
+    @property
+    def peak(self) -> float:
+        return float(np.median(np.maximum(self.highs, -self.lows)))
+
+    def stands_out_from(self, other: "_Levels") -> bool:
+        """Whether these are far larger, all far brighter, or alone in being centred on 0."""
+        if self.span > _OTHER_SCALE * other.span and self.peak > _OTHER_SCALE * other.peak:
+            return True
+        gap, spread = (
+            self.means.min() - other.means.max(),
+            max(map(np.ptp, (self.means, other.means))),
+        )
+        is_brighter = gap > max(spread, 0.2 * min(self.span, other.span))
+        is_signed = np.quantile(self.lows, 0.75) < -0.1 * self.span and other.lows.min() >= 0
+        return bool(is_brighter or is_signed) and min(len(self.means), len(other.means)) >= _ENOUGH
 
 
 def refuse_idle_settings(source: Source, loader: Loader) -> None:
@@ -101,6 +141,8 @@ def refuse_mismatch(parts: Sequence[Subset], names: Sequence[str], loader: Loade
             continue
         if "scale" not in loader.settings.accept:
             _refuse_other_scale(train, samples, examples.where, loader)
+            if loader.settings.task == "regression":
+                _refuse_other_units(train, samples, examples.where, names, loader)
         if loader.settings.task == "classes" and "numbering" not in loader.settings.accept:
             _refuse_other_numbering(train, samples, examples.where, names, loader)
 
@@ -137,30 +179,28 @@ def _pieces(part: Subset) -> list[tuple[Examples, Samples]]:
 
 def _refuse_other_scale(train: Samples, other: Samples, where: str, loader: Loader) -> None:
     """It goes by the usual sample, so that a few loud or dark ones are no mismatch."""
-    lows, highs = [], []
-    for samples in (train, other):
-        some = samples[:: 1 + len(samples) // _SCALED_SAMPLES].read()
-        lows.append(some.reshape(len(some), -1).min(1).astype(float))
-        highs.append(some.reshape(len(some), -1).max(1).astype(float))
-    least, most = [low.min() for low in lows], [high.max() for high in highs]
-    spans = np.subtract(most, least)
-    usual = [np.median(np.maximum(high, -low)) for low, high in zip(lows, highs, strict=True)]
-    differs = False
-    for one, another in ((0, 1), (1, 0)):
-        is_larger = spans[one] > _OTHER_SCALE * spans[another]
-        differs |= is_larger and usual[one] > _OTHER_SCALE * usual[another]
-        differs |= least[one] > most[another] + min(spans) and len(other) > 4
-        # Only one of them is centred on 0.
-        is_signed = np.quantile(lows[one], 0.75) < -0.1 * spans[one]
-        differs |= (
-            is_signed and least[another] >= 0 and lows[another].size * train.stored[0].size > 64
-        )
-    if differs:
+    if train.targets.ndim == 1 and (alike := np.isin(train.targets, other.targets)).any():
+        train = train[alike]  # a class that the other part lacks may be the bright one
+    its, theirs = _Levels.of(train), _Levels.of(other)
+    if its.stands_out_from(theirs) or theirs.stands_out_from(its):
         raise InputError(
-            f"the training values run from {least[0]:g} to {most[0]:g}, but those of {where} from "
-            f"{least[1]:g} to {most[1]:g}. Scale both alike, or if they are, set "
-            f"{accepting(loader.settings, 'scale')}."
+            f"the training values run {its}, but those of {where} {theirs}. Scale both alike, or "
+            f"if they are, set {accepting(loader.settings, 'scale')}."
         )
+
+
+def _refuse_other_units(
+    train: Samples, other: Samples, where: str, names: Sequence[str], loader: Loader
+) -> None:
+    for name, its, theirs in zip(names, train.targets.T, other.targets.T, strict=True):
+        small, large = sorted((np.abs(its), np.abs(theirs)), key=np.max)
+        is_larger = large.max() > _OTHER_SCALE * small.max() and len(small) >= _ENOUGH
+        if is_larger and np.median(large) > _OTHER_SCALE * np.median(small):
+            raise InputError(
+                f"{name} runs from {its.min():g} to {its.max():g} in the training data, but from "
+                f"{theirs.min():g} to {theirs.max():g} for {where}. Give both in one unit, or if "
+                f"they are, set {accepting(loader.settings, 'scale')}."
+            )
 
 
 def _refuse_other_numbering(

@@ -53,6 +53,8 @@ class Examples:
     """Each sample's group, if the settings ask for groups."""
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     """What else the source says of each sample, by the name that `groups` would take."""
+    keys: np.ndarray | None = None
+    """Each sample's `copy_key`, where the source knows of copies that its inputs do not show."""
     pieces: Sequence["Examples"] = ()
     """The parts that were joined to make it, if any."""
 
@@ -73,6 +75,7 @@ class Examples:
                 yield from piece.read(rows[(start <= rows) & (rows < end)] - start)
 
         groups = [piece.groups.astype(str) for piece in pieces if piece.groups is not None]
+        keys = [piece.keys for piece in pieces if piece.keys is not None]
         return cls(
             " and ".join(piece.where for piece in pieces),
             np.concatenate([piece.labels for piece in pieces]),
@@ -86,6 +89,7 @@ class Examples:
                 for name in first.columns
                 if all(name in piece.columns for piece in pieces)
             },
+            keys=np.concatenate(keys) if keys else None,
             pieces=pieces,
         )
 
@@ -140,6 +144,12 @@ class Source:
 
 def content_signature(pixels: np.ndarray) -> str:
     return f"{pixels.shape} {hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()}"
+
+
+def copy_key(content: np.ndarray | bytes) -> int:
+    """A number of 64 bits that only copies share."""
+    data = content if isinstance(content, bytes) else np.ascontiguousarray(content).data
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
 
 
 def file_signature(about: os.stat_result) -> str:

@@ -40,24 +40,22 @@ class Classes:
         """Those of the ignored classes that no sample has had so far."""
         self._is_ignored = set(self.unmet).__contains__
         values = np.unique(flat(labels, where)).tolist()
-        values = [v for v in values if v != IGNORED and not self._leaves_out(v)]
-        self.names = [str(value) for value in values]
+        values = [value for value in values if value != IGNORED]
         self._ignored_values: set[object] = {IGNORED}
         if names is not None and values and isinstance(values[0], int):
-            if odd := [value for value in values if not 0 <= value < len(names)]:
+            odd = [v for v in values if not (0 <= v < len(names) or self._leaves_out(v))]
+            if odd:
                 raise InputError(
                     f"{where} runs from {values[0]} to {values[-1]}, but the {len(names)} class "
                     f"names need labels from 0 to {len(names) - 1}. If {odd[0]} marks samples "
                     f"without a label, set {setting('ignore_classes', [*ignored, odd[0]])}."
                 )
-            every = np.asarray(names).astype(str).tolist()
-            self._ignored_values |= {
-                at
-                for at, name in enumerate(every)
-                if self._leaves_out(name) or self._leaves_out(at)
-            }
-            values = [at for at in range(len(every)) if at not in self._ignored_values]
-            self.names = [every[at] for at in values]
+            named = dict(enumerate(np.asarray(names).astype(str).tolist()))
+        else:
+            named = {value: str(value) for value in values}
+        self._ignored_values |= {value for value, name in named.items() if self._leaves_out(name)}
+        values = [value for value in named if value not in self._ignored_values]
+        self.names: list[str] = [named[value] for value in values]
         self._index = {value: index for index, value in enumerate(values)}
         loose = [loosely(name) for name in self.names]
         counts = Counter(loose)
@@ -73,7 +71,7 @@ class Classes:
     def _index_of(self, value: object, where: str) -> int:
         if value == IGNORED:
             self.unmet.clear()  # which of them it was is no longer known
-        if value in self._ignored_values or self._leaves_out(value):
+        if value in self._ignored_values or (value not in self._index and self._leaves_out(value)):
             return -1
         index = self._index.get(value, self._by_name.get(loosely(str(value))))
         if index is None:

@@ -155,12 +155,9 @@ def _targets(
     if key := spelt.get("classes"):
         return targets_of(settings, labels, where, archive.read(key).ravel().tolist()), key
     unnamed = targets_of(settings, labels, where)
-    # A class that is ignored by its number may have a name, or none.
-    every = targets_of(settings.model_copy(update={"ignore_classes": ()}), labels, where)
     for key in filter(None, map(spelt.get, _CLASS_NAMES)):
         with suppress(InputError):
-            names = archive.read(key).ravel().tolist()
-            if len(names) in (len(unnamed.names), len(every.names)):
+            if len(names := archive.read(key).ravel().tolist()) == len(unnamed.names):
                 return targets_of(settings, labels, where, names), key
     return unnamed, None
 

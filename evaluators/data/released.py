@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from torch.utils.data import ConcatDataset, Subset
 
-from evaluators.data.dataset_classes import class_names
+from evaluators.data.dataset_attributes import class_names
 from evaluators.data.images import Edition, Examples
 from evaluators.data.layout import ClassFolders
 from evaluators.data.listing import Folder

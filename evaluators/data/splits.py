@@ -228,7 +228,8 @@ def _cut(
     else:
         held = stratified(strata, share, rng)
     copies = len(whole) - len(np.unique(whole.keys)) if loader.is_present else 0
-    if not held.any() or (~held).sum() < 2:
+    rest = whole[~held].apart_from(whole[held]) if loader.is_present else whole[~held]
+    if not held.any() or len(rest) < 2:
         each = " a class" * (settings.task == "classes")
         problem = f"{name_of(settings.data)} has too few {noun}s{each} to {purpose} on any"
         if copies:
@@ -237,9 +238,13 @@ def _cut(
                 f"set {accepting(settings, 'copies')}."
             )
         raise TooFewSamples(problem)
-    if copies and purpose == "validate":
+    if lost := int((~held).sum()) - len(rest):
+        source.notes.append(
+            f"Left out {counted(lost, noun)} with a copy in a group to {purpose} on."
+        )
+    elif copies and purpose == "validate":
         source.notes.append(f"Copies stay on one side of the split: {copies:,} repeat another.")
-    return whole[~held], whole[held]
+    return rest, whole[held]
 
 
 def _is_table(path: Path) -> bool:

@@ -6,12 +6,14 @@ import shutil
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from image_files import LABELS, NAMES, PIXELS, load, write_folder
 from PIL import Image
 from scipy.io import wavfile
-from torch.utils.data import Dataset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 from torchvision.datasets import ImageFolder
+from torchvision.transforms import RandomCrop
 
 from evaluators.data.description import describe
 from evaluators.data.errors import setting, with_flags
@@ -101,6 +103,22 @@ class TestCopies:
         data = load(npz(x=NOISE[rows], y=rows % 2, site=np.arange(120) // 5), groups="site")
         assert are_apart(data.train, data.validation)
 
+    def test_a_blank_that_every_group_has_does_not_make_them_one(self, npz):
+        x = NOISE[:100] * (np.arange(100) % 10 > 0)[:, None, None, None]
+        data = load(npz(x=x, y=np.arange(100) % 2, site=np.arange(100) // 10), groups="site")
+        assert are_apart(data.train, data.validation)
+        assert (len(data.train), len(data.validation)) == (72, 20)
+
+    def test_a_random_transform_does_not_hide_them(self, tmp_path):
+        shutil.copytree(write_folder(tmp_path / "a", 30), tmp_path / "b")
+        one, other = (ImageFolder(tmp_path / name, RandomCrop(8, 4)) for name in "ab")
+        with pytest.raises(InputError, match=r"30 images of .* with a copy in"):
+            load(lambda: {"train": one, "val": other})
+        data = load(lambda: ConcatDataset([one, other]))
+        assert not set(data.train.places % 30) & set(data.validation.places % 30)
+        data = load(lambda: {"train": Subset(one, range(25)), "val": Subset(one, range(22, 30))})
+        assert len(data.train) == 22
+
     def test_a_few_in_the_users_own_split_leave_the_training_data(self, tmp_path):
         for part, count, start in (("train", 24, 0), ("val", 6, 23), ("test", 6, 28)):
             write_folder(tmp_path / part, count, start=start)
@@ -149,6 +167,12 @@ class Scans(Dataset):
         return self.scans[row], self.targets[row]
 
 
+class FramedScans(Scans):
+    def __init__(self):
+        super().__init__()
+        self.table = pd.DataFrame({"patient": self.__dict__.pop("owner"), "age": 50})
+
+
 def write_table(root, header, cell, scans=None, path="{row}.png"):
     own, labels, who = visits()
     lines = [f"file,label,{header}"]
@@ -184,6 +208,7 @@ class TestGroups:
             lambda root: write_tree(root, "k{who}_{take}.png"),
             write_arrays,
             lambda _: Scans,
+            lambda _: FramedScans,
         ],
     )
     def test_what_looks_like_them_is_refused_until_settled_either_way(self, tmp_path, write):
@@ -246,6 +271,7 @@ class TestMismatches:
             (255 * FLOATS[60:], LABELS[60:], "Scale both alike"),
             (FLOATS[60:] / 255, LABELS[60:], "Scale both alike"),
             (2 * FLOATS[60:] - 1, LABELS[60:], "Scale both alike"),
+            (1 - FLOATS[60:] / 4, LABELS[60:], "Scale both alike"),
             (FLOATS[60:] + 5, LABELS[60:], "Scale both alike"),
             (FLOATS[60:], (LABELS[60:] + 1) % 3, "its 0 like 2"),
             (NOISE[:30] / 255, np.arange(30) % 2, "each part numbered its own"),
@@ -256,6 +282,17 @@ class TestMismatches:
         (way,) = ways_on(file, message)
         assert ways_on(file, message, resplit=True) == [way]
         assert load(file, accept=[*way["accept"], "numbering"]).source.classes == ["0", "1", "2"]
+
+    def test_numbers_in_another_unit_are_refused_until_accepted(self, npz):
+        y = np.arange(90) % 30 + 1
+        file = npz(x=PIXELS[:60], y=y[:60], x_test=PIXELS[60:], y_test=y[60:] * 1000)
+        (way,) = ways_on(file, "in one unit", task="regression")
+        assert len(load(file, task="regression", **way).load_test()) == 30
+
+    def test_a_class_is_ignored_by_its_name_and_not_by_its_index(self, npz):
+        data = load(npz(x=PIXELS, y=LABELS, classes=["1", "2", "3"]), ignore_classes=[1])
+        assert data.source.classes == ["2", "3"]
+        assert contents(data.load_everything()) == set(map(bytes, PIXELS[LABELS > 0]))
 
     def test_a_part_that_truly_lacks_the_last_class_is_sound(self, npz):
         rows = 60 + np.flatnonzero(LABELS[60:] < 2)

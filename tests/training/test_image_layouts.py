@@ -281,7 +281,7 @@ class TestArrays:
     def test_a_dark_part_of_16_bit_data_is_not_taken_for_bytes(self, tmp_path):
         dark = PIXELS.astype(np.uint16)
         np.savez(tmp_path / "a.npz", x_train=2 * dark, y_train=LABELS, x_val=dark, y_val=LABELS)
-        assert np.array_equal(load(tmp_path / "a.npz").validation.read(), dark)
+        assert np.array_equal(load(tmp_path / "a.npz", accept="scale").validation.read(), dark)
 
     def test_names_that_do_not_fit_are_left_out(self, tmp_path):
         np.savez(tmp_path / "a.npz", x_train=PIXELS, y_train=LABELS + 1, label_names=NAMES)
@@ -297,7 +297,7 @@ def test_the_account_gives_splits_classes_counts_and_what_was_left_out(tmp_path,
         "Data: pets, as images of 32x32 in 3 channels",
         "train: 12 images in pets/train",
         "validation: 6 images in pets/val",
-        "test: 3 images in pets/test, for `evoladder model` alone",
+        "test: 3 images in pets/test, to score the exported model alone",
         "3 classes, with train+validation images: blue 4+2, café 4+2, red 4+2",
         r"Left out 1 file of no image format: train/red/\x1b[2Jscan.dcm.",
         "Left out 1 image in pets/train, outside any class folder: cover.png.",
