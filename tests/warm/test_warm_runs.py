@@ -107,7 +107,7 @@ def test_a_useless_source_is_refused_before_anything_is_written(genes, source, c
 @pytest.mark.parametrize("cell", ["25%", "(0.25)", "0.25-"])
 def test_a_number_that_cannot_be_read_is_named(cell):
     Path("old.csv").write_text(f"gene:x,loss@1\n0.5,1\n{cell},2\nauto,3\n")
-    with pytest.raises(InputError, match="its gene 'x' has '.*25.*Save numbers plainly"):
+    with pytest.raises(InputError, match=r"its gene 'x' has '.*25.*Save numbers plainly"):
         evo.search(X, train, dir="new", warm_start="old.csv", budget=1, **LOSS)
 
 
