@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
 from evaluators.errors import ContractError, Diverged, InfinitelyBad, SetupError, did_you_mean
+from evaluators.optuna.messages import StudyNews, StudyQuery
 
 LONGEST_NOTE = 1 << 20
 MANY_EPOCHS = 200
@@ -105,6 +106,9 @@ class Channel(Protocol):
 
     def met(self, met: Met) -> None: ...
 
+    def consult(self, query: StudyQuery) -> StudyNews | None:
+        """Wait for news of the other trials. None means that no search is listening."""
+
     def new_folder(self) -> Path:
         """An empty folder, which is no checkpoint until it is passed to `saved`."""
 
@@ -195,7 +199,7 @@ class Job:
         if named is not None and not isinstance(named, Mapping):
             raise ContractError("name the notes: job.note(name=value)")
         given = {str(name): value for name, value in (named or {}).items()} | notes
-        self._channel.noted({name: _as_note(name, value) for name, value in given.items()})
+        self._channel.noted({name: as_note(name, value) for name, value in given.items()})
 
     def attach(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         """Keep a copy of a file or folder with the candidate, by its own name or by `name`."""
@@ -413,7 +417,7 @@ def reported_epochs(epochs: range, every: int) -> Sequence[int]:
     return [*multiples, epochs[-1]] if epochs and epochs[-1] % every else multiples
 
 
-def _as_note(name: str, value: object) -> str:
+def as_note(name: str, value: object) -> str:
     def plain(other: Any) -> Any:
         if isinstance(other, os.PathLike):
             return os.fspath(other)
@@ -469,6 +473,15 @@ def save_as(job: Job, epoch: int, folder: Path) -> None:
 
 def announce(job: Job, met: Met) -> None:
     job._channel.met(met)
+
+
+def consult(job: Job, query: StudyQuery) -> StudyNews | None:
+    return job._channel.consult(query)
+
+
+def send_notes(job: Job, notes: dict[str, str]) -> None:
+    """They are JSON already, and may be of any length."""
+    job._channel.noted(notes)
 
 
 def stop_if_asked(job: Job) -> None:

@@ -1,7 +1,7 @@
 """What a `suggest_*` call asks for: the gene that stands for it, and the value that it is given."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Self
@@ -36,6 +36,24 @@ class Range:
     def gene(self) -> dict[str, Any]:
         return {"low": self.low, "high": self.high, "step": self.step, "log": self.log}
 
+    @property
+    def is_discrete(self) -> bool:
+        return self.size < math.inf
+
+    @property
+    def size(self) -> float:
+        if self.step is None and not isinstance(self.low, int) and self.low < self.high:
+            return math.inf
+        return int((_exact(self.high) - _exact(self.low)) / _exact(self.step or 1)) + 1
+
+    def around(self, value: float) -> Iterator[Any]:
+        """Give the other values of a discrete range, nearest first."""
+        step = self.step or 1
+        for distance in range(1, int(self.size)):
+            for other in (value - distance * step, value + distance * step):
+                if self.low - step / 2 < other < self.high + step / 2:
+                    yield self.settle(other, 0)[1]
+
     def settle(self, proposed: Any, unit: float) -> tuple[Any, Any]:
         """The value for the objective, and for the config.
 
@@ -67,6 +85,8 @@ class Range:
 class Categories:
     """A config holds a choice that is no JSON by its name, or else by its place in the list."""
 
+    is_discrete = True
+
     def __init__(self, choices: Sequence[Any]) -> None:
         self._choices = list(choices)
         if not self._choices:
@@ -77,22 +97,42 @@ class Categories:
                 label = _plain(choice)
             except TypeError:
                 label = getattr(choice, "__name__", None) or getattr(choice, "name", None)
-                if not isinstance(label, str) or _token(label) in self._by_label:
+                if not isinstance(label, str) or token(label) in self._by_label:
                     label = f"{type(choice).__name__} {place}"
-            self._by_label.setdefault(_token(label), (choice, label))
+            self._by_label.setdefault(token(label), (choice, label))
 
     @property
     def gene(self) -> dict[str, Any]:
         return {"choices": [label for _, label in self._by_label.values()]}
 
+    @property
+    def size(self) -> float:
+        return len(self._by_label)
+
+    def around(self, label: Any) -> Iterator[Any]:
+        """Give the other labels, from the next one round."""
+        labels, place = self.gene["choices"], list(self._by_label).index(token(label))
+        yield from labels[place + 1 :] + labels[:place]
+
+    def choice_for(self, label: Any) -> Any:
+        return self._by_label.get(token(label), (label,))[0]
+
+    def label_of(self, choice: Any) -> Any:
+        same = (label for listed, label in self._by_label.values() if listed is choice)
+        return next(same, choice)
+
     def settle(self, proposed: Any, unit: float) -> tuple[Any, Any]:
         listed = list(self._by_label.values())
-        return self._by_label.get(_token(proposed)) or listed[int(unit * len(listed))]
+        return self._by_label.get(token(proposed)) or listed[int(unit * len(listed))]
 
     def for_optuna(self) -> Any:
         from optuna.distributions import CategoricalDistribution
 
         return CategoricalDistribution(self._choices)
+
+
+def distribution_of(gene: Mapping[str, Any]) -> Range | Categories:
+    return Categories(gene["choices"]) if "choices" in gene else Range(**gene)
 
 
 def _exact(number: float) -> Fraction:
@@ -112,6 +152,6 @@ def _plain(value: Any) -> Any:
     raise TypeError
 
 
-def _token(label: Any) -> str:
+def token(label: Any) -> str:
     """1 is 1.0, but not True."""
     return repr(int(label) if isinstance(label, float) and label.is_integer() else label)

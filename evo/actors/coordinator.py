@@ -146,7 +146,7 @@ class Coordinator:
                 self._receive(message, scheduler, now)
             instructions = list(iter(lambda: scheduler.next_instruction(self.now), None))
             # Reports wait for the next commit, so that they never delay one that a job waits for.
-            if scheduler.has_rows and (instructions or any(map(_is_pressing, messages))):
+            if instructions or (scheduler.has_rows and any(map(_is_pressing, messages))):
                 commit(partial(self._mailbox.post, Committed(instructions)))
             if scheduler.ending() or self._grace_is_over(scheduler):
                 return

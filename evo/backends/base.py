@@ -45,7 +45,7 @@ class Slot(ABC):
         self._awaited: dict[tuple[int, int], Future[Verdict]] = {}
 
     def next_verdict(self, assignment: Assignment) -> Future[Verdict]:
-        """Ask for it before passing on `AtRung`."""
+        """Ask for it before passing on a `Question`."""
         future = Future[Verdict]()
         self._awaited = {(assignment.job, assignment.attempt): future}
         return future

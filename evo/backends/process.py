@@ -25,7 +25,7 @@ from evo.backends.script import ScriptState
 from evo.backends.worker import Briefing, Surroundings
 from evo.backends.worker_process import EXIT_SECONDS, WorkerDied, WorkerProcess
 from evo.core.faults import MachineFault, with_remedy
-from evo.core.messages import STARTING, Assignment, AtRung, Cause, Ended, JobUpdate, Ready
+from evo.core.messages import STARTING, Assignment, Cause, Ended, JobUpdate, Question, Ready
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_DEFAULT_CPU_WORKERS = 4
@@ -242,7 +242,7 @@ class ProcessSlot(Slot):
     ) -> Ended:
         try:
             while not isinstance(message := await child.receive(), Ended):
-                verdict = self.next_verdict(assignment) if isinstance(message, AtRung) else None
+                verdict = self.next_verdict(assignment) if isinstance(message, Question) else None
                 emit(message)
                 if verdict:
                     await child.send(await asyncio.wrap_future(verdict))

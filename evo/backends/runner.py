@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from evaluators.errors import ContractError
 from evaluators.fingerprint import fingerprint
 from evaluators.job import Job, JobSpec, Met, StopRequested, conclude, finite_numbers
+from evaluators.optuna.messages import StudyNews, StudyQuery
 from evaluators.settings import Context, EvaluatorSettings
 from evo.backends.faults import ending_of, fault_of_the_disk
 from evo.core.messages import (
@@ -26,16 +27,19 @@ from evo.core.messages import (
     Attached,
     Cause,
     Checkpoint,
+    Consulted,
     Converged,
     Ended,
     InPlace,
     JobUpdate,
     Measured,
     Noted,
+    Question,
     Ready,
     Reported,
     Saved,
     Scored,
+    Verdict,
 )
 from evo.store.checkpoints import CheckpointFolders, flush_all
 
@@ -64,8 +68,8 @@ class JobChannel:
     folders: CheckpointFolders
     send: Callable[[JobUpdate], None]
     stop_requested: Callable[[], bool]
-    ask: Callable[[AtRung], int | None] = lambda question: None
-    """Send it, and wait for the next rung."""
+    ask: Callable[[Question], Verdict | None] = lambda question: None
+    """Send it, and wait for the answer."""
     error: BaseException | None = None
     """What the evaluator raised."""
     _saves: Counter[int] = field(default_factory=Counter)
@@ -83,7 +87,12 @@ class JobChannel:
         self.say(InPlace())
 
     def at_rung(self, epoch: int) -> int | None:
-        return None if self._is_closed else self.ask(AtRung(epoch))
+        verdict = None if self._is_closed else self.ask(AtRung(epoch))
+        return verdict.to_epoch if verdict else None
+
+    def consult(self, query: StudyQuery) -> StudyNews | None:
+        verdict = None if self._is_closed else self.ask(Consulted(self.assignment.owner, query))
+        return verdict.news if verdict else None
 
     def noted(self, notes: dict[str, str]) -> None:
         self.say(Noted(self.assignment.owner, notes))

@@ -19,7 +19,7 @@ from evo.backends.base import Backend, Slot
 from evo.backends.devices import load_in_this_process
 from evo.backends.runner import JobChannel, Runner
 from evo.backends.waiting import able_to_wait, can_wait, wait_for
-from evo.core.messages import Assignment, AtRung, Checkpoint, Ended, JobUpdate, Ready, Verdict
+from evo.core.messages import Assignment, Checkpoint, Ended, JobUpdate, Question, Ready, Verdict
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_UNFLUSHED_SAVES = 16
@@ -138,12 +138,12 @@ class _UnblockingChannel(JobChannel):
     def say(self, update: JobUpdate) -> None:
         self._while_open(partial(self._say_in_turn, update))
 
-    def _ask(self, question: AtRung) -> int | None:
+    def _ask(self, question: Question) -> Verdict:
         if self._last_step:
             self._wait_for(self._last_step)  # were a save to fail, the question would be dropped
         verdict = self._next_verdict(self.assignment)
         self._say_in_turn(question)
-        return self._wait_for(verdict).to_epoch
+        return self._wait_for(verdict)
 
     def _wait_for(self, future: Future[T]) -> T:
         if threading.current_thread() is not self._loops_thread:

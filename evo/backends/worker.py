@@ -19,7 +19,7 @@ from evo.backends.head_start import collecting_seldom, import_libraries
 from evo.backends.packing import PackedEvaluator
 from evo.backends.runner import JobChannel, Runner
 from evo.backends.script import OUR_LOGGER, ScriptState
-from evo.core.messages import Assignment, AtRung, Cause, Ended, Logged
+from evo.core.messages import Assignment, Cause, Ended, Logged, Question, Verdict
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_RECORDS_BETWEEN_JOBS = 1000
@@ -121,12 +121,14 @@ class Worker:
         with self._sending:
             self._channel.send(message)
 
-    def _ask(self, question: AtRung) -> int | None:
+    def _ask(self, question: Question) -> Verdict | None:
+        if self._channel.closed:  # in a forked child
+            return None
         self._send(question)
         while (verdict := self._channel.recv()) is None:
             self._signalled = True
-        to_epoch: int | None = verdict.to_epoch
-        return to_epoch
+        answer: Verdict = verdict
+        return answer
 
     def _log(self, logged: Logged) -> None:
         """The coordinator listens during a job only, and never to a forked child."""

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from evaluators.job import JobSpec, Met
+from evaluators.optuna.messages import StudyNews, StudyQuery
 from evo.core.constraints import Constraints
 
 if TYPE_CHECKING:
@@ -81,12 +82,13 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The answer to `AtRung`."""
+    """The answer to a `Question`."""
 
     job: int
     attempt: int
     to_epoch: int | None
     """The next rung, or None to stop."""
+    news: StudyNews | None = None
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,17 @@ class AtRung:
 
     epoch: int
     """How far it has really got, which may be past the rung."""
+
+
+@dataclass(frozen=True)
+class Consulted:
+    """An Optuna trial waits for news of its study."""
+
+    owner: tuple[int, int]
+    query: StudyQuery
+
+
+Question = AtRung | Consulted
 
 
 @dataclass(frozen=True)
@@ -172,7 +185,7 @@ JobUpdate = (
     | Reported
     | Converged
     | InPlace
-    | AtRung
+    | Question
     | Noted
     | Attached
     | Saved

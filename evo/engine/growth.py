@@ -6,10 +6,14 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from evaluators.job import UNKNOWN_EPOCHS, Met
+from evaluators.optuna.messages import Cursor, StudyNews
 from evo.core.candidate import Candidate
 from evo.core.events import Warned
 from evo.core.rows import CandidateAmendment, Setting
 from evo.engine.journal import Journal
+from evo.engine.protocol import Request
+from evo.engine.trials import Trials
+from evo.evolution import Proposal
 from evo.spaces import Space
 from evo.spaces.genes.values import as_json
 from evo.spaces.growing import MetGenes
@@ -24,6 +28,15 @@ class Growth:
     """A new one, for a space and the length of a full training."""
     identity: dict[str, Any] = field(default_factory=dict)
     """As it is stored. Its epochs and rungs follow the length."""
+    trials: Trials = field(default_factory=Trials)
+
+    def news(self, owner: tuple[int, int], since: Cursor, journal: Journal) -> StudyNews:
+        return self.trials.news(owner, since, self.genes.genes, journal)
+
+    def request(self, config: dict[str, Any], asking: Candidate) -> Request:
+        """It is named so that a trial that is run again does not enqueue it twice."""
+        key = as_json(config)
+        return Request(f"trial {asking.id} enqueued {key}", Proposal.of(config, self.genes.space()))
 
     def hear(self, met: Met, candidate: Candidate, journal: Journal) -> Strategy | None:
         """Give the strategy to go on with, if it must be another. Raises InputError."""

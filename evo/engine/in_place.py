@@ -15,7 +15,7 @@ class TrainingsInPlace:
         self.answers: deque[Answer] = deque()
         """Those that are yet to be carried out."""
         self._going_on: dict[tuple[int, int], OpenJob] = {}
-        self._stopped: set[tuple[int, int]] = set()
+        self._stopped: dict[tuple[int, int], int] = {}  # with the worker of each
 
     @property
     def are_unwinding(self) -> bool:
@@ -25,6 +25,9 @@ class TrainingsInPlace:
     def job_of(self, said: JobSaid) -> OpenJob | None:
         return self._going_on.get((said.job, said.attempt))
 
+    def worker_of_the_stopped(self, said: JobSaid) -> int | None:
+        return self._stopped.get((said.job, said.attempt))
+
     def go_on(self, said: JobSaid, job: OpenJob, dispatch: Dispatch) -> None:
         assert job.first_attempt is not None
         self._going_on[job.first_attempt] = job
@@ -32,7 +35,7 @@ class TrainingsInPlace:
         self.answers.append(Answer(dispatch.worker, verdict, dispatch))
 
     def stop(self, said: JobSaid, worker: int) -> None:
-        self._stopped.add((said.job, said.attempt))
+        self._stopped[said.job, said.attempt] = worker
         self.answers.append(Answer(worker, Verdict(said.job, said.attempt, None)))
 
     def note_end(self, job: OpenJob) -> None:
@@ -41,7 +44,7 @@ class TrainingsInPlace:
             job.first_attempt = None
 
     def note_return(self, said: JobSaid) -> None:
-        self._stopped.discard((said.job, said.attempt))
+        self._stopped.pop((said.job, said.attempt), None)
 
     def note_all_gone(self) -> None:
         self._stopped.clear()

@@ -146,6 +146,12 @@ class Planner:
             return None
         return self._open_training(candidate, int(action.epoch), 0, action.reasons, in_place=True)
 
+    def go_on_regardless(self, candidate: Candidate) -> OpenJob:
+        """The rest of a training that was told to stop, and has run to its end."""
+        self._take_a_step()
+        reasons = {"why": "it went on, although it was told to stop"}
+        return self._open_training(candidate, self._problem.full_epochs, 0, reasons, in_place=True)
+
     def _take_a_step(self) -> None:
         self._journal.step += 1
         self.rng = random.Random(f"{self._problem.seed}/{self._journal.step}")

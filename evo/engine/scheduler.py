@@ -17,7 +17,17 @@ from evaluators.job import Met
 from evo.core.budget import Clock, Pricing
 from evo.core.events import Event, NewBest, SearchEnded, Warned
 from evo.core.history_builder import HistoryBuilder
-from evo.core.messages import AtRung, Cause, Ended, Noted, Saved
+from evo.core.messages import (
+    AtRung,
+    Cause,
+    Consulted,
+    Converged,
+    Ended,
+    Noted,
+    Reported,
+    Saved,
+    Verdict,
+)
 from evo.core.open_job import OpenJob
 from evo.core.rows import CheckpointRow, FitRow, NoteRow, Row, Setting
 from evo.engine import announcements
@@ -95,6 +105,7 @@ class Scheduler:
         self._planner = Planner(strategy, self._attempts, self._models, rules.start)
         self._watchdog = Watchdog(self._journal, rules.max_failures)
         self._stop: Stop | None = None
+        self._stop_after_a_job: Stop | None = None
         self._stored_ending: Ending | None = None
         self._pool = WorkerPool(self._journal, rules.retries)
         self._in_place = TrainingsInPlace()
@@ -185,7 +196,7 @@ class Scheduler:
         return None
 
     def take_answer(self) -> Answer | None:
-        """To an `AtRung` that has been handled."""
+        """To a `Question` that has been handled."""
         return self._in_place.answers.popleft() if self._in_place.answers else None
 
     def running(self) -> list[Dispatch]:
@@ -326,10 +337,16 @@ class Scheduler:
 
     def _hear(self, said: JobSaid, now: float) -> None:
         if isinstance(said.message, Noted):  # also from a job that was stopped, as it unwinds
-            for name, value in said.message.notes.items():
-                self._journal.write(NoteRow(*said.message.owner, name, value))
+            notes = [NoteRow(*said.message.owner, *note) for note in said.message.notes.items()]
+            for note in notes:
+                self._journal.write(note)
+            if self.growth:
+                self.growth.trials.hear(notes)
             return
         job = self._in_place.job_of(said) or self._running_job(said)
+        if isinstance(said.message, Consulted):
+            self._answer_a_trial(job, said, said.message, now)
+            return
         if job is None:  # a late word from an attempt that is over
             if isinstance(said.message, Ended):
                 self._in_place.note_return(said)
@@ -365,6 +382,30 @@ class Scheduler:
             for other in self._open_jobs.values():
                 self._attempts.shorten(other)
 
+    def _answer_a_trial(
+        self, job: OpenJob | None, said: JobSaid, asked: Consulted, now: float
+    ) -> None:
+        worker = job.running.worker if job and job.running else None
+        worker = self._in_place.worker_of_the_stopped(said) if worker is None else worker
+        if worker is None or self.growth is None:
+            return
+        query, candidate = asked.query, self.history.candidates[asked.owner[0]]
+        if query.outcome and candidate.dropped:
+            rest = self._planner.go_on_regardless(candidate)
+            self._attempts.start_in_place(rest, worker, now)
+            epoch, metrics = query.outcome
+            self._attempts.advance(rest, Reported(min(epoch, rest.row.to_epoch), metrics))
+            self._attempts.advance(rest, Converged())
+            self._end(rest, Ended(), now)
+        if not asked.owner[1]:  # a replicate steers nothing
+            if query.enqueue is not None:
+                self.handle(self.growth.request(query.enqueue, candidate), now)
+            if query.stop:
+                self._stop_after_a_job = Stop(query.stop, State.FINISHED)
+                self._stop_for(None if job else self._stop_after_a_job)
+        news = self.growth.news(asked.owner, query.since, self._journal)
+        self._in_place.answers.append(Answer(worker, Verdict(said.job, said.attempt, None, news)))
+
     def _running_job(self, said: JobSaid) -> OpenJob | None:
         job = self._open_jobs.get(said.job)
         return job if job and job.running and job.running.attempt == said.attempt else None
@@ -398,4 +439,4 @@ class Scheduler:
         self._checkpoints.evict(self.rules.checkpoint_limit)
         self._watchdog.warn_of_a_setback(job, row)
         self._stop = self._stop or self._watchdog.verdict(job, row) or self._goal_reached()
-        self._stop_for(self._pool.check_health())
+        self._stop_for(self._stop_after_a_job or self._pool.check_health())

@@ -86,6 +86,8 @@ def take_up(
     elif retried or not same_limits or stored["strategy_version"] != scheduler.strategy.version:
         fits_since, state = math.inf, "{}"
         changes += [Setting("strategy_state", state), Setting("fits_since", str(step))]
+    if scheduler.growth:
+        scheduler.growth.trials.hear(queries.all_notes(db))
     with no_garbage_collection():
         scheduler.restore(rows_in_order(db, fits_since, retried), step, clock, state)
     return changes

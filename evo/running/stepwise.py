@@ -19,7 +19,17 @@ from evo.actors.steering import request_for
 from evo.backends.runner import JobChannel, Runner
 from evo.core.errors import SearchFailed
 from evo.core.faults import MachineFault, with_remedy
-from evo.core.messages import Assignment, AtRung, Attached, Cause, Ended, JobUpdate, Noted, Reported
+from evo.core.messages import (
+    Assignment,
+    Attached,
+    Cause,
+    Ended,
+    JobUpdate,
+    Noted,
+    Question,
+    Reported,
+    Verdict,
+)
 from evo.core.rows import CheckpointRemoval, Row, Setting
 from evo.engine.protocol import (
     Dispatch,
@@ -179,13 +189,14 @@ class StepwiseSearch:
                 sweep_checkpoints(self._invocation.directory)
             self._is_sound = False
 
-    def _answer(self, assignment: Assignment, question: AtRung) -> int | None:
+    def _answer(self, assignment: Assignment, question: Question) -> Verdict | None:
         with self._step():
             self._steer()
             self._handle(JobSaid(assignment.job, assignment.attempt, question))
             answer = self._scheduler.take_answer()
-            self._commit()
-        return answer.verdict.to_epoch if answer else None
+            if self._scheduler.has_rows:
+                self._commit()
+        return answer.verdict if answer else None
 
     def _close_attempt(self, assignment: Assignment, workers: list[int]) -> None:
         self.folders.discard_drafts(assignment.job, assignment.attempt)

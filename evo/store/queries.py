@@ -6,9 +6,10 @@ import sqlite3
 from collections.abc import Iterable
 from typing import Any
 
+from evaluators.optuna.messages import HIDDEN
 from evo.core.messages import Checkpoint
 from evo.core.outcome import Curves
-from evo.core.rows import AttemptRow, WorkerRow
+from evo.core.rows import AttemptRow, NoteRow, WorkerRow
 
 FINITE = "abs(value) < 1e999"
 """A condition on `metrics`. SQLite reads that number as infinity."""
@@ -31,7 +32,13 @@ def candidate_id(db: sqlite3.Connection, key: str | None) -> int | None:
 
 def notes_of(db: sqlite3.Connection, candidate: int, replicate: int) -> dict[str, Any]:
     query = "SELECT name, value FROM notes WHERE candidate = ? AND replicate = ?"
-    return {name: json.loads(value) for name, value in db.execute(query, (candidate, replicate))}
+    notes = db.execute(query, (candidate, replicate))
+    return {name: json.loads(value) for name, value in notes if not name.startswith(HIDDEN)}
+
+
+def all_notes(db: sqlite3.Connection) -> Iterable[NoteRow]:
+    """In the order in which they were last written."""
+    return map(NoteRow._make, db.execute("SELECT * FROM notes ORDER BY rowid"))
 
 
 def all_reports(db: sqlite3.Connection) -> list[tuple[int, int, int, str, float]]:

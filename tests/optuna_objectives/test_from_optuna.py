@@ -1,8 +1,11 @@
 """Optuna objectives, run as they are."""
 
 import json
+import math
+import pickle
 import random
 import sqlite3
+import sys
 from contextlib import closing
 
 import optuna
@@ -14,18 +17,6 @@ from evaluators import from_optuna
 from evaluators.errors import ContractError, InputError
 from evaluators.optuna.distributions import Range
 from evo.spaces.growing import MetGenes
-
-
-@pytest.fixture
-def search(tmp_path):
-    def run(objective, budget=10, space=None, **settings):
-        given = {"backend": "inline", "strategy": "random", "progress": False}
-        if "objectives" not in settings:
-            given["direction"] = "minimize"
-        given |= {"budget": budget, "dir": tmp_path / "run"} | settings
-        return evo.search(space, from_optuna(objective), **given)
-
-    return run
 
 
 def query(run, sql):
@@ -141,6 +132,143 @@ def test_bounds_that_depend_on_another_gene_are_kept(search):
     assert all(c["low"] <= c["high"] <= c["low"] + 10 for c in configs(search(ordered, 20)))
 
 
+@pytest.mark.parametrize("strategy", ["ladder", "random"])
+def test_dependent_bounds_give_each_configuration_once_and_then_the_search_ends(search, strategy):
+    tried = []
+
+    def objective(trial):
+        layers = trial.suggest_int("layers", 1, 4)
+        frozen = trial.suggest_float("frozen", 0.5, layers / 2, step=0.5)
+        tried.append((layers, frozen, trial.suggest_categorical("width", [(1, 2), None])))
+        return (layers - 2) ** 2 - frozen
+
+    search(objective, budget=7, strategy=strategy)
+    run = search(objective, budget=50, strategy=strategy)
+    assert (run.state, len(tried), len(set(tried))) == ("finished", 20, 20)
+    config, _ = run.best.config, evo.confirm(run.dir, from_optuna(objective), top=1, seeds=1)
+    assert tried[20][:2] == (config["layers"], config["frozen"]) == (2, 1.0)
+
+
+@pytest.mark.parametrize("poor", [math.inf, math.nan])
+def test_settings_that_give_no_finite_value_are_poor_and_hide_no_steps(search, poor):
+    def objective(trial):
+        return poor if trial.suggest_float("valid", 0, 1) < 0.7 else stepping(trial, 9)
+
+    run = search(objective, budget=14, max_failures=1, strategy="ladder")
+    assert run.state == "finished"
+    assert run.best.value == run.best.config["x"] - 1
+    assert run.candidates.state[0] == "failed"
+    assert {1, 9} <= set(run.jobs.query("status == 'done'").to_epoch)
+
+
+def test_a_search_of_trials_with_no_finite_value_ends_with_its_budget(search):
+    tried = []
+    with pytest.raises(evo.SearchFailed, match="returned nan"):
+        search(lambda trial: tried.append(trial.suggest_float("x", 0, 1)) or math.nan, budget=4)
+    assert len(tried) == 4
+
+
+@pytest.mark.parametrize("epochs", [None, 27])
+def test_problems_in_any_order_are_compared_one_by_one(search, epochs):
+    tried = []
+
+    def objective(trial):
+        x, scores = trial.suggest_float("x", 0, 1), []
+        for problem in random.Random(trial.number).sample(range(27), 27):
+            scores.append(x + problem * 7 % 27)
+            trial.report(scores[-1], problem * 1000)
+            if trial.should_prune():
+                break
+        tried.append((x, len(scores)))
+        return sum(scores) / len(scores)
+
+    run = search(objective, budget=6, strategy="ladder", epochs=epochs)
+    leaders = [done for at, (x, done) in enumerate(tried[:-1]) if x == min(tried[: at + 1])[0]]
+    assert set(leaders) == {27}
+    assert min(done for _, done in tried) <= 3
+    assert run.best.value == pytest.approx(13 + run.best.config["x"])
+
+
+STEPS = {
+    "from 1": range(1, 10),
+    "sparse": range(500, 5000, 500),
+    "uneven": [1, 2, 4, 8, 16, 32, 64],
+    "for each fold": [*range(9)] * 2,
+    "falling": range(8, -1, -1),
+    "past any epochs": range(0, 10**10, 10**8),
+}
+
+
+@pytest.mark.parametrize("steps", STEPS)
+def test_whatever_the_steps_a_whole_trial_counts_by_what_it_returns(search, steps):
+    returned = {}
+
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        for at, step in enumerate(STEPS[steps]):
+            trial.report(x + 1 / at if at else math.inf, step)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+        returned[x] = 5 + x
+        return 5 + x
+
+    run = search(objective, budget=6, strategy="ladder")
+    whole = run.candidates.query("state == 'full'")
+    assert dict(zip(whole.x, whole.value, strict=True)) == returned
+    assert set(run.candidates.state) == {"full", "stopped"}
+
+
+def test_a_trial_that_diverges_is_pruned_and_is_no_mistake(search):
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        for step in range(9):
+            trial.report(x if x >= 0.5 else math.nan, step)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+        return x
+
+    run = search(objective, budget=5, max_failures=1)
+    assert set(run.jobs.query("status == 'failed'").cause) == {"pruned"}
+    assert (run.state, run.best.value) == ("finished", 0.5)
+
+
+def test_a_trial_that_goes_on_although_it_is_told_to_stop_counts_and_is_charged(search):
+    told = []
+
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        for step in range(9):
+            trial.report(x, step)
+            told.append(trial.should_prune())
+        return -x
+
+    search(objective, budget=4, strategy="ladder")
+    run = search(objective, budget=8, strategy="ladder")
+    assert any(told)
+    assert list(run.candidates.value) == list(-run.candidates.x)
+    assert (run.spent, run.best.value) == (pytest.approx(8), -run.candidates.x.max())
+
+
+def test_a_trial_that_breaks_a_constraint_of_its_own_is_never_the_best(search):
+    def objective(trial):
+        trial.set_constraint("too_low", 0.6 - (x := trial.suggest_float("x", 0, 1)))
+        return x
+
+    run = search(objective, max_failures=1)
+    assert run.candidates.x.min() < run.best.value == min(x for x in run.candidates.x if x >= 0.6)
+
+
+def test_the_best_step_is_not_taken_for_the_returned_value(search):
+    with pytest.raises(InputError, match=r"value that it returns: remove search\.score"):
+        search(stepping, score="best")
+
+
+def test_an_objective_needs_no_optuna_unless_it_asks_for_its_study(search, monkeypatch):
+    for name in [name for name in sys.modules if name.partition(".")[0] == "optuna"]:
+        monkeypatch.setitem(sys.modules, name, None)
+    assert search(nested).state == "finished"
+
+
 def test_any_choice_reaches_the_objective_as_it_was_listed(search):
     choices, seen = [None, True, 1, 2.5, "1", (3, 4), min, object(), float("inf")], []
 
@@ -153,6 +281,7 @@ def test_any_choice_reaches_the_objective_as_it_was_listed(search):
     assert sorted(map(id, seen)) == sorted(map(id, choices))
     assert {"choice": "min"} in configs(run)
     assert run.notes() == {"function": repr(min)}
+    assert pickle.loads(run.files()["function.pkl"].read_bytes()) is min
 
 
 @pytest.mark.parametrize(
@@ -194,10 +323,7 @@ def test_a_starting_candidate_that_the_objective_does_not_take_is_told_of(search
 @pytest.mark.parametrize(
     ("objective", "message"),
     [
-        (lambda trial: trial.study.best_value, r"study\.best_value is not available"),
-        (lambda trial: trial.study.stop(), "StopSearch"),
-        (lambda trial: trial.storage, r"trial\.storage is not available"),
-        (lambda trial: trial.set_constraint("size", 1), "'size'.* would be ignored"),
+        (lambda trial: trial.study.ask(), "the search alone runs and ends trials"),
         (lambda trial: (1, 2), "returned 2 values, but the search has 1"),
         (lambda trial: None, "returned None"),
     ],

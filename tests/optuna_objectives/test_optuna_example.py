@@ -64,7 +64,33 @@ def xgboost_objective(trial):
     return curves["all"]["rmse"][-1]
 
 
-@pytest.mark.parametrize("objective", [lightgbm_objective, xgboost_objective])
+def lightning_objective(trial):
+    import lightning as L
+    import torch
+    from optuna_integration import PyTorchLightningPruningCallback
+
+    rate = trial.suggest_float("rate", 0.01, 0.3)
+
+    class Model(L.LightningModule):
+        def training_step(self, batch):
+            pass
+
+        def validation_step(self, batch):
+            self.log("loss", (1 - rate) ** (self.current_epoch + 1))
+
+        def configure_optimizers(self):
+            pass
+
+    pruning = PyTorchLightningPruningCallback(trial, "loss")
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_model_summary"), False)
+    trainer = L.Trainer(max_epochs=9, callbacks=[pruning], enable_progress_bar=False, **quiet)
+    trainer.fit(Model(), [torch.ones(1)], [torch.ones(1)])
+    pruning.check_pruned()
+    return trainer.callback_metrics["loss"]
+
+
+@pytest.mark.filterwarnings("ignore:::lightning")
+@pytest.mark.parametrize("objective", [lightgbm_objective, xgboost_objective, lightning_objective])
 def test_optunas_pruning_callbacks_prune(objective, tmp_path):
     settings = {"backend": "inline", "dir": tmp_path, "progress": False}
     run = evo.search(None, from_optuna(objective), direction="minimize", budget=12, **settings)

@@ -15,12 +15,12 @@ from ray.exceptions import RayError
 from evo.backends.ray.transfer import parcels_of, unpack
 from evo.core.messages import (
     Assignment,
-    AtRung,
     Attached,
     Cause,
     Checkpoint,
     Ended,
     JobUpdate,
+    Question,
     Saved,
     Verdict,
 )
@@ -64,7 +64,7 @@ class RemoteAttempt:
                 elif isinstance(message, Attached):
                     draft = await self._fetch(flush_all)
                     emit(Attached(str(draft.relative_to(self.checkpoints.root))))
-                elif isinstance(message, AtRung):
+                elif isinstance(message, Question):
                     verdict = self.next_verdict(self.assignment)
                     emit(message)
                     await self.actor.answer.remote(await asyncio.wrap_future(verdict))
