@@ -1,5 +1,6 @@
 """Send an evaluator to a worker, with the script's own classes, or name what cannot be sent."""
 
+import importlib
 import io
 import marshal
 import pickle
@@ -113,6 +114,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.of_the_script.add(id(value))
         elif isinstance(value, ModuleType):
             self.modules[value.__name__] = None
+            # cloudpickle knows plain modules only, and a lazy one is of a class of its own.
+            if type(value) is not ModuleType and sys.modules.get(value.__name__) is value:
+                return importlib.import_module, (value.__name__,)
         elif isinstance(value, type | FunctionType) and value.__module__ in sys.modules:
             self.modules[value.__module__] = None
         return super().reducer_override(value)
