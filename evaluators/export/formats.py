@@ -5,10 +5,11 @@ import logging
 import warnings
 
 import torch
-from torch.export import Dim, ExportedProgram
+from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from evaluators.errors import InputError
+from evaluators.networks.programs import program_of
 from evaluators.training.model import Model
 from evaluators.training.precision import plain_float32
 from evaluators.training.wording import Wording
@@ -19,14 +20,13 @@ def traced(model: Model, shape: tuple[int, ...]) -> ExportedProgram:
     model.cpu().eval().lay_out(torch.contiguous_format)
     try:
         with plain_float32():
-            program = torch.export.export(
-                model, (torch.zeros(2, *shape),), dynamic_shapes=({0: Dim("batch")},)
-            )
+            program = program_of(model, torch.zeros(2, *shape, dtype=model.input_dtype))
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"torch.export cannot trace the model: {type(error).__name__}: {cause}\n"
-            "Its forward pass may not branch on a tensor's values or on the batch size."
+            "Its forward pass may not branch on a tensor's values or on the batch size. "
+            "Write x.shape[0] for len(x)."
         ) from error
     for part in program.graph_module.modules():  # a `no_grad` block is a graph of its own
         for node in part.graph.nodes if isinstance(part, GraphModule) else ():

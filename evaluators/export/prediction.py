@@ -43,6 +43,8 @@ class Predictor:
         batch: list[tuple[str, np.ndarray]] = []
         for file in files:
             for name, reading in self.preparation.read(file, self._shape):
+                if not (self._dtype.is_floating_point or isinstance(reading, str)):
+                    reading = "the model takes whole numbers" if (reading % 1).any() else reading
                 if isinstance(reading, str):
                     yield name, reading
                     continue
@@ -56,8 +58,15 @@ class Predictor:
     def _run(self, batch: list[tuple[str, np.ndarray]]) -> Iterator[tuple[str, np.ndarray | str]]:
         names, inputs = zip(*batch, strict=True)
         stacked = for_torch(torch.from_numpy(np.stack(inputs))).to(self._dtype)
-        with torch.no_grad(), plain_float32():
-            outputs = self._model(stacked.contiguous())
+        try:
+            with torch.no_grad(), plain_float32():
+                outputs = self._model(stacked.contiguous())
+        except IndexError as error:  # such as from a token that the model does not have
+            if len(batch) == 1:
+                yield names[0], f"the model cannot take it: {error}"
+            else:
+                yield from (row for one in batch for row in self._run([one]))
+            return
         for name, row in zip(names, outputs.numpy(), strict=True):
             yield name, "the model gives NaN for it" if np.isnan(row).any() else row
 

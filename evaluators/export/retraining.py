@@ -12,20 +12,35 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
 
+from evaluators.data.holding_out import by_group
 from evaluators.data.samples import Samples
 from evaluators.errors import InputError
 from evaluators.fingerprint import fingerprint
 from evaluators.training.batches import Feed
 from evaluators.training.evaluator import new_training
-from evaluators.training.loop import WEIGHTS_FILE, Training, read_checkpoint
+from evaluators.training.loop import Training, load_weights
 from evaluators.training.model import Model
 from evaluators.training.setup import Setup
+from evaluators.training.task import Task
 
 SECONDS_BETWEEN_SAVES = 5.0
+_KEPT_BACK_SHARE, _LEAST_KEPT_BACK = 0.25, 40
 
 logger = logging.getLogger("evoladder")
+
+
+def kept_back(task: Task) -> Samples:
+    """The part of the validation set that a last training leaves out, to be scored on."""
+    validation = task.validation
+    share = max(_KEPT_BACK_SHARE, _LEAST_KEPT_BACK / len(validation))
+    units = task.splits.units(validation, "validation")
+    if share >= 1 or np.ptp(units) == 0:
+        return validation
+    strata = task.splits.source.targets.strata(validation.targets)
+    return validation[by_group(strata, units, share, np.random.default_rng(0))]
 
 
 @contextmanager
@@ -68,7 +83,11 @@ def retrained(
 def _name(setup: Setup, samples: Samples, run: list[object]) -> str:
     """Other data, code or settings must not go on from these weights."""
     code = fingerprint({"model": setup.settings.model, "loss": setup.settings.loss})
-    about = [run, setup.fingerprint(), code.code, code.values]
+    return digest_of(samples, [run, setup.fingerprint(), code.code, code.values])
+
+
+def digest_of(samples: Samples, about: list[object]) -> str:
+    """Tells a training apart by all its data, and by whatever else is given."""
     digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
     for chunk in samples.chunks():
         digest.update(chunk.tobytes())
@@ -94,7 +113,7 @@ def _saved_epochs(folder: Path) -> list[int]:
 
 def _restore(training: Training, checkpoint: Path, is_complete: bool) -> None:
     if is_complete:  # and so without the optimiser
-        training.model.network.load_state_dict(read_checkpoint(checkpoint / WEIGHTS_FILE))
+        load_weights(training.model, checkpoint)
     else:
         training.restore(checkpoint)
 

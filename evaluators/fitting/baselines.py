@@ -51,13 +51,13 @@ def constant(setup: Setup) -> Contender:
     return Contender(title, own, config, model, 0, outputs_for(own, model, task.validation))
 
 
-def plain_network(setup: Setup, situation: Situation, seed: int, folder: Path) -> Contender | None:
+def plain_network(setup: Setup, situation: Situation, seed: int, file: Path) -> Contender | None:
     """The widest that the limits allow, if any."""
     task, limits, clock = setup.task, situation.limits, situation.clock
     own = setup.with_network(
         lambda config: plain.build(task.train.shape, len(task.output_names), config["channels"])
     )
-    kept = Kept(folder / "plain.pt", f"{task.fingerprint()} {limits}")
+    kept = Kept(file, f"{task.fingerprint()} {limits}")
     if (state := kept.read()) is None:
         widths = _PLAIN_WIDTHS[clock.total < _SECONDS_FOR_THE_WIDEST :]
         configs = ({"baseline": "plain", "channels": width, **_PLAIN_RECIPE} for width in widths)

@@ -29,6 +29,8 @@ class Contender:
     """For the validation set."""
     seconds: float = 0.0
     """That its epochs took, if they were timed."""
+    tested: Tensor | None = None
+    """The outputs for the first test samples. They are only ever reported, and choose nothing."""
 
     @property
     def is_frozen(self) -> bool:
@@ -40,10 +42,11 @@ def outputs_for(setup: Setup, model: Model, samples: Samples) -> Tensor:
     return outputs_of(model.to(setup.device).eval(), feed, _BATCH_SIZES[setup.device.type]).cpu()
 
 
-def validation_outputs(setup: Setup, model: Model, config: dict[str, Any]) -> Tensor:
+def held_out_outputs(setup: Setup, model: Model, config: dict[str, Any], part: Samples) -> Tensor:
+    """A frozen backbone's features are kept, so that each sample passes through it only once."""
     if isinstance(setup, TransferSetup) and is_frozen(config):
-        return setup.frozen_outputs(model.to(setup.device), config, setup.task.validation).cpu()
-    return outputs_for(setup, model, setup.task.validation)
+        return setup.frozen_outputs(model.to(setup.device), config, part).cpu()
+    return outputs_for(setup, model, part)
 
 
 def pace_of(setup: Setup, model: Model) -> float:

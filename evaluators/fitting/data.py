@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from evaluators.data import pictures
-from evaluators.data.description import SIGNAL_LIKE
+from evaluators.data.doubts import SIGNAL_LIKE
 from evaluators.data.errors import OtherKind
 from evaluators.data.images import Examples, Reading, Source
 from evaluators.data.samples import Samples
@@ -28,6 +28,10 @@ _READING_SHARE = 0.15
 _MOST_VALIDATED = 1500
 _OWN_VALIDATED = (300, 5000)
 """Bounds on how much of the data's own validation set is taken."""
+_TEST_SHARE, _MOST_TESTED = 0.15, 1000
+"""Of data that has no test set, for the verdict and the card."""
+_TEST_SHARE_OF_VALIDATION = 0.5
+"""A validation set of the data's own gives the test set, as it may be unlike the training set."""
 _MOST_BYTES = 6e8
 _TIMED_FILES = 12
 _NO_TIME = 1e-9
@@ -80,21 +84,29 @@ def _likelier(source: Source) -> dict[str, str]:
 def sizes(
     keys: dict[str, Any], source: Source, longest_side: int, seconds: float, device: str
 ) -> dict[str, Any]:
-    """How much to train and validate on, and `image_size`, where the defaults do not suit."""
+    """How much to train, validate and test on, and `image_size`, where the defaults do not suit."""
     found: dict[str, Any] = {}
     examples = source.train
     most = min(
         _SAMPLES_A_CORE_SECOND * core_seconds(seconds, device),
         _READING_SHARE * seconds / _reading_pace(examples),
     )
-    count = len(examples.labels)
-    if count > _SPARED * (subset := max(int(round(most, -2)), _LEAST_SUBSET)):
+    count, lacks_test = (
+        len(examples.labels),
+        not (source.test_share or (source.test and source.test())),
+    )
+    if count > _SPARED * (subset := keys.get("subset") or max(int(round(most, -2)), _LEAST_SUBSET)):
         found["subset"] = count = subset
-    if source.validation is not None:
-        if len(source.validation.labels) > (enough := int(np.clip(most / 4, *_OWN_VALIDATED))):
+    if source.validation is None:
+        test = float(f"{min(_TEST_SHARE, _MOST_TESTED / count):.2g}")
+        if (share := _MOST_VALIDATED / count) < TrainingSettings.model_fields["validation"].default:
+            found["validation"] = float(f"{share:.2g}")
+    else:
+        test = _TEST_SHARE_OF_VALIDATION
+        enough = int(np.clip(most / 4, *_OWN_VALIDATED) / (1 - test * lacks_test))
+        if len(source.validation.labels) > max(enough, round(enough, -2)):
             found["validation_subset"] = round(enough, -2)
-    elif (share := _MOST_VALIDATED / count) < TrainingSettings.model_fields["validation"].default:
-        found["validation"] = float(f"{share:.2g}")
+    found |= {"test": test} if lacks_test else {}
     if keys.get("inputs", "images") == "images" and (usual := _usual_size(examples)):
         room = math.sqrt(_MOST_BYTES / (3 * count * math.prod(usual)))
         scale = min(longest_side / math.sqrt(math.prod(usual)), room, 1)
@@ -103,15 +115,16 @@ def sizes(
     return found
 
 
-def everything(task: Task, seconds: float) -> Samples:
-    """All that may be trained on, or as much as can be read in a share of that time."""
+def everything(task: Task, seconds: float, but: Samples) -> Samples:
+    """All but that part of the validation set, or what can be read in a share of that time."""
     source, train, validation = task.splits.source, task.train, task.validation
     count = len(source.train.labels) + (len(source.validation.labels) if source.validation else 0)
     is_loaded = source.validation is None and not task.settings.subset
     if not is_loaded and count * _reading_pace(source.train) <= _READING_SHARE * seconds:
-        return task.load_everything()
+        return task.splits.load_everything(but)
     if source.validation is not None:
         return train
+    validation = validation[~np.isin(validation.rows, but.rows)]
     rows, targets = ([getattr(p, key) for p in (train, validation)] for key in ("rows", "targets"))
     return Samples(train.stored, np.concatenate(rows), np.concatenate(targets))
 

@@ -1,5 +1,6 @@
 """Spend the rest of the time on the chosen model, score it and write it."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -9,14 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from evaluators.data.samples import Samples
-from evaluators.export.bundle import HeldOut
-from evaluators.fitting.contender import Contender, outputs_for, pace_of, validation_outputs
+from evaluators.export.bundle import HeldOut, validation_title
+from evaluators.export.retraining import digest_of, kept_back
+from evaluators.fitting.contender import Contender, held_out_outputs, pace_of
 from evaluators.fitting.data import everything
 from evaluators.fitting.kept import Kept
 from evaluators.fitting.situation import MOST_EPOCHS, Situation
 from evaluators.fitting.timed import TimedTraining
+from evaluators.fitting.verdict import Lead
 from evaluators.training.transfer.genes import Design
 from evaluators.training.transfer.setup import TransferSetup, fairly_ordered
 
@@ -29,6 +33,8 @@ _GRACE = 0.06
 _DRIFT = 0.3
 """By how much a shared machine may be slower over minutes than when its pace was taken."""
 _TESTED_AT_ONCE = 192
+_MOST_JUDGED = 1000
+"""How many test samples the baselines and the search's best are compared on."""
 _SOLVING_PACE = {"cpu": 6e-4, "cuda": 1e-4}
 
 
@@ -37,14 +43,17 @@ class Finished:
     contender: Contender
     samples: int
     """That it was trained on."""
-    has_seen_validation: bool
-    """If so, the contender's outputs are those from before."""
+    validation: Samples
+    """The part that it was never trained on, which the contender's outputs are for."""
+    remarks: tuple[str, ...] = ()
+    """On how the last training fared."""
 
 
 @dataclass(frozen=True)
 class Finisher:
     situation: Situation
     test: Samples | None
+    """In an order in which each beginning is a fair sample."""
     folder: Path
     say: Callable[[str], None]
 
@@ -58,82 +67,102 @@ class Finisher:
         clock, needed = self.situation.clock, self._seconds_needed(chosen)
         return clock.left - needed - min(_DRIFT * needed, _GRACE * clock.total)
 
+    def judged(self, contender: Contender) -> Contender:
+        """The same, with its outputs for the verdict."""
+        if self.test is None:
+            return contender
+        return replace(contender, tested=self._tested(contender, self.test[:_MOST_JUDGED]))
+
     def finish(
         self, chosen: Contender, recipe: dict[str, Any], most_epochs: int, seed: int
     ) -> Finished:
-        task = chosen.setup.task
+        """Train it on more data, but keep it as it was if that makes it worse."""
+        task, goal = chosen.setup.task, self.situation.goal
+        unchanged = Finished(chosen, self._samples_so_far(chosen), task.validation)
         if not (chosen.epochs or chosen.is_frozen):
-            return Finished(chosen, len(task.train), False)
+            return unchanged
         # The user's own validation set is trained on only if a test set is left to score on.
         may_use_all = task.splits.source.validation is None or self.test is not None
-        samples = everything(task, self.situation.clock.left) if may_use_all else task.train
-        sees_validation = samples is not task.train
-        goal = self.situation.goal
+        spared = kept_back(task) if may_use_all else task.validation
+        samples = everything(task, self.situation.clock.left, but=spared)
         if goal.is_percentage and goal.value(chosen.outputs) == 100:
             most_epochs, recipe = math.ceil(chosen.epochs), {}  # no gain could be seen
         elif "backbone" not in chosen.config:
             most_epochs = MOST_EPOCHS
         if chosen.is_frozen:
-            count = self._solve_again(chosen, samples)
-            trained = chosen
-        elif trained_on := self._train_on(chosen, samples, recipe, most_epochs, seed):
+            trained, count = self._solve_again(chosen, samples)
+        elif trained_on := self._train_on(chosen, samples, spared, recipe, most_epochs, seed):
             trained, count = trained_on, len(samples)
         else:
-            return Finished(chosen, len(task.train), False)
-        if sees_validation:
-            return Finished(trained, count, True)
-        outputs = validation_outputs(trained.setup, trained.model, trained.config)
-        if trained is chosen or goal.sign * (goal.value(outputs) - goal.value(chosen.outputs)) >= 0:
-            return Finished(replace(trained, outputs=outputs), count, False)
-        return Finished(chosen, count, False)
+            return unchanged
+        after = held_out_outputs(trained.setup, trained.model, trained.config, spared)
+        before = chosen.outputs[torch.from_numpy(np.isin(task.validation.rows, spared.rows))]
+        lead = Lead.of(goal, (after, before), spared, task.splits.units(spared, "validation"))
+        old, new = (
+            goal.shown(goal.score(o, torch.from_numpy(spared.targets))) for o in (before, after)
+        )
+        remark = (
+            f"The last training took the {goal.title} from {old} to {new}, on {len(spared):,} "
+            f"validation {task.wording().inputs} that it left out."
+        )
+        # More data and time nearly always help, so a loss within the noise is taken for noise.
+        if after.isfinite().all() and lead.value >= -lead.error:
+            return Finished(replace(trained, outputs=after, tested=None), count, spared, (remark,))
+        return replace(unchanged, remarks=(remark, "So the model is the one from before it."))
 
     def held_out(self, finished: Finished) -> dict[str, HeldOut]:
         """By what the card calls each part of the data."""
         contender, test = finished.contender, self.test
-        setup = contender.setup
-        name, own = "validation", setup.task.splits.source.validation
-        if own is not None and setup.settings.validation_subset:
-            name += f", on {len(setup.task.validation):,} of {len(own.labels):,}"
-        name += ", before it was trained on that too" * finished.has_seen_validation
-        found = {name: HeldOut(setup.task.validation, contender.outputs)}
+        name = validation_title(contender.setup.task, finished.validation)
+        found = {name: HeldOut(finished.validation, contender.outputs)}
         if test is not None:
-            tested = self._tested(contender, fairly_ordered(test))
-            part = f", on {len(tested.samples):,} of {len(test):,} for lack of time"
-            found["test" + part * (len(tested.samples) < len(test))] = tested
+            outputs = self._tested(contender, test)
+            part = f", on {len(outputs):,} of {len(test):,} for lack of time"
+            found["test" + part * (len(outputs) < len(test))] = HeldOut(
+                test[: len(outputs)], outputs
+            )
         return found
 
-    def _seconds_needed(self, chosen: Contender) -> float:
-        """Even with no more training."""
+    @staticmethod
+    def _samples_so_far(chosen: Contender) -> int:
+        count = len(chosen.setup.task.train)
+        solved_on = chosen.setup.settings.recipe_for(chosen.config).head_samples
+        return min(count, solved_on) if chosen.is_frozen else count
+
+    def _seconds_needed(self, chosen: Contender, tested: int = 0) -> float:
+        """Even with no more training, if that many test samples have their features already."""
         task, pace = chosen.setup.task, pace_of(chosen.setup, chosen.model)
         solving = _SOLVING_PACE[chosen.setup.device.type] * (len(task.train) + len(task.validation))
-        return self.situation.seconds_to_test(pace) + solving * chosen.is_frozen
+        return self.situation.seconds_to_test(pace, tested) + solving * chosen.is_frozen
 
-    def _tested(self, contender: Contender, test: Samples) -> HeldOut:
-        """Its beginning, for as long as the clock allows."""
-        parts = []
-        for start in range(0, len(test), _TESTED_AT_ONCE):
-            some = test[start : start + _TESTED_AT_ONCE]
-            parts.append(outputs_for(contender.setup, contender.model, some))
-            if self.situation.clock.is_overrun(_GRACE):
+    def _tested(self, contender: Contender, test: Samples) -> Tensor:
+        """The outputs for its beginning, for as long as the clock allows."""
+        parts = [] if contender.tested is None else [contender.tested]
+        setup, model, config = contender.setup, contender.model, contender.config
+        for start in range(sum(map(len, parts)), len(test), _TESTED_AT_ONCE):
+            if parts and self.situation.clock.is_overrun(_GRACE):
                 break
-        outputs = torch.cat(parts)
-        return HeldOut(test[: len(outputs)], outputs)
+            parts.append(held_out_outputs(setup, model, config, test[start:][:_TESTED_AT_ONCE]))
+        return torch.cat(parts)
 
-    def _solve_again(self, chosen: Contender, samples: Samples) -> int:
+    def _solve_again(self, chosen: Contender, samples: Samples) -> tuple[Contender, int]:
+        """A copy with a new head, and on how many of the samples that was solved."""
         setup, clock = chosen.setup, self.situation.clock
         assert isinstance(setup, TransferSetup)
-        extractor, needed = setup.extractor(Design.of(chosen.config)), self._seconds_needed(chosen)
-        samples = fairly_ordered(samples)
+        needed = self._seconds_needed(chosen, 0 if chosen.tested is None else len(chosen.tested))
+        extractor, samples = setup.extractor(Design.of(chosen.config)), fairly_ordered(samples)
         most = type(setup.settings).model_fields["head_samples"].default
         extractor.extract(samples[:most], lambda: clock.left > needed)
         samples = samples[np.flatnonzero(extractor.store.has(samples))[:most]]
-        setup.fit_head(chosen.model.to(setup.device), chosen.config, samples)
-        return len(samples)
+        model = copy.deepcopy(chosen.model).to(setup.device)
+        setup.fit_head(model, chosen.config, samples)
+        return replace(chosen, model=model), len(samples)
 
     def _train_on(
         self,
         chosen: Contender,
         samples: Samples,
+        spared: Samples,
         recipe: dict[str, Any],
         most_epochs: int,
         seed: int,
@@ -144,9 +173,9 @@ class Finisher:
             config["lr"] /= 2  # it is to refine what has been validated, and not to start again
         pace = pace_of(setup, chosen.model)
         final_pace = pace * (1 + setup.settings.recipe_for(config).mirror_average)
-        scoring = final_pace * len(setup.task.validation) * (samples is setup.task.train)
+        scoring = final_pace * len(spared)
+        kept = Kept(self.file, digest_of(samples, [setup.fingerprint(), config]))
         seconds = self.situation.clock.left - self.situation.seconds_to_test(final_pace) - scoring
-        kept = Kept(self.file, f"{setup.fingerprint()} {config} {len(samples)}")
         state = kept.read()
         if state is None and seconds < _LEAST_EPOCHS * _TRAINING_PASSES * pace * len(samples):
             return None
@@ -166,5 +195,6 @@ class Finisher:
         except FloatingPointError:
             self.say("That diverged, so the model stays as it was.")
             return None
+        kept.write(training.state())  # so that a model that cannot be written is not lost
         epochs = chosen.epochs + training.epochs
         return replace(chosen, config=config, model=training.model, epochs=epochs)

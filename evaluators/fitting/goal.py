@@ -1,6 +1,7 @@
 """What makes one model better than another, and which are allowed."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ import torch
 from torch import Tensor
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.latency import latency_ms
 from evaluators.proxies.size import count_parameters
 from evaluators.training.setup import Setup
 from evaluators.training.task import Task
@@ -16,8 +16,11 @@ from evaluators.training.task import Task
 _UNBALANCED = 3
 """The ratio of the largest class to the smallest from which accuracy would hide the small ones."""
 _LOWER_IS_BETTER = ("loss", "rmse", "mae")
-_LATENCY_MARGIN = 0.9
-"""The search measures it again, and must not find it over the limit."""
+_SIZING_MARGIN, _SEARCH_MARGIN = 0.9, 0.95
+"""Shares of the latency limit. A network is timed when it is sized, in the search and as the
+export, and no later timing should find it over the limit by chance."""
+_SURELY_QUICK = 0.25
+"""A module that takes under this share of the limit is not traced, as tracing takes seconds."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,10 @@ class Goal:
 
     def value(self, outputs: Tensor, rows: Tensor | slice = slice(None)) -> float:
         """Given the outputs for the whole validation set."""
-        targets = torch.from_numpy(self.task.validation.targets)
-        return self.task.scores(outputs[rows], targets[rows])[self.metric]
+        return self.score(outputs[rows], torch.from_numpy(self.task.validation.targets)[rows])
+
+    def score(self, outputs: Tensor, targets: Tensor) -> float:
+        return self.task.scores(outputs, targets)[self.metric]
 
     def shown(self, value: float) -> str:
         return self.task.wording().metrics[self.metric][1].format(value)
@@ -89,10 +94,29 @@ class Limits:
             return False
         if self.latency_ms is None:
             return True
-        sample = torch.zeros(1, *setup.task.train.shape, device=setup.device)
-        measured = latency_ms(model, sample, data_dir=setup.settings.data_dir)
-        return measured <= _LATENCY_MARGIN * self.latency_ms
+        most, sample = _SIZING_MARGIN * self.latency_ms, _sample(setup)
+        as_a_module = setup.meter.latency_ms(model, sample)
+        if not _SURELY_QUICK * self.latency_ms < as_a_module <= most:
+            return as_a_module <= most
+        return setup.meter.latency_ms(model, sample, traced=True) <= most
 
     def constraints(self) -> dict[str, dict[str, float]]:
-        given = {"params": self.params, "latency_ms": self.latency_ms}
+        latency = self.latency_ms and float(f"{_SEARCH_MARGIN * self.latency_ms:.6g}")
+        given = {"params": self.params, "latency_ms": latency}
         return {name: {"max": most} for name, most in given.items() if most is not None}
+
+    def time_export(self, setup: Setup, folder: Path) -> float:
+        """The milliseconds that the program in that folder takes, or InputError if too many."""
+        assert self.latency_ms is not None
+        found = setup.meter.exported_ms(folder, _sample(setup))
+        if found > self.latency_ms:
+            raise InputError(
+                f"the exported model takes {found:.3g} ms, which is over --max-latency "
+                f"{self.latency_ms:g}ms, so it is not written. If the machine was busy, the same "
+                "command times it again. `evoladder model` exports the search's best regardless."
+            )
+        return found
+
+
+def _sample(setup: Setup) -> Tensor:
+    return torch.zeros(1, *setup.task.train.shape, device=setup.device)

@@ -30,10 +30,10 @@ _SECONDS_A_START = 60
 
 
 def baseline(
-    setup: TransferSetup, situation: Situation, backbones: Sequence[str], folder: Path
+    setup: TransferSetup, situation: Situation, backbones: Sequence[str], file: Path
 ) -> Contender | None:
     """The usual backbone, or else the cheapest: whole, frozen, and as sharp as its time allows."""
-    kept = Kept(folder / "pretrained.pt", f"{setup.task.fingerprint()} {situation.limits}")
+    kept = Kept(file, f"{setup.task.fingerprint()} {situation.limits}")
     if (config := kept.read()) is None:
         names = [USUAL_BACKBONE] * (USUAL_BACKBONE in backbones) + [*reversed(backbones)]
         designs = usable(setup, situation, names, lambda _: None)

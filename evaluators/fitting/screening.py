@@ -56,6 +56,8 @@ class Screening:
         for design in usable(self._setup, self._situation, backbones, self._say):
             self._try(design)
             if self._clock.spent > self._ends:
+                if untried := backbones[backbones.index(design.backbone) + 1 :]:
+                    self._say(f"There is no time to try {', '.join(untried)}.")
                 break
         while step := next(self._steps(), None):
             self._try(*step)

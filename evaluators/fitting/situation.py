@@ -47,10 +47,12 @@ class Situation:
     clock: Clock
     test_samples: int
 
-    def seconds_to_test(self, pace: float) -> float:
+    def seconds_to_test(self, pace: float, done: int = 0) -> float:
         task = self.goal.task
         usual = pace * (len(task.train) + len(task.validation))
-        return min(pace * self.test_samples, max(usual, _LARGE_TEST_SHARE * self.clock.total))
+        return min(
+            pace * (self.test_samples - done), max(usual, _LARGE_TEST_SHARE * self.clock.total)
+        )
 
     def may_flip(self, baseline: Contender) -> bool:
         """Whether mirrors look to it like the inputs themselves, in each class and in all."""

@@ -8,6 +8,7 @@ from typing import Any
 from evaluators.data.samples import Samples
 from evaluators.training.batches import Augmentation, Batch, Feed
 from evaluators.training.loop import Training
+from evaluators.training.optimizers import load_state
 from evaluators.training.setup import Setup
 
 
@@ -77,7 +78,7 @@ class TimedTraining(Training):
 
     def take_up(self, state: dict[str, Any]) -> None:
         self.model.network.load_state_dict(state["weights"])
-        self._optimizer.load_state_dict(state["optimizer"])
+        load_state(self._optimizer, state["optimizer"])
         self._schedule.before, self._epochs_before = state["progress"], state["epochs"]
 
     def _rate(self, step: float) -> float:

@@ -9,21 +9,7 @@ from evaluators.data.splits import Splits
 
 _USAGE = """\
 {preparation} Normalisation is inside.
-It gives one {reading.output} for each name in `classes.json`.{reading.remark}
-
-```python
-import json
-import torch
-
-model = torch.export.load("model.pt2").module()
-with open("classes.json", encoding="utf-8") as file:
-    names = json.load(file)
-{inputs} = torch.rand(1, {shape})
-outputs = model({inputs})[0]
-print({reading.code})
-```
-
-`evoladder predict` does all this for files."""
+It gives one {reading.output} for each name in `classes.json`.{reading.remark}"""
 
 
 @dataclass(frozen=True)
@@ -47,6 +33,8 @@ class Wording:
     """Each one's title and format, the chief one first."""
     usage: str
     """Markdown on how to prepare inputs and read outputs."""
+    answer: str
+    """Code that turns one input's `outputs` and their `names` into an answer."""
 
 
 def wording_of(splits: Splits, reading: Reading, metrics: Mapping[str, tuple[str, str]]) -> Wording:
@@ -57,12 +45,8 @@ def wording_of(splits: Splits, reading: Reading, metrics: Mapping[str, tuple[str
         inputs=f"{noun}s",
         outputs=f"{reading.output}s",
         metrics=metrics,
-        usage=_USAGE.format(
-            preparation=_preparation(splits),
-            reading=reading,
-            inputs=f"{noun}s",
-            shape=", ".join(map(str, splits.train.shape)),
-        ),
+        usage=_USAGE.format(preparation=_preparation(splits), reading=reading),
+        answer=reading.code,
     )
 
 

@@ -1,10 +1,9 @@
 """`evoladder model`."""
 
 import argparse
-import math
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import chdir
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import chdir, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,22 +13,22 @@ from rich.progress import track
 
 from evaluators.errors import InputError
 from evaluators.training.settings import TrainerSettings
-from evo.backends.devices import load_as_the_first_worker
+from evo.backends.devices import Devices, chosen_gpus, load_as_the_first_worker
+from evo.config.config import SearchConfig
 from evo.config.sections import MOST_EPOCHS
 from evo.config.stored import stored_config
 from evo.engine.attempts import job_seed
+from evo.fitting.weights import checked_weights
 from evo.reports.choice import Condition, chosen, conditions_in
 from evo.reports.wording import named_values, one_line, printable, with_short_floats
-from evo.store import queries
-from evo.store.checkpoints import CheckpointFolders
-from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
-from evo.store.reading import Best
 
 if TYPE_CHECKING:
     from evaluators.export.bundle import Winner
     from evaluators.export.card import Card
     from evaluators.training.setup import Setup
+
+_LATENCY = "latency_ms"
 
 
 def run(args: argparse.Namespace) -> int:
@@ -37,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     directory, where = RunDirectory.at(args.dir), conditions_in(args.where)
     card = export_best(directory, out, args.epochs, args.onnx, args.candidate, where)
     for line in card.headlines():
-        print(line)
+        print(printable(line))
     print(f"Wrote the model to {printable(str(out))}. Its card there says how to use it.")
     return 0
 
@@ -63,92 +62,97 @@ def export_best(
         key = with_short_floats(best.key)
         print(one_line(f"Candidate #{best.candidate}, with {named_values(best.values)}: {key}"))
     onnx = onnx or config.evaluator.latency == "onnx"  # it is the form that was timed
-    recorded_loss = None if epochs else _checked_loss(directory, best)
+    seed, remedy = (
+        job_seed(config.search.seed, best.key, replicate=0),
+        "give --epochs to train it anew",
+    )
+    weights = loss = None
+    with suppress(*[InputError] if epochs else []):  # a new training can do without them
+        weights, loss = checked_weights(directory, best, remedy)
 
     # torch takes seconds to load, so the refusals above come first.
-    from evaluators.export.bundle import Winner, check_target, export
+    from evaluators.export.bundle import Checks, Winner, check_target, export
     from evaluators.training.evaluator import open_setup
 
     check_target(out, onnx)
-    winner = Winner(
-        best.config,
-        job_seed(config.search.seed, best.key, replicate=0),
-        epochs or best.epoch,
-        checkpoint=None if epochs else best.checkpoint,
-    )
-    resumed = config.resumed_data if winner.checkpoint else ""
     with chdir(config.folder):
+        resumed = "" if epochs else config.resumed_data
         load = partial(open_setup, config.evaluator, config.space.name, resumed=resumed)
-        setup = load_as_the_first_worker(load, config.search.devices, config.search.gpus_per_job)
-        if winner.checkpoint and setup.fingerprint() != resumed:
+        setup = load_as_the_first_worker(load, *_devices_here(config))
+        is_same_data = setup.fingerprint() == config.resumed_data
+        if epochs:
+            winner = Winner(
+                best.config, seed, epochs, None, searched=weights if is_same_data else None
+            )
+        elif is_same_data:
+            winner = Winner(best.config, seed, best.epoch, weights, loss)
+        else:
             raise InputError(
                 "the data has changed since the search, so the weights no longer go with it. "
                 "Put it back, or give --epochs to train on it as it is now."
             )
-        card = export(setup, winner, out, onnx, _with_progress, directory.retraining)
-        if "latency_ms" in (*config.search.goals.names, *config.bounds):
-            _time_afresh(setup, winner, out, where)
-    if recorded_loss is not None:
-        _warn_unless_same(card.scores["validation"]["loss"], recorded_loss)
-    return card
-
-
-def _checked_loss(directory: RunDirectory, best: Best) -> float | None:
-    """The validation loss that goes with its checkpoint, which must be that of its result."""
-    remedy = "give --epochs to train it anew"
-    if best.checkpoint is None:
-        raise InputError(f"the candidate's checkpoint is lost: {remedy}")
-    with snapshot(directory) as db:
-        checkpoint, candidate = queries.checkpoint_named(db, best.checkpoint.name)
-        losses = queries.curve_of(db, candidate, "val_loss")
-    if not CheckpointFolders(directory.checkpoints).is_intact(checkpoint):
-        raise InputError(
-            f"{best.checkpoint} is damaged or missing: it is not what the search saved. "
-            f"Put it back, or {remedy}."
+        is_timed = _LATENCY in (*config.search.goals.names, *config.bounds)
+        of_scores = [condition for condition in where if condition.name.startswith("val_")]
+        checks = Checks(
+            partial(_time_afresh, setup, winner, where) if is_timed else None,
+            partial(_check_retrained, of_scores) if of_scores else None,
         )
-    if checkpoint.epoch != best.epoch:
-        raise InputError(
-            f"the candidate's result is that of epoch {best.epoch}, but only the checkpoint "
-            f"of epoch {checkpoint.epoch} is left: {remedy}"
-        )
-    return losses.get(best.epoch)
+        return export(setup, winner, out, onnx, _with_progress, directory.retraining, checks)
 
 
-def _time_afresh(setup: "Setup", winner: "Winner", out: Path, where: Sequence[Condition]) -> None:
+def _devices_here(config: SearchConfig) -> tuple[Devices, int]:
+    """The search's own, unless this is a machine that lacks them."""
+    try:
+        chosen_gpus(config.search.devices, config.search.gpus_per_job)
+    except InputError:
+        return None, 1
+    return config.search.devices, config.search.gpus_per_job
+
+
+def _time_afresh(
+    setup: "Setup", winner: "Winner", where: Sequence[Condition], folder: Path
+) -> None:
     import torch
 
-    from evaluators.latency import BUILT_IN, exported_latency_ms, latency_ms
+    from evaluators.latency import BUILT_IN
 
-    sample, settings = torch.rand(1, *setup.task.train.shape, device=setup.device), setup.settings
-    how, data_dir = settings.latency, settings.data_dir
+    limits = [condition for condition in where if condition.name == _LATENCY]
+    model = setup.build(winner.config, winner.seed)
+    sample = torch.rand(1, *setup.task.train.shape, device=setup.device).to(model.input_dtype)
     try:
-        if how in BUILT_IN:
-            found = exported_latency_ms(out, sample, str(how), data_dir)
+        if setup.settings.latency in BUILT_IN:
+            found = setup.meter.exported_ms(folder, sample)
         else:  # the user's function gets what it got in the search: an ordinary module
-            found = latency_ms(setup.build(winner.config, winner.seed), sample, how, data_dir)
+            found = setup.meter.latency_ms(model, sample)
     except Exception as error:  # such as from a device that is not plugged in
         cause = one_line(f"{type(error).__name__}: {error}")
-        print(f"evoladder: the model is written, but was not timed. {cause}", file=sys.stderr)
+        if limits:
+            raise InputError(
+                f"the model could not be timed for --where, and is not written. {cause}\n"
+                "Mend that, or export it with no limit by --candidate."
+            ) from error
+        print(f"evoladder: the model could not be timed. {cause}", file=sys.stderr)
         return
     print(f"Latency, timed afresh: {found:.3g} ms")
+    _refuse_missed(
+        limits,
+        {_LATENCY: found},
+        "Give a tighter limit, which chooses a faster one, or export this one by --candidate.",
+    )
+
+
+def _check_retrained(where: Sequence[Condition], scores: Mapping[str, float]) -> None:
+    figures = {f"val_{name}": value for name, value in scores.items()}
+    _refuse_missed(where, figures, "Give other --epochs, or none for the search's own weights.")
+
+
+def _refuse_missed(where: Sequence[Condition], figures: Mapping[str, float], remedy: str) -> None:
     for condition in where:
-        if condition.name == "latency_ms" and not condition.holds({"latency_ms": found}):
-            print(
-                f"evoladder: timed afresh, the model misses {condition}. Give a tighter limit, "
-                "unless this is another machine than the search's.",
-                file=sys.stderr,
+        if not condition.holds(figures):
+            raise InputError(
+                f"the exported model has {condition.name} {figures[condition.name]:.4g}, which "
+                f"misses {condition}, so it is not written. {remedy}"
             )
-
-
-def _warn_unless_same(loss: float, recorded: float) -> None:
-    """Another device may round otherwise, but no more."""
-    if not math.isclose(loss, recorded, rel_tol=1e-2, abs_tol=1e-4):
-        print(
-            f"evoladder: the model's validation loss is {loss:.4g}, but the search recorded "
-            f"{recorded:.4g}. Has its code changed, or is it random in evaluation mode? "
-            "--epochs trains it as it is now.",
-            file=sys.stderr,
-        )
 
 
 def _with_progress(epochs: range) -> Iterable[int]:

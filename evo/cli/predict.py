@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             print_row([name, *predictor.cells(outputs, args.probabilities)])
     if failures:
-        raise InputError(f"{counted(failures, 'file')} could not be read, and got no row")
+        raise InputError(f"{counted(failures, 'file')} could not be predicted, and got no row")
     return 0
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ _HEADER = """\
 # To change it, edit a copy, and run that with `evoladder run`; then `evoladder model` exports.
 
 """
+BASELINE_FILES = PLAIN_FILE, PRETRAINED_FILE = "plain.pt", "pretrained.pt"
+ANEW = "Give another --dir, or start anew with --fresh."
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Schedule:
     last_recipe: dict[str, Any]
     backbones: list[str]
     """Those that the baseline was chosen from."""
+    made_of: dict[str, str] = field(default_factory=dict)
+    """Digests of the data and of the backbones' weights, by what a refusal calls them."""
 
 
 @dataclass(frozen=True)
@@ -49,38 +53,63 @@ class FitFiles:
 
     @property
     def has_work(self) -> bool:
-        return self.folder.exists() or self.directory.database.exists()
+        baselines = any(self.baseline_files)
+        return baselines or self._record.exists() or self.directory.database.exists()
+
+    @property
+    def baseline_files(self) -> list[Path]:
+        return [file for name in BASELINE_FILES if (file := self.folder / name).exists()]
 
     def schedule_for(self, request: Request) -> Schedule | None:
         """None, if no search has been sized yet. Raises InputError if another one is here."""
-        path, remedy = self.directory.path, "Give another --dir, or start anew with --fresh."
-        if not self._record.exists():
+        path, (before, schedule) = self.directory.path, self._read()
+        if schedule is None:
             if self.directory.database.exists():
-                raise InputError(f"{path} holds a search that `fit` did not begin. {remedy}")
-            if self.config_file.exists() and not self.folder.exists():
+                raise InputError(f"{path} holds a search that `fit` did not begin. {ANEW}")
+            if os.path.lexists(self.config_file) and not self._has_own_config():
                 raise InputError(f"{self.config_file} would be overwritten. Give another --dir.")
             return None
-        try:
-            record = json.loads(self._record.read_text(encoding="utf-8"))
-            before, schedule = _flat(record["request"]), Schedule(**record["schedule"])
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{self._record} is damaged. {remedy}") from None
         now = _flat(asdict(request))
         if changed := [name for name in before | now if before.get(name) != now.get(name)]:
             lines = (
                 f"  {key} was {json.dumps(before.get(key))}, and is now {json.dumps(now.get(key))}"
                 for key in changed
             )
-            raise InputError("\n".join([f"{path} holds a different fit:", *lines, remedy]))
+            raise InputError("\n".join([f"{path} holds a different fit:", *lines, ANEW]))
         return schedule
+
+    def begin(self, request: Request) -> None:
+        """Drop the baselines of a fit with other flags, which stopped before it was sized."""
+        if self._read()[0] != _flat(asdict(request)):
+            for file in self.baseline_files:
+                file.unlink()
+            self._write_record(request, None)
 
     def write(
         self, request: Request, tables: dict[str, dict[str, Any]], schedule: Schedule
     ) -> None:
-        """The record comes last, as it says that the config is there."""
+        """The schedule comes last, as it says that the config is there."""
         write_whole(self.directory.path, {self.config_file.name: os.fsencode(_toml(tables))})
-        record = json.dumps({"request": asdict(request), "schedule": asdict(schedule)}, indent=2)
-        write_whole(self.folder, {self._record.name: record.encode()})
+        self._write_record(request, schedule)
+
+    def _write_record(self, request: Request, schedule: Schedule | None) -> None:
+        record = {"request": asdict(request), "schedule": schedule and asdict(schedule)}
+        write_whole(self.folder, {self._record.name: json.dumps(record, indent=2).encode()})
+
+    def _read(self) -> tuple[dict[str, Any], Schedule | None]:
+        """The flags of the fit that is here, if any, and its schedule."""
+        if not self._record.exists():
+            return {}, None
+        try:
+            record = json.loads(self._record.read_text(encoding="utf-8"))
+            return _flat(record["request"]), record["schedule"] and Schedule(**record["schedule"])
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(f"{self._record} is damaged. {ANEW}") from None
+
+    def _has_own_config(self) -> bool:
+        """Whether a fit wrote it here, and stopped before it wrote the schedule."""
+        is_begun = self.has_work and self.config_file.is_file()
+        return is_begun and self.config_file.read_bytes().startswith(_HEADER.encode())
 
     def config(self) -> SearchConfig:
         """Its paths are whole. A function of the user's runs in the folder that `fit` does."""

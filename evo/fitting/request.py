@@ -26,6 +26,13 @@ class Request:
     """None for ours. With an empty list, it trains from scratch."""
     seed: int
 
+    @property
+    def backbone_flag(self) -> str | None:
+        """The flag that asks for pretrained weights, if any does."""
+        if self.backbones:
+            return "--backbones"
+        return "--weights" if "weights" in self.evaluator else None
+
     def checked(self, time: str, devices: str | None) -> SearchConfig:
         """A config with nothing but these, so that the config's own checks apply to them."""
         search = {"direction": "maximize", "time": time, "seed": self.seed, "devices": devices}
@@ -36,6 +43,8 @@ class Request:
                 f"--time {time} is under {LEAST_SECONDS} s, which loading torch and writing a "
                 "model would take most of. Write minutes as 10m."
             )
+        if config.search.devices != "cpu" and len(config.search.devices or ()) > 1:
+            raise InputError(f"--devices {devices} names several GPUs, but `fit` uses one")
         return config
 
 

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from evaluators.export.bundle import restore
-from evaluators.fitting.contender import Contender, validation_outputs
+from evaluators.fitting.contender import Contender, held_out_outputs
 from evaluators.fitting.goal import Goal
 from evaluators.training.setup import Setup
 from evaluators.training.transfer.genes import is_frozen
 from evo.config.config import SearchConfig
 from evo.core.events import Event, NewBest
 from evo.engine.protocol import Ending, State
+from evo.fitting.weights import checked_weights
 from evo.reports.wording import number
 from evo.running.blocking import run_blocking
 from evo.running.invocation import Invocation
@@ -51,17 +52,17 @@ class Search:
 
     def best(self) -> Contender | None:
         best = read_status(self.directory).best if self.directory.database.exists() else None
-        if best is None or best.checkpoint is None:
+        if best is None:
             return None
         if self._latest is None or self._latest[0] != best.key:
             self._latest = best.key, self._contender(best)
         return self._latest[1]
 
     def _contender(self, best: Best) -> Contender:
-        assert best.checkpoint is not None
+        weights, _ = checked_weights(self.directory, best, "start anew with --fresh")
         model = self.setup.build(best.config, seed=0)
-        restore(model, best.checkpoint)
-        outputs = validation_outputs(self.setup, model, best.config)
+        restore(model, weights, "Start anew with --fresh.")
+        outputs = held_out_outputs(self.setup, model, best.config, self.setup.task.validation)
         epochs = 0 if is_frozen(best.config) else best.epoch
         return Contender("the search's best", self.setup, best.config, model, epochs, outputs)
 

@@ -90,7 +90,8 @@ def assert_holds(now, then):
 
 
 def assert_predicts_as_it_did(evoladder, model):
-    now = evoladder("predict", model, "new", "--probabilities")
+    has_probabilities = "probability" in Path("predictions.csv").read_text()
+    now = evoladder("predict", model, "new", *["--probabilities"] * has_probabilities)
     pd.testing.assert_frame_equal(
         pd.read_csv(io.StringIO(now)), pd.read_csv("predictions.csv"), atol=2e-4, rtol=1e-4
     )
@@ -114,7 +115,7 @@ def test_a_directory_opens_as_it_did(name, enter, evoladder):
 def move_the_data(name):
     """`fit` names its data by an absolute path, which was another when it was recorded."""
     then, now = f"{RECORDED_IN}/{name}", str(Path.cwd())
-    for file in [*Path("run").glob("*.toml"), *Path("run").glob("**/*.json")]:
+    for file in [*Path("run").glob("*.toml"), *Path("run").glob("fit/*.json")]:
         file.write_text(file.read_text().replace(then, now))
     with closing(sqlite3.connect("run/search.db")) as db, db:
         db.execute("UPDATE search SET value = replace(value, ?, ?)", (then, now))

@@ -2,8 +2,11 @@ import errno
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,12 +23,16 @@ from training_support import (
     write_stripes,
 )
 
+import evo
 from evaluators.errors import InputError
-from evaluators.export.bundle import Winner, check_target, export
+from evaluators.export.bundle import Checks, Winner, check_target, export
 from evaluators.export.formats import traced
 from evaluators.export.whole import write_whole
 from evaluators.networks import BUILDERS
 from evaluators.training.evaluator import open_setup
+from evo.cli.main import main
+from evo.store.directory import RunDirectory
+from evo.store.reading import read_status
 
 TEST_PIXELS, TEST_LABELS = stripes(30, seed=1)
 TEST_IMAGES = torch.from_numpy(TEST_PIXELS).permute(0, 3, 1, 2) / 255
@@ -72,6 +79,31 @@ print(torch.nn.functional.cross_entropy(logits, labels).item())
     assert name in json.loads((out / "classes.json").read_bytes()) == ["r", "g", "ß"]
     assert float(accuracy) == recorded["val_acc"] == card.scores["validation"]["acc"]
     assert float(loss) == pytest.approx(recorded["val_loss"], rel=1e-5)
+
+
+def test_the_cards_code_does_not_load_another_file(exported, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(exported[0], tmp_path / "copy"))
+    usage = re.search(r"```python\n(.*?)```", Path("model-card.md").read_text("utf-8"), re.S)[1]
+    Path("model.pt2").write_bytes(Path("weights.pt").read_bytes())
+    monkeypatch.setattr(torch.export, "load", None)
+    with pytest.raises(ValueError, match="not the file that this card describes"):
+        exec(usage)
+
+
+@pytest.mark.parametrize(
+    ("licence", "words"),
+    [("cc-by-nc-4.0", "cc-by-nc-4.0, which forbids commercial use"), (None, "names no licence")],
+)
+def test_a_backbones_licence_is_on_the_card_and_printed(exported, licence, words):
+    card = replace(exported[1], backbone=("a.b", licence))
+    assert words in card.markdown() and words in card.headlines()[-1]
+
+
+def test_a_file_that_came_while_it_trained_is_not_overwritten(exported, tmp_path):
+    checks = Checks(of_files=lambda _: (tmp_path / "weights.pt").write_text("mine"))
+    with pytest.raises(InputError, match="exists already"):
+        export(exported[2], Winner({"arch": CELL}, 0, 1, None), tmp_path, checks=checks)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 
 
 def test_the_weights_and_the_cards_statistics_rebuild_the_program(exported):
@@ -155,3 +187,60 @@ def test_a_disk_that_fills_leaves_no_part_of_a_model(tmp_path, monkeypatch, out,
     with pytest.raises(InputError, match="is unchanged: No space left"):
         write_whole(tmp_path / out, {"a": b"1", "b": b"2"})
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+OWN_CODE = """
+import os
+from torch import nn
+
+def build(config):
+    return nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
+
+def measure(model, sample):
+    return float(os.environ["READING"])
+"""
+
+
+class TestModelCommand:
+    @pytest.fixture
+    def model(self, tmp_path, monkeypatch, capsys):
+        """Of a search with no test set, whose device gives the latency in the variable READING."""
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setenv("READING", "1")
+        Path("own_code.py").write_text(OWN_CODE)
+        pixels, labels = stripes(300)
+        np.savez("a.npz", x_train=pixels, y_train=labels)
+        own = {"model": "own_code.py:build", "latency": "own_code.py:measure"}
+        evaluator = {"data": "a.npz", "data_dir": "cache", "proxies": [], "shift": 0, **own}
+        evo.search(
+            {"lr": {"choices": [0.001]}}, evaluator, epochs=6, budget=1, backend="inline",
+            objectives={"val_loss": "minimize", "latency_ms": "minimize"}, dir="run",
+        )  # fmt: skip
+
+        def run(*flags, status=0):
+            capsys.readouterr()
+            assert main(["model", "run", "--out", "out", *flags]) == status
+            assert Path("out").exists() == (status == 0)
+            return "".join(capsys.readouterr())
+
+        return run
+
+    def test_a_model_that_misses_a_limit_is_not_written(self, model, monkeypatch):
+        where = ("--where", "latency_ms<=2")
+        monkeypatch.setenv("READING", "3")
+        assert "latency_ms 3, which misses" in model(*where, status=2)
+        assert "latency_ms 3, which misses" in model(*where, "--epochs", "10000", status=2)
+        monkeypatch.setenv("READING", "unplugged")
+        assert "could not be timed" in model(*where, status=2)
+        assert "could not be timed" in model()
+
+    def test_a_retraining_is_held_to_the_limits_on_scores(self, model):
+        best = read_status(RunDirectory.at("run")).best.values["val_loss"]
+        printed = model("--where", f"val_loss<={1.01 * best}", "--epochs", "1", status=2)
+        assert "which misses val_loss" in printed
+
+    def test_a_retraining_is_scored_and_compared_with_the_searchs_weights(self, model):
+        printed = model("--epochs", "1")
+        count = int(re.search(r"Validation accuracy, on (\d+) of 60", printed)[1])
+        assert "the search's own weights have" in printed and "`test = 0.15`" in printed
+        assert f"on {300 - count} images" in Path("out/model-card.md").read_text("utf-8")

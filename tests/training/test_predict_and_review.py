@@ -136,6 +136,20 @@ class TestPredict:
         bare = weight.numpy() @ ((np.array([1, -1, 2]) - card.mean) / card.std) + bias.numpy()
         assert bare * scale + offset == pytest.approx(values)
 
+    def test_a_model_of_tokens_gets_integers_and_no_others(self, tmp_path, capsys):
+        def tokens(_):
+            return nn.Sequential(nn.Embedding(900, 2), nn.Flatten(), nn.Linear(8, 2))
+
+        x = np.random.default_rng(0).integers(0, 900, (40, 4))
+        np.savez(tmp_path / "a.npz", x=x, y=x[:, 0] % 2)
+        setup = open_setup(tiny(tmp_path / "a.npz", model=tokens, inputs="arrays"), None)
+        card = export(setup, Winner({}, 0, 1, None), tmp_path / "model")
+        assert "takes an int64 batch" in card.markdown()
+        np.save(tmp_path / "new.npy", [[1, 2, 3, 4], [1, 2, 3, 900], [1, 2, 3, 4.5]])
+        rows, errors = predict(capsys, tmp_path / "model", tmp_path / "new.npy", status=2)
+        assert [row["file"][-3:] for row in rows] == ["[0]"]
+        assert "[1]: the model cannot take it" in errors and "[2]: the model takes whole" in errors
+
     def test_slips_are_named(self, exported, photos, tmp_path, capsys):
         broken = shutil.copytree(exported[0], tmp_path / "broken")
         (broken / "model.pt2").write_bytes((broken / "model.pt2").read_bytes()[:999])
@@ -292,7 +306,9 @@ class TestReview:
         def review(task, targets, outputs):
             waves = np.arange(3 * 16.0).reshape(3, 16)
             np.savez(tmp_path / "a.npz", x=waves, y=targets, x_val=waves, y_val=targets)
-            given = tiny(tmp_path / "a.npz", model=linear, task=task, inputs="signals")
+            given = tiny(
+                tmp_path / "a.npz", model=linear, task=task, inputs="signals", accept="copies"
+            )
             return review_of(open_setup(given, None).task, torch.tensor(outputs))
 
         found = review("regression", [1, 2, 3], [[1.5], [2], [0]])

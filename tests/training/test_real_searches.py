@@ -148,7 +148,7 @@ class TestModelCommand:
         assert "the data has changed" in model(status=2)
         model("--epochs", "2")
         card = (project / "out" / "model-card.md").read_text("utf-8")
-        assert "retrained from scratch for 2 epochs on 239 images" in card
+        assert "retrained from scratch for 2 epochs on 200 images" in card
 
     def test_a_checkpoint_with_other_weights_is_refused(self, project, model):
         weights = read_status(RunDirectory.at(project / "run")).best.checkpoint / "weights.pt"
@@ -160,10 +160,10 @@ class TestModelCommand:
             db.execute("UPDATE checkpoints SET epoch = epoch - 1")
         assert "only the checkpoint of epoch 8" in model(status=2)
 
-    def test_code_that_changed_but_takes_the_weights_is_pointed_out(self, project, model):
+    def test_code_that_changed_but_takes_the_weights_is_refused(self, project, model):
         code = project / "model.py"
         code.write_text(code.read_text("utf-8").replace("ReLU", "Tanh"), "utf-8")
-        assert "Has its code changed" in model()
+        assert "Has its code changed" in model(status=2)
 
     def test_no_epochs_are_refused(self, model):
         assert "--epochs must be" in model("--epochs", "0", status=2)
