@@ -27,6 +27,8 @@ def candidates_frame(directory: RunDirectory) -> pd.DataFrame:
     )
     frame = frame.astype({"value": float})
     objectives = record.history.objectives
+    if objectives.score == "best":
+        frame["best_epoch"] = pd.array([c.outcome and c.outcome.epoch for c in candidates], "Int64")
     if objectives.are_several:
         frame["front"] = frame["candidate"].isin([member.id for member in record.history.front])
     frame = _beside(frame, "gene", pd.DataFrame([candidate.config for candidate in candidates]))
