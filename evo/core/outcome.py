@@ -55,15 +55,12 @@ class Scoring:
     def _holds_throughout(self, name: str, curve: Mapping[int, float], reached: int) -> bool:
         """Whether a metric describes the whole training, as a latency does, and not one epoch.
 
-        That is so of a constant. It is also taken of one that comes only where a job ends, but not
+        That is taken of a constant, and of one that comes only where a job ends. It is never taken
         under a constraint, which must be shown to hold for the very model that is handed over.
         """
-        if name == self.objectives.metric:
+        if name == self.objectives.metric or name in self.limits:
             return False
-        if len(curve) > 1 and len(set(curve.values())) == 1:
-            return True
-        is_occasional = len(curve) == 1 or all(e == reached or e in self.rungs for e in curve)
-        return is_occasional and name not in self.limits
+        return len(set(curve.values())) == 1 or all(e == reached or e in self.rungs for e in curve)
 
     def _best_epoch(self, curves: Curves, lasting: Mapping[str, float], reached: int) -> int:
         """The best epoch that has every objective and meets every constraint, if any does.

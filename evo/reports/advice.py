@@ -90,27 +90,12 @@ def _notes(directory: RunDirectory, record: Record) -> tuple[str, ...]:
             (best,) = read_trained(db, [history.best.id], directory)
             saved = checkpoints_of(db, {attempt.job.id for attempt in history.best.attempts})
         notes += [
-            _on_unchecked_epochs(record, history.best),
             _on_the_checkpoint(
                 best, {e: directory.checkpoints / name for e, name in saved.items()}
             ),
             _on_unpredicted_classes(best),
         ]
     return tuple(filter(None, notes))
-
-
-def _on_unchecked_epochs(record: Record, best: Candidate) -> str | None:
-    objectives, curve = record.history.objectives, best.curves[record.metric]
-    epoch = objectives.scored_epoch(curve, best.epoch)
-    if curve[epoch] == best.value:
-        return None
-    bounded = record.settings["config"]["constraints"].keys() & best.reports.keys()
-    if not (absent := [name for name in sorted(bounded) if epoch not in best.reports[name]]):
-        return None
-    return (
-        f"The best had {record.metric} {number(curve[epoch])} at epoch {epoch}, but no {absent[0]} "
-        "there to check against its constraint. Report that at every epoch, and each can count."
-    )
 
 
 def _on_the_checkpoint(best: Best, saved: Mapping[int, Path]) -> str | None:

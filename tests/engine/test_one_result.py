@@ -46,8 +46,7 @@ def reporting(**curves):
         ([1, 0, 1, 1], 3),
         ([1, math.nan, 0, 1], 4),
         ([0, math.inf, 1, 1], 2),
-        ([None, None, None, 1], 4),
-        ([1, None, None, 1], 2),
+        ([None, 1, None, 1], 2),
     ],
 )
 def test_the_best_epoch_is_one_that_is_shown_to_meet_the_constraints(recall, epoch):
@@ -55,6 +54,12 @@ def test_the_best_epoch_is_one_that_is_shown_to_meet_the_constraints(recall, epo
     assert (run.best.epoch, run.best.value) == (epoch, [4, 1, 2, 3][epoch - 1])
     assert (run.best.checkpoint / "epoch").read_text() == str(epoch)
     assert run.jobs.best_epoch.tolist() == run.candidates.best_epoch.tolist() == [epoch]
+
+
+@pytest.mark.parametrize("recall", [[None, None, None, 1], [1, None, None, 1]])
+def test_a_best_epoch_that_cannot_be_checked_against_a_constraint_stops_the_search(recall):
+    with pytest.raises(evo.SearchFailed, match="no recall"):
+        search(reporting(loss=[4, 1, 2, 3], recall=recall), score="best", constraints=RECALL)
 
 
 @pytest.mark.parametrize(("last", "is_feasible"), [("inf", True), ("-inf", False), ("nan", False)])
