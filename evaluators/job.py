@@ -157,6 +157,7 @@ class Job:
         self._passed = spec.from_epoch  # the last rung, or where it started
         self._is_stopped = False
         self._to_beat = -math.inf  # the goodness of the best earlier epoch that surely may count
+        self._unchecked: dict[str, float] = {}  # the same, of those without a bounded metric
 
     @property
     def reports(self) -> Sequence[int]:
@@ -224,7 +225,7 @@ class Job:
         """
         if self._epoch is None and self.full_epochs > 1:
             raise ContractError("job.save() marks the epoch last reported: call job.report() first")
-        epoch = self._epoch or self._last
+        epoch = min(self._epoch or self._last, self._rung)  # as its report was filed
         folder = self._channel.new_folder()
         yield folder
         if self._is_stopped:
@@ -281,8 +282,13 @@ class Job:
         known = [name for name in self._earlier if math.isfinite(values.get(name, math.nan))]
         for name in known:
             self._earlier[name].add(values[name])
-        if spec.score == "best" and len(known) == len(self._earlier) and self._leads():
-            self._to_beat = spec.goodness(spec.metric, values[spec.metric])
+        if spec.score == "last" or not self._leads():
+            return
+        goodness = spec.goodness(spec.metric, values[spec.metric])
+        if len(known) == len(self._earlier):
+            self._to_beat = goodness
+        for name in spec.limits.keys() - values.keys():
+            self._unchecked[name] = max(goodness, self._unchecked.get(name, -math.inf))
 
     def _leads(self) -> bool:
         """Whether the epoch last reported is the job's best so far, and breaks no constraint."""
@@ -347,6 +353,7 @@ def _conclude(job: Job, returned: object, is_of_the_last_epoch: bool) -> None:
     if job._converged or last == job.full_epochs:
         _require_every_objective(job)
         _refuse_stale_metrics(job)
+    _refuse_an_unchecked_best(job)
 
 
 def _named_in_order(values: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
@@ -375,6 +382,16 @@ def _refuse_stale_metrics(job: Job) -> None:
             raise SetupError(
                 f"{name} decides how a candidate counts, and changes in training, but it was not "
                 f"reported for the last epoch, {job._epoch}. Report it there too."
+            )
+
+
+def _refuse_an_unchecked_best(job: Job) -> None:
+    job._leave_the_epoch()
+    for name, goodness in job._unchecked.items():
+        if name in job._latest and goodness > job._to_beat:
+            raise SetupError(
+                f'With score = "best", the best epoch had no {name} to check against its '
+                f"constraint. Report {name} at every epoch, or give it as an attribute."
             )
 
 

@@ -195,7 +195,8 @@ def _tally(
         spent += cost
         if rung:
             trainings["interrupted" if status == "running" and not is_live else status] += count
-            rungs[rung] = rungs.get(rung, 0) + count * (status == "done")
+        if rung and status == "done":
+            rungs[rung] = rungs.get(rung, 0) + count
     return round(spent, 9), dict(trainings), rungs
 
 
