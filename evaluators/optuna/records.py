@@ -72,7 +72,7 @@ class KnownTrials:
     def __init__(self) -> None:
         self.by_number: dict[int, KnownTrial] = {}
         self.study_notes: dict[str, str] = {}
-        self.is_fixed = True
+        self.is_fixed = False
         """Whether the trial that asked last must take its config as it is."""
         self.paths = Fork()
         self.reference: dict[int, float] = {}

@@ -55,11 +55,7 @@ class LiveTrial:
             raise ContractError(f"a parameter's name must be text, not {name!r:.80}")
         with self.lock:
             if name not in self.asked:
-                unit = random.Random(f"{self.job.seed}/{name}").random()
-                if self.number == 0 and isinstance(asked, Range):
-                    unit = 0.5  # it is never pruned, and ranges are set around what should work
-                _, stored = asked.settle(self.job.config.get(name, _NOT_PROPOSED), unit)
-                value, stored = asked.settle(self._untried(name, asked, stored), unit)
+                value, stored = self._settle(name, asked)
                 self.asked[name] = asked, value
                 self.record.genes[name], self.record.config[name] = asked.gene, stored
                 self._fork = self._fork and self._fork.follow([(name, asked, stored)])
@@ -119,6 +115,19 @@ class LiveTrial:
             self.ask(stop=self.stop, outcome=outcome)
         self.own.state = state
         self.own.values = self.record.returned if state == "COMPLETE" else None
+
+    def _settle(self, name: str, asked: Range | Categories) -> tuple[Any, Any]:
+        """Give the value for the objective, and the one for the config."""
+        unit = random.Random(f"{self.job.seed}/{name}").random()
+        if self.number == 0 and isinstance(asked, Range):
+            unit = 0.5  # it is never pruned, and ranges are set around what is likely to work
+        proposed = self.job.config.get(name, _NOT_PROPOSED)
+        _, stored = asked.settle(proposed, unit)
+        if isinstance(asked, Range) and type(proposed) in (int, float) and stored != proposed:
+            self.ask()
+            if self.known.is_fixed:  # Optuna, too, runs an enqueued value outside its range
+                return (type(stored)(proposed),) * 2
+        return asked.settle(self._untried(name, asked, stored), unit)
 
     def _untried(self, name: str, asked: Range | Categories, value: Any) -> Any:
         """The value, or the nearest other if every trial that could follow from it has been run."""

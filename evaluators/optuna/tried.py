@@ -26,12 +26,12 @@ class Fork:
     """The trials that have come no further."""
 
     def follow(self, path: Iterable[tuple[str, Range | Categories, Any]]) -> "Fork | None":
-        """Give None once the path has a continuous parameter, whose values never repeat."""
+        """Give None once the path has a continuous value, or one outside its range."""
         fork = self
         for name, asked, value in path:
             values = fork.ways.setdefault((name, repr(asked.gene)), {})
             fork.size = asked.size
-            if not asked.is_discrete:
+            if not asked.is_discrete or asked.settle(value, 0)[1] != value:
                 return None
             fork = values.setdefault(token(value), Fork())
         return fork

@@ -314,6 +314,16 @@ def test_several_returned_values_give_a_front_within_the_constraints(search):
     assert [best.values for best in run.front] == [{"cost": x, "gain": x * x} for x in feasible]
 
 
+def test_a_starting_value_outside_its_range_is_tried_as_it_is(search, caplog):
+    def objective(trial):
+        decay = trial.suggest_float("decay", 1e-5, 1, log=True)
+        return decay + trial.suggest_int("size", 8, 64, step=8)
+
+    run = search(objective, budget=8, strategy="ladder", start=[{"decay": 0, "size": 5}])
+    assert (run.best.config, run.best.value, caplog.text) == ({"decay": 0, "size": 5}, 5, "")
+    assert all(config["decay"] > 0 and config["size"] % 8 == 0 for config in configs(run)[1:])
+
+
 def test_a_starting_candidate_that_the_objective_does_not_take_is_told_of(search, caplog):
     run = search(nested, budget=2, start=[{"model": "mean", "x": 0}, {"modle": "net"}])
     assert configs(run)[0] == {"model": "mean", "x": 0.0}
