@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
 from evaluators.errors import ContractError, Diverged, InfinitelyBad, SetupError, did_you_mean
-from evaluators.optuna.messages import StudyNews, StudyQuery
+from evaluators.study_messages import StudyNews, StudyQuery
 
 LONGEST_NOTE = 1 << 20
 MANY_EPOCHS = 200

@@ -16,7 +16,7 @@ from anyio.from_thread import BlockingPortal
 
 from evaluators.errors import ContractError
 from evaluators.job import Job, Met, StopRequested, conclude
-from evaluators.optuna.messages import StudyQuery
+from evaluators.study_messages import StudyQuery
 from evaluators.torch_optimisers import FirstStep, watching_first_steps
 
 _HEARTBEAT_SECONDS = 0.02

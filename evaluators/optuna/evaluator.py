@@ -8,8 +8,9 @@ from typing import Any
 
 from evaluators.errors import ContractError, InputError, Pruned
 from evaluators.job import Job, Stopped, as_number, spec_of
+from evaluators.optuna.live import LiveTrial
 from evaluators.optuna.records import KnownTrials
-from evaluators.optuna.trial import LiveTrial, Trial
+from evaluators.optuna.trial import Trial
 from evaluators.references import Reference, name_of, resolve
 from evaluators.settings import Context, Evaluator, EvaluatorSettings
 

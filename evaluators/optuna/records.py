@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from evaluators.job import Job, consult
 from evaluators.optuna.distributions import Categories, Range, distribution_of
-from evaluators.optuna.messages import (
+from evaluators.optuna.tried import Fork
+from evaluators.study_messages import (
     ARTIFACT,
     RECORD,
     Cursor,
@@ -15,7 +16,6 @@ from evaluators.optuna.messages import (
     StudyQuery,
     TrialState,
 )
-from evaluators.optuna.tried import Fork
 
 
 @dataclass

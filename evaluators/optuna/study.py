@@ -2,6 +2,7 @@
 
 import copy
 import json
+import time
 from collections.abc import Container
 from datetime import datetime
 from typing import Any, NoReturn
@@ -15,9 +16,11 @@ from optuna.trial import FrozenTrial, TrialState
 from evaluators.errors import ContractError
 from evaluators.job import as_note, send_notes
 from evaluators.optuna.distributions import Categories
-from evaluators.optuna.messages import STUDY_NAME, STUDY_SYSTEM_ATTR, STUDY_USER_ATTR
+from evaluators.optuna.live import LiveTrial
 from evaluators.optuna.records import KnownTrial
-from evaluators.optuna.trial import LiveTrial
+from evaluators.study_messages import STUDY_NAME, STUDY_SYSTEM_ATTR, STUDY_USER_ATTR
+
+_POLL_SECONDS = 0.2
 
 
 class LiveStudy(Study):
@@ -80,6 +83,23 @@ class SearchStorage(BaseStorage):
             trials = [self._frozen(number) for number in numbers]
         chosen = [trial for trial in trials if states is None or trial.state in states]
         return copy.deepcopy(chosen) if deepcopy else chosen
+
+    def get_best_trial(self, study_id: int) -> FrozenTrial:
+        """Wait for a first result, as an objective may count on its forerunners having ended."""
+        while self._may_have_a_first_result_soon():
+            time.sleep(_POLL_SECONDS)
+        return super().get_best_trial(study_id)
+
+    def _may_have_a_first_result_soon(self) -> bool:
+        live = self._live
+        with live.lock:
+            if any(trial.state == "COMPLETE" for trial in self._known.by_number.values()):
+                return False
+            live.ask()
+            trials = list(self._known.by_number.values())
+        is_awaited = any(t.state == "RUNNING" and t.number < live.number for t in trials)
+        has_none = all(trial.state != "COMPLETE" for trial in trials)
+        return is_awaited and has_none and live.own.state == "RUNNING"
 
     def get_trial(self, trial_id: int) -> FrozenTrial:
         with self._live.lock:

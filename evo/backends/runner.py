@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 from evaluators.errors import ContractError
 from evaluators.fingerprint import fingerprint
 from evaluators.job import Job, JobSpec, Met, StopRequested, conclude, finite_numbers
-from evaluators.optuna.messages import StudyNews, StudyQuery
 from evaluators.settings import Context, EvaluatorSettings
+from evaluators.study_messages import StudyNews, StudyQuery
 from evo.backends.faults import ending_of, fault_of_the_disk
 from evo.core.messages import (
     Assignment,

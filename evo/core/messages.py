@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from evaluators.job import JobSpec, Met
-from evaluators.optuna.messages import StudyNews, StudyQuery
+from evaluators.study_messages import StudyNews, StudyQuery
 from evo.core.constraints import Constraints
 
 if TYPE_CHECKING:

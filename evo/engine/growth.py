@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from evaluators.job import UNKNOWN_EPOCHS, Met
-from evaluators.optuna.messages import Cursor, StudyNews
+from evaluators.study_messages import Cursor, StudyNews
 from evo.core.candidate import Candidate
 from evo.core.events import Warned
 from evo.core.rows import CandidateAmendment, Setting

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from evaluators.optuna.messages import (
+from evaluators.study_messages import (
     RECORD,
     STUDY_NAME,
     STUDY_SYSTEM_ATTR,

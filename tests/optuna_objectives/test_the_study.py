@@ -121,6 +121,20 @@ def test_a_worker_sees_what_others_finish_while_it_runs_and_their_artifacts(sear
     assert float((tmp_path / meta["artifact_id"]).read_text()) == run.best.value
 
 
+def test_the_best_value_waits_for_a_first_trial_that_is_still_running(search):
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        if trial.number:
+            trial.set_user_attr("is_asking", True)
+            return x + trial.study.best_value
+        while not any(other.user_attrs for other in trial.study.trials):
+            time.sleep(0.05)
+        return x
+
+    run = search(objective, budget=2, backend="process", workers=2)
+    assert list(run.candidates.value) == [0.5, 0.5 + run.candidates.x[1]]
+
+
 @pytest.mark.parametrize("ending", ["returns", "prunes"])
 def test_an_objective_may_enqueue_a_trial_and_stop_the_search(search, ending):
     def objective(trial):

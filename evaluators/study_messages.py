@@ -1,4 +1,4 @@
-"""What a trial asks the search about its study, and what it is told."""
+"""What an Optuna trial asks the search about its study, and what it is told."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
