@@ -42,8 +42,10 @@ class Lead:
             return goal.sign * (ours - theirs)
 
         draws = (rng.multinomial(count, np.full(count, 1 / count)) for _ in range(_RESAMPLES))
+        # A draw may have no score, as R² has none where all its targets are equal.
+        leads = [value for value in map(lead, draws) if math.isfinite(value)] or [0.0]
         # A bootstrap of few units understates their spread, by this factor.
-        error = np.std([lead(times) for times in draws]) * math.sqrt(count / max(count - 1, 1))
+        error = np.std(leads) * math.sqrt(count / max(count - 1, 1))
         return cls(lead(np.ones(count, int)), float(error), count)
 
     def interval(self) -> tuple[float, float]:
