@@ -68,6 +68,10 @@ class TestForms:
         marked = table("file,blue,café,red", lambda n: f"{n}," + ("1,0,0", ",x,", "0,0,1")[n % 3])
         assert load(marked).digest == clean
 
+    def test_a_column_of_0_and_1_beside_the_label_is_no_class(self, table):
+        data = load(table("file,label,indoors", lambda n: f"{n},{n % 2},{int(n == 4)}"))
+        assert (data.source.classes, by_row(data)) == (["0", "1"], [0, 1] * 6)
+
     def test_numbered_classes_are_not_taken_for_numbered_files(self, table):
         data = load(table("label,id", lambda n: f"{(2, 10, 1)[n % 3]}.0,{n}"))
         assert (data.source.classes, by_row(data)[:3]) == (["1", "2", "10"], [1, 2, 0])
@@ -97,7 +101,7 @@ class TestForms:
                 "line 4: a quote",
             ),
             ({"line": "x{name},{label}"}, {}, "one that names pictures"),
-            ({"header": "file,age,sex", "line": "{name},{n},f"}, {}, 'target = "age"'),
+            ({"header": "file,age,sex", "line": "{name},{n},f"}, {}, 'target = "sex"'),
             ({}, {"target": "lable"}, "Did you mean 'label'"),
             ({}, {"task": "regression"}, "line 2, column 'label': 'blue' is not a number"),
             ({"line": '{name},"1,50{odd}"'}, {"task": "regression"}, "ambiguous"),

@@ -55,13 +55,16 @@ def group_column(sheet: LabelSheet, settings: DataSettings) -> str | None:
     return sheet.column_named(settings.groups, "groups")
 
 
-def target_columns(sheet: LabelSheet, settings: DataSettings) -> list[str]:
+def target_columns(sheet: LabelSheet, settings: DataSettings, name_first: bool) -> list[str]:
+    """With `name_first`, a column called `label` is the class even among others of 0 and 1."""
     if settings.targets:
         return [sheet.column_named(name, "target") for name in settings.targets]
     groups = group_column(sheet, settings)
     used = (sheet.file_column, part_column(sheet, settings), groups)
     others = [header for header in sheet.columns if header not in used]
     named = [header for header in others if loosely(header) in _TARGET_HEADERS]
+    if name_first and len(named) == 1 and settings.task == "classes":
+        return named
     if len(others) == 1 or (others and settings.task != "regression" and _are_marks(sheet, others)):
         return others
     if len(named) == 1:
@@ -70,7 +73,7 @@ def target_columns(sheet: LabelSheet, settings: DataSettings) -> list[str]:
         raise InputError(f"{sheet.path} has no column of labels beside {sheet.file_column!r}")
     raise InputError(
         f"{sheet.path} has the columns {some_of(others, 20)}. Say which to learn, as in "
-        f"{setting('target', (named or others)[0])}."
+        f"{setting('target', named[0] if named else others[-1])}."
     )
 
 

@@ -42,7 +42,7 @@ class _Entry:
 def listed_source(root: Path, tables: Sequence[Path], loader: Loader) -> Source:
     settings, finder, notes = loader.settings, Finder(root), list[str]()
     sheets = [read_sheet(table, finder) for table in tables]
-    headers = columns.target_columns(sheets[0], settings)
+    headers = columns.target_columns(sheets[0], settings, loader.is_present)
     notes.append(
         f"The column {sheets[0].file_column!r} names the files, and {some_of(headers)} "
         f"{'is' if len(headers) == 1 else 'are'} learnt."
