@@ -64,19 +64,17 @@ class _OtherScores(Exception):
 
 
 def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
-    given = dict(inspect.signature(train).bind(*args, **kwargs).arguments)
-    given |= given.pop("kwargs", {})  # of a subclass's own `fit`
-    estimator = getattr(train, "__self__", None)
-    rounds = Rounds(job, _obstacle(given, estimator))
+    if (estimator := getattr(train, "__self__", None)) is None:
+        args, kwargs = (), dict(inspect.signature(train).bind(*args, **kwargs).arguments)
+    rounds = Rounds(job, _obstacle(kwargs, estimator))
     try:
-        return _train(job, rounds, train, dict(given))
+        return _train(job, rounds, train, *args, **kwargs)
     except _OtherScores:
-        # The data were drawn anew, or LightGBM has bundled sparse features at a small loss.
-        rounds.stay_in_place("other scores than were saved")
-        return _train(job, rounds, train, given)
+        rounds.stay_in_place("other data than the job before had")
+        return _train(job, rounds, train, *args, **kwargs)
 
 
-def _train(job: Job, rounds: Rounds, train: Any, given: dict[str, Any]) -> Any:
+def _train(job: Job, rounds: Rounds, train: Any, /, *args: Any, **given: Any) -> Any:
     estimator = getattr(train, "__self__", None)
     if estimator is None:
         _renew_datasets(given)
@@ -84,7 +82,7 @@ def _train(job: Job, rounds: Rounds, train: Any, given: dict[str, Any]) -> Any:
     given["callbacks"] = [*map(hook.unbroken, callbacks), *hook.callbacks()]
     if job.checkpoint:
         given["init_model"] = str(job.checkpoint / MODEL)
-    result = train(*given.pop("args", ()), **given)
+    result = train(*args, **given)
     for callback in callbacks:
         if isinstance(callback, _RecordEvaluationCallback):
             rounds.complete(callback.eval_result)

@@ -98,7 +98,8 @@ class _Hook:
             return
         self._start = self._snapshot()
         if course.resumed:
-            metrics = {name: torch.tensor(v) for name, v in course.resumed["metrics"].items()}
+            logged = course.resumed["metrics"].items()
+            metrics = {name: torch.tensor(v, dtype=torch.float64) for name, v in logged}
             trainer.callback_metrics.update(metrics)
             trainer.should_stop = course.resumed["should_stop"]
             _step_on_plateau(trainer, module, metrics)

@@ -5,6 +5,7 @@ generator of its own. So the hooks look: a training may pause only while all of 
 the start, which is how the next job will build it again.
 """
 
+import copyreg
 import hashlib
 import random
 import sys
@@ -108,14 +109,16 @@ class Snapshot:
             self._is_whole = False  # each worker has a copy of the data set, and its own generators
         elif type(value) in (list, tuple, deque):
             yield len(value)
-            yield from islice(value, 0, None, _stride(len(value), _MOST_ITEMS))
+            items = list(islice(value, 0, None, _stride(len(value), _MOST_ITEMS)))
+            yield from [repr(items)] if set(map(type, items)) <= {int, float, str} else items
         elif type(value) is dict:
             yield len(value)
             yield from islice(value.items(), 0, None, _stride(len(value), _MOST_KEYS))
         elif type(value) in (set, frozenset):
             yield sorted(value, key=repr)
         elif not isinstance(value, ModuleType | Job):
-            reduced = value.__reduce_ex__(4)
+            reduce = copyreg.dispatch_table.get(type(value))
+            reduced = reduce(value) if reduce else value.__reduce_ex__(4)
             yield type(value)
             yield from (list(part) if isinstance(part, Iterator) else part for part in reduced)
 
@@ -178,8 +181,12 @@ class Randomness:
 
     def __init__(self, own: Sequence[Source] = ()) -> None:
         self._torch = torch = sys.modules["torch"]
-        shared = Snapshot([random, np.random, torch.default_generator]).sources
-        self._sources = [*shared, (self._gpu_states, self._set_gpu_states), *own]
+        self._sources: list[Source] = [
+            *Snapshot([random, np.random]).sources,
+            (torch.get_rng_state, lambda state: torch.set_rng_state(_as_state(state, torch))),
+            (self._gpu_states, self._set_gpu_states),
+            *own,
+        ]
 
     def state(self) -> list[Any]:
         return [read() for read, _ in self._sources]
@@ -197,12 +204,15 @@ class Randomness:
         finally:
             self.restore(before)
 
-    def _gpu_states(self) -> Any:
-        return self._torch.cuda.get_rng_state_all() if self._torch.cuda.is_initialized() else []
+    def _gpu_states(self) -> list[Any]:
+        cuda = self._torch.cuda
+        count = cuda.device_count() if cuda.is_initialized() else 0
+        return [cuda.get_rng_state(gpu) for gpu in range(count)]
 
     def _set_gpu_states(self, states: Sequence[Any]) -> None:
-        cuda = self._torch.cuda
-        cuda.set_rng_state_all([_as_state(s, self._torch) for s in states[: cuda.device_count()]])
+        """The job may be resumed on a machine with fewer GPUs, or none."""
+        for gpu, state in enumerate(states[: self._torch.cuda.device_count()]):
+            self._torch.cuda.set_rng_state(_as_state(state, self._torch), gpu)
 
 
 def weights_of(model: Any) -> Snapshot:

@@ -100,7 +100,12 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
                 return fetch(*args, **kwargs)
             before = as_json(self._randomness.state())
             batches = fetch(*args, **kwargs)
-            self._data_draws = as_json(self._randomness.state()) != before
+            if as_json(self._randomness.state()) != before:
+                self._data_draws = True
+            elif not trainer.accelerator.gradient_state.end_of_dataloader:
+                self._data_draws = (
+                    False  # an epoch's last batch proves nothing: it was loaded ahead
+                )
             return batches
 
         with changed(trainer, _maybe_log_save_evaluate=after_step, get_batch_samples=watched_fetch):
@@ -164,7 +169,7 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
             return self._metrics
         return self._metrics | self._evaluate_unseen()
 
-    def _evaluate_unseen(self) -> Any:
+    def _evaluate_unseen(self) -> dict[str, Any]:
         """An evaluation that leaves no trace: no callback or schedule hears, and no state moves."""
         trainer = self._trainer
         owners = [*trainer.model.modules(), trainer.data_collator, trainer.eval_dataset]
@@ -178,7 +183,7 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
             changed(trainer, control=copy.copy(trainer.control)),
             Randomness(self._snapshot(trainer.model).sources).kept(),
         ):
-            metrics = trainer.evaluate()
+            metrics: dict[str, Any] = trainer.evaluate()
         for attributes, earlier in before:
             attributes.update(earlier)
         return metrics

@@ -53,7 +53,8 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
     else:
         params = estimator.get_params()
         data = [value for name, value in given.items() if name != "xgb_model"]
-    rounds, snapshot = Rounds(job, _obstacle(params)), Snapshot(data, stand_in=_of_matrix)
+    snapshot = Snapshot(data, stand_in=_of_matrix)
+    rounds = Rounds(job, _obstacle(params) if snapshot.digest else "data that cannot be compared")
     if rounds.resumed and not snapshot.matches(rounds.resumed["data"]):
         rounds.stay_in_place("other data than the job before had")
     length = given["num_boost_round"] if estimator is None else estimator.get_num_boosting_rounds()

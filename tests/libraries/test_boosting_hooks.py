@@ -70,8 +70,8 @@ def lightgbm_call(hook, params=(), callbacks=(), data=None, rounds=27):
     return train(LIGHTGBM | dict(params), training, rounds, [validation], callbacks=[*callbacks])
 
 
-def drawn_lightgbm(seed):
-    """A call that gives its booster and its curves, its data, and whether it may pause."""
+@pytest.mark.parametrize("seed", SEEDS)
+def test_lightgbm_gives_what_its_own_call_gives(climb, seed):
     import lightgbm as lgb
 
     def stop_at_the_ninth():
@@ -119,14 +119,7 @@ def drawn_lightgbm(seed):
             hook, params, [*callbacks, lgb.record_evaluation(curves)], data
         ), curves
 
-    return call, x, not odd, drawn_rungs(draw)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_lightgbm_gives_what_its_own_call_gives(climb, seed):
-    import lightgbm as lgb
-
-    call, x, may_pause, rungs = drawn_lightgbm(seed)
+    rungs = drawn_rungs(draw)
     records, (*_, (booster, curves)) = climbing(climb, call, rungs, "valid_0_l2")
     own, own_curves = call(as_it_is)
     saved = lgb.Booster(model_file=last_checkpoint(records) / "model.txt")
@@ -135,10 +128,11 @@ def test_lightgbm_gives_what_its_own_call_gives(climb, seed):
     assert curves == own_curves
     assert np.array_equal(booster.predict(x), own.predict(x))
     assert np.array_equal(saved.predict(x), own.predict(x))
-    assert len(records) == (3 if may_pause else 1)
+    assert len(records) == (1 if odd else 3)
 
 
-def drawn_xgboost(seed):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_xgboost_gives_what_its_own_call_gives(climb, seed):
     import xgboost as xgb
 
     class StopAtTheNinth(xgb.callback.TrainingCallback):
@@ -188,14 +182,7 @@ def drawn_xgboost(seed):
             params, training, 27, evals=[(matrix, "validation_0")], **how
         ), curves
 
-    return call, matrix, not odd, drawn_rungs(draw)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_xgboost_gives_what_its_own_call_gives(climb, seed):
-    import xgboost as xgb
-
-    call, matrix, may_pause, rungs = drawn_xgboost(seed)
+    rungs = drawn_rungs(draw)
     records, (*_, (booster, curves)) = climbing(climb, call, rungs, "validation_0_rmse")
     own, own_curves = call(as_it_is)
     score = own_curves["validation_0"]["rmse"][int(own.attr("best_iteration") or -1)]
@@ -205,7 +192,7 @@ def test_xgboost_gives_what_its_own_call_gives(climb, seed):
     assert np.array_equal(booster.predict(matrix), own.predict(matrix))
     assert np.mean((saved.predict(matrix) - Y[200:]) ** 2) ** 0.5 == pytest.approx(score, 1e-5)
     assert saved.attributes() == own.attributes()
-    assert len(records) == (3 if may_pause else 1)
+    assert len(records) == (1 if odd else 3)
 
 
 def xgboost_call(hook, data=(TRAINING, VALIDATION), **how):
@@ -298,6 +285,24 @@ def test_the_best_of_a_search_has_the_model_of_its_score(tmp_path, sampling, set
     assert run.best.value == own.best_score["valid_0"]["l2"]
     assert (run.best.epoch < 27) == ("score" in settings)
     assert run.candidates.epoch.between(1, 26).any()
+
+
+def test_a_search_never_resumes_on_another_split(tmp_path):
+    import lightgbm as lgb
+
+    splits, latest = np.random.default_rng(0), {}
+
+    def train(job):
+        rows = np.split(splits.permutation(300), [200])
+        latest[job.key] = lambda: [lgb.Dataset(X[part], Y[part]) for part in rows]
+        lightgbm_call(lambda call: hooked(job, call), job.config, data=latest[job.key]())
+
+    settings = {"metric": "valid_0_l2", "direction": "minimize", "epochs": 9, "budget": 4}
+    space = {"learning_rate": {"low": 0.1, "high": 0.3}}
+    run = evo.search(space, train, backend="inline", dir=tmp_path, **settings)
+    own = lightgbm_call(as_it_is, run.best.config, data=latest[run.best.key]())
+    assert run.best.value == own.best_score["valid_0"]["l2"]
+    assert "failed" not in set(run.jobs.status)
 
 
 def test_slips_are_named(climb):

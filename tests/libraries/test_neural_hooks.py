@@ -1,6 +1,7 @@
 """The library's own call, with no hook and no pause, says what each result must be."""
 
 import copy
+import gc
 import importlib
 import os
 import random
@@ -21,6 +22,15 @@ pytestmark = [
 ]
 
 MORE_DRAWS = int(os.environ.get("HOOK_DRAWS", 0))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Transformers collects garbage at each training, which takes long among all these modules."""
+    importlib.import_module("transformers.trainer")
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def same(one, other):
@@ -401,6 +411,12 @@ def test_transformers_gives_what_its_own_call_gives(climb, seed):
 def test_transformers_pauses_random_loading_between_epochs(climb, feature):
     records = check_transformers(climb, [1, 2, 4], {feature}, save_strategy="epoch")
     assert [list(record.reports) for record in records] == [[1], [2], [3, 4]]
+
+
+def test_a_last_batch_that_was_loaded_ahead_does_not_pass_for_fixed_data(climb):
+    two_an_epoch = {"per_device_train_batch_size": 10, "num_train_epochs": 3}
+    (record,) = check_transformers(climb, [1, 2], {"random collator"}, **two_an_epoch)
+    assert record.goes_on_in_place
 
 
 @pytest.mark.slow
