@@ -141,6 +141,7 @@ def build_parser() -> argparse.ArgumentParser:
     report = command("report", "write an HTML report of one search, or compare several")
     report.add_argument("dirs", type=Path, nargs="+", metavar="DIR")
     report.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE.html")
+    report.add_argument("--samples", action="store_true", help="show the worst mistakes' inputs")
 
     confirm = command_on_a_run("confirm", "retrain the best candidates with fresh seeds")
     confirm.add_argument("--top", type=int, help="how many (default: 3, or all of a front)")

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from evaluators.errors import InputError
-from evo.reports.page import render_page
+from evo.reports.page import is_a_report, render_page
 from evo.store.directory import RunDirectory
 
 
@@ -13,8 +13,10 @@ def run(args: argparse.Namespace) -> int:
     out: Path = args.out.expanduser()
     if out.suffix.lower() not in (".html", ".htm"):  # so a slip cannot overwrite a search's files
         raise InputError(f"--out must name a file that ends in .html, not {out}")
+    if out.is_file() and out.stat().st_size and not is_a_report(out):
+        raise InputError(f"{out} exists, and is no report of evoladder's. Name another with --out.")
     directories = list(dict.fromkeys(map(RunDirectory.at, args.dirs)))
-    _write_whole(out, render_page(directories))
+    _write_whole(out, render_page(directories, args.samples))
     print(f"Wrote {out}")
     return 0
 

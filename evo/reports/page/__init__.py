@@ -1,5 +1,5 @@
 """The HTML report: one file, which loads nothing."""
 
-from evo.reports.page.assembly import render_page
+from evo.reports.page.assembly import is_a_report, render_page
 
-__all__ = ["render_page"]
+__all__ = ["is_a_report", "render_page"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import time
 from collections import defaultdict
@@ -13,6 +14,7 @@ from typing import Any
 
 import jinja2
 
+from evaluators.redaction import redacted, secrets_in
 from evaluators.review import read_review
 from evo.core.objectives import Objectives, deviation
 from evo.reports import wording
@@ -31,6 +33,13 @@ from evo.reports.wording import printable
 from evo.store.directory import RunDirectory
 from evo.store.reading import Status, read_status
 
+_OUR_PAGE = re.compile(
+    rb'<!doctype html>\s*<html lang="en">.* \xc2\xb7 evoladder</title>.*'
+    rb"<footer>Written by evoladder on [^<]*</footer>\s*</main>\s*<script>.*</script>\s*</body>\s*"
+    rb"</html>\s*",
+    re.DOTALL,
+)
+
 
 @dataclass(frozen=True)
 class Search:
@@ -40,7 +49,8 @@ class Search:
     record: Record
 
 
-def render_page(directories: Sequence[RunDirectory]) -> str:
+def render_page(directories: Sequence[RunDirectory], with_samples: bool = False) -> str:
+    """Only `with_samples` does it show any of the user's data, or of its files' names."""
     searches = [
         Search(name, directory, read_status(directory), read_record(directory))
         for name, directory in zip(_names(directories), directories, strict=True)
@@ -49,7 +59,13 @@ def render_page(directories: Sequence[RunDirectory]) -> str:
         runs=[_sections(search) for search in searches],
         comparisons=_comparisons(searches) if len(searches) > 1 else [],
         written=time.strftime("%Y-%m-%d %H:%M %Z"),
+        with_samples=with_samples,
     )
+
+
+def is_a_report(file: Path) -> bool:
+    """Whether it is a page that this release or an earlier one wrote."""
+    return bool(_OUR_PAGE.fullmatch(file.read_bytes()))
 
 
 def _names(directories: Sequence[RunDirectory]) -> list[str]:
@@ -62,8 +78,12 @@ def _sections(search: Search) -> dict[str, Any]:
     record, best = search.record, search.record.best
     ascent, curves = findings.ascent(record), sample_curves(search.directory, record)
     review = read_review(search.status.best.checkpoint) if search.status.best else None
+    config = record.settings["config"]  # an earlier release stored a command's secrets
+    secrets = secrets_in(config["evaluator"].get("command", []))
     return {
         "name": search.name,
+        "config": redacted(config, secrets),
+        "evaluator": redacted(record.settings["identity"]["evaluator"], secrets),
         "status": search.status,
         "ending": _in_short(search.status.message),
         "record": record,
