@@ -111,18 +111,23 @@ def test_the_nodes_get_the_code_but_no_runs_environments_or_big_data(tmp_path, c
     source = tmp_path / "source"
     write(source, "train.py", "lib/data/kept.py", "lib/old.ckpt", "data/rows", "lib/__pycache__/x")
     write(source, ".git/HEAD", "env/pyvenv.cfg", "runs/a/search.db", "runs/a/logs/worker-0.log")
-    write(source, "images.npz", size=sending.LARGEST_FILE + 1)
+    write(source, "credentials.json", "tls/node.pem", "secrets/db", "hf_token.txt", ".env")
+    write(source, "tokens.txt", "tokenizer.json", "secrets.py", "needed.key")
+    (source / "project-1.json").write_text('{"key": "-----BEGIN PRIVATE KEY-----"}')
     write(tmp_path, "common.py")
     (source / "common.py").symlink_to("../common.py")
 
-    parcels = sending.pack_project(source, ["*.ckpt", "/data/"])
-    assert delivered(parcels, tmp_path / "copy") == {"train.py", "lib/data/kept.py", "common.py"}
+    parcels = sending.pack_project(source, ["*.ckpt", "/data/"], include=["needed.key", ".env"])
+    assert delivered(parcels, tmp_path / "copy") == {
+        *("train.py", "lib/data/kept.py", "common.py"),
+        *("tokens.txt", "tokenizer.json", "secrets.py", "needed.key", ".env"),
+    }
     assert not (tmp_path / "copy" / "common.py").is_symlink()
-    assert "not sent: images.npz" in caplog.text
+    assert "credentials.json, hf_token.txt, project-1.json, secrets, tls/node.pem." in caplog.text
 
 
 def test_a_folder_past_a_limit_is_refused_with_its_largest_part(tmp_path, monkeypatch):
-    write(tmp_path, "shards/a", "shards/b", "shards/c", size=sending.LARGEST_FILE)
+    write(tmp_path, "shards/a", "shards/b", "shards/c", size=sending.MOST_BYTES // 2)
     write(tmp_path, *(f"photos/{number}" for number in range(9)))
     with pytest.raises(InputError, match=r"100 MB .* 'shards'.*options\.ray\.exclude"):
         sending.pack_project(tmp_path, [])

@@ -32,7 +32,8 @@ class RayBackend(Backend):
         packed, address = PackedSetup.of(setup), options.address or _address_in_environment()
         files = None
         if address and not options.shared_folder:
-            files = await anyio.to_thread.run_sync(pack_project, setup.folder, options.exclude)
+            chosen = (options.exclude, options.include)
+            files = await anyio.to_thread.run_sync(pack_project, setup.folder, *chosen)
 
         from evo.backends.ray.cluster import open_cluster
 

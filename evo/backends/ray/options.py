@@ -20,6 +20,8 @@ class RayOptions(Section):
     """For each worker: whole ones, or a share such as 0.5. By default 1 if the cluster has any."""
     exclude: tuple[str, ...] = ()
     """Files and folders not to send to the nodes, such as ["data", "*.ckpt"]."""
+    include: tuple[str, ...] = ()
+    """Dotfiles and key-like files that the nodes do need, such as [".env", "credentials.json"]."""
     shared_folder: bool = False
     """True where every node has the config's folder at the same path, so that nothing is sent."""
 

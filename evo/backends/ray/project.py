@@ -1,8 +1,9 @@
 """Choose what the nodes get of the config's folder."""
 
 import logging
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from evaluators.errors import InputError
@@ -10,11 +11,19 @@ from evo.backends.ray.transfer import Parcel, in_parcels, pieces_of
 from evo.store.directory import RunDirectory
 
 MB = 10**6
-LARGEST_FILE = 50 * MB
 MOST_BYTES = 100 * MB
 MOST_FILES = 20_000
 
 _NEVER_SENT = (".*", "__pycache__")
+_KEY_NAME = re.compile(
+    r"(?i).*\.(pem|key|p12|pfx|ppk|jks|keystore|kdbx|keytab|env)|id_(rsa|dsa|ecdsa|ed25519)(_\w+)?"
+    r"|(.*[_.-])?(credentials?|secrets?|passwords?|api[_-]?keys?|service[_-]?account|kubeconfig|netrc)"
+    r"([_.-].*)?|(kaggle|auth)\.json|((\w+[_-])?(access|api|auth|hf|wandb)[_-])?(token|key)(\.\w+)?"
+)
+_CODE = (".py", ".pyc", ".so", ".ipynb", ".r", ".jl", ".js", ".md")
+_TEXT = ("", ".json", ".yaml", ".yml", ".toml", ".txt", ".ini", ".cfg", ".conf")
+_KEY_TEXT = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY|aws_secret_access_key *=")
+_LARGEST_KEY = 20_000
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _REMEDY = (
     "List what the nodes do not need in options.ray.exclude, and give data a path that every node "
@@ -24,11 +33,26 @@ _REMEDY = (
 logger = logging.getLogger("evoladder")
 
 
-def pack_project(folder: Path, exclude: Sequence[str]) -> list[Parcel]:
+def pack_project(folder: Path, exclude: Sequence[str], include: Sequence[str] = ()) -> list[Parcel]:
     """A snapshot, so that a node that joins days later runs the same code."""
-    patterns = [*_NEVER_SENT, *(p for p in exclude if PurePosixPath(p).parts)]
+    keys: list[str] = []
+
+    def is_sent(name: Path) -> bool:
+        if _matches(name, exclude) or _matches(name, include):
+            return not _matches(name, exclude)
+        if _matches(name, _NEVER_SENT):
+            return False
+        if is_a_key := _is_key_like(folder / name):
+            keys.append(str(name))
+        return not is_a_key
+
     try:
-        names = _within_limits(folder, _walk(folder, Path(), patterns))
+        names = _within_limits(folder, _walk(folder, Path(), is_sent))
+        if keys:
+            logger.warning(
+                f"These look like keys, and stay on this machine: {', '.join(keys)}. If the nodes "
+                "need one, list it in options.ray.include."
+            )
         pieces = (
             piece
             for name in names
@@ -39,16 +63,32 @@ def pack_project(folder: Path, exclude: Sequence[str]) -> list[Parcel]:
         raise InputError(f"cannot send {error.filename}: {error.strerror}. {_REMEDY}") from None
 
 
-def _walk(folder: Path, below: Path, patterns: Sequence[str]) -> Iterator[Path]:
+def _matches(name: Path, patterns: Sequence[str]) -> bool:
+    return any(Path("/", name).match(p) for p in patterns if PurePosixPath(p).parts)
+
+
+def _is_key_like(path: Path) -> bool:
+    """By its name, or by what it holds. Code, and whatever is too large for a key, is none."""
+    if path.is_dir():
+        has_code = any(path.glob("*.py"))
+        return path.name.lower() in ("secrets", "credentials") and not has_code
+    if not path.is_file() or path.suffix.lower() in _CODE or path.stat().st_size > _LARGEST_KEY:
+        return False
+    if _KEY_NAME.fullmatch(path.name):
+        return True
+    return path.suffix.lower() in _TEXT and bool(_KEY_TEXT.search(path.read_bytes()))
+
+
+def _walk(folder: Path, below: Path, is_sent: Callable[[Path], bool]) -> Iterator[Path]:
     for path in sorted((folder / below).iterdir()):
         name = below / path.name
-        if any(map(Path("/", name).match, patterns)):
+        if not is_sent(name):
             continue
         if path.is_symlink() or not path.is_dir():
             yield name
         elif not _is_run_or_environment(path):
             yield name
-            yield from _walk(folder, name, patterns)
+            yield from _walk(folder, name, is_sent)
 
 
 def _is_run_or_environment(folder: Path) -> bool:
@@ -57,14 +97,11 @@ def _is_run_or_environment(folder: Path) -> bool:
 
 
 def _within_limits(folder: Path, names: Iterator[Path]) -> list[Path]:
-    kept, too_big = [], []
+    kept = []
     sizes, counts = Counter[str](), Counter[str]()
     total = 0
     for name in names:
         size = (folder / name).stat().st_size if (folder / name).is_file() else 0
-        if size > LARGEST_FILE:
-            too_big.append(str(name))
-            continue
         kept.append(name)
         total += size
         sizes[name.parts[0]] += size
@@ -73,11 +110,6 @@ def _within_limits(folder: Path, names: Iterator[Path]) -> list[Path]:
             raise _refusal(folder, f"{MOST_BYTES // MB} MB", sizes)
         if len(kept) > MOST_FILES:
             raise _refusal(folder, f"{MOST_FILES:,} files", counts)
-    if too_big:
-        others = f" and {len(too_big) - 1} more" if too_big[1:] else ""
-        logger.warning(
-            f"Files over {LARGEST_FILE // MB} MB are not sent: {too_big[0]}{others}. {_REMEDY}"
-        )
     return kept
 
 
