@@ -73,6 +73,30 @@ def choices(
     return [None if index is None else by_index[index] for index in encoded.indices.to_pylist()]
 
 
+def doubt_on_choices(sheet: Sheet, name: str, decimal_comma: bool) -> str | None:
+    """Where a gene's cells have two readings."""
+    if not _is_text(sheet.columns[name]):
+        return None
+    cells = trimmed(sheet.columns[name])
+    texts = cells.drop_null().unique().to_pylist()
+    missing = [text for text in texts if re.fullmatch(_MISSING, text)]
+    present = [text for text in texts if text not in missing]
+    grouped = pc.match_substring_regex(cells, _MAYBE_THOUSANDS.replace(",", r"\."))
+    are_numbers = all(re.fullmatch(r"[+-]?[\d.,]+", text) for text in present)
+    if decimal_comma and are_numbers and (row := first_true(grouped)) is not None:
+        return str(sheet.refusal(row, name, _why_no_number(cells[row].as_py())))
+    if not present or isinstance(_typed(present, decimal_comma)[0], str):
+        return None
+    meant = [text for text in missing if text.lower() == "none"]
+    if meant and (len(missing) > len(meant) or cells.null_count):
+        return (
+            f"{sheet.source}: column {name!r} has both {meant[0]!r} and cells without a value, "
+            "which would be taken for the same. If they are, write them alike. If "
+            f"{meant[0]!r} is a value, give it another name, such as 'off' or 'unlimited'."
+        )
+    return None
+
+
 def _check_text(
     sheet: Sheet, name: str, texts: list[str], decimal_comma: bool, notes: list[str]
 ) -> None:

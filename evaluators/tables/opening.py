@@ -8,6 +8,7 @@ from pathlib import Path
 from evaluators.errors import InputError
 from evaluators.tables.lookup import Lookup
 from evaluators.tables.reader import read_table
+from evaluators.tables.replicates import doubts_on_replicates
 
 logger = logging.getLogger("evoladder")
 
@@ -15,7 +16,7 @@ logger = logging.getLogger("evoladder")
 def open_table(
     path: Path, objectives: str | Sequence[str], resumable: bool, resumed: str = ""
 ) -> Lookup:
-    """Warns of all that is read otherwise than it is written. `resumed` is a search's digest."""
+    """`resumed` is a stored search's digest. Only a new one is refused for two readings."""
 
     def as_released() -> Lookup | None:
         with suppress(InputError):
@@ -37,6 +38,8 @@ def open_table(
         raise
     if resumed and lookup.digest != resumed and (earlier := as_released()):
         return earlier
+    if not resumed and (doubts := [*lookup.table.doubts, *doubts_on_replicates(lookup.table)]):
+        raise InputError("\n".join(doubts))
     for note in lookup.table.notes:
         logger.warning(f"{path.name}: {note}")
     return lookup

@@ -39,7 +39,10 @@ def read_trials(path: Path) -> Table:
 
     with _sheet(path, "params_") as sheet:
         is_ours = any(map(columns.at_epoch, sheet.columns))
-        return to_table(sheet, as_released=False) if is_ours else to_trials(sheet)
+        table = to_table(sheet, as_released=False) if is_ours else to_trials(sheet)
+    if table.doubts:
+        raise InputError("\n".join(table.doubts))
+    return table
 
 
 @contextmanager

@@ -1,15 +1,22 @@
 """Rows that share a candidate are its trainings with several seeds."""
 
 import hashlib
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from evaluators.metric_names import is_test_metric
 from evaluators.tables import columns
 from evaluators.tables.table import Table
 
 _SEEDS = ("seed", "fold", "replicate")
+_OF_ONE_RUN = re.compile(
+    r"seed|fold|rep(l|e)|run|trial|stat(e|us)|pruned|random|host|node|worker|date"
+)
+_RECURRENCES = 3
+"""How often, on average, the values of a column recur before it looks like a setting."""
 
 
 def grouped(table: Table) -> Table:
@@ -40,6 +47,27 @@ def grouped(table: Table) -> Table:
     )
     replicates = Table({name: values[further] for name, values in table.columns.items()})
     return replace(table, columns=cells, notes=notes, replicates=replicates, owners=owners)
+
+
+def doubts_on_replicates(table: Table) -> Iterator[str]:
+    """Rows of one candidate may instead be of several, if a setting's column lacks its `gene:`."""
+    if table.replicates is None or any(name in table.columns for name in _SEEDS):
+        return
+    for name in filter(columns.is_attribute, table.columns):
+        firsts, further = table.columns[name], table.replicates.columns[name]
+        if _OF_ONE_RUN.search(name) or is_test_metric(name):
+            continue
+        pairs = zip(firsts[table.owners].tolist(), further.tolist(), strict=True)
+        known = [pair for pair in pairs if all(v is not None and v == v for v in pair)]
+        values = {value for pair in known for value in pair}
+        differing = sum(first != other for first, other in known)
+        recurs = _RECURRENCES * len(values) <= len(firsts) + len(further)
+        if recurs and 3 * differing >= len(further):
+            yield (
+                f"{table.source}: rows of one candidate differ in column {name!r}, which looks "
+                f"like a setting. If it is one, name it '{columns.GENE}{name}'. If they are "
+                "trainings of the same candidate, number them in a column 'replicate' or 'seed'."
+            )
 
 
 def _ordered(table: Table, groups: list[list[int]]) -> list[list[int]]:

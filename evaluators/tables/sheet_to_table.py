@@ -50,7 +50,9 @@ def _typed(sheet: Sheet, as_released: bool, number_columns: list[str]) -> Table:
                 # An attribute may be text; that matters only once a constraint names it.
                 not_numeric[name] = str(refusal)
                 values[name] = np.array(column.to_pylist(), dtype=object)
-    return Table(values, sheet.source, not_numeric, notes)
+    genes = (name for name in sheet.columns if name.startswith(columns.GENE))
+    doubts = (cells.doubt_on_choices(sheet, name, decimal_comma) for name in genes)
+    return Table(values, sheet.source, not_numeric, notes, list(filter(None, doubts)))
 
 
 def _check_times(sheet: Sheet, table: Table) -> None:

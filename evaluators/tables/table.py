@@ -22,7 +22,9 @@ class Table:
     not_numeric: dict[str, str] = field(default_factory=dict)
     """For each attribute that holds text, where the first of it is."""
     notes: list[str] = field(default_factory=list)
-    """What was read otherwise than it is written."""
+    """How it was read, where that is worth saying."""
+    doubts: list[str] = field(default_factory=list)
+    """Where it has two readings. No new search is begun on it until they are settled."""
     replicates: "Table | None" = None
     """The further rows of candidates that have several results."""
     owners: np.ndarray = field(default_factory=lambda: np.empty(0, int))
