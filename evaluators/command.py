@@ -8,20 +8,24 @@ import json
 import re
 import shlex
 import shutil
-import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from evaluators.errors import ContractError, InputError, ScriptFailed
 from evaluators.job import Job, scratch_folder
-from evaluators.scripts.process import bad_ending, output_of, started
-from evaluators.scripts.unedited import HERE, OUT, UneditedScript
+from evaluators.links import links_in, make_portable, target_of
+from evaluators.redaction import masked
+from evaluators.scripts.arguments import Use, uses_in
+from evaluators.scripts.epochs import Counting
+from evaluators.scripts.options import declared_options
+from evaluators.scripts.printed import Lines
+from evaluators.scripts.process import Program, output_of, started
+from evaluators.scripts.unedited import BESIDE_THE_GENES, HERE, OUT, UneditedScript
 from evaluators.settings import Context, Evaluator, UserCodeSettings
 
 MARKER = "@evoladder "
@@ -30,7 +34,7 @@ _SILENCE = (
     f"printed no report: {_USAGE}. To read a script's ordinary output, give `patterns` or a "
     "`metrics_file` beside the command."
 )
-_TAIL_CHARACTERS = 2000
+_ONLY_IF_UNEDITED = ("counter", "stops_early", "ends_with_summary", "keeps_best")
 
 
 class CommandSettings(UserCodeSettings):
@@ -46,14 +50,27 @@ class CommandSettings(UserCodeSettings):
     """The pattern or column that holds the epoch. By default, the metric's values are counted."""
     counts_from: Literal[0, 1] = 1
     """What the `counter` is after the first epoch."""
-    cwd: Literal["{here}", "{out}"] = "{here}"
-    """Where an unedited script runs: in the config's folder, or in the job's own."""
+    stops_early: bool | None = None
+    """Whether an unedited script that exits well before its last epoch has converged, or failed.
+    Until this is given, such an exit stops the search."""
+    ends_with_summary: bool = False
+    """Whether one more value of the metric follows the last epoch's, and is to be ignored."""
+    keeps_best: bool = False
+    """With `score = "best"`: whether the script leaves the model of its best epoch in `{out}`."""
+    cwd: Literal["{here}", "{out}"] | None = None
+    """Where an unedited script runs: in the config's folder, or in the job's own. By default in
+    the config's with one worker, and otherwise in a likeness of it that is the job's alone."""
+
+    @field_serializer("command", when_used="json")
+    def _without_secrets(self, command: list[str]) -> list[str]:
+        return masked(command, with_sources=True)
 
     @field_validator("command", mode="before")
     @classmethod
     def _not_one_string(cls, command: object) -> object:
         if isinstance(command, str):
-            raise ValueError(f"no shell splits it, so write it as {json.dumps(command.split())}")
+            words = json.dumps(masked(command.split()))
+            raise ValueError(f"no shell splits it, so write it as {words}")
         return command
 
     @field_validator("patterns")
@@ -90,63 +107,79 @@ class CommandSettings(UserCodeSettings):
             raise ValueError(f"the counter {self.counter!r} needs a pattern of that name")
         if self.counts_from == 0 and not self.counter:
             raise ValueError("counts_from needs a counter")
-        if not self._is_unedited and (self.counter or self.cwd == OUT):
-            raise ValueError("counter and cwd go with patterns or a metrics_file")
+        given = [key for key in _ONLY_IF_UNEDITED if getattr(self, key)] + ["cwd"] * (
+            self.cwd == OUT
+        )
+        if given and not self.is_unedited:
+            raise ValueError(f"{given[0]} goes with patterns or a metrics_file")
         return self
 
     @property
-    def _is_unedited(self) -> bool:
+    def is_unedited(self) -> bool:
         return bool(self.patterns or self.metrics_file)
 
     @property
     def cannot_pause(self) -> bool:
-        return self._is_unedited
+        return self.is_unedited
 
     @property
     def name(self) -> str:
-        return shlex.join(self.command)
+        return shlex.join(masked(self.command))
 
     def sources(self) -> dict[str, object]:
-        return super().sources() | {"command": self._words_from_here}
+        return super().sources() | {"command": masked(self._words_from_here)}
+
+    def deciding(self) -> dict[str, object]:
+        return self.model_dump(include={"patterns", "metrics_file", "counter", "counts_from"})
+
+    def uses(self, genes: Collection[str], folder: Path) -> list[list[Use]]:
+        """The placeholders in each word of an unedited script's command."""
+        options = declared_options(self._words_from_here, folder)
+        return uses_in(self.command, {*genes, *BESIDE_THE_GENES}, options)
 
     @property
     def _words_from_here(self) -> list[str]:
-        return [word.replace(HERE, ".") if self._is_unedited else word for word in self.command]
+        return [word.replace(HERE, ".") if self.is_unedited else word for word in self.command]
 
     def load(self, context: Context) -> Evaluator:
         program = self._words_from_here[0]
-        if not (self._is_unedited and "{" in program) and shutil.which(program) is None:
+        if not (self.is_unedited and "{" in program) and shutil.which(program) is None:
             raise InputError(
-                f"The command's program {program!r} is not on the PATH, or not executable. "
+                f"The program {masked([program])[0]!r} is not on the PATH, or not executable. "
                 'Give each word on its own, as in ["python", "train.py"] or ["./train.sh"].'
             )
-        if not self._is_unedited:
+        if not self.is_unedited:
             return self.evaluator_around(partial(run_command, self.command))
+        genes = context.genes | ({"arch"} if context.space else set())
         script = UneditedScript(
             self.command,
-            context.metric,
+            self.uses(genes, Path()),
+            Counting(context.metric, self.counter, self.counts_from, self.ends_with_summary),
             self.patterns,
             self.metrics_file and str(PurePath(self.metrics_file).relative_to(OUT)),
-            self.counter,
-            self.counts_from,
-            runs_in_its_folder=self.cwd == OUT,
+            self.cwd or (None if context.is_parallel else HERE),
+            self.stops_early,
+            self.keeps_best,
         )
-        remark = script.check(context.genes | ({"arch"} if context.space else set()))
-        return replace(self.evaluator_around(script), account=remark)
+        script.check(genes)
+        return self.evaluator_around(script)
 
 
 def run_command(command: Sequence[str], job: Job) -> None:
     """Run the script for one job, doing to the job what its lines say."""
     scratch = scratch_folder(job).absolute()
-    transcript = _Transcript(job, scratch)
-    with started(command, _job_file(job, scratch)) as process:
-        for chunks in output_of(process):
+    with started(command, _job_file(job, scratch)) as program:
+        transcript = _Transcript(program, job, scratch)
+        for chunks in output_of(program.process):
             for pipe, chunk in chunks:
-                (transcript.read if pipe is process.stdout else transcript.log)(chunk)
-        transcript.end()
-        status = process.wait()
-    if problem := bad_ending(status) or (_SILENCE if transcript.epoch is None else None):
-        raise ScriptFailed(f"{shlex.join(command)} {problem}\n{transcript.tail}".rstrip())
+                if pipe is program.process.stdout:
+                    transcript.read(chunk)
+                else:
+                    transcript.log(chunk, "stderr")
+        tail = transcript.end()
+        program.raise_unless_ended_well(job, transcript.is_short, tail)
+        if transcript.epoch is None:
+            raise ScriptFailed(program.blamed_for(_SILENCE, tail))
     # After a failure it is swept up later: the disk must still be full when the cause is sought.
     shutil.rmtree(scratch, ignore_errors=True)
 
@@ -154,13 +187,19 @@ def run_command(command: Sequence[str], job: Job) -> None:
 class _Transcript:
     """Acts on the script's marked lines, and passes the rest to the worker's log."""
 
-    def __init__(self, job: Job, scratch: Path) -> None:
+    def __init__(self, program: Program, job: Job, scratch: Path) -> None:
+        self._program = program
         self._job = job
         self._scratch = scratch
         self._unfinished = bytearray()
+        self._lines = Lines(program.secrets)
         self._saved_epoch: int | None = None
+        self._has_converged = False
         self.epoch: int | None = None
-        self.tail = ""
+
+    @property
+    def is_short(self) -> bool:
+        return self.epoch != self._job.epochs[-1] and not self._has_converged
 
     def read(self, chunk: bytes) -> None:
         self._unfinished += chunk
@@ -171,18 +210,20 @@ class _Transcript:
             # A progress bar may have left the line unfinished, so the marker counts anywhere.
             output, marked, instruction = line.partition(MARKER.encode())
             if output or not marked:
-                self.log(bytes(output) + b"\n")
+                self.log(bytes(output) + b"\n", "stdout")
             if marked:
                 self._follow(instruction.decode(errors="replace"))
 
-    def end(self) -> None:
+    def end(self) -> str:
+        """Returns the script's last lines."""
         if self._unfinished:
             self.read(b"\n")
+        self._lines.rest()
+        return self._lines.tail
 
-    def log(self, output: bytes) -> None:
-        text = output.decode(errors="replace")
-        print(text, end="", file=sys.stderr, flush=True)
-        self.tail = (self.tail + text)[-_TAIL_CHARACTERS:]
+    def log(self, output: bytes, stream: str) -> None:
+        self._program.log(stream, output)
+        self._lines.of(stream, output)
 
     def _follow(self, instruction: str) -> None:
         match instruction.split():
@@ -193,6 +234,7 @@ class _Transcript:
                 self._save()
             case ["finish"]:
                 self._job.finish()
+                self._has_converged = True
             case _:
                 raise ContractError(f"{MARKER + instruction!r:.120} is not understood: {_USAGE}")
 
@@ -208,9 +250,20 @@ class _Transcript:
                 f"save found no folder for epoch {self.epoch}: write the checkpoint into "
                 f"<save_to>/{self.epoch}/, close its files, and then print the line"
             )
+        self._take_in_linked_files(written)
+        make_portable(written)
         with self._job.save() as folder:
             for entry in written.iterdir():
                 shutil.move(entry, folder)
+
+    def _take_in_linked_files(self, written: Path) -> None:
+        """The rest of `save_to` does not outlive the job."""
+        for link in list(links_in(written)):
+            target = target_of(link)
+            is_doomed = target.is_relative_to(self._scratch.resolve()) and target.exists()
+            if is_doomed and not target.is_relative_to(written.resolve()):
+                link.unlink()
+                (shutil.copytree if target.is_dir() else shutil.copy2)(target, link)
 
 
 def _metric(pair: str) -> tuple[str, float]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
 from evaluators.errors import ContractError, Diverged, InfinitelyBad, SetupError, did_you_mean
+from evaluators.links import make_portable
 from evaluators.study_messages import StudyNews, StudyQuery
 
 LONGEST_NOTE = 1 << 20
@@ -228,6 +229,7 @@ class Job:
         epoch = min(self._epoch or self._last, self._rung)  # as its report was filed
         folder = self._channel.new_folder()
         yield folder
+        make_portable(folder)
         if self._is_stopped:
             return
         if epoch == self._rung and self._spec.metric not in self._values:
@@ -486,6 +488,11 @@ def wants_checkpoint(job: Job) -> bool:
 def save_as(job: Job, epoch: int, folder: Path) -> None:
     """Make a folder from `scratch_folder` the checkpoint of an epoch that was reported earlier."""
     job._channel.saved(epoch, folder)
+
+
+def attach_all(job: Job, folder: Path) -> None:
+    """Keep with the candidate what a folder from `scratch_folder` holds, without copying it."""
+    job._channel.attached(folder)
 
 
 def announce(job: Job, met: Met) -> None:

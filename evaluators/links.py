@@ -23,8 +23,11 @@ def make_portable(folder: Path, moved: Callable[[Path], Path] = Path) -> None:
 
     `moved` says where a target is to be found from now on.
     """
+    links = list(links_in(folder))
+    if not links:
+        return
     folder = folder.resolve()
-    for link, target in [(link, moved(target_of(link))) for link in links_in(folder)]:
+    for link, target in [(link, moved(target_of(link))) for link in links]:
         link.unlink()
         is_within = target.is_relative_to(folder)
-        link.symlink_to(os.path.relpath(target, link.parent) if is_within else target)
+        link.symlink_to(os.path.relpath(target, link.parent.resolve()) if is_within else target)

@@ -115,15 +115,19 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._secrets = sorted(map(os.fsencode, _sought(secrets)), key=len, reverse=True)
+        self._starts = {s[:length] for s in self._secrets for length in range(1, len(s))}
         self._held = b""
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
 
     def of(self, chunk: bytes) -> bytes:
         """What could be the start of a secret waits for the next chunk."""
         output = self._held + chunk
         for secret in self._secrets:
             output = output.replace(secret, MASK.encode())
-        starts = (secret[:length] for secret in self._secrets for length in range(1, len(secret)))
-        self._held = max(filter(output.endswith, starts), key=len, default=b"")
+        self._held = max(filter(output.endswith, self._starts), key=len, default=b"")
         return output.removesuffix(self._held)
 
     def rest(self) -> bytes:

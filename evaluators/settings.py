@@ -46,6 +46,8 @@ class Context:
     """Their names, where there are several. The first is `metric`."""
     choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """The values of those genes that list theirs."""
+    is_parallel: bool = False
+    """Whether several jobs may run at once."""
 
 
 @dataclass(frozen=True)

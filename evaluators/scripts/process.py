@@ -1,35 +1,127 @@
-"""Run a program for a job, and follow its output."""
+"""Run a program for a job, follow its output, and tell an interruption from an end."""
 
 import os
 import select
+import shlex
 import signal
-from collections.abc import Iterator, Sequence
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE, Popen, TimeoutExpired
-from typing import IO
+from types import FrameType
+from typing import IO, Any
 
 import psutil
 
+from evaluators.errors import ContractError, Killed, ScriptFailed
+from evaluators.job import Job, stop_if_asked
+from evaluators.redaction import Redactor, redacted, secrets_in
+
+SIGNAL_LAG_SECONDS = 1.0
+"""How long after a script a job scheduler's signal may reach the search."""
+
 _POLL_SECONDS = 0.1
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+# A shell, and many a handler, exit with 128 and the signal's number.
+_INTERRUPTED = {s for number in (*_STOP_SIGNALS, signal.SIGKILL) for s in (-number, 128 + number)}
+
+
+class Program:
+    def __init__(self, command: Sequence[str], process: Popen[bytes], signals: list[int]) -> None:
+        self.process = process
+        self.secrets = secrets_in(command)
+        self.name = shlex.join(redacted(list(command), self.secrets))
+        self._signals = signals
+        self._streams: dict[Hashable, Redactor] = defaultdict(lambda: Redactor(self.secrets))
+
+    @property
+    def was_signalled(self) -> bool:
+        """Whether a stop signal has reached this process, and so most likely the program too."""
+        return bool(self._signals)
+
+    def log(self, stream: Hashable, output: bytes) -> None:
+        _to_the_log(self._streams[stream].of(output))
+
+    def end_the_log(self) -> None:
+        _to_the_log(b"".join(stream.rest() for stream in self._streams.values()))
+
+    def raise_unless_ended_well(self, job: Job, is_short: bool, tail: str) -> None:
+        """Wait for it. `is_short` says that it has not done all of its epochs.
+
+        A graceful program exits with status 0 when it is told to stop, so that proves nothing.
+        """
+        status = self.process.wait()
+        if status or is_short or self.was_signalled:
+            deadline = time.monotonic() + SIGNAL_LAG_SECONDS
+            while time.monotonic() < deadline:
+                if not self.was_signalled:
+                    stop_if_asked(job)
+                time.sleep(_POLL_SECONDS / 10)
+        if status < 0:
+            problem = f"was ended: {signal.strsignal(-status)}"
+        else:
+            problem = f"exited with status {status}" + " after a stop signal" * self.was_signalled
+        if status in _INTERRUPTED or self.was_signalled:
+            raise Killed(self.blamed_for(problem, tail))
+        if status:
+            raise ScriptFailed(self.blamed_for(problem, tail))
+
+    def blamed_for(self, problem: str, tail: str) -> str:
+        shown = f"Its last lines:\n{tail}" if tail else "It printed nothing."
+        return f"{self.name} {problem.removesuffix('.')}. {shown}"
 
 
 @contextmanager
-def started(command: Sequence[str], given: Path, cwd: Path | None = None) -> Iterator[Popen[bytes]]:
+def started(command: Sequence[str], given: Path, cwd: Path | None = None) -> Iterator[Program]:
     """The script stays in the worker's process group, so whatever ends the worker ends it too.
 
     `given` is its standard input.
     """
-    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"} | ({"PWD": str(cwd)} if cwd else {})
     with (
+        _noting_signals() as signals,
         given.open("rb") as stdin,
         Popen(command, stdin=stdin, stdout=PIPE, stderr=PIPE, env=environment, cwd=cwd) as process,
     ):
+        program = Program(command, process, signals)
         try:
-            yield process
+            yield program
+        except ContractError as error:  # it may quote the script's output
+            error.args = (redacted(str(error), program.secrets),)
+            raise
         finally:
             if process.poll() is None:
                 _kill_with_descendants(process.pid)
+            program.end_the_log()
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """The stop signals that this process handles meanwhile. Any other ends it, or is ignored."""
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers: dict[int, Any] = {n: signal.getsignal(n) for n in _STOP_SIGNALS if is_main}
+    handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
+    signals: list[int] = []
+
+    def note(number: int, frame: FrameType | None) -> None:
+        signals.append(number)
+        handlers[number](number, frame)
+
+    for number in handlers:
+        signal.signal(number, note)
+    try:
+        yield signals
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _to_the_log(output: bytes) -> None:
+    print(output.decode(errors="replace"), end="", file=sys.stderr, flush=True)
 
 
 def _kill_with_descendants(pid: int) -> None:
@@ -58,9 +150,3 @@ def output_of(process: Popen[bytes]) -> Iterator[list[tuple[IO[bytes], bytes]]]:
         chunks = {pipe: os.read(pipe.fileno(), 1 << 16) for pipe in ready}
         pipes = [pipe for pipe in pipes if chunks.get(pipe) != b""]
         yield [(pipe, chunk) for pipe, chunk in chunks.items() if chunk]
-
-
-def bad_ending(status: int) -> str | None:
-    if status < 0:
-        return f"was ended: {signal.strsignal(-status)}"
-    return f"exited with status {status}" if status else None

@@ -12,6 +12,7 @@ from pathlib import Path
 from evaluators.device_errors import Fault, fault_of
 from evaluators.errors import ContractError, InfinitelyBad, Killed, Pruned, SetupError
 from evaluators.job import StopRequested
+from evaluators.redaction import redacted
 from evo.core.messages import Cause, Ended
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import has_room
@@ -88,7 +89,7 @@ def describe(error: BaseException) -> str:
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
     is_plain = isinstance(error, ContractError)
     text = str(error) if is_plain else "".join(report.format()).strip()
-    return _printable(text[-LONGEST_ERROR:])
+    return _printable(text[-2 * LONGEST_ERROR :])[-LONGEST_ERROR:]
 
 
 def _shortage(cause: Cause, detail: str) -> Ended:
@@ -98,7 +99,7 @@ def _shortage(cause: Cause, detail: str) -> Ended:
 
 
 def _printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+    return str(redacted(text)).encode(errors="backslashreplace").decode()
 
 
 def _links(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:

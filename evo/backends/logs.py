@@ -1,7 +1,9 @@
-"""A worker's output, in a log of bounded size."""
+"""A worker's output, without secrets, in a log of bounded size."""
 
 from contextlib import suppress
 from pathlib import Path
+
+from evaluators.redaction import Redactor, redacted
 
 MOST_BYTES = 5_000_000
 TAIL_BYTES = 2_000
@@ -14,12 +16,14 @@ class WorkerLog:
     def __init__(self) -> None:
         self._path: Path | None = None
         self._recent = b""
+        self._redactor = Redactor()
 
     def attach(self, path: Path) -> None:
         self._path = path
         self._append(self._recent)
 
     def write(self, output: bytes) -> None:
+        output = self._redactor.of(output)
         self._recent = (self._recent + output)[-UNFILED_BYTES:]
         self._append(output)
 
@@ -28,7 +32,8 @@ class WorkerLog:
         self._recent = b""
 
     def with_tail(self, message: str) -> str:
-        tail = self._recent[-TAIL_BYTES:].decode(errors="replace").strip()
+        self.write(b"\n" * self._redactor.is_holding)
+        tail = redacted(self._recent[-TAIL_BYTES:].decode(errors="replace").strip())
         return f"{message}. Its last output:\n{tail}" if tail else message
 
     def _append(self, output: bytes) -> None:

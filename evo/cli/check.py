@@ -11,12 +11,14 @@ from evaluators.errors import ContractError
 from evaluators.settings import Context, Evaluator, EvaluatorSettings
 from evo.backends.devices import load_as_the_first_worker
 from evo.config.config import SearchConfig
+from evo.config.doubts import refuse_doubts
 from evo.config.files import read_config
 from evo.running.assembly import open_benchmark, starting_requests, table_scheduler
 
 
 def run(args: argparse.Namespace) -> int:
     config = read_config(args.config)
+    refuse_doubts(config, {})
     if not isinstance(config.evaluator, EvaluatorSettings):
         table_scheduler(config, open_benchmark(config))
         print("The table opens, and fits the config.")
@@ -36,8 +38,6 @@ def _check_one_candidate(config: SearchConfig, settings: EvaluatorSettings) -> l
     candidate = (
         start[0].proposal.config if start else space.sample(random.Random(config.search.seed))
     )
-    for note in config.notes():
-        print(note)
 
     def load(device: str) -> tuple[Evaluator, Context]:
         context = replace(config.context, device=device)

@@ -12,10 +12,9 @@ from pydantic_core import ErrorDetails
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.job import UNKNOWN_EPOCHS
-from evaluators.metric_names import is_test_metric
 from evaluators.references import FROM_PYTHON
 from evaluators.settings import AskedSettings, Context, EvaluatorSettings, Section
-from evo.backends import BACKENDS, backend_class
+from evo.backends import BACKENDS, INLINE, backend_class
 from evo.config.sections import Bound, SearchSettings, TableSettings
 from evo.core.constraints import Constraints
 from evo.core.source import Source
@@ -85,7 +84,7 @@ class SearchConfig:
     def context(self) -> Context:
         return Context(
             space=self.space.name,
-            genes=frozenset(self.space.genes),
+            genes=frozenset(self.space.genes or self.met_genes.genes),
             metric=self.search.metric,
             epochs=self.search.epochs
             or (self.search.rungs or [self.met_epochs if self.grows else 1])[-1],
@@ -97,21 +96,8 @@ class SearchConfig:
             directions=tuple(self.search.goals.directions.values()),
             objectives=tuple(self.search.objectives or ()),
             choices={name: g.choices for name, g in self.space.genes.items() if g.choices},
+            is_parallel=self.search.workers != 1 and self.search.backend != INLINE,
         )
-
-    def notes(self) -> list[str]:
-        """What is taken as it is written, but may not be meant."""
-        selecting = dict.fromkeys([*self.search.goals.names, *self.bounds])
-        notes = self.space.notes()
-        is_advised = self.search.warm_start or self.space.belief
-        if is_advised and self.search.strategy in STRATEGIES.keys() - {"ladder"}:
-            notes.append(f"{self.search.strategy} ignores warm_start and near: ladder uses them.")
-        return notes + [
-            f"{name!r} looks like a metric of the test set. A search that selects on it overfits "
-            "that set, and its result is too good: use one of a validation set."
-            for name in selecting
-            if is_test_metric(name)
-        ]
 
     def options_for(self, name: str) -> Any:
         return self.options.get(name) or options_class(name)()
@@ -235,9 +221,6 @@ class _Checker:
         return TableSettings(table="")
 
     def constraints(self, table: Mapping[str, Any]) -> dict[str, Bound]:
-        for name in table:
-            if name.lower().startswith("test_"):
-                self.note(("constraints", name), "a search may not select on a test metric.")
         return {name: self.section(Bound, table[name], ("constraints", name)) for name in table}
 
     def options(

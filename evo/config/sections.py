@@ -102,13 +102,6 @@ class SourceSettings(Section):
     def location(self, folder: Path) -> Path:
         return folder / os.path.expanduser(self.path.removeprefix("sqlite:///"))
 
-    @field_validator("metric")
-    @classmethod
-    def _no_test_metric(cls, metric: str | None) -> str | None:
-        return (
-            metric and SearchSettings._no_test_metric(metric.removeprefix("user_attrs_")) and metric
-        )
-
 
 def _sources(given: object) -> object:
     """One source needs no list, and a path no table."""
@@ -196,7 +189,7 @@ class SearchSettings(Section):
         lead = {"direction": "maximize"}
         if isinstance(given["objectives"], Mapping):
             for name, direction in list(given["objectives"].items())[:1]:
-                if isinstance(name, str) and name and not name.startswith("test_"):
+                if isinstance(name, str) and name:
                     lead["metric"] = name
                 if direction == "minimize":
                     lead["direction"] = direction
@@ -218,16 +211,7 @@ class SearchSettings(Section):
             )
         if "" in given:
             raise ValueError("an objective needs a name")
-        for name in given:
-            cls._no_test_metric(str(name))
         return given
-
-    @field_validator("metric")
-    @classmethod
-    def _no_test_metric(cls, metric: str) -> str:
-        if metric.startswith("test_"):
-            raise ValueError("a search may not select on a test metric: use a validation one")
-        return metric
 
     @field_validator("backend")
     @classmethod

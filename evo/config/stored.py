@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evaluators.errors import InputError
+from evaluators.redaction import restored
 from evaluators.references import FROM_PYTHON
 from evaluators.settings import ASKED, AskedSettings
 from evo.config.config import EVALUATORS, SearchConfig, parse_config
@@ -88,9 +89,11 @@ def stored_config(
     if stored["budget"] is not None:
         data["search"]["time"] = stored["own_time"]  # --time was for that invocation alone
     folder = _locate(stored["folder"], directory, data["evaluator"])
-    config = parse_config(data, folder, "the stored config", is_asked)
-    if file := stored.get("config_file"):
-        config = replace(config, file=Path(os.path.normpath(folder / file)))
+    name = stored.get("config_file")
+    file = Path(os.path.normpath(folder / name)) if name else None
+    if "command" in data["evaluator"] and not is_asked:
+        data["evaluator"]["command"] = restored(data["evaluator"]["command"], file)
+    config = replace(parse_config(data, folder, "the stored config", is_asked), file=file)
     return with_stored_defaults(config, stored)
 
 

@@ -33,7 +33,7 @@ class AskedSearch(StepwiseSearch):
         settings = AskedSettings.model_validate(extras)
         device = "cpu" if jobs_stay_out else device_of_this_process(config.search.devices)
         self._runner = Runner(EvaluatorSpec(settings, config.context), device)
-        invocation.begin(with_notes=not (jobs_stay_out and invocation.directory.database.exists()))
+        invocation.begin()
         super().__init__(invocation, self._runner, settings.name, jobs_stay_out)
 
     def next_offer(self) -> Offer | None:

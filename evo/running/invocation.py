@@ -25,6 +25,7 @@ from evo.actors.simulator import Simulator
 from evo.actors.steering import Callback, Steering
 from evo.backends import INLINE
 from evo.config.config import SearchConfig
+from evo.config.doubts import refuse_doubts
 from evo.config.sections import TableSettings
 from evo.config.stored import Identity, with_stored_defaults
 from evo.core.messages import Cause
@@ -83,17 +84,16 @@ class Invocation:
         if self.confirmation is None and limits == (None,) * 4 and not self.callbacks:
             raise InputError("give a budget, a time, or both (search.budget, --budget, --time)")
 
-    def begin(self, with_notes: bool = True) -> None:
+    def begin(self) -> None:
         """Start the time, take the defaults that the stored search began with, and read sources."""
         if self.confirmation is None:
             self.control.limit_time(self.config.search.time)
-            for note in self.config.notes() if with_notes else ():
-                logger.warning(note)
         stored = {}
         if self.directory.database.exists() and not self.fresh:
             with snapshot(self.directory) as db:
                 stored = read_settings(db)
             self.config = with_stored_defaults(self.config, stored)
+        refuse_doubts(self.config, stored)
         self.config = with_sources(self.config, stored, self.directory if stored else None)
 
     @contextmanager

@@ -97,7 +97,7 @@ def _choices(
             text = label(value)
             if by_label.setdefault(text, value) is not value:
                 by_label[f"{text} #{number}"] = value
-    return {**rest, "choices": list(by_label)}, by_label.__getitem__
+    return {**rest, "choices": list(by_label), "text": True}, by_label.__getitem__
 
 
 def label(value: Any) -> str:

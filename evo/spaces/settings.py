@@ -22,7 +22,7 @@ from evaluators.references import Reference
 from evaluators.settings import Section
 from evaluators.training.transfer import genes as pretrained
 from evo.spaces.builtin import NAMES, family_class
-from evo.spaces.genes import Choice, Gene, Integer, Interval, Real, Stepped, notes
+from evo.spaces.genes import Choice, Gene, Integer, Interval, Real, Stepped, doubts
 from evo.spaces.genes.geneset import ARCH, Condition, GeneSet
 from evo.spaces.genes.repeats import RepeatingGeneSet
 from evo.spaces.genes.values import is_number, plain, shown, token
@@ -69,6 +69,8 @@ class GeneSettings(Section):
 
     choices: Annotated[list[Any], BeforeValidator(_values)] | None = None
     """Its values. Numbers are taken as ordered, other choices not."""
+    text: bool = False
+    """Says that choices such as "3.10" or "true" are meant as text."""
     low: Number | None = None
     """Its least value. It takes integers if both bounds are integers."""
     high: Number | None = None
@@ -93,7 +95,7 @@ class GeneSettings(Section):
             raise InputError(f"a gene is a table with {_GENE_FORMS}, not {shown(given)}.")
         gene = validate(given)
         if isinstance(given, Mapping) and gene.choices:
-            gene._conversion = notes.on_conversion(given["choices"])
+            gene._conversion = doubts.on_conversion(given["choices"])
         return gene
 
     @model_validator(mode="after")
@@ -106,6 +108,8 @@ class GeneSettings(Section):
             _check_bounds(self.low, self.high, self.log)
             if self.step is not None:
                 _check_step(self.low, self.high, self.step)
+            if self.text:
+                raise InputError("text goes with choices, not with low and high.")
         elif not self.is_only_a_belief:
             raise InputError(f"a gene needs {_GENE_FORMS}.")
         if self.near is not None and not self.is_only_a_belief:
@@ -127,11 +131,18 @@ class GeneSettings(Section):
             return Integer(self.low, self.high, self.log)
         return Real(float(self.low), float(self.high), self.log)
 
-    def note(self, name: str) -> str | None:
-        """How it is read otherwise than it was written, if it is."""
+    def doubt_on_bounds(self, name: str) -> str | None:
         if self.low is None or self.high is None:
-            return self._conversion or notes.on_text(self.choices or [])
-        return notes.on_bounds(name, self.low, self.high, self.gene())
+            return None
+        return doubts.on_bounds(name, self.low, self.high, self.gene())
+
+    @property
+    def doubt_on_text(self) -> str | None:
+        return None if self.text else doubts.on_text(self.choices or [])
+
+    @property
+    def doubt_on_conversion(self) -> str | None:
+        return self._conversion
 
     def conditions(self) -> dict[str, Condition]:
         return {
@@ -302,11 +313,6 @@ class SpaceSettings(Section):
         """Every `near`, as part of a config."""
         near = {name: gene.near for name, gene in self.genes.items() if gene.near is not None}
         return near if self.near is None else near | {ARCH: self.near}
-
-    def notes(self) -> list[str]:
-        """A sentence for each gene that is read otherwise than it was written."""
-        found = {name: gene.note(name) for name, gene in self.genes.items()}
-        return [f"The gene {name!r} {note}" for name, note in found.items() if note]
 
     def gene_set(self) -> GeneSet:
         genes = {name: settings.gene() for name, settings in self.genes.items()}

@@ -1,9 +1,12 @@
 """Bring an earlier release's database to the current format."""
 
+import json
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+
+from evaluators.redaction import redacted, secrets_in
 
 
 def _add_requests_and_repeats(db: sqlite3.Connection) -> None:
@@ -49,6 +52,17 @@ def _keep_whole_results(db: sqlite3.Connection) -> None:
         WHERE name = 'recommended'
         AND json_extract(value, '$.noise') = 0 AND json_extract(value, '$.trainings') = 1"""
     )
+    _redact_errors(db)
+
+
+def _redact_errors(db: sqlite3.Connection) -> None:
+    """Errors quoted a command with its secrets. The config keeps them, as a resume needs them."""
+    settings = dict(db.execute("SELECT name, value FROM search"))
+    secrets = secrets_in(json.loads(settings["config"])["evaluator"].get("command", []))
+    db.create_function("redacted", 1, lambda error: redacted(error, secrets))
+    db.execute("UPDATE attempts SET error = redacted(error) WHERE error IS NOT NULL")
+    message = json.dumps(redacted(json.loads(settings.get("message", "null")), secrets))
+    db.execute("UPDATE search SET value = ? WHERE name = 'message'", [message])
 
 
 # MIGRATIONS[n - 1] turns format n into format n + 1. A released one is never edited.

@@ -46,7 +46,7 @@ def test_missing_files_and_bad_flags(project):
 
 def test_every_error_is_listed_at_once_with_its_key():
     data = {
-        "search": {"direction": "maximise", "budget": -1, "rungs": [3, 1], "metric": "test_acc"},
+        "search": {"direction": "maximise", "budget": -1, "rungs": [3, 1]},
         "space": {"genes": {"lr": {"low": 1, "hihg": 2}}},
         "evaluator": {"function": "train.py", "workers": 2},
         "constraint": {},
@@ -58,7 +58,6 @@ def test_every_error_is_listed_at_once_with_its_key():
         "search.direction: must be 'maximize' or 'minimize', not 'maximise'. Did you mean",
         "search.budget: must be greater than 0",
         "search.rungs: they must rise",
-        "search.metric: a search may not select on a test metric",
         "space.genes.lr.hihg: unknown key. Did you mean 'high'?",
         "evaluator.function: 'train.py' should look like",
         "evaluator.workers: unknown key. It belongs under [search].",

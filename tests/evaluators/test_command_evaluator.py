@@ -9,8 +9,10 @@ import time
 import psutil
 import pytest
 
+import evo
 from evaluators.check import check_evaluator
 from evaluators.errors import ContractError
+from evaluators.scripts import process as programs
 from evo.cli.main import main
 
 COUNTER = r"""
@@ -26,6 +28,11 @@ for epoch in $(seq "$(field first_epoch)" "$(field last_epoch)"); do
     # after each epoch
 done
 """
+
+
+@pytest.fixture(autouse=True)
+def no_signal_is_awaited_for_long(monkeypatch):
+    monkeypatch.setattr(programs, "SIGNAL_LAG_SECONDS", 0.01)
 
 
 def check_script(script, epochs=9):
@@ -105,6 +112,19 @@ def test_a_command_as_one_string_is_refused(search, capsys, command, message):
 def test_a_failure_shows_the_scripts_last_output(search, capsys):
     assert main(search("echo 'no such data set' >&2; exit 3")) == 1
     assert "no such data set" in capsys.readouterr().err
+
+
+def test_a_script_that_a_signal_ended_goes_on_and_its_links_stay_whole(search, tmp_path):
+    script = COUNTER.replace(
+        '    echo "@evoladder save"',
+        """    to=$(field save_to); echo notes > "$to/notes"
+        ln -s "$to/$epoch/total" "$to/$epoch/best"; ln -s ../notes "$to/$epoch/notes"
+        echo "@evoladder save"; [ -e once ] || { touch once; exit 143; }""",
+    )
+    assert main(search(script)) == 0
+    best = evo.load(tmp_path / "run").best
+    texts = [(best.checkpoint / name).read_text() for name in ("best", "notes")]
+    assert (best.value, texts) == (10, ["10\n", "notes\n"])
 
 
 def has_ended(pid_file):

@@ -34,7 +34,13 @@ def test_a_secret_is_masked_in_each_usual_form(words):
 
 def test_a_password_may_be_short_or_hold_anything():
     command = ["train", "--password", "1234", "DB_PASSWORD=a b;c", "hf_" + "aB3" * 12]
-    assert masked(command) == "train --password <secret> DB_PASSWORD=<secret> <secret>".split()
+    assert masked(command) == [
+        "train",
+        "--password",
+        "<secret>",
+        "DB_PASSWORD=<secret>",
+        "<secret>",
+    ]
 
 
 def test_ordinary_settings_stay(monkeypatch):

@@ -1,4 +1,5 @@
 import enum
+import json
 import random
 from collections import Counter
 
@@ -7,7 +8,10 @@ import pytest
 from pydantic import ValidationError
 from scipy.spatial.distance import pdist
 
+import evo
 from evaluators.errors import InputError
+from evo.api import config_of
+from evo.config.doubts import refuse_doubts
 from evo.evolution import Breeder
 from evo.spaces import SpaceSettings, build_space, narrowings, table_space
 
@@ -105,21 +109,39 @@ class Act(enum.StrEnum):
         ("tilt", {"low": -1, "high": 1}, "only the integers -1 to 1"),
         ("reg_lambda", {"low": 0, "high": 10}, "low = 0.0"),
         ("trees", {"low": 10, "high": 1e3}, "takes floats"),
-        ("width", stepped(16, 100, 16), "ends at 96"),
-        ("shape", {"choices": [(3, 3), (5, 5)]}, "tuples as lists"),
-        ("stem", {"choices": [{"kernel": (3, 3)}]}, "tuples as lists"),
-        ("act", {"choices": list(Act)}, "arrives as 'relu'"),
-        ("p", {"choices": np.array([0.1, 0.2], np.float32)}, "arrives as 0.10000000"),
+        ("shape", {"choices": [(3, 3), (5, 5)]}, "would arrive as"),
+        ("stem", {"choices": [{"kernel": (3, 3)}]}, "would arrive as"),
+        ("act", {"choices": list(Act)}, "would arrive as 'relu'"),
         ("lr", {"choices": [0.1, "1e-3"]}, "as text"),
         ("bias", {"choices": ["True", "False"]}, "not booleans"),
     ],
 )
-def test_a_gene_read_otherwise_than_written_gets_a_note(name, gene, words):
-    (note,) = SpaceSettings(genes={name: gene}).notes()
-    assert repr(name) in note and words in note
+def test_a_gene_with_two_readings_is_refused_unless_the_run_has_it(name, gene, words):
+    config = config_of({name: gene}, min, {"direction": "minimize"}, "search")
+    with pytest.raises(InputError, match=f"{name!r} .*{words}"):
+        refuse_doubts(config, {})
+    refuse_doubts(config, {"config": json.loads(config.as_json())})
 
 
-def test_ordinary_genes_get_no_note():
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"metric": "Test/loss"}, "search.metric: .*test metric"),
+        ({"constraints": {"accTest": {"min": 0}}}, "constraints: .*test metric"),
+        ({"warm_start": {"path": "old", "metric": "loss_test"}}, "warm_start: .*test metric"),
+        ({"warm_start": "old", "strategy": "rea"}, "warm_start: rea ignores it"),
+        ({"strategy": "random"}, "near: random ignores it"),
+    ],
+)
+def test_so_is_a_test_metric_or_a_setting_without_effect(settings, words):
+    genes = {"x": {"low": 0.0, "high": 1.0, "near": 0.5}}
+    config = config_of(genes, min, {"direction": "minimize"} | settings, "search")
+    with pytest.raises(InputError, match=words):
+        refuse_doubts(config, {})
+    refuse_doubts(config, {"config": json.loads(config.as_json())})
+
+
+def test_ordinary_genes_are_not_refused(tmp_path):
     genes = {
         "layers": {"low": 1, "high": 2},
         "flag": stepped(0, 1, 1),
@@ -130,8 +152,12 @@ def test_ordinary_genes_get_no_note():
         "lr": {"choices": np.logspace(-4, -1, 4)},
         "size": {"choices": ["1", "2", "auto"]},
         "shape": {"choices": [[3, 3], None]},
+        "odd": stepped(1, 10, 2),
+        "python": {"choices": ["3.9", "3.10"], "text": True},
     }
-    assert SpaceSettings(genes=genes).notes() == []
+    here = {"dir": tmp_path, "backend": "inline"}
+    run = evo.search(genes, lambda job: 0, direction="minimize", budget=1, **here)
+    assert run.best.config["python"] in ("3.9", "3.10")
 
 
 def test_missing_genes_are_drawn_so_that_the_given_ones_count():

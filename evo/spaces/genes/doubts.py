@@ -1,4 +1,4 @@
-"""Say where a gene is read otherwise than its author may have meant. Each follows its name."""
+"""Say where a gene has two readings, and how to choose one. Each phrase follows its name."""
 
 import enum
 import re
@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from evo.spaces.genes.kinds import Gene, Integer, Real, Stepped
+from evo.spaces.genes.kinds import Gene, Integer, Real
 from evo.spaces.genes.values import is_number, plain, shown
 
 _FRACTIONAL_NAME = re.compile(
     r"(?:^|[^a-z])(?:lr|learning.?rate|dropout|momentum|decay|prob(?:ability)?|frac(?:tion)?"
     r"|temperature|smoothing|subsample|alpha|gamma|lambda)$"
 )
+_UNQUOTE = "Remove the quotes; if text is meant, add text = true."
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
 def on_bounds(name: str, low: float, high: float, gene: Gene) -> str | None:
     if gene.fixed:
         return None
-    if isinstance(gene, Stepped) and abs(high - gene.high) > gene.gap / 100:
-        return f"ends at {gene.high}, as steps of {gene.gap} from {low} do not reach {high}."
     if isinstance(gene, Integer) and (-1 <= low < high <= 1 or _is_fractional(name)):
         values = f"{low} and {high}" if high - low == 1 else f"{low} to {high}"
         return (
@@ -42,24 +41,21 @@ def on_text(choices: Sequence[Any]) -> str | None:
     """Quotes, or YAML's reading of 1e-3, turn a number into text."""
     texts = [choice for choice in choices if isinstance(choice, str)]
     if texts and all(text.lower() in ("true", "false") for text in texts):
-        return f"gives the text {shown(texts)}, not booleans. Any such text is true in Python."
+        return f"gives {shown(texts)}, not booleans, and any such text is true. {_UNQUOTE}"
     others_are_numbers = all(is_number(c) for c in choices if not isinstance(c, str))
     if texts and others_are_numbers and all(map(_NUMBER.fullmatch, texts)):
-        return f"gives {shown(texts)} as text, in no order. For numbers, remove the quotes."
+        return f"gives {shown(texts)} as text, not as numbers. {_UNQUOTE}"
     return None
 
 
 def on_conversion(choices: Iterable[Any]) -> str | None:
     """Of the choices as Python gave them, which reach a job as JSON would give them back."""
     for value in _all_within(choices):
-        if isinstance(value, tuple):
+        if isinstance(value, tuple | enum.Enum | np.ndarray):
             return (
-                f"gives its tuples as lists, so {shown(value)} arrives as {shown(plain(value))}. "
-                "Call tuple() on one to compare it or look it up."
+                f"gives plain values, so {shown(value)} would arrive as {shown(plain(value))}. "
+                "Write it so, and convert it in your evaluator where that matters."
             )
-        is_inexact = isinstance(value, np.floating) and str(value) != str(value.item())
-        if is_inexact or isinstance(value, enum.Enum | np.ndarray):
-            return f"gives plain values, so {shown(value)} arrives as {shown(plain(value))}."
     return None
 
 
