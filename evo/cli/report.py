@@ -13,10 +13,10 @@ def run(args: argparse.Namespace) -> int:
     out: Path = args.out.expanduser()
     if out.suffix.lower() not in (".html", ".htm"):  # so a slip cannot overwrite a search's files
         raise InputError(f"--out must name a file that ends in .html, not {out}")
+    page = render_page(list(dict.fromkeys(map(RunDirectory.at, args.dirs))), args.samples)
     if out.is_file() and out.stat().st_size and not is_a_report(out):
         raise InputError(f"{out} exists, and is no report of evoladder's. Name another with --out.")
-    directories = list(dict.fromkeys(map(RunDirectory.at, args.dirs)))
-    _write_whole(out, render_page(directories, args.samples))
+    _write_whole(out, page)
     print(f"Wrote {out}")
     return 0
 

@@ -1,13 +1,17 @@
 import asyncio
 import base64
 import html
+import json
 import random
 import re
 import resource
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from itertools import combinations
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -218,6 +222,7 @@ def test_ten_thousand_jobs_fit_in_ten_megabytes(large_run, page_of):
     ("run", "out", "message"),
     [
         ("missing", "old.html", "there is no search"),
+        ("run", "old.html", "is no report of evoladder's"),
         ("run", "run/search.db", "ends in .html"),
         ("run", "folder.html", "Is a directory"),
         ("run", "old.html/below.html", "cannot write"),
@@ -233,9 +238,9 @@ def test_bad_input_changes_nothing(run, out, message, empty_run, tmp_path, capsy
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
-def test_a_write_that_fails_midway_keeps_the_old_report(ladder_run, tmp_path):
+def test_a_write_that_fails_midway_keeps_the_old_report(ladder_run, empty_run, page_of, tmp_path):
     out = tmp_path / "report.html"
-    out.write_text("old")
+    out.write_bytes(old := page_of(empty_run.dir).read_bytes())
     ended = subprocess.run(
         [sys.executable, "-B", "-m", "evo", "report", ladder_run.dir, "--out", out],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000)),
@@ -243,4 +248,24 @@ def test_a_write_that_fails_midway_keeps_the_old_report(ladder_run, tmp_path):
         text=True,
     )
     assert ended.returncode == 2 and "File too large" in ended.stderr
-    assert list(tmp_path.iterdir()) == [out] and out.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [out] and out.read_bytes() == old
+
+
+def test_the_secrets_that_a_release_stored_are_not_shown(tmp_path, capsys):
+    formats, secret = Path(__file__).parents[1] / "store" / "formats", "4c1e9b77-a2d0e5f1"
+    (database,) = sorted((formats / "format-3").rglob("search.db"))[:1]
+    shutil.copytree(database.parent, run := tmp_path / "run")
+    command = ["env", f"WANDB_API_KEY={secret}", "train"]
+    with closing(sqlite3.connect(run / "search.db")) as db, db:
+        for name, value in (("config", {"command": command}), ("identity", " ".join(command))):
+            change = (
+                "UPDATE search SET value = json_set(value, '$.evaluator', json(?)) WHERE name = ?"
+            )
+            db.execute(change, [json.dumps(value), name])
+        error = f"cannot log in with {secret}"
+        db.execute("UPDATE search SET value = json_quote(?) WHERE name = 'message'", [error])
+        db.execute("UPDATE attempts SET status = 'failed', cause = 'error', error = ?", [error])
+    page = report(tmp_path / "report.html", run)
+    assert main(["status", str(run)]) == 0
+    shown = page + str(verdicts_in(page)) + capsys.readouterr().out
+    assert "cannot log in" in shown and secret not in shown

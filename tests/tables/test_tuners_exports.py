@@ -6,7 +6,7 @@ import pytest
 
 from evaluators.errors import InputError
 from evaluators.importers import Imported, join
-from evaluators.tables import open_table, read_table
+from evaluators.tables import Lookup, open_table, read_table
 from evaluators.tables.writer import write_table
 from evo.backends.simulated import Simulation
 from evo.config.config import parse_config
@@ -45,6 +45,29 @@ def test_a_word_for_missing_is_an_empty_cell(opened, caplog, word):
 def test_any_other_word_among_numbers_is_pointed_out(opened, caplog):
     assert opened("gene:x,loss@1", "1,1", "auto,2", "3,3").table.genes["x"] == ["1", "auto", "3"]
     assert "'gene:x' has 'auto', so its numbers are text" in caplog.text
+
+
+RATES = [f"{x},{lr},{x + lr}" for x in range(4) for lr in (0.1, 0.01)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["gene:x;loss@1", "512;0,5", "1.024;0,4"], "'1.024' is ambiguous"),
+        (["gene:depth,loss@1", "3,1", "None,2", "NA,3"], "both 'None' and cells without a value"),
+        (["gene:x,lr,loss@1", *RATES], "name it 'gene:lr'"),
+    ],
+)
+def test_two_readings_are_refused_unless_the_search_has_begun(opened, tmp_path, lines, message):
+    with pytest.raises(InputError, match=message):
+        opened(*lines)
+    digest = Lookup(read_table(tmp_path / "t.csv"), "loss", True).digest
+    assert opened(*lines, resumed=digest).digest == digest
+
+
+@pytest.mark.parametrize("name", ["gene:lr", "seed", "run_number"])
+def test_rows_that_differ_by_a_gene_or_a_run_are_in_no_doubt(opened, name):
+    assert len(opened(f"gene:x,{name},loss@1", *RATES).table) == (8 if ":" in name else 4)
 
 
 class TestRepeats:

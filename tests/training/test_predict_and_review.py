@@ -283,7 +283,10 @@ class TestReview:
         ]  # fmt: skip
         assert review.confusions == [(0, 0, 4), (1, 1, 3), (2, 1, 1), (2, 2, 4)]
         shutil.rmtree(data)
-        assert main(["report", str(run.dir), "--out", str(tmp_path / "report.html")]) == 0
+        words = ["report", str(run.dir), "--out", str(tmp_path / "report.html")]
+        assert main(words) == 0
+        assert not re.search(r"60\.png|image/png", (tmp_path / "report.html").read_text("utf-8"))
+        assert main([*words, "--samples"]) == 0
         page = (tmp_path / "report.html").read_text("utf-8")
         assert "Confusion matrix" in page and ODD not in page and "=&lt;b&gt;red" in page
         assert "<b>café</b>, taken for blue" in page and "café/60.png" in page
