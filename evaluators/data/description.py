@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evaluators.data.doubts import SIGNAL_LIKE as SIGNAL_LIKE
 from evaluators.data.images import counted, skipped_note, some_of
 from evaluators.data.splits import Splits
 from evaluators.references import name_of

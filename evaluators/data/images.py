@@ -132,11 +132,6 @@ class Source:
         return self.decoding.depth == 16
 
     @property
-    def groups(self) -> Mapping[str, np.ndarray]:
-        parts = {"train": self.train, "val": self.validation}
-        return {name: p.groups for name, p in parts.items() if p and p.groups is not None}
-
-    @property
     def classes(self) -> list[str]:
         """Or the names of the labels or numbers that are predicted."""
         return self.targets.names

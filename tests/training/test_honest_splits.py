@@ -26,15 +26,6 @@ FLOATS = PIXELS / 255
 NOISE = np.random.default_rng(0).integers(0, 256, (240, 8, 8, 3), np.uint8)
 
 
-@pytest.fixture
-def npz(tmp_path):
-    def write(**arrays):
-        np.savez(tmp_path / "data.npz", **arrays)
-        return tmp_path / "data.npz"
-
-    return write
-
-
 def save(file, pixels, **options):
     file.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(file, **options)
@@ -495,19 +486,19 @@ def _with_integers(root):
     return root / "a.npz", {"inputs": "arrays"}
 
 
-EARLIER_DIGESTS = {
-    _with_copies: "c0efd7bd0eb234ef",
-    _validated_on_itself: "e571a28d813012ec",
-    _with_pages_and_transparency: "a68fae449c56aaba",
-    _with_patients: "41210f87aa67c3ba",
-    _with_named_patients: "57e86d27434be19b",
-    _with_integers: "0a4f2e57550e8052",
-}
-"""What the release that only noted its doubts made of each."""
-
-
-@pytest.mark.parametrize(("write", "digest"), EARLIER_DIGESTS.items())
+@pytest.mark.parametrize(
+    ("write", "digest"),
+    [
+        (_with_copies, "c0efd7bd0eb234ef"),
+        (_validated_on_itself, "e571a28d813012ec"),
+        (_with_pages_and_transparency, "a68fae449c56aaba"),
+        (_with_patients, "41210f87aa67c3ba"),
+        (_with_named_patients, "57e86d27434be19b"),
+        (_with_integers, "0a4f2e57550e8052"),
+    ],
+)
 def test_a_stored_search_goes_on_with_the_split_that_it_began_with(tmp_path, write, digest):
+    """Each digest is what the release that only noted its doubts made of that data."""
     data, settings = write(tmp_path)
     splits = load(data, f"images {digest}", **settings)
     assert splits.digest == digest

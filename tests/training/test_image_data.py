@@ -15,15 +15,6 @@ from evaluators.data import named
 from evaluators.errors import InputError
 
 
-@pytest.fixture
-def npz(tmp_path):
-    def write(**arrays):
-        np.savez(tmp_path / "data.npz", **arrays)
-        return tmp_path / "data.npz"
-
-    return write
-
-
 class TestSplit:
     def test_it_is_stratified_seeded_and_disjoint(self, npz):
         file = npz(x_train=PIXELS, y_train=np.repeat([0, 1, 2, 3], [60, 27, 2, 1]))

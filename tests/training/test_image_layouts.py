@@ -242,11 +242,14 @@ class TestDatasets:
         assert data.validation.targets.tolist() == [0] * 4 + [2] * 4
 
     def test_classes_of_other_names_are_matched_in_order_only_on_request(self, tmp_path):
-        train = ImageFolder(write_folder(tmp_path / "1"))
-        val = ImageFolder(write_folder(tmp_path / "2", 3, ["n1", "n2", "n3"], 12))
+        def parts():
+            return {part: ImageFolder(tmp_path / part) for part in ("train", "val")}
+
+        write_folder(tmp_path / "train")
+        write_folder(tmp_path / "val", 3, ["n1", "n2", "n3"], 12)
         with pytest.raises(InputError, match="calls its classes n1, n2, n3"):
-            load(lambda: {"train": train, "val": val})
-        data = load(lambda: {"train": train, "val": val}, accept="numbering")
+            load(parts)
+        data = load(parts, accept="numbering")
         assert data.validation.targets.tolist() == [0, 1, 2]
 
     @pytest.mark.parametrize("test", [list(PIXELS), [(image, -1) for image in PIXELS]])
