@@ -19,6 +19,9 @@ Function = Callable[..., Any]
 # The name of a function passed from Python starts so, as no later process can load it.
 FROM_PYTHON = "python:"
 
+AFTER_IMPORT: list[Callable[[ModuleType], None]] = []
+"""Each is called with a module that was imported by its file, which no import hook sees."""
+
 _IMPORTED_HERE: set[Path] = set()
 
 
@@ -75,6 +78,10 @@ def resolve(reference: str | Function, kind: str = "function", folder: Path = Pa
     return function  # type: ignore[no-any-return]
 
 
+def is_loaded_by_reference(filename: str) -> bool:
+    return Path(filename) in _IMPORTED_HERE
+
+
 def _import(module: str, folder: Path) -> ModuleType:
     _put_on_path(folder.absolute())
     return importlib.import_module(module)
@@ -103,6 +110,8 @@ def _import_source(path: Path, source: bytes) -> ModuleType:
         del sys.modules[name]
         raise
     _IMPORTED_HERE.add(path)
+    for finish in AFTER_IMPORT:
+        finish(module)
     return module
 
 

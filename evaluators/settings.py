@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
@@ -95,7 +95,7 @@ class EvaluatorSettings(Section):
         return {}
 
     def deciding(self) -> dict[str, object]:
-        """The settings that change results, by key, beside those in `name` and in the data's digest.
+        """The settings that change results, by key, beside `name` and the data's digest.
 
         A search does not resume unasked if they differ from those of its stored config.
         """
@@ -139,7 +139,10 @@ class FunctionSettings(UserCodeSettings):
         return super().sources() | {"function": self.function}
 
     def load(self, context: Context) -> Evaluator:
-        return self.evaluator_around(resolve(self.function))
+        function = resolve(self.function)
+        # An object of our own, as LadderSearchCV makes, says itself what its results rest on.
+        facts = getattr(function, "evoladder_facts", {})
+        return replace(self.evaluator_around(function), facts=facts)
 
 
 class AskedSettings(UserCodeSettings):

@@ -40,10 +40,12 @@ def search(space: SpaceLike, evaluator: EvaluatorLike, **settings: Any) -> Run:
         **settings: any key of [search]; `dir` (by default "runs/search"); `constraints` and
             `options`, as in the config file; `proxies`, `attributes` and `resumable`, as in
             [evaluator]; `callbacks`, functions that get each event once it is on disk;
-            `fresh=True` to set the directory's search aside; and `progress=False` for silence.
+            `fresh=True` to set the directory's search aside; `keep_results=True` if its results
+            still hold though the evaluator or its data has changed; and `progress=False` for
+            silence.
 
     Raises:
-        InputError: for bad arguments, before anything is written.
+        InputError: for bad arguments or another program's results, before anything is written.
         SearchFailed: if the search could not go on. It can be resumed.
         KeyboardInterrupt: after Ctrl-C, once the jobs have saved.
     """
@@ -60,28 +62,37 @@ async def search_async(space: SpaceLike, evaluator: EvaluatorLike, **settings: A
 
 
 def confirm(
-    dir: PathLike, evaluator: EvaluatorLike | None = None, *, top: int | None = None, seeds: int = 5
+    dir: PathLike,
+    evaluator: EvaluatorLike | None = None,
+    *,
+    top: int | None = None,
+    seeds: int = 5,
+    keep_results: bool = False,
 ) -> list[Confirmed]:
     """Retrain the `top` best candidates with `seeds` fresh seeds each, outside the budget.
 
     By default they are the best three, or with several objectives the whole front.
-    A search that was given a function needs it again as `evaluator`.
+    A search that was given a function needs it again as `evaluator`. If that has changed, but the
+    search's results still hold, say so with `keep_results`.
     """
     directory, confirmation = RunDirectory.at(dir), Confirmation(top, seeds)
-    invocation = confirming(directory, confirmation, evaluator)
+    invocation = confirming(directory, confirmation, evaluator, keep_results)
     _raise_unless_ended_well(invocation, run_blocking(invocation))
     return confirmation.results(read_record(directory).history)
 
 
 def confirming(
-    directory: RunDirectory, confirmation: Confirmation, evaluator: EvaluatorLike | None = None
+    directory: RunDirectory,
+    confirmation: Confirmation,
+    evaluator: EvaluatorLike | None = None,
+    keep_results: bool = False,
 ) -> Invocation:
     if any(count is not None and count < 1 for count in confirmation):
         raise InputError("top and seeds must each be at least 1")
     config = stored_config(directory, _evaluator_table(evaluator) if evaluator else {})
     if isinstance(config.evaluator, TableSettings):
         raise InputError("a table trains nothing, so there is no fresh seed to try")
-    return Invocation(config, directory, confirmation=confirmation)
+    return Invocation(config, directory, confirmation=confirmation, keep_results=keep_results)
 
 
 def config_of(
@@ -108,7 +119,8 @@ def invocation_of(
     settings = {key: value for key, value in given.items() if value is not None}
     directory = RunDirectory.at(settings.pop("dir", "runs/search"))
     view = _live_view if settings.pop("progress", True) else nullcontext
-    steering = {key: settings.pop(key) for key in ("callbacks", "fresh") if key in settings}
+    keys = ("callbacks", "fresh", "keep_results")
+    steering = {key: settings.pop(key) for key in keys if key in settings}
     return Invocation(config_of(space, evaluator, settings, caller), directory, view, **steering)
 
 

@@ -1,7 +1,9 @@
 """Ask and tell: the search decides what to train, and your own loop trains it."""
 
+import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
+from types import CodeType
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -20,7 +22,8 @@ class Study:
     """A search that hands out its jobs. It resumes the one that `dir` holds.
 
     It takes the arguments of `evo.search`, without the evaluator, and needs no limit. It holds the
-    directory until it is closed, and any thread may use it.
+    directory until it is closed, and any thread may use it. The loop that tells the results stands
+    for the evaluator: once that changes, a resume needs `keep_results=True`.
     """
 
     def __init__(self, space: SpaceLike, **settings: Any) -> None:
@@ -34,6 +37,7 @@ class Study:
         self._next: Offer | None = None
         self._has_raised_its_failure = False
         self._is_closed = False
+        self._callers: set[CodeType] = set()
         self._view = ExitStack()
         self._view.enter_context(self._invocation.view(self._invocation.directory))
 
@@ -49,6 +53,7 @@ class Study:
         with self._search.lock:
             if self._is_closed:
                 return True
+            self._check_the_caller()
             self._expire()
             if not self._out:
                 self._next = self._next or self._search.next_offer()
@@ -75,6 +80,7 @@ class Study:
         """
         with self._search.lock:
             self._refuse_if_closed()
+            self._check_the_caller()
             self._expire()
             self._next = self._next or self._search.next_offer()
             self._raise_what_a_callback_did()
@@ -103,7 +109,9 @@ class Study:
             channel = self._channel_of(job)
             self._take_back(job, "it has been told already")
         try:  # outside the lock, which a thread that still reports for this job may be waiting for
-            ended = _ending_with(job, result) if error is None else _ending_by(error, channel)
+            ended = (
+                _ending_with(job, result, channel) if error is None else _ending_by(error, channel)
+            )
         except InputError:
             self._hand_out(Offer(job, channel))
             raise
@@ -128,6 +136,16 @@ class Study:
                 self._is_closed = True
                 self._search.close("The study was closed.")
         self._raise_what_a_callback_did()
+
+    def _check_the_caller(self) -> None:
+        caller = sys._getframe(2).f_code
+        if caller not in self._callers:
+            self._callers.add(caller)
+            try:
+                self._search.look_for_the_loop()
+            except InputError:
+                self.close()
+                raise
 
     def _channel_of(self, job: Job) -> JobChannel:
         if not isinstance(job, Job):
@@ -164,11 +182,11 @@ class Study:
             raise error
 
 
-def _ending_with(job: Job, result: object) -> Ended:
+def _ending_with(job: Job, result: object, channel: JobChannel) -> Ended:
     try:
         conclude(job, result, is_of_the_last_epoch=True)
     except Diverged as error:
-        return Ended(Cause.ERROR, str(error))
+        return channel.ending_of(error)
     except ContractError as error:
         raise InputError(f"{error}\nThe job is still out: tell its result, or an error.") from None
     return Ended()

@@ -1,8 +1,9 @@
-"""What an evaluator is made of, so that a resumed search can name what has changed.
+"""What an evaluator is made of, so that no search takes up the results of another.
 
-Equal programs must give equal fingerprints in any process and any folder.
+An unchanged program must give an equal fingerprint in any process, folder and version of Python.
 """
 
-from evaluators.fingerprint.objects import Fingerprint, fingerprint
+from evaluators.fingerprint.objects import digest_of, fingerprint
+from evaluators.fingerprint.record import Fingerprint
 
-__all__ = ["Fingerprint", "fingerprint"]
+__all__ = ["Fingerprint", "digest_of", "fingerprint"]

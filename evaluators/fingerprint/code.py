@@ -1,20 +1,26 @@
-"""Read functions and source files: what they do, and which names they use."""
+"""Read compiled functions: what they do, which names they use, and which they change."""
 
-import ast
 import dis
 import hashlib
 import itertools
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 SCRIPT_MODULES = ("__main__", "__mp_main__")
+MUTATORS = frozenset(
+    {"append", "appendleft", "add", "extend", "insert", "update", "setdefault", "clear"}
+    | {"pop", "popleft", "popitem", "remove", "discard", "set_params"}
+)
 _OUR_PACKAGES = [Path(__file__).parents[2] / name for name in ("evo", "evaluators", "fidelity")]
-_MUTATORS = {"append", "add", "extend", "insert", "update", "setdefault", "pop", "remove", "clear"}
+# These depend on a function's layout, or on what else its file imports.
+_INCIDENTAL = ("NOP", "EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOT_TAKEN")
+_STORES = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def digest(*parts: object) -> str:
@@ -36,32 +42,47 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def code_digest(function: FunctionType) -> str:
-    """Comments, the docstring, line numbers and the file's name have no part in it."""
+def compiled_digest(whole: CodeType) -> str:
+    """For a function whose source is not at hand. It holds for one version of Python."""
 
-    def spelt(constant: object) -> object:
-        if isinstance(constant, frozenset):
-            return sorted(map(repr, constant))  # its own order differs between processes
-        return constant.co_name if isinstance(constant, CodeType) else constant
+    def argument(step: dis.Instruction, code: CodeType) -> object:
+        if step.opcode in dis.hasjrel:
+            return sum(other.offset < step.argval for other in _steps(code))
+        if step.opcode in dis.hasconst and step.arg is not None:
+            return spelt(code.co_consts[step.arg])
+        return step.argval
 
     return digest(
         [
-            (step.opname, spelt(step.argval) if step.opcode in dis.hasconst else step.argrepr)
-            for code in nested(function.__code__)
-            for step in dis.get_instructions(code)
-            if step.opname not in ("NOP", "EXTENDED_ARG")
+            (step.opname.replace("METHOD", "ATTR"), argument(step, code))
+            for code in nested(whole)
+            for step in _steps(code)
         ]
     )
 
 
+def spelt(constant: object) -> object:
+    if isinstance(constant, frozenset):
+        return sorted(map(repr, constant))  # its own order differs between processes
+    return constant.co_name if isinstance(constant, CodeType) else constant
+
+
 def variables_of(function: FunctionType) -> dict[str, Any]:
     """Its globals, closure and defaults."""
-    code = function.__code__
-    found = {
+    return globals_of(function) | bound_to(function)
+
+
+def globals_of(function: FunctionType) -> dict[str, Any]:
+    return {
         step.argval: function.__globals__[step.argval]
-        for step in _steps(function)
+        for step in _all_steps(function)
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in function.__globals__
     }
+
+
+def bound_to(function: FunctionType) -> dict[str, Any]:
+    """Its closure and defaults."""
+    code, found = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not yet assigned
             found[name] = cell.cell_contents
@@ -70,59 +91,60 @@ def variables_of(function: FunctionType) -> dict[str, Any]:
     return found | (function.__kwdefaults__ or {})
 
 
-def changed_by(function: FunctionType) -> set[str]:
-    """The outer variables that it assigns or adds to, such as a counter or a cache."""
-    steps, names = _steps(function), set()
-    for step, following in itertools.pairwise(steps):
-        is_outer = step.opname.endswith("_GLOBAL") or (
-            step.opname.endswith("_DEREF") and step.argval in function.__code__.co_freevars
-        )
-        is_method = following.opname in ("LOAD_METHOD", "LOAD_ATTR")
-        if is_outer and ("STORE" in step.opname or (is_method and following.argval in _MUTATORS)):
-            names.add(step.argval)
-    if any(step.opname == "STORE_SUBSCR" for step in steps):
-        variables = variables_of(function).items()
-        names |= {name for name, value in variables if isinstance(value, dict) and not value}
-    return names
+def rebound_by(function: FunctionType) -> set[str]:
+    """The outer variables that it assigns, such as a counter."""
+    return {
+        step.argval
+        for step in _all_steps(function)
+        if step.opname == "STORE_GLOBAL"
+        or (step.opname == "STORE_DEREF" and step.argval in function.__code__.co_freevars)
+    }
+
+
+def changed_by(function: FunctionType) -> set[tuple[str, ...]]:
+    """What it changes in place, such as a cache: each a variable, then attributes and keys."""
+    found = set()
+    for code in nested(function.__code__):
+        steps = _steps(code)
+        # A store's place in the source begins where the variable that it goes through does.
+        stores = {_start(step): step for step in steps if step.opname in _STORES}
+        for at, step in enumerate(steps):
+            if not step.opname.startswith(("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")):
+                continue
+            path = [step.argval[-1] if isinstance(step.argval, tuple) else step.argval]
+            for link, after in itertools.pairwise(itertools.islice(steps, at + 1, None)):
+                is_key = link.opname == "LOAD_CONST" and isinstance(link.argval, str)
+                is_key &= "SUBSCR" in after.opname or after.opname == "COPY"
+                if link.opname in _ATTRIBUTES or is_key:
+                    path.append(link.argval)
+                elif link.opname != "BINARY_SUBSCR" or len(path) == 1:
+                    break
+            if store := stores.get(_start(step)):
+                is_named = store.opname == "STORE_ATTR" and store.argval != path[-1]
+                found.add((*path, store.argval) if is_named else tuple(path))
+            elif path[1:] and path[-1] in MUTATORS:
+                found.add(tuple(path[:-1]))
+    return found
 
 
 def imports_of(function: FunctionType) -> Iterator[str]:
     module = ""
-    for step in _steps(function):
+    for step in _all_steps(function):
         if step.opname == "IMPORT_NAME":
             yield (module := step.argval)
         elif step.opname == "IMPORT_FROM":
             yield f"{module}.{step.argval}"
 
 
-def _steps(function: FunctionType) -> list[dis.Instruction]:
-    return [step for code in nested(function.__code__) for step in dis.get_instructions(code)]
+def _start(step: dis.Instruction) -> object:
+    place = step.positions
+    return (place.lineno, place.col_offset) if place and place.col_offset is not None else step
 
 
-def read_source(path: Path, as_module: bool) -> tuple[str, list[str], list[str]]:
-    """A Python file's digest, the modules that it imports, and its text constants.
-
-    Comments and docstrings do not count, nor, in a module, what only a script would run.
-    """
-    tree = ast.parse(path.read_bytes())
-    if as_module:
-        tree.body = [node for node in tree.body if not is_main_guard(node)]
-    modules, texts = [], []
-    for node in ast.walk(tree):
-        is_definition = isinstance(
-            node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
-        )
-        if is_definition and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
-            del node.body[0]  # type: ignore[attr-defined]
-        if isinstance(node, ast.Import):
-            modules += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            names = [[node.module], *([node.module, alias.name] for alias in node.names)]
-            modules += [".".join(filter(None, name)) for name in names]
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            texts.append(node.value)
-    return digest(ast.dump(tree)), modules, texts
+def _all_steps(function: FunctionType) -> Iterator[dis.Instruction]:
+    return (step for code in nested(function.__code__) for step in _steps(code))
 
 
-def is_main_guard(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and "'__main__'" in ast.unparse(node.test)
+@lru_cache(maxsize=256)
+def _steps(code: CodeType) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]

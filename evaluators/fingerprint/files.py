@@ -1,19 +1,21 @@
-"""Digests of the files and folders that an evaluator names, at a bounded cost."""
+"""Digests of the files and folders that an evaluator names."""
 
 import itertools
 import os
 import tempfile
-import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from evaluators.fingerprint.code import digest
 
-_MOST_FILES = 2000
-_MOST_BYTES = 1 << 26
+Listing = list[tuple[Path, os.stat_result]]
+
+_MOST_FILES = 200_000
+_MOST_BYTES = 1 << 30
 """Of one file or folder. Past it, stretches at even distances are read."""
 _STRETCHES = 8
+_BYTES_AT_ONCE = 1 << 24
 
 
 def could_be_data(path: Path, project: Path, run: Path) -> bool:
@@ -25,39 +27,46 @@ def could_be_data(path: Path, project: Path, run: Path) -> bool:
     return not (holds_all or is_system or path.is_relative_to(run))
 
 
-def is_written_since(path: Path, moment: float) -> bool:
-    return any(moment <= stat.st_mtime <= time.time() for _, stat in _files(path))
+def listing(path: Path) -> Listing:
+    """Its files. Code in a folder is no data, and counts where it is imported."""
+    found = []
+    for file in itertools.islice(walk(path), _MOST_FILES):
+        try:
+            if file.is_file() and (file == path or file.suffix not in (".py", ".ipynb")):
+                found.append((file, file.stat()))
+        except OSError:  # it has just gone, or is another user's
+            continue
+    return found
 
 
 def content_digest(path: Path) -> str:
-    files = _files(path)
-    stretch = _MOST_BYTES // _STRETCHES // max(len(files), 1)
+    files = listing(path)
+    is_huge = sum(stat.st_size for _, stat in files) > _MOST_BYTES
+    stretch = _MOST_BYTES // _STRETCHES // len(files) if is_huge else None
     return digest(
-        [(str(f.relative_to(path)), s.st_size, _checksum(f, s.st_size, stretch)) for f, s in files]
+        [
+            (str(file.relative_to(path)), stat.st_size, checksum(file, stat.st_size, stretch))
+            for file, stat in files
+        ]
     )
 
 
-def _checksum(path: Path, size: int, stretch: int) -> int | None:
-    checksum = 0
+def checksum(path: Path, size: int, stretch: int | None) -> int | None:
+    """Of the whole file, or of a few stretches of that length."""
+    total = 0
     try:
         with path.open("rb") as file:
-            for number in range(_STRETCHES):
-                file.seek(max(size - stretch, 0) * number // (_STRETCHES - 1))
-                checksum = zlib.crc32(file.read(stretch), checksum)
+            while stretch is None and (piece := file.read(_BYTES_AT_ONCE)):
+                total = zlib.crc32(piece, total)
+            for number in range(_STRETCHES if stretch else 0):
+                file.seek(max(size - (stretch or 0), 0) * number // (_STRETCHES - 1))
+                total = zlib.crc32(file.read(stretch), total)
     except OSError:
         return None
-    return checksum
+    return total
 
 
-def _files(path: Path) -> list[tuple[Path, os.stat_result]]:
-    try:
-        first = itertools.islice(_walk(path), _MOST_FILES)
-        return [(file, file.stat()) for file in first if file.is_file()]
-    except OSError:  # it is being written
-        return []
-
-
-def _walk(path: Path) -> Iterator[Path]:
+def walk(path: Path) -> Iterator[Path]:
     yield path
     for folder, folders, names in os.walk(path):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))

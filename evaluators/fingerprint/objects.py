@@ -1,281 +1,518 @@
 """Follow an evaluator through the user's own code, to the values and files that it uses."""
 
 import argparse
+import ast
+import datetime
+import decimal
 import enum
+import fractions
+import inspect
+import json
 import os
 import re
-import shlex
 import sys
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePath
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from evaluators.fingerprint import code
-from evaluators.fingerprint.arrays import array_digest
+from evaluators.fingerprint import code, format3, incidental
+from evaluators.fingerprint.arrays import array_digest, is_array
 from evaluators.fingerprint.code import digest
+from evaluators.fingerprint.places import Places
+from evaluators.fingerprint.record import Fingerprint, Part
+from evaluators.fingerprint.source import Source, as_function, source_at, sources_of, syntax_digest
+from evaluators.fingerprint.syntax import DEFINITIONS, WORKERS, last_name
 from evaluators.references import resolve
 
-_MOST_VALUES = 200_000
-_MOST_ITEMS = 20_000
-"""A longer list is sampled."""
-_MOST_PATHS = 100
-_DEEPEST = 12
-_SCRIPT_SUFFIXES = (".sh", ".r", ".jl", ".js", ".ts", ".rb", ".pl", ".lua", ".m", ".jar")
 # A script's settings often hold the search's own beside the evaluator's, and those may change.
-_SEARCH_KEYS = ("budget", "time", "workers", "dir", "timeout", "trials", "n_trials")
-# Environment variables that describe the place or the moment, or are secret.
-_NO_SETTING = re.compile(
-    r"^(CUDA|SLURM|PBS|RAY|PYTHON)|THREADS|RANK|HOST|PORT$|TMP|^(PWD|PATH|HOME|USER)$"
-    r"|KEY|TOKEN|SECRET|PASSW"
+SEARCH_KEYS = re.compile(
+    r"(\w+_)?(budget|trials)|time|timeout|dir|space|fresh|keep_results|backend|progress", re.I
 )
+_MOST_VALUES = 2_000_000
+_MOST_NAMED_KEYS = 200
+_DEEPEST = 12
 _READERS_OF_ALL_ATTRIBUTES = {"vars", "__dict__", "asdict", "getattr", "model_dump"}
+_CONSTRUCTORS = ("__init__", "__post_init__", "__setstate__", "__new__")
+_SPELT_OUT = (bytes, range, slice, complex, decimal.Decimal, fractions.Fraction, datetime.timedelta)
+_DECLARATIONS = (*DEFINITIONS, ast.Import, ast.ImportFrom)
+_SCALARS = (type(None), int, float, str, PurePath, datetime.date)
+# The public attributes of these libraries' objects are settings and data. Other libraries' objects
+# hold state that differs from process to process.
+_PLAIN_LIBRARIES = ("sklearn.", "scipy.s", "torch.nn.", "torch.utils.data.", "torchvision.")
+_THEIR_PRIVATE_SETTINGS = ("_modules", "_score_func", "_kwargs", "_sign", "_response_method")
+
+
+def fingerprint(sources: Mapping[str, Any], folder: Path | None = None) -> Fingerprint:
+    """Of `EvaluatorSettings.sources`, once they have loaded, in their working directory."""
+    whole, arrays = Fingerprint(), dict[int, tuple[object, str]]()
+    for key, source in sources.items():
+        if source is not None:
+            walk = Walk(folder or Path.cwd(), arrays)
+            walk.start(key, source)
+            whole |= walk.result(key)
+    return whole
+
+
+def digest_of(value: object) -> str:
+    """One digest of any object, with the code and variables of the user's functions in it."""
+    walk = Walk(Path.cwd(), {})
+    walk.value("the value", value)
+    part = walk.result("").parts[""]
+    return digest(sorted((part.compiled | part.code).items()), sorted(part.values.items()))
+
+
+def number_digest(number: float | None) -> str:
+    """The last digits of a computed number depend on the machine."""
+    return digest(f"{number:.12g}" if isinstance(number, float) else str(number))
 
 
 @dataclass(frozen=True)
-class Fingerprint:
-    code: dict[str, str] = field(default_factory=dict)
-    """A digest for each function and source file. It holds for one version of Python."""
-    values: dict[str, str] = field(default_factory=dict)
-    """For each variable, `=` and the number that it is, or a digest."""
-    paths: tuple[str, ...] = ()
-    """The files and folders that it names. It may read them, or write them."""
+class _Variable:
+    name: str
+    value: Any
+    holder: object = None
+    """The namespace, object or table that has it."""
+    chains: tuple[str, ...] = ()
+    """How the source spells it, as `Incidental` does."""
+    home: tuple[Source, ...] = ()
+    """The files in which those chains are meant."""
+    depth: int = 0
+
+    def part(self, end: str, value: object) -> "_Variable":
+        chains = tuple(chain + end for chain in self.chains)
+        return _Variable(self.name + end, value, self.value, chains, self.home, self.depth + 1)
 
 
-def fingerprint(sources: Mapping[str, Any]) -> Fingerprint:
-    """Of `EvaluatorSettings.sources`, once they have loaded, in their working directory."""
-    walk = _Walk()
-    for key, source in sources.items():
-        if isinstance(source, list):
-            walk.command(source)
-        elif source is not None:
-            walk.function(key, source)
-    return walk.result()
+class Walk:
+    """Libraries count by name alone, and so does what the program itself changes as it runs."""
 
-
-class _Walk:
-    """Libraries count by name alone: their state differs from process to process."""
-
-    def __init__(self) -> None:
-        self._folder = os.getcwd()
+    def __init__(self, folder: Path, arrays: dict[int, tuple[object, str]]) -> None:
+        self._folder = Path(os.path.abspath(folder))
+        self._arrays = arrays
+        self._places = Places(self._folder)
         self._code: dict[str, set[str]] = defaultdict(set)
-        self._values: dict[str, set[str]] = defaultdict(set)
-        self._paths: set[str] = set()
+        self._compiled: dict[str, set[str]] = defaultdict(set)
+        self._format3: dict[str, set[str]] = defaultdict(set)
+        self._found: list[tuple[_Variable, str]] = []
         self._seen: dict[int, object] = {}  # holding them keeps their ids from being reused
-        self._waiting: deque[tuple[str, object]] = deque()
-        self._unmentioned: list[tuple[str, str, object]] = []
+        self._homes: dict[int, tuple[Source, ...]] = {}
+        self._waiting: deque[_Variable] = deque()
+        self._unmentioned: list[_Variable] = []
         self._mentioned: set[str] = set()
-        self._changing: set[str] = set()
+        self._changes: list[tuple[FunctionType, dict[str, Any], tuple[str, ...]]] = []
+        self._rebound: set[tuple[int, str]] = set()
+        self._traced: set[tuple[str, str]] = set()
+        self._arguments: dict[str, Any] = {}
         self._own_packages = set(code.SCRIPT_MODULES)
         self._left = _MOST_VALUES
+        self._script = tuple(sources_of(vars(sys.modules["__main__"])))
+        self._script = tuple(s for s in self._script if not code.is_library(s.filename))
 
-    def function(self, key: str, reference: Any) -> None:
-        function = resolve(reference)
-        if isinstance(reference, str):
-            self._own_packages.add(reference.rpartition(":")[0].partition(".")[0])
-            module = sys.modules.get(getattr(function, "__module__", ""))
-            if module and self._is_own(module.__name__) and module.__file__:
-                self._source(Path(module.__file__), as_module=True, follow=False)
-        self._waiting.append((f"the {key}", function))
+    def start(self, key: str, source: Any) -> None:
+        if isinstance(source, list):
+            self._places.command(source)
+            return
+        if isinstance(source, str):
+            self._own_packages.add(source.rpartition(":")[0].partition(".")[0])
+        function = resolve(source)
+        self._mentioned.add(getattr(function, "__name__", ""))
+        self.value(f"the {key}", function)
 
-    def command(self, words: list[str]) -> None:
-        with suppress(ValueError):
-            words = [*words, *shlex.split(" ".join(words[1:]))]  # as after `sh -c`
-        for before, word in zip(["", *words], words, strict=False):
-            path = Path(word.rpartition("=")[2])
-            if before == "-m":
-                self._import(word, Path())
-                self._import(f"{word}.__main__", Path())
-            elif not os.path.isfile(path):
-                self._path(str(path))
-            elif path.suffix == ".py":
-                self._source(path, as_module=False, follow=True)
-            elif path.suffix.lower() in _SCRIPT_SUFFIXES:
-                self._code[self._relative(str(path))].add(digest(path.read_bytes()))
-            elif before or not path.is_absolute():  # an interpreter is a library
-                self._path(str(path))
+    def value(self, name: str, value: object) -> None:
+        self._waiting.append(_Variable(name, value))
 
-    def result(self) -> Fingerprint:
+    def statements(
+        self, name: str, body: list[ast.stmt], namespace: dict[str, Any], source: Source
+    ) -> None:
+        """Code outside any function counts, with the variables that it uses."""
+        self._code[name].add(syntax_digest(body))
+        self._places.reached += body
+        with suppress(SyntaxError):
+            self._uses_of(as_function(body, namespace), (source,))
+
+    def result(self, key: str) -> Fingerprint:
         while self._waiting:
             while self._waiting:
-                name, value = self._waiting.popleft()
                 with suppress(Exception):  # the user's objects may do anything when looked at
-                    self._values[name].add(self._digest(name, value, 0))
+                    self._visit(self._waiting.popleft())
             self._take_mentioned_attributes()
-        values = {n: v for n, v in self._values.items() if v and n not in self._changing}
-        paths = tuple(sorted(self._paths)[:_MOST_PATHS])
-        return Fingerprint(_merged(self._code), _merged(values), paths)
+        self._places.run_scripts()
+        for name in self._places.environment:
+            self._found.append((_Variable(f"${name}", os.environ.get(name, "")), ""))
+        values = self._values()
+        with_source = {name: found for name, found in self._code.items() if "" not in found}
+        part = Part(_merged(with_source) | self._places.scripts, _merged(self._compiled), values)
+        old = {name: min(found) for name, found in self._format3.items() if len(found) == 1}
+        scripts = tuple(sorted(self._places.scripts))
+        places, stamp = self._places.data(), self._places.stamp()
+        return Fingerprint({key: part}, places, scripts, stamp, old | self._places.format3)
+
+    def _values(self) -> dict[str, str]:
+        changed, values = self._changed(), defaultdict[str, set[str]](set)
+        for variable, found in self._found:
+            value, label = variable.value, last_name(variable.name)
+            is_changed = id(value) in changed and not isinstance(value, (*_SCALARS, tuple))
+            is_changed |= id(variable.holder) in changed and _is_table(variable.holder)
+            is_changed |= (id(variable.holder), label) in self._rebound and not is_array(value)
+            if is_changed:
+                changed.add(id(value))
+                continue
+            if isinstance(value, str | PurePath):
+                self._places.hold(variable.name, label, str(value))
+                is_place = self._places.counts_by_content(label, value)
+                found = "" if is_place else self._digest(variable, value, 0)
+            values[variable.name].add(found)
+            if found and (old := format3.of_value(value)):
+                self._format3[f"={variable.name}"].add(old)
+        return {name: "" if "" in values[name] else one for name, one in _merged(values).items()}
+
+    def _changed(self) -> set[int]:
+        """The objects that the code changes in place. The attributes join `_rebound`."""
+        changed = set()
+        for function, variables, (root, *path) in self._changes:
+            name, owner = function.__name__, function.__qualname__.rpartition(".")[0]
+            starts = [given[root] for given in (variables, self._arguments) if root in given]
+            is_called = name in self._mentioned or name.startswith("__") or name == "forward"
+            if root == "self" and not starts and is_called and name not in _CONSTRUCTORS:
+                starts = [
+                    held
+                    for held in self._seen.values()
+                    if any(kind.__qualname__ == owner for kind in type(held).__mro__)
+                ]
+            for target in starts:
+                with suppress(Exception):
+                    for step in path:
+                        holder = vars(target) if isinstance(target, ModuleType) else target
+                        is_table = isinstance(holder, dict)
+                        target = holder.get(step) if is_table else getattr(holder, step, None)
+                    if path:
+                        self._rebound.add((id(holder), path[-1]))
+                    if not isinstance(target, ModuleType):
+                        changed.add(id(target))
+        return changed
 
     def _take_mentioned_attributes(self) -> None:
         """Of a module or an object of settings, only what the code names can matter."""
         reads_all = not _READERS_OF_ALL_ATTRIBUTES.isdisjoint(self._mentioned)
         unmentioned, self._unmentioned = self._unmentioned, []
-        for owner, name, value in unmentioned:
-            is_plain = not name.startswith("_") and name not in _SEARCH_KEYS
-            if name in self._mentioned or (reads_all and is_plain and owner not in sys.modules):
-                self._waiting.append((f"{owner}.{name}", value))
-            else:
-                self._unmentioned.append((owner, name, value))
+        for variable in unmentioned:
+            label = last_name(variable.name)
+            is_plain = not label.startswith("_") and not SEARCH_KEYS.fullmatch(label)
+            is_read = reads_all and is_plain and not _is_namespace(variable.holder)
+            is_used = label in self._mentioned or is_read
+            (self._waiting if is_used else self._unmentioned).append(variable)
 
-    def _digest(self, name: str, value: Any, depth: int) -> str:
+    def _visit(self, variable: _Variable) -> None:
+        value, label = variable.value, last_name(variable.name)
+        is_scalar = isinstance(value, _SCALARS)
+        is_table = _is_table(value) and variable.depth < _DEEPEST
+        is_private = WORKERS.search(label) or (isinstance(value, str) and _is_secret(label))
+        if (is_scalar and is_private) or label.startswith("__"):
+            return
+        if is_scalar and self._is_marked(variable, "momentary"):
+            self._places.hold(variable.name, label, str(value), is_momentary=True)
+            self._count_what_sets(variable)
+        elif self._is_marked(variable, "drawn") and (is_scalar or _is_data(value, variable)):
+            self._count_what_sets(variable)
+        elif is_table:
+            self._found.append((variable, digest(sorted(filter(_is_setting, value)))))
+            for key, item in value.items():
+                queue = self._waiting if _is_setting(key) else self._unmentioned
+                queue.append(variable.part(f"[{key!r}]", item))
+        else:
+            self._found.append((variable, self._digest(variable, value, 0)))
+
+    def _is_marked(self, variable: _Variable, kind: str) -> bool:
+        is_attribute = variable.name.endswith(f".{last_name(variable.name)}")
+        anywhere = [f".{last_name(variable.name)}"] if is_attribute else []
+        anywhere += [chain for chain in variable.chains if chain[0] == "=" or "." in chain]
+        looks = [(s, variable.chains) for s in variable.home]
+        looks += [(s, tuple(anywhere)) for s in (*self._script, *self._places.sources.values())]
+        return any(not getattr(s.incidental, kind).isdisjoint(chains) for s, chains in looks)
+
+    def _count_what_sets(self, variable: _Variable) -> None:
+        """Where a global's value cannot count, the statements that make it do."""
+        namespace, name = variable.holder, last_name(variable.name)
+        # A worker's copy of the script's variables has no spec, and the script may be edited.
+        if not isinstance(namespace, dict) or "__spec__" not in namespace:
+            return
+        for source in (s for s in variable.home if s.filename == namespace.get("__file__")):
+            body = [s for s in source.setting(name) if not isinstance(s, _DECLARATIONS)]
+            if body and (source.filename, name) not in self._traced:
+                self._traced.add((source.filename, name))
+                self.statements(f"what sets {name}", body, namespace, source)
+
+    def _digest(self, variable: _Variable, value: Any, depth: int) -> str:
         self._left -= 1
         if isinstance(value, enum.Enum):
             return digest(value.name)
-        if value is None or isinstance(value, int | float):
-            return "" if _is_of_the_moment(value) else f"={value}"
+        if value is None or isinstance(value, int | float | datetime.date):
+            if incidental.is_of_this_process(value, variable.name):
+                return ""
+            return digest(str(value)) if isinstance(value, datetime.date) else number_digest(value)
         if isinstance(value, str | PurePath):
-            self._path(str(value))
-            return digest(self._relative(str(value)))
-        if isinstance(value, bytes | range):
-            return digest(value)
-        if self._left < 0 or depth > _DEEPEST:
+            return self._text(variable, str(value), depth)
+        if isinstance(value, (*_SPELT_OUT, re.Pattern)):
+            return digest(getattr(value, "pattern", value))
+        if self._left < 0 or depth + variable.depth > 2 * _DEEPEST:
             return ""
-        if (of_array := array_digest(value)) is not None:
-            return of_array
-        if isinstance(value, dict | list | tuple | set | frozenset):
-            return self._collection(name, value, depth + 1)
+        if is_array(value):
+            if id(value) not in self._arrays:
+                self._arrays[id(value)] = (value, array_digest(value))
+            return self._arrays[id(value)][1]
+        if isinstance(value, dict | list | tuple | set | frozenset | deque):
+            return self._collection(variable, value, depth + 1)
         if id(value) not in self._seen:
             self._seen[id(value)] = value
-            self._follow(name, value)
-        return digest(
-            (value if callable(value) and hasattr(value, "__name__") else type(value)).__name__
-        )
+            self._follow(replace(variable, value=value))
+        named = value if callable(value) and hasattr(value, "__name__") else type(value)
+        if isinstance(value, ModuleType):
+            return "" if self._is_own(value.__name__) else digest(value.__name__)
+        module = str(getattr(named, "__module__", "") or "")
+        is_library = module in sys.modules and not self._is_own(module)
+        package = module.partition(".")[0].lstrip("_") if is_library else ""
+        return digest(named.__name__, "" if package in sys.stdlib_module_names else package)
 
-    def _collection(self, name: str, value: Any, depth: int) -> str:
+    def _text(self, variable: _Variable, text: str, depth: int) -> str:
+        if depth and re.search(r"[/.]", text):
+            name = f"{variable.name} {os.path.basename(text)}"
+            self._places.hold(name, last_name(variable.name), text)
+        text = text.replace(f"{self._folder}{os.sep}", "")
+        return digest(incidental.without_the_place(text))
+
+    def _collection(self, variable: _Variable, value: Any, depth: int) -> str:
         def digests(items: Iterable[object]) -> list[str]:
-            return [self._digest(name, item, depth) for item in items]
+            return [self._digest(variable, item, depth) for item in items]
 
-        if isinstance(value, list | tuple):
-            return digest(len(value), digests(value[:: len(value) // _MOST_ITEMS + 1]))
-        if len(value) > _MOST_ITEMS:
-            return digest(len(value))
-        if isinstance(value, dict):
-            unused = set(_SEARCH_KEYS) - self._mentioned
-            pairs = (
-                (repr(k) if isinstance(k, str) else k, v)
-                for k, v in value.items()
-                if k not in unused
-            )
-            return digest(sorted(digests(pairs)))
-        return digest(sorted(digests(value)))
+        if len(value) > _MOST_NAMED_KEYS:
+            with suppress(TypeError, ValueError):  # plain data is read a hundred times as fast so
+                plain = sorted(value) if isinstance(value, set | frozenset) else value
+                text = json.dumps(plain, sort_keys=True)
+                return digest(text.replace(f"{self._folder}{os.sep}", ""))
+        if isinstance(value, list | tuple | deque):
+            return digest(digests(value))
+        return digest(sorted(digests(value.items() if isinstance(value, dict) else value)))
 
-    def _follow(self, name: str, value: Any) -> None:
+    def _follow(self, variable: _Variable) -> None:
+        value = variable.value
         if isinstance(value, partial):
-            self._waiting.append((name, value.func))
-            self._waiting.append(("the partial's arguments", (value.args, sorted(value.keywords))))
-            self._waiting += [(f"the argument {n}", v) for n, v in value.keywords.items()]
+            self._partial(variable, value)
         elif isinstance(value, MethodType):
-            self._waiting += [(name, value.__func__), ("self", value.__self__)]
+            self._waiting.append(_Variable(variable.name, value.__func__))
+            self._waiting.append(_Variable("self", value.__self__))
         elif isinstance(value, FunctionType):
-            self._function(name, value)
+            self._function(variable.name, value)
         elif isinstance(value, ModuleType):
             if self._is_own(value.__name__):
-                self._unmentioned += [(value.__name__, *item) for item in vars(value).items()]
+                self._unmentioned += self._attributes_of(value)
         elif isinstance(value, type):
             self._class(value)
         else:
-            self._instance(name, value)
+            self._instance(variable)
+
+    def _partial(self, variable: _Variable, bound: partial[Any]) -> None:
+        self._waiting.append(_Variable(variable.name, bound.func))
+        self._mentioned.add(getattr(bound.func, "__name__", ""))
+        arguments = {f"number {at}": value for at, value in enumerate(bound.args, 1)}
+        with suppress(TypeError, ValueError):
+            arguments = inspect.signature(bound.func).bind_partial(*bound.args).arguments
+        self._arguments |= (arguments := arguments | bound.keywords)
+        names = sorted(filter(_is_setting, arguments))
+        self._waiting.append(_Variable("the partial's arguments", names))
+        for name, value in arguments.items():
+            chains = (f"={name}", name)
+            self._waiting.append(_Variable(f"the argument {name}", value, bound, chains))
 
     def _function(self, name: str, function: FunctionType) -> None:
-        variables, package = code.variables_of(function), str(function.__module__).partition(".")[0]
-        if package not in self._own_packages and code.is_library(function.__code__.co_filename):
-            wrapped = function.__code__.co_freevars  # as a decorator holds the user's function
-            self._waiting += [
-                (name, v) for n, v in variables.items() if n in wrapped and callable(v)
-            ]
+        compiled, package = function.__code__, str(function.__module__).partition(".")[0]
+        if package not in self._own_packages and code.is_library(compiled.co_filename):
+            held = code.bound_to(function)  # as a decorator holds the user's function
+            wrapped = (held.get(variable) for variable in compiled.co_freevars)
+            self._waiting += [_Variable(name, inner) for inner in wrapped if callable(inner)]
             return
-        self._code[function.__code__.co_qualname].add(code.code_digest(function))
-        self._changing |= code.changed_by(function)
-        self._waiting += [item for item in variables.items() if not item[0].startswith("__")]
-        for inner in code.nested(function.__code__):
+        source = source_at(compiled.co_filename)
+        definition = source.definition_of(compiled) if source else None
+        self._code[compiled.co_qualname].add(syntax_digest(definition) if definition else "")
+        self._compiled[compiled.co_qualname].add(code.compiled_digest(compiled))
+        self._format3[compiled.co_qualname].add(format3.of_function(compiled))
+        self._places.reached += [definition] if definition else []
+        self._uses_of(function, (source,) if source and definition else ())
+
+    def _uses_of(self, function: FunctionType, own: tuple[Source, ...]) -> None:
+        compiled, namespace = function.__code__, function.__globals__
+        home = tuple(dict.fromkeys([*own, *self._home(namespace)]))
+        self._places.sources |= {source.filename: source for source in own}
+        outer, bound = code.globals_of(function), code.bound_to(function)
+        scope = compiled.co_qualname.partition(".")[0]
+        self._waiting += [self._global(name, name, namespace, home) for name in outer]
+        cells = dict(zip(compiled.co_freevars, function.__closure__ or (), strict=True))
+        self._waiting += [
+            _Variable(name, value, cells.get(name, function), (f"{scope}:{name}",), home)
+            for name, value in bound.items()
+        ]
+        for name in code.rebound_by(function):
+            self._rebound.add((id(cells.get(name, namespace)), name))
+            self._count_what_sets(_Variable(name, None, cells.get(name, namespace), (), home))
+        self._changes += [(function, outer | bound, path) for path in code.changed_by(function)]
+        for root, *path in code.changed_by(function):
+            if root in outer and isinstance(outer[root], dict | list | set) and not path:
+                self._count_what_sets(_Variable(root, None, namespace, (), home))
+        for inner in code.nested(compiled):
             self._mentioned.update(inner.co_names)
-            for text in (constant for constant in inner.co_consts if isinstance(constant, str)):
+            reads_environment = not {"environ", "getenv"}.isdisjoint(inner.co_names)
+            for text in _texts_in(inner.co_consts):
                 self._mentioned.add(text)
-                self._path(text)
-                if "environ" in inner.co_names or "getenv" in inner.co_names:
-                    self._environment(text)
-        for module in code.imports_of(function):
-            self._import(module, Path(function.__code__.co_filename).parent)
+                self._places.mention(text)
+                is_variable = reads_environment and text.isidentifier() and text.isupper()
+                if is_variable and not incidental.is_no_setting(text):
+                    self._places.environment.add(text)
+        for name in code.imports_of(function):
+            self._places.imported(name, Path(home[0].filename if home else "").parent)
+            if name in sys.modules and self._is_own(name):
+                attributes = self._attributes_of(sys.modules[name])
+                self._unmentioned += [a for a in attributes if isinstance(a.value, _SCALARS)]
+
+    def _home(self, namespace: dict[str, Any]) -> tuple[Source, ...]:
+        """A module's sources. What importing it does, as a seed or a setting, counts once."""
+        if id(namespace) not in self._homes:
+            self._seen[id(namespace)] = namespace
+            self._homes[id(namespace)] = home = tuple(sources_of(namespace))
+            for source in home if namespace.get("__name__") not in code.SCRIPT_MODULES else ():
+                name = f"the top level of {os.path.basename(source.filename)}"
+                self._code[name].add(syntax_digest(source.effects()))
+                self._places.sources[source.filename] = source
+        return self._homes[id(namespace)]
+
+    def _global(
+        self, name: str, key: str, namespace: dict[str, Any], home: tuple[Source, ...]
+    ) -> _Variable:
+        """One that was imported by name is traced to the module that made it."""
+        value = namespace[key]
+        for statement in (found for source in home for found in source.setting(key)):
+            if isinstance(statement, ast.ImportFrom) and not statement.level:
+                module = sys.modules.get(statement.module or "")
+                is_held = module is not None and vars(module).get(key, self) is value
+                if module and is_held and self._is_own(module.__name__):
+                    home = (*home, *self._home(vars(module)))
+                    namespace = vars(module)
+                    break
+        chains = (key, f"{str(namespace.get('__name__')).rpartition('.')[2]}.{key}")
+        return _Variable(name, value, namespace, chains, home)
+
+    def _attributes_of(self, module: ModuleType) -> list[_Variable]:
+        namespace = vars(module)
+        home = self._home(namespace)
+        self._places.sources |= {source.filename: source for source in home}
+        return [self._global(f"{module.__name__}.{k}", k, namespace, home) for k in list(namespace)]
 
     def _class(self, kind: type) -> None:
+        if self._is_own(kind.__module__):
+            bases = [base.__name__ for base in kind.__bases__]
+            self._waiting.append(_Variable(f"the bases of {kind.__name__}", bases))
         for owner in (owner for owner in kind.__mro__ if self._is_own(owner.__module__)):
             for name, member in vars(owner).items():
-                member = getattr(member, "__func__", None) or getattr(member, "fget", member)
+                for inner in ("__func__", "fget", "func", "__wrapped__"):
+                    member = (
+                        member if isinstance(member, partial) else getattr(member, inner, member)
+                    )
+                chain, home = f"{owner.__name__}:{name}", self._home_of_class(owner)
+                variable = _Variable(f"{owner.__name__}.{name}", member, owner, (chain,), home)
                 if not isinstance(member, FunctionType):
-                    if not name.startswith("__"):
-                        self._unmentioned.append((owner.__name__, name, member))
-                elif member.__code__.co_filename != "<string>":  # as a dataclass generates
-                    self._waiting.append((f"{owner.__name__}.{name}", member))
+                    self._unmentioned.append(variable)
+                elif not (_is_generated(member) or _starts_a_search(member)):
+                    self._seen[id(member)] = member
+                    self._function(variable.name, member)
 
-    def _instance(self, name: str, value: object) -> None:
+    def _home_of_class(self, kind: type) -> tuple[Source, ...]:
+        module = sys.modules.get(kind.__module__)
+        return self._home(vars(module)) if module else ()
+
+    def _instance(self, variable: _Variable) -> None:
+        value = variable.value
         kind, attributes = type(value), dict(getattr(value, "__dict__", {}))
         for slot in getattr(kind, "__slots__", ()):
             attributes[slot] = getattr(value, slot, None)
-        self._waiting.append((name, kind))
+        if id(kind) not in self._seen:
+            self._seen[id(kind)] = kind
+            self._class(kind)
+        is_own = self._is_own(kind.__module__)
+        if is_own:
+            chains = (*variable.chains, *(f"{k.__name__}:self" for k in kind.__mro__))
+            home = (*variable.home, *self._home_of_class(kind))
+            variable = replace(variable, chains=chains, home=home)
+        is_plain = hasattr(kind, "get_params") or any(
+            f"{base.__module__}.".startswith(_PLAIN_LIBRARIES) for base in kind.__mro__
+        )
+        for name, held in attributes.items():
+            is_setting = not (name.startswith("_") or name.endswith("_") or name == "training")
+            part = variable.part(f".{name}", held)
+            if is_plain and (is_setting or name in _THEIR_PRIVATE_SETTINGS):
+                self._waiting.append(part)
+            elif is_own or isinstance(value, argparse.Namespace | SimpleNamespace):
+                self._unmentioned.append(part)
+            elif callable(value) and callable(held):
+                self._waiting.append(_Variable(variable.name, held, depth=variable.depth + 1))
         is_settings = isinstance(value, argparse.Namespace | SimpleNamespace)
-        if is_settings or self._is_own(kind.__module__):
-            self._unmentioned += [(name, *item) for item in attributes.items()]
-        elif hasattr(kind, "get_params") or (hasattr(kind, "__len__") and not callable(value)):
-            # An estimator's settings, or a data set with its tensors.
-            self._waiting += [(f"{name}.{n}", v) for n, v in attributes.items() if n[0] != "_"]
-        elif callable(value):
-            self._waiting += [(name, held) for held in attributes.values() if callable(held)]
+        if not is_settings and (is_plain or not is_own) and not kind.__module__.startswith("evo."):
+            self._count_what_sets(variable)
 
     def _is_own(self, module: str) -> bool:
         if module.partition(".")[0] in self._own_packages or module not in sys.modules:
             return True
-        filename = vars(sys.modules[module]).get("__file__")
+        found = vars(sys.modules[module])
+        filename = found.get("__file__") or next(iter(found.get("__path__", ())), None)
         return filename is not None and not code.is_library(filename)
 
-    def _import(self, module: str, beside: Path) -> None:
-        """A module that is imported only later, or by another process, is read as source."""
-        for folder in (beside, Path()):
-            stem = folder.joinpath(*module.split("."))
-            for path in (Path(f"{stem}.py"), stem / "__init__.py"):
-                if os.path.isfile(path) and not code.is_library(os.path.abspath(path)):
-                    return self._source(path, as_module=True, follow=True)
-        return None
 
-    def _source(self, path: Path, as_module: bool, follow: bool) -> None:
-        name = self._relative(os.path.abspath(path)).removeprefix("./")
-        if name in self._code:
-            return
-        with suppress(OSError, SyntaxError, ValueError, RecursionError):
-            found, modules, texts = code.read_source(path, as_module)
-            self._code[name].add(found)
-            if follow:
-                for module in modules:
-                    self._import(module, path.parent)
-                for text in texts:
-                    self._path(text)
-
-    def _path(self, text: str) -> None:
-        if 0 < len(text) < 1024 and len(self._paths) < _MOST_PATHS and os.path.exists(text):
-            self._paths.add(self._relative(os.path.abspath(text)).removeprefix("./"))
-
-    def _environment(self, name: str) -> None:
-        if name.isidentifier() and name.isupper() and not _NO_SETTING.search(name):
-            self._values[f"${name}"].add(digest(self._relative(os.environ.get(name, ""))))
-
-    def _relative(self, text: str) -> str:
-        """The project may have moved."""
-        is_inside = text == self._folder or text.startswith(self._folder + os.sep)
-        return "." + text[len(self._folder) :] if is_inside else text
+def _texts_in(constants: Iterable[object]) -> Iterable[str]:
+    for constant in constants:
+        if isinstance(constant, str):
+            yield constant
+        elif isinstance(constant, tuple):
+            yield from _texts_in(constant)
 
 
-def _is_of_the_moment(number: float | None) -> bool:
-    """A clock's reading when the program began, as is kept for measuring time."""
-    if not isinstance(number, float) or number.is_integer():
-        return False
-    if -60 <= time.time() - number < 86_400:  # the clock may have been set back
-        return True
-    # The counter's readings are as small as settings are, but have more digits than one types.
-    return number > 100 and number != round(number, 4) and 0 <= time.perf_counter() - number < 600
+def _is_namespace(holder: object) -> bool:
+    return isinstance(holder, dict) and "__builtins__" in holder
+
+
+def _is_table(value: Any) -> bool:
+    """Settings by name, of which each counts on its own."""
+    is_mapping = isinstance(value, Mapping) and value is not os.environ
+    return is_mapping and len(value) <= _MOST_NAMED_KEYS and all(type(k) is str for k in value)
+
+
+def _is_data(value: object, variable: _Variable) -> bool:
+    """Not a table that only holds a drawn value among its settings, nor code."""
+    marked = (chain for source in variable.home for chain in source.incidental.drawn)
+    leads = tuple(chain + mark for chain in variable.chains for mark in ".[")
+    has_marked_parts = any(chain.startswith(leads) for chain in marked)
+    is_settings = _is_table(value) or (hasattr(value, "__dict__") and not hasattr(value, "__len__"))
+    return not callable(value) and not (is_settings and has_marked_parts)
+
+
+def _is_setting(key: str) -> bool:
+    return not (SEARCH_KEYS.fullmatch(key) or WORKERS.search(key))
+
+
+def _is_secret(label: str) -> bool:
+    return label.lower() != "key" and bool(incidental.SECRET.search(label))
+
+
+def _is_generated(method: FunctionType) -> bool:
+    """As a dataclass's are, which differ between versions of Python."""
+    filename, name = method.__code__.co_filename, method.__code__.co_qualname
+    return "__create_fn__" in name or code.is_library(filename) or name.endswith("__annotate__")
+
+
+def _starts_a_search(method: FunctionType) -> bool:
+    names = set(method.__code__.co_names)
+    return bool({"Study", "search_async"} & names) or {"evo", "search"} <= names
 
 
 def _merged(found: Mapping[str, set[str]]) -> dict[str, str]:

@@ -50,6 +50,8 @@ class Workforce:
     backend: Backend
     first_slot: Slot
     ready: Ready
+    edits: Callable[[], list[str]] = list
+    """What has been edited, of the files that jobs read."""
 
 
 @dataclass(frozen=True)
@@ -206,7 +208,8 @@ class Coordinator:
         backend, ready = self._workforce.backend, self._workforce.ready
         checkpoints = backend.setup.checkpoints
         timeout, tell = self._settings.timeout, self._mailbox.post
-        crew = Crew(ready, timeout, checkpoints, tell, self._stopping, self._clock, self._relay)
+        shared = (self._stopping, self._clock, self._relay, self._workforce.edits)
+        crew = Crew(ready, timeout, checkpoints, tell, *shared)
         while True:
             number = len(self._to_workers)
             if number >= backend.workers:

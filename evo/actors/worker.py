@@ -1,12 +1,13 @@
 """A worker: it owns one slot of a backend, and outlives any process in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
 
 from evaluators.errors import InputError
+from evaluators.fingerprint.record import differing, listed
 from evo.actors.awake import AwakeClock
 from evo.backends.base import Slot
 from evo.backends.devices import UnusableGpu
@@ -16,6 +17,19 @@ from evo.core.faults import MachineFault
 from evo.core.messages import Assignment, Attached, Cause, Ended, JobUpdate, Logged, Ready
 from evo.engine.protocol import DeviceUnusable, Input, JobSaid, State, Stop, WorkerAway, WorkerIdle
 from evo.store.checkpoints import CheckpointFolders
+
+
+def stop_for_edits(edits: list[str]) -> Stop:
+    return Stop(
+        f"The evaluator changed during the search: {', '.join(listed(edits))}. No job was started "
+        "with that. Change it back and resume, or resume with --keep-results (keep_results=True) "
+        "if the results so far still hold.",
+        State.FAILED,
+    )
+
+
+class _Edited(Exception):
+    """A job would run other code, or read other data, than the earlier ones did."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,8 @@ class Crew:
     stopping: anyio.Event
     clock: AwakeClock
     relay: Relay
+    edits: Callable[[], list[str]] = list
+    """What has been edited, of the files that jobs read."""
 
     async def work(
         self, number: int, slot: Slot, mailbox: MemoryObjectReceiveStream[Assignment]
@@ -42,6 +58,8 @@ class Crew:
                 await self._attempt(number, slot, assignment)
         except* UnusableGpu as errors:
             self.tell(DeviceUnusable(number, slot.device, f"{errors.exceptions[0]}."))
+        except* _Edited as errors:
+            self.tell(stop_for_edits(list(errors.exceptions[0].args)))
         except* (InputError, MachineFault, OSError) as errors:
             self.tell(self._stop_for(errors.exceptions[0]))
         finally:
@@ -65,13 +83,16 @@ class Crew:
 
     async def _prepare(self, number: int, slot: Slot) -> None:
         ready = await slot.prepare(lambda activity: self.tell(WorkerAway(number, activity)))
-        if ready != self.ready:
-            raise InputError("its evaluator or its data differs from the first worker's")
-        if ready.made_of.code != self.ready.made_of.code:
-            self.relay.warn_once(
-                "The evaluator's code was edited during the search. New workers run the new code, "
-                "and their results count alike."
+        first = self.ready
+        for name in differing(first.facts, ready.facts):
+            raise InputError(
+                f"{name} is {ready.facts[name]}, and for the first {first.facts[name]}"
             )
+        edits = ready.made_of.edits_since(first.made_of)
+        if edits := edits + (["its data"] if ready.data != first.data else []):
+            raise _Edited(*edits)
+        if replace(ready, facts=first.facts) != first:
+            raise InputError("its evaluator differs from the first worker's")
 
     async def _attempt(self, number: int, slot: Slot, assignment: Assignment) -> None:
         def emit(message: JobUpdate | Ended) -> None:
@@ -88,6 +109,8 @@ class Crew:
                 ended = Ended(Cause.LOST, "the worker's node was lost")
                 return
             await self._prepare(number, slot)  # it may have died while idle, through no job's fault
+            if edits := self.edits():
+                raise _Edited(*edits)
             slot.log.begin()
             if not self.stopping.is_set():
                 ended = await self._run_in_time(slot, assignment, emit)

@@ -87,6 +87,8 @@ class Backend(ABC):
     Options: ClassVar[type[Section]] = Section
     """Its [options.<name>] table."""
     runs_in_this_process: ClassVar[bool] = False
+    sends_its_files = False
+    """Whether workers have a copy of the evaluator's folder, which no edit reaches."""
     workers: int
     """How many slots to start with. It is read once the first slot is prepared."""
 

@@ -13,7 +13,8 @@ from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
 
-from evaluators.fingerprint.code import is_library, is_main_guard
+from evaluators.fingerprint.code import is_library
+from evaluators.fingerprint.syntax import is_main_guard
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 

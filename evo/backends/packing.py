@@ -17,6 +17,7 @@ import cloudpickle
 
 from evaluators.errors import InputError
 from evaluators.fingerprint.code import SCRIPT_MODULES, variables_of
+from evo.backends.modules import ModuleSettings, is_the_scripts
 from evo.backends.runner import EvaluatorSpec
 
 MOST_BYTES = 2_000_000_000
@@ -36,6 +37,7 @@ class PackedEvaluator:
     """The script's other classes, which a file that the evaluator unpickles may need."""
     modules: tuple[str, ...]
     """The modules and files that loading it begins by importing."""
+    settings: ModuleSettings
 
     @classmethod
     def of(cls, spec: EvaluatorSpec) -> Self:
@@ -51,17 +53,19 @@ class PackedEvaluator:
             raise InputError(_refusal(spec, error)) from None
         spare = {}
         for name, value in script.items():
-            if isinstance(value, type) and _is_the_scripts(value):
+            if isinstance(value, type) and is_the_scripts(value):
                 with suppress(Exception):
-                    _Pickler(small := _BoundedFile(_MOST_SPARE_BYTES)).dump(value)
-                    spare[name] = small.getvalue()
+                    spare[name] = _dump(value, _MOST_SPARE_BYTES)
         named = (s for s in spec.settings.sources().values() if isinstance(s, str))
         files = (reference.rpartition(":")[0] for reference in named)
         modules = [*pickler.modules, *spec.settings.imports, *files]
-        return cls(file.getvalue(), spare, tuple(m for m in modules if m not in SCRIPT_MODULES))
+        first = tuple(module for module in modules if module not in SCRIPT_MODULES)
+        settings = ModuleSettings.of_this_process(_dump, MOST_BYTES - file.tell())
+        return cls(file.getvalue(), spare, first, settings)
 
     def unpack_in_worker(self) -> EvaluatorSpec:
         """`pickle` and `torch.save` look for the script's classes in this process's `__main__`."""
+        self.settings.adopt(_dump)
         unpickler = pickle.Unpickler(io.BytesIO(self.pickled))
         spec: EvaluatorSpec = unpickler.load()
         script = vars(sys.modules["__main__"])
@@ -110,7 +114,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return int, ()
         if isinstance(value, CodeType):  # cloudpickle drops its file, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
-        if _is_the_scripts(value):
+        if is_the_scripts(value):
             self.of_the_script.add(id(value))
         elif isinstance(value, ModuleType):
             self.modules[value.__name__] = None
@@ -122,8 +126,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _is_the_scripts(value: object) -> bool:
-    return isinstance(value, type | FunctionType) and value.__module__ in SCRIPT_MODULES
+def _dump(value: object, most_bytes: int) -> bytes:
+    _Pickler(file := _BoundedFile(most_bytes)).dump(value)
+    return file.getvalue()
 
 
 @dataclass(frozen=True)

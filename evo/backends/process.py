@@ -217,6 +217,7 @@ class ProcessSlot(Slot):
             raise MachineFault(with_remedy(answer.error, answer.cause), answer.cause)
         if not isinstance(answer, Ready):
             raise answer
+        packed.evaluator.settings.refuse_if_lacking(answer.made_of)
         try:
             self._process = psutil.Process(answer.pid)
         except psutil.NoSuchProcess:

@@ -1,11 +1,16 @@
-"""Make a worker behave like the script that started the search: its arguments, logs, warnings."""
+"""Make a worker behave like the script that started it: its arguments, logs and settings."""
 
+import importlib
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
+
+import psutil
 
 from evo.core.messages import Logged
 
@@ -13,6 +18,51 @@ OUR_LOGGER = "evoladder.job"
 """What is logged here during a job is shown once a search."""
 _LOG_FORMAT = "%(levelname)s:%(name)s:%(message)s"
 _PLAIN = (str, int, float, bool, type(None))
+
+# Where a worker runs is the backend's to say.
+_OF_THE_BACKEND = ("CUDA_", "RAY_", "PATH", "PYTHONPATH", "LD_", "TMP", "HOME", "PWD", "OMP_")
+_SKLEARN = {"transform_output": "default", "enable_metadata_routing": False, "assume_finite": False}
+# The settings of libraries that change results: how each is read and set, and its default.
+_LIBRARY_SETTINGS: list[tuple[str, Callable[[Any], Any], Callable[[Any, Any], Any], object]] = [
+    (
+        "torch",
+        lambda torch: str(torch.get_default_dtype()).removeprefix("torch."),
+        lambda torch, name: torch.set_default_dtype(getattr(torch, name)),
+        "float32",
+    ),
+    (
+        "torch",
+        lambda torch: torch.get_float32_matmul_precision(),
+        lambda torch, value: torch.set_float32_matmul_precision(value),
+        "highest",
+    ),
+    (
+        "torch",
+        lambda torch: torch.get_deterministic_debug_mode(),
+        lambda torch, mode: torch.set_deterministic_debug_mode(mode),
+        0,
+    ),
+    (
+        "torch",
+        lambda torch: (torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark),
+        lambda torch, pair: torch.backends.cudnn.set_flags(
+            _deterministic=pair[0], _benchmark=pair[1]
+        ),
+        (False, False),
+    ),
+    (
+        "sklearn",
+        lambda sklearn: {name: sklearn.get_config()[name] for name in _SKLEARN},
+        lambda sklearn, config: sklearn.set_config(**config),
+        _SKLEARN,
+    ),
+    (
+        "numpy",
+        lambda numpy: numpy.geterr(),
+        lambda numpy, modes: numpy.seterr(**modes),
+        {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"},
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -24,6 +74,10 @@ class ScriptState:
     disabled_up_to: int
     raised_warnings: list[Any]
     """The filters of built-in warnings, where any turns them into errors."""
+    environment: dict[str, str]
+    """What the script has set in it, which a worker on another machine does not inherit."""
+    library_settings: dict[int, Any]
+    """Those that are not at their default, by their place in the table."""
 
     @classmethod
     def of_this_process(cls) -> Self:
@@ -37,11 +91,15 @@ class ScriptState:
             {name: logger.propagate for name, logger in loggers.items() if _outlets(logger)},
             logging.root.manager.disable,
             filters if any(action == "error" for action, *_ in filters) else [],
+            _set_in_the_environment(),
+            _library_settings(),
         )
 
     def adopt(self, send: Callable[[Logged], None]) -> None:
         """In a worker, before the evaluator is loaded."""
         sys.argv[:] = self.arguments
+        os.environ.update(self.environment)
+        self._set_up_libraries()
         logging.disable(self.disabled_up_to)
         for name, level in self.levels.items():
             logging.getLogger(name).setLevel(level)
@@ -64,9 +122,33 @@ class ScriptState:
 
     def adopt_for_jobs(self) -> None:
         """Once it is loaded: the script's own imports may have come before its filters."""
+        self._set_up_libraries()
         for action, message, category, module, line in reversed(self.raised_warnings):
             patterns = [getattr(given, "pattern", given or "") for given in (message, module)]
             warnings.filterwarnings(action, patterns[0], category, patterns[1], line)
+
+    def _set_up_libraries(self) -> None:
+        for number, value in self.library_settings.items():
+            library, _, write, _ = _LIBRARY_SETTINGS[number]
+            write(importlib.import_module(library), value)
+
+
+def _set_in_the_environment() -> dict[str, str]:
+    inherited = psutil.Process().environ()
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if inherited.get(name) != value and not name.startswith(_OF_THE_BACKEND)
+    }
+
+
+def _library_settings() -> dict[int, Any]:
+    found = {}
+    for number, (library, read, _, default) in enumerate(_LIBRARY_SETTINGS):
+        with suppress(KeyError, RuntimeError):  # not imported, or set in a way that it cannot tell
+            if (value := read(sys.modules[library])) != default:
+                found[number] = value
+    return found
 
 
 def _outlets(logger: logging.Logger) -> list[logging.Handler]:

@@ -24,7 +24,7 @@ from evo.store.directory import RunDirectory
 def run(args: argparse.Namespace) -> int:
     if args.config is None and not RunDirectory.at(args.dir).database.exists():
         raise InputError(f"there is no search in {args.dir}. Start one with --config SEARCH.toml.")
-    with taking_a_turn(args.dir, args.config, args.budget) as search:
+    with taking_a_turn(args.dir, args) as search:
         if args.restart:
             search.take_back_all_jobs()
         search.end_overdue_jobs({out.assignment.job: out.started_s for out in search.running()})
@@ -35,10 +35,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 @contextmanager
-def taking_a_turn(
-    path: Path, config_file: Path | None = None, budget: float | None = None
-) -> Iterator[AskedSearch]:
-    """Wait for the other shells, and open the search for a moment."""
+def taking_a_turn(path: Path, asking: argparse.Namespace | None = None) -> Iterator[AskedSearch]:
+    """Wait for the other shells, and open the search for a moment, to ask or to tell."""
+    config_file, budget = (asking.config, asking.budget) if asking else (None, None)
     directory = RunDirectory.at(path)
     config = read_config(config_file, is_asked=True) if config_file else None
     if config is None:
@@ -47,7 +46,10 @@ def taking_a_turn(
         config = (config or stored_config(directory, is_asked=True)).with_search(budget=budget)
         # What the user's proxies print must not pass for the answer.
         with chdir(config.folder), redirect_stdout(sys.stderr):
-            search = AskedSearch(Invocation(config, directory), jobs_stay_out=True)
+            invocation = Invocation(
+                config, directory, keep_results=bool(asking and asking.keep_results)
+            )
+            search = AskedSearch(invocation, jobs_stay_out=True, only_hears=asking is None)
             with closing(search):
                 yield search
 

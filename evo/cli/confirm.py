@@ -20,7 +20,7 @@ from evo.store.directory import RunDirectory
 
 def run(args: argparse.Namespace) -> int:
     directory, confirmation = RunDirectory.at(args.dir), Confirmation(args.top, args.seeds)
-    invocation = confirming(directory, confirmation)
+    invocation = confirming(directory, confirmation, keep_results=args.keep_results)
     objectives = invocation.config.search.goals
     who = f"the best {args.top or FINALISTS}"
     if objectives.are_several:

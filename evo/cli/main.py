@@ -146,6 +146,7 @@ def build_parser() -> argparse.ArgumentParser:
     confirm = command_on_a_run("confirm", "retrain the best candidates with fresh seeds")
     confirm.add_argument("--top", type=int, help="how many (default: 3, or all of a front)")
     confirm.add_argument("--seeds", type=int, default=5, help="how many seeds each (default: 5)")
+    _add_keep_results(confirm)
 
     model = command_on_a_run("model", "export the best network, for use without evoladder")
     model.add_argument("--out", type=Path, required=True, metavar="FOLDER")
@@ -216,12 +217,19 @@ def _add_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--time", help="how long this invocation may run, such as 8h")
     parser.add_argument("--workers", type=int, help="jobs at a time")
     parser.add_argument("--devices", help="the GPUs to use, such as 0,2; or cpu")
+    _add_keep_results(parser)
+
+
+def _add_keep_results(parser: argparse.ArgumentParser) -> None:
+    meaning = "the code or data has changed, but earlier results still hold"
+    parser.add_argument("--keep-results", action="store_true", help=meaning)
 
 
 def _add_ask(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="SEARCH.toml", help="needed the first time")
     parser.add_argument("--budget", type=float, help="the total cost, in full trainings")
     parser.add_argument("--restart", action="store_true", help="take back every job that is out")
+    _add_keep_results(parser)
 
 
 def _add_tell(parser: argparse.ArgumentParser) -> None:

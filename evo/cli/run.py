@@ -49,7 +49,9 @@ def search_and_summarise(
     config = config.with_search(
         budget=args.budget, time=args.time, workers=args.workers, devices=args.devices
     )
-    invocation = Invocation(config, RunDirectory.at(path), live_view, fresh=fresh)
+    invocation = Invocation(
+        config, RunDirectory.at(path), live_view, fresh=fresh, keep_results=args.keep_results
+    )
     ending = run_blocking(invocation)
     if invocation.directory.database.exists():
         status = replace(read_status(invocation.directory), message="")

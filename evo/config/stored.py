@@ -2,18 +2,21 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from evaluators.errors import InputError
 from evaluators.redaction import restored
 from evaluators.references import FROM_PYTHON
-from evaluators.settings import ASKED, AskedSettings
-from evo.config.config import EVALUATORS, SearchConfig, parse_config
+from evaluators.settings import ASKED, AskedSettings, EvaluatorSettings
+from evo.config.config import EVALUATORS, SearchConfig, evaluator_class, parse_config
 from evo.config.sections import TableSettings
-from evo.config.way_on import way_on
 from evo.core.objectives import Direction
 from evo.core.rows import Setting
 from evo.spaces import SpaceSettings, narrowings
@@ -26,7 +29,7 @@ _OF_THE_EVALUATOR = ("evaluator", "data")
 
 @dataclass(frozen=True)
 class Identity:
-    """What cannot change on a resume without falsifying the results so far."""
+    """What the results so far rest on, beside the user's code and the files that it names."""
 
     metric: str
     direction: str
@@ -113,31 +116,79 @@ def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> Sea
     return config.with_search(**{key: stored["identity"][key] for key in unset})
 
 
-def refuse_another_search(
-    config: SearchConfig, identity: Identity, stored: Mapping[str, Any], directory: RunDirectory
-) -> None:
+def search_changes(
+    config: SearchConfig, identity: Identity, stored: Mapping[str, Any]
+) -> list[str]:
+    """Those under which no earlier result can be kept."""
     before, now = {"score": "last", "objectives": None} | stored["identity"], asdict(identity)
     if stored.get("best") is None:  # no front rests on them yet, so a slip can be mended
         before["objectives"] = identity.objectives
-    changed = [name for name in before if before[name] != now[name]]
     is_table = (
         isinstance(config.evaluator, TableSettings) or "table" in stored["config"]["evaluator"]
     )
-    if ASKED in (before["evaluator"], identity.evaluator) and not is_table:
-        changed = [name for name in changed if name not in _OF_THE_EVALUATOR]
-    differences = [
-        f"{name} was {json.dumps(before[name])}, and is now {json.dumps(now[name])}"
-        for name in changed
-        if name != "rungs" or "epochs" not in changed
+    changed = [
+        n for n in before if before[n] != now[n] and (is_table or n not in _OF_THE_EVALUATOR)
     ]
-    differences += narrowings(SpaceSettings(**stored["config"]["space"]), config.space)
-    if differences:
-        lines = [f"{directory.path} holds a different search:", *differences]
-        raise InputError(
-            "\n  ".join(lines)
-            + "\nChange that back, choose another directory, or start anew with --fresh.\n"
-            + way_on(config, directory, identity.evaluator == ASKED)
-        )
+    names = [name for name in changed if name != "rungs" or "epochs" not in changed]
+    found = _phrases({name: before[name] for name in names}, now)
+    return found + narrowings(SpaceSettings(**stored["config"]["space"]), config.space)
+
+
+def evaluator_changes(
+    config: SearchConfig, identity: Identity, stored: Mapping[str, Any]
+) -> list[str]:
+    """Of its name, its data and its settings. The user may say that the results still hold."""
+    old, new = _stored_evaluator(stored), config.evaluator
+    if not isinstance(new, EvaluatorSettings) or "table" in stored["config"]["evaluator"]:
+        return []
+    before: dict[str, object] = {}
+    now: dict[str, object] = {"data": identity.data} | new.deciding()
+    if ASKED not in (stored["identity"]["evaluator"], identity.evaluator):
+        before["data"] = stored["identity"]["data"]
+    if _has_evaluator(stored) and not isinstance(new, AskedSettings):
+        name = old.name if old else stored["identity"]["evaluator"]
+        now["evaluator"] = _anywhere(new.name, str(config.folder.resolve()))
+        before = {"evaluator": _anywhere(name, stored["folder"]["absolute"])} | before
+        before |= old.deciding() if type(old) is type(new) and old else {}
+    return _phrases(before, now)
+
+
+def without_secrets(stored: Mapping[str, Any]) -> list[Setting]:
+    """The rows that replace those in which an earlier release kept a command's secrets."""
+    old = _stored_evaluator(stored)
+    if old is None or stored["identity"]["evaluator"] in (old.name, ASKED):
+        return []
+    table = old.model_dump(mode="json", exclude_unset=True)
+    return [
+        Setting("config", json.dumps(stored["config"] | {"evaluator": table})),
+        Setting("identity", json.dumps(stored["identity"] | {"evaluator": old.name})),
+    ]
+
+
+def _stored_evaluator(stored: Mapping[str, Any]) -> EvaluatorSettings | None:
+    table = stored["config"]["evaluator"]
+    for kind in EVALUATORS.keys() & table.keys():
+        with suppress(ValidationError):
+            if isinstance(found := evaluator_class(kind).model_validate(table), EvaluatorSettings):
+                return found
+    return None
+
+
+def _anywhere(name: str, folder: str) -> str:
+    """An evaluator's name without the project's folder, or which Python runs it."""
+    name = re.sub(rf"{re.escape(folder)}/|(?<![^\s'])\./", "", name)
+    return re.sub(r"(?<![^\s'])(\S*/)?python[\d.]*(?![^\s'])", "python", name)
+
+
+def _phrases(before: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
+    def shown(value: object) -> str:
+        return json.dumps(value, sort_keys=True, default=str)
+
+    return [
+        f"{name} was {shown(value)}, and is now {shown(now.get(name))}"
+        for name, value in before.items()
+        if shown(value) != shown(now.get(name))
+    ]
 
 
 def _has_evaluator(stored: Mapping[str, Any]) -> bool:

@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 from evaluators.errors import InputError
+from evaluators.fingerprint import Fingerprint
+from evaluators.fingerprint.program import calling_program
 from evaluators.job import Job
 from evaluators.settings import AskedSettings, UserCodeSettings
 from evo.backends.devices import device_of_this_process
 from evo.backends.runner import EvaluatorSpec, JobChannel, Runner
 from evo.config.sections import TableSettings
 from evo.core.messages import Cause, Ended
+from evo.running.identity import Program
 from evo.running.invocation import Invocation
 from evo.running.stepwise import StepwiseSearch
 
@@ -19,8 +22,13 @@ class Offer(NamedTuple):
 
 
 class AskedSearch(StepwiseSearch):
-    def __init__(self, invocation: Invocation, jobs_stay_out: bool = False) -> None:
-        """Of the config's evaluator it loads the proxies and the attributes, and nothing else."""
+    def __init__(
+        self, invocation: Invocation, jobs_stay_out: bool = False, only_hears: bool = False
+    ) -> None:
+        """Of the config's evaluator it loads the proxies and the attributes, and nothing else.
+
+        One that only hears results runs none of that, so no change of code can lose a result.
+        """
         config, given = invocation.config, invocation.config.evaluator
         if isinstance(given, TableSettings):
             raise InputError("a table has every result already, so there is nothing to ask for")
@@ -34,7 +42,20 @@ class AskedSearch(StepwiseSearch):
         device = "cpu" if jobs_stay_out else device_of_this_process(config.search.devices)
         self._runner = Runner(EvaluatorSpec(settings, config.context), device)
         invocation.begin()
-        super().__init__(invocation, self._runner, settings.name, jobs_stay_out)
+        self._loop = None if jobs_stay_out else calling_program(config.folder)
+        program = None if only_hears else self._program_of(invocation)
+        super().__init__(invocation, self._runner, settings.name, program, jobs_stay_out)
+
+    def look_for_the_loop(self) -> None:
+        """Where a study was opened elsewhere, as in another cell, its loop shows when it asks."""
+        if self._loop is None:
+            self._loop = calling_program(self._invocation.config.folder)
+            if self._loop:
+                self.identify(self._program_of(self._invocation))
+
+    def _program_of(self, invocation: Invocation) -> Program:
+        made_of = self._runner.ready.made_of | (self._loop() if self._loop else Fingerprint())
+        return Program(invocation.config, invocation.directory, made_of, again=self._loop)
 
     def next_offer(self) -> Offer | None:
         while assignment := self.next_assignment():

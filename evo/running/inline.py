@@ -1,7 +1,6 @@
 """`backend = "inline"`: jobs run in the caller's own thread, where a debugger can follow."""
 
 import logging
-import time
 from bdb import BdbQuit
 from contextlib import chdir
 
@@ -12,10 +11,9 @@ from evo.config.sections import TableSettings
 from evo.core.messages import Assignment, Cause
 from evo.engine.protocol import Ending
 from evo.running.faults import explaining_shortages
+from evo.running.identity import Program
 from evo.running.invocation import Invocation
-from evo.running.provenance import Provenance
 from evo.running.stepwise import StepwiseSearch
-from evo.store.database import read_settings, snapshot
 
 logger = logging.getLogger("evoladder")
 
@@ -28,24 +26,20 @@ def run_inline(invocation: Invocation) -> Ending:
     if isinstance(config.evaluator, TableSettings):
         raise InputError("a table is searched on a simulated clock: remove search.backend")
     if config.search.timeout:
-        logger.warning("The inline backend cannot kill a job, so search.timeout does not hold.")
+        raise InputError(
+            "the inline backend cannot kill a job: remove search.timeout, or search.backend"
+        )
     with explaining_shortages(), chdir(config.folder):
-        spec, began = EvaluatorSpec(config.evaluator, config.context), time.time()
+        spec = EvaluatorSpec(config.evaluator, config.context)
         runner = Runner(spec, device_of_this_process(config.search.devices))
         if runner.ready.account:
             logger.warning(runner.ready.account)
-        search = StepwiseSearch(invocation, runner, config.evaluator.name)
-        provenance = Provenance(
-            runner.ready.made_of, config.folder, invocation.directory.path, began
-        )
+        program = Program.loaded(config, invocation.directory, runner.ready, is_here=True)
+        search = StepwiseSearch(invocation, runner, config.evaluator.name, program)
         try:
-            with snapshot(invocation.directory) as db:
-                rows = provenance.take_up(read_settings(db), search.history)
-            search.store([] if invocation.confirmation else rows)
             while assignment := search.next_assignment():
                 with chdir(config.folder):  # the job may change it
                     _run(assignment, search, runner, invocation)
-                search.store(provenance.new_outputs())
         finally:
             search.close("Stopped from the keyboard.")
     ending = search.ending()
@@ -53,12 +47,18 @@ def run_inline(invocation: Invocation) -> Ending:
     return ending
 
 
+def _is_from_the_keyboard(error: BaseException | None) -> bool:
+    """Libraries catch Ctrl-C, and raise an error of their own in its place."""
+    is_it = isinstance(error, BdbQuit | KeyboardInterrupt)
+    return is_it or (error is not None and _is_from_the_keyboard(error.__context__))
+
+
 def _run(
     assignment: Assignment, search: StepwiseSearch, runner: Runner, invocation: Invocation
 ) -> None:
     channel = search.channel(assignment, search.should_stop)
     ended = runner.run_blocking(channel)
-    if isinstance(channel.error, BdbQuit):
+    if _is_from_the_keyboard(channel.error):
         raise KeyboardInterrupt from None
     search.hear(assignment, ended)
     if ended.cause in (Cause.ERROR, Cause.MEMORY) and not assignment.scoring:

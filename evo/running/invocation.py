@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import (
     AbstractContextManager,
@@ -11,8 +10,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import anyio
@@ -36,8 +34,8 @@ from evo.running import assembly
 from evo.running.blas import one_blas_thread
 from evo.running.confirmation import Confirmation
 from evo.running.faults import explaining_shortages, in_its_place
+from evo.running.identity import Program
 from evo.running.opening import Opened, open_run, sweep_checkpoints
-from evo.running.provenance import Provenance
 from evo.running.warm_start import with_sources
 from evo.running.workforce import open_workforce
 from evo.store.database import read_settings, snapshot
@@ -55,7 +53,7 @@ class _Setup:
     scheduler: Scheduler
     driver: Coordinator | Simulator
     identity: Identity
-    provenance: Provenance | None = None
+    program: Program | None = None
     runs_users_code: bool = False
     """Whether the evaluator runs in this process."""
 
@@ -71,11 +69,15 @@ class Invocation:
     callbacks: Sequence[Callback] = ()
     fresh: bool = False
     """Whether to set aside the search that the directory holds."""
+    keep_results: bool = False
+    """Whether its results still hold, though the evaluator or its data has changed."""
     control: Control = field(default_factory=Control)
     last_failure: BaseException | None = None
     """What the evaluator last raised, where it runs inline."""
 
     def __post_init__(self) -> None:
+        if self.fresh and self.keep_results:
+            raise InputError("a fresh search has no results to keep: give one of the two")
         self.steering = Steering(CandidateQueue(self.directory.queue), self.callbacks)
 
     def check_limits(self) -> None:
@@ -97,16 +99,31 @@ class Invocation:
         self.config = with_sources(self.config, stored, self.directory if stored else None)
 
     @contextmanager
-    def holding_the_directory(self) -> Iterator[None]:
+    def holding_the_directory(self, program: Program | None) -> Iterator[None]:
         """Enter it only once the search is known to be sound."""
         if self.fresh and self.directory.database.exists():
-            old = self.directory.set_aside(in_use=(Path.cwd(), self.config.folder))
+            read = program.inputs.paths if program else []
+            old = self.directory.set_aside(in_use=(Path.cwd(), self.config.folder, *read))
             logger.warning(f"The earlier search is now in {old}.")
         with self.directory.locked():
             yield
 
-    def open(self, scheduler: Scheduler, identity: Identity, jobs_stay_out: bool = False) -> Opened:
-        opened = open_run(self.directory, self.config, identity, scheduler, jobs_stay_out)
+    def open(
+        self,
+        scheduler: Scheduler,
+        identity: Identity,
+        program: Program | None,
+        jobs_stay_out: bool = False,
+    ) -> Opened:
+        opened = open_run(
+            self.directory,
+            self.config,
+            identity,
+            scheduler,
+            jobs_stay_out,
+            program,
+            self.keep_results,
+        )
         if self.confirmation and not scheduler.history.best:
             raise InputError(f"{self.directory.path} has no feasible, fully trained candidate")
         return opened
@@ -133,7 +150,7 @@ class Invocation:
             async with self._set_up() as setup:
                 is_set_up.set()
                 has_the_process = is_alone and not setup.runs_users_code
-                with self.holding_the_directory(), one_blas_thread(has_the_process):
+                with self.holding_the_directory(setup.program), one_blas_thread(has_the_process):
                     return await self._search(setup)
         return Ending(State.INTERRUPTED, "Stopped before the search began.")
 
@@ -154,35 +171,32 @@ class Invocation:
             identity = assembly.identity_of(config, scheduler, name, benchmark.lookup.digest)
             yield _Setup(scheduler, Simulator(benchmark, self.control, self.steering), identity)
             return
-        space, began = config.live_space(is_filtered=not self.confirmation), time.time()
+        space = config.live_space(is_filtered=not self.confirmation)
         async with open_workforce(config, self.directory) as workforce:
             ready, workers = workforce.ready, workforce.backend.workers
             scheduler = assembly.live_scheduler(
                 config, space.without(ready.left_out), ready.has_proxies, workers, self.confirmation
             )
+            in_process = workforce.backend.runs_in_this_process
+            program = Program.loaded(config, self.directory, ready, in_process)
+            if not workforce.backend.sends_its_files:
+                workforce = replace(workforce, edits=program.inputs.edits)
             driver = Coordinator(
                 workforce, config.search, self.control, self.steering, self.directory.logs
             )
             identity = assembly.identity_of(config, scheduler, evaluator.name, ready.data)
-            provenance = Provenance(ready.made_of, config.folder, self.directory.path, began)
-            in_process = workforce.backend.runs_in_this_process
-            yield _Setup(scheduler, driver, identity, provenance, in_process)
+            yield _Setup(scheduler, driver, identity, program, in_process)
 
     async def _search(self, setup: _Setup) -> Ending:
-        opened = await anyio.to_thread.run_sync(self._open_and_compare, setup)
-        with in_its_place(self.directory) as presence:
+        opened = await anyio.to_thread.run_sync(
+            self.open, setup.scheduler, setup.identity, setup.program
+        )
+        watched = setup.program.inputs.watched() if setup.program else nullcontext()
+        with in_its_place(self.directory) as presence, watched:
             ending = await self._drive(setup, opened, presence)
             if not presence.loss():
                 sweep_checkpoints(self.directory)
         return ending
-
-    def _open_and_compare(self, setup: _Setup) -> Opened:
-        opened = self.open(setup.scheduler, setup.identity)
-        if setup.provenance:
-            with snapshot(self.directory) as db:
-                rows = setup.provenance.take_up(read_settings(db), setup.scheduler.history)
-            opened.rows.extend([] if self.confirmation else rows)
-        return opened
 
     async def _drive(self, setup: _Setup, opened: Opened, presence: Presence) -> Ending:
         scheduler = setup.scheduler
@@ -205,9 +219,11 @@ class Invocation:
                 view.enter_context(self.view(self.directory))
                 async with anyio.create_task_group() as watchers:
                     watchers.start_soon(_watch, presence, setup.driver.abandon)
-                    if setup.provenance:
-                        watchers.start_soon(setup.provenance.watch, partial(commit, lambda: None))
-                    ending = await setup.driver.drive(scheduler, opened.clock, commit)
+                    try:
+                        ending = await setup.driver.drive(scheduler, opened.clock, commit)
+                    finally:
+                        if setup.program:
+                            commit(lambda: None, [setup.program.last_row()])
                     watchers.cancel_scope.cancel()
         return ending
 

@@ -7,12 +7,14 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from evaluators.errors import InputError
 from evo.config.config import SearchConfig
-from evo.config.stored import Identity, config_rows, refuse_another_search
+from evo.config.stored import Identity, config_rows
 from evo.core.rows import Row, Setting
 from evo.engine.scheduler import Scheduler
 from evo.engine.watchdog import PATIENCE_AFTER_A_SUCCESS
-from evo.store import database, migrations, queries
+from evo.running.identity import Program, check_identity
+from evo.store import amending, database, migrations, queries
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 from evo.store.replay import failures_to_retry, no_garbage_collection, rows_in_order
@@ -33,6 +35,8 @@ def open_run(
     identity: Identity,
     scheduler: Scheduler,
     jobs_stay_out: bool = False,
+    program: Program | None = None,
+    keep_results: bool = False,
 ) -> Opened:
     """Bring the scheduler to where the search stands. Hold the lock.
 
@@ -42,16 +46,22 @@ def open_run(
         scheduler.growth.identity = asdict(identity)
     version = Setting("strategy_version", str(scheduler.strategy.version))
     if not directory.database.exists():
-        database.create(directory, [*config_rows(config, identity, directory, {}), version])
+        first = [*config_rows(config, identity, directory, {}), version]
+        database.create(directory, first + ([program.row()] if program else []))
         return Opened(0.0, [])
     with database.snapshot(directory) as db:
         database.check_integrity(db, directory)
+        if not jobs_stay_out:
+            _refuse_to_take_back(directory, db, bool(scheduler.rules.confirming))
+    has_changed = check_identity(directory, config, identity, program, keep_results)
+    with database.snapshot(directory) as db:
         stored = database.read_settings(db)
         waiting_since = stored.get("waiting_since") if jobs_stay_out else None
         if waiting_since:
             stored["retry_failures"] = False
             stored["clock"] += max(time.time() - waiting_since, 0.0)
-        refuse_another_search(config, identity, stored, directory)
+        elif has_changed:  # the change may have mended them
+            stored["retry_failures"] = True
         same_limits = stored["config"]["constraints"] == json.loads(config.as_json())["constraints"]
         rows = take_up(scheduler, db, stored, same_limits)
         idle = [worker._replace(activity="") for worker in queries.workers(db)]
@@ -61,7 +71,26 @@ def open_run(
         rows += [*idle, Setting("waiting_since", "null")]
     if not scheduler.rules.confirming:
         rows += [*config_rows(config, identity, directory, stored), version]
+    rows += [program.row()] if program else []
     return Opened(float(stored.get("clock", 0.0)), rows, bool(waiting_since))
+
+
+def _refuse_to_take_back(directory: RunDirectory, db: sqlite3.Connection, confirms: bool) -> None:
+    """A search that goes on runs the jobs that are out itself, unless they have saved work."""
+    if not database.read_settings(db).get("waiting_since"):
+        return
+    folders = CheckpointFolders(directory.checkpoints)
+    out = [
+        str(job)
+        for job, attempt in amending.running_attempts(db)
+        if confirms or any(folders.standing_draft(job, attempt).glob("*"))
+    ]
+    if out:
+        raise InputError(
+            f"{directory.path} has work out with `evoladder ask`, which would be lost: job "
+            f"{', '.join(out)}. Tell each result first, or give a job up with "
+            f"`evoladder tell {directory.path} {out[0]} --lost`."
+        )
 
 
 def sweep_checkpoints(directory: RunDirectory) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 from evaluators.job import Met
 from evo.actors.steering import request_for
+from evo.actors.worker import stop_for_edits
 from evo.backends.runner import JobChannel, Runner
 from evo.core.errors import SearchFailed
 from evo.core.faults import MachineFault, with_remedy
@@ -46,6 +47,7 @@ from evo.engine.protocol import (
 from evo.running import assembly
 from evo.running.blas import OneBlasThread
 from evo.running.faults import in_its_place
+from evo.running.identity import Program, check_identity
 from evo.running.invocation import Invocation
 from evo.running.opening import sweep_checkpoints
 from evo.store.checkpoints import CheckpointFolders
@@ -58,7 +60,12 @@ class StepwiseSearch:
     """It holds the directory until it is closed. Any thread may use it."""
 
     def __init__(
-        self, invocation: Invocation, runner: Runner, evaluator: str, jobs_stay_out: bool = False
+        self,
+        invocation: Invocation,
+        runner: Runner,
+        evaluator: str,
+        program: Program | None,
+        jobs_stay_out: bool = False,
     ) -> None:
         """With `jobs_stay_out`, the jobs and the clock run on from one opening to the next."""
         config, directory = invocation.config, invocation.directory
@@ -74,13 +81,13 @@ class StepwiseSearch:
             invocation.confirmation,
         )
         self.history = scheduler.history
-        identity = assembly.identity_of(config, scheduler, evaluator, runner.ready.data)
+        self._identity = assembly.identity_of(config, scheduler, evaluator, runner.ready.data)
         self._one_blas_thread = OneBlasThread()
         self._is_sound = True
         self._committed = 0.0
         with ExitStack() as held:
-            held.enter_context(invocation.holding_the_directory())
-            opened = invocation.open(scheduler, identity, jobs_stay_out)
+            held.enter_context(invocation.holding_the_directory(program))
+            opened = invocation.open(scheduler, self._identity, program, jobs_stay_out)
             self._presence = held.enter_context(in_its_place(directory))
             self._writer = held.enter_context(
                 closing(BlockingWriter(directory, config.search.journal))
@@ -92,7 +99,22 @@ class StepwiseSearch:
             if not opened.has_jobs_out:
                 self._handle(WorkersGone("the search was killed"))
             self._commit(opened.rows)
+            self._program = program
+            self._watch = held.enter_context(ExitStack())
+            if program and not jobs_stay_out:
+                self._watch.enter_context(program.inputs.watched())
             self._held = held.pop_all()
+
+    def identify(self, program: Program) -> None:
+        """Check a program that has shown itself only after the search was opened."""
+        invocation = self._invocation
+        with self.lock:
+            config, keeps = invocation.config, invocation.keep_results
+            check_identity(invocation.directory, config, self._identity, program, keeps)
+            self.store([program.row()])
+            self._program = program
+            self._watch.close()
+            self._watch.enter_context(program.inputs.watched())
 
     @property
     def now(self) -> float:
@@ -116,6 +138,8 @@ class StepwiseSearch:
         scheduler = self._scheduler
         with self._step():
             self._steer()
+            if self._program and (edits := self._program.inputs.edits()):
+                self._handle(stop_for_edits(edits))
             busy = {dispatch.worker for dispatch in scheduler.running()}
             worker = next(number for number in itertools.count() if number not in busy)
             self._handle(WorkerIdle(worker, f"worker {worker}"))
@@ -185,7 +209,7 @@ class StepwiseSearch:
                     if not self._scheduler.ending():
                         self._handle(Stop(reason))
                     self._handle(WorkersGone())
-                    self._commit()
+                    self._commit([self._program.last_row()] if self._program else [])
                 sweep_checkpoints(self._invocation.directory)
             self._is_sound = False
 

@@ -15,7 +15,6 @@ from evo.backends.devices import UnusableGpu
 from evo.backends.runner import EvaluatorSpec, is_async
 from evo.config.config import SearchConfig
 from evo.core.messages import STARTING, Ready
-from evo.running.provenance import warn_of_what_workers_lack
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 from evo.strategies import STRATEGIES, strategy_class
@@ -62,8 +61,6 @@ async def _open(
                 if ready := await _prepared(slot, backend, search.strategy):
                     if ready.account:
                         logger.warning(ready.account)
-                    if name == "process":
-                        warn_of_what_workers_lack(config.evaluator.sources(), ready.made_of)
                     yield Workforce(backend, slot, ready)
                     return
             finally:

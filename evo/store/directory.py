@@ -63,6 +63,11 @@ class RunDirectory:
         return self.path / "queue"
 
     @property
+    def heartbeat(self) -> Path:
+        """It says when a search began and was last alive, and stays behind after a kill."""
+        return self.path / "heartbeat.json"
+
+    @property
     def _lock(self) -> Path:
         return self.path / "search.lock"
 

@@ -99,7 +99,7 @@ def test_jobs_are_told_in_any_order_and_form(study):
     study.tell(jobs[0], 7)
     told = study.run.jobs
     assert list(told.key) == [job.key for job in jobs]
-    assert list(told.cause.fillna("")) == ["", "error", "error", "memory", ""]
+    assert list(told.cause.fillna("")) == ["", "error", "infinite", "memory", ""]
     assert (study.done, study.best.key, told.error[1]) == (
         True,
         jobs[4].key,

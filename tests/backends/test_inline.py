@@ -62,14 +62,32 @@ def test_ctrl_c_blames_no_job_and_the_search_goes_on_from_its_checkpoint(tmp_pat
     assert (run.jobs.from_epoch[1], run.spent) == (2, 3)
 
 
-def test_a_changed_closure_is_not_answered_in_silence(tmp_path, caplog):
+def test_a_changed_closure_is_refused(tmp_path):
     def scaled(scale):
         return lambda job: scale * job.config["x"]
 
     search(tmp_path, scaled(1))
-    assert "changed" not in caplog.text
-    search(tmp_path, scaled(2))
-    assert "The evaluator has changed" in caplog.text
+    search(tmp_path, scaled(1))
+    with pytest.raises(evo.InputError, match="scale has changed"):
+        search(tmp_path, scaled(2))
+
+
+def test_a_timeout_is_refused_as_nothing_could_enforce_it(tmp_path):
+    with pytest.raises(evo.InputError, match=r"remove search\.timeout"):
+        search(tmp_path, lambda job: 1, timeout=5)
+    assert not any(tmp_path.iterdir())
+
+
+def test_ctrl_c_that_a_library_turns_into_an_exit_fails_no_job(tmp_path):
+    def train(job):
+        try:
+            raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            raise SystemExit(1) from None
+
+    with pytest.raises(KeyboardInterrupt):
+        search(tmp_path, train)
+    assert list(evo.load(next(tmp_path.rglob("search.db")).parent).jobs.status) == ["interrupted"]
 
 
 def test_a_breakpoint_stops_in_the_evaluator_and_quitting_blames_no_job(project):

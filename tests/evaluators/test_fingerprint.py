@@ -7,31 +7,45 @@ import sys
 import textwrap
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from evaluators.fingerprint import files, fingerprint
+from evaluators.fingerprint import digest_of, files, fingerprint
+from evaluators.fingerprint.record import Part
 
 PROGRAM = """
-    import argparse, dataclasses, functools, logging, os, threading, time
+    import argparse, dataclasses, datetime, functools, logging, os, random, socket, tempfile
+    import threading, time, uuid
     from pathlib import Path
     import numpy as np
 
     began, ticks, guard = time.time(), time.perf_counter(), threading.Lock()
     log, noise, here = logging.getLogger("mine"), np.random.default_rng(), Path.cwd()
     names, calls, cache, count = {"a", "b", "c", "d"}, [], {}, 0
-    args = argparse.Namespace(offset=5, budget=10)
-    settings = {"depth": 2, "budget": 10}
+    stamp = f"{datetime.datetime.now():%f}-{uuid.uuid4().hex}"
+    scratch = tempfile.TemporaryDirectory()
+    tag, pid, labels = "run-" + stamp, os.getpid(), list(set("abcdefgh"))
+    job_id = os.environ.get("SLURM_JOB_ID", "0")
+    args = argparse.Namespace(offset=5, budget=10, workers=2, out="out/first", seed=random.random())
+    settings = {"depth": 2, "budget": 10, "started": time.time_ns(), "hits": 0}
+    cutoff = datetime.date(2020, 1, 1)
     x = np.arange(1000.0)
+    shuffled = x[np.random.permutation(1000)]
+    halve, double = (lambda v: v / 2), (lambda v: v * 2)
 
     @dataclasses.dataclass
     class Scale:
         factor: float
 
+        def __post_init__(self):
+            self.made, self.uses = uuid.uuid4().int, 0
+
         def apply(self, value):
-            return self.factor * value
+            self.uses += 1
+            return self.factor * value + 0 * self.made
 
     scale = Scale(3.0)
 
@@ -39,25 +53,45 @@ PROGRAM = """
     def helper(power=2):
         return x.sum() ** power
 
+    def plot():
+        return "unused"
+
     def train(job):
         "It is documented."
         global count
         count += 1
-        calls.append(job.key in {"p", "q", "r"})
-        cache[job.key] = (began, ticks, guard, log, noise, here / "out", names, settings["depth"])
-        return scale.apply(helper()) + args.offset + 0.25
+        settings["hits"] += 1
+        calls.append(job in {"p", "q", "r"})
+        cache[job] = (began, ticks, guard, log, noise, here / "out", names, settings["depth"])
+        cache[job] += (tag, pid, labels, job_id, scratch.name, cutoff, shuffled, args.seed)
+        cache[job] += (args.workers, os.path.isdir(args.out))
+        if job and (count > 3 or calls):
+            return scale.apply(helper()) + args.offset + halve(0.25)
 """
 
 
-def of_program(text):
-    names = {"__name__": "__main__"}
-    exec(compile(textwrap.dedent(text), "tune.py", "exec"), names)
-    return fingerprint({"function": names["train"]})
+@pytest.fixture(autouse=True)
+def in_its_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def loaded(text):
+    Path("tune.py").write_text(textwrap.dedent(text))
+    names = {"__name__": "__main__", "__file__": os.path.abspath("tune.py"), "__spec__": None}
+    exec(compile(Path("tune.py").read_text(), names["__file__"], "exec"), names)
+    return names
+
+
+def of_program(text, calls=0):
+    names = loaded(text)
+    for _ in range(calls):
+        names["train"]("job")
+    with names["scratch"]:
+        return fingerprint({"function": names["train"]})
 
 
 def changes(old, new):
-    pairs = (old.code, new.code), (old.values, new.values)
-    return {name for a, b in pairs for name in a.keys() & b.keys() if a[name] != b[name]}
+    return {name.removeprefix("the code of ") for name in new.changes_since(old.parts)}
 
 
 @pytest.mark.parametrize(
@@ -65,16 +99,23 @@ def changes(old, new):
     [
         ("0.25", "0.5", {"train"}),
         ("x.sum()", "x.mean()", {"helper"}),
-        ("power=2", "power=3", {"power"}),
+        ("v / 2", "v / 3", {"<lambda>"}),
+        ("power=2", "power=3", {"helper", "power"}),
         ("np.arange(1000.0)", "np.arange(1000.0); x[617] = 0", {"x"}),
+        ("permutation(1000)", "permutation(10)", {"what sets shuffled"}),
         ("offset=5", "offset=6", {"args.offset"}),
-        ('"depth": 2', '"depth": 3', {"settings"}),
+        ('"depth": 2', '"depth": 3', {"settings['depth']"}),
+        ("2020, 1, 1", "2021, 1, 1", {"cutoff"}),
         ("Scale(3.0)", "Scale(4.0)", {"scale.factor"}),
         ("self.factor * value", "self.factor + value", {"Scale.apply"}),
-        ("budget=10", "budget=20", set()),
+        ("budget=10, workers=2", "budget=20, workers=8", set()),
         ('"budget": 10', '"budget": 20', set()),
+        ("out/first", "out/second", set()),
         ('"It is documented."', "# A comment.\n\n", set()),
-        ("[], {}, 0", "[1], {'k': 1}, 7", set()),
+        ("job and (count > 3 or calls)", "(job\n\t and (count > 3 or calls))".expandtabs(), set()),
+        ("def train(job)", "def train(job: str) -> float", set()),
+        ('"unused"', '"edited"', set()),
+        ("v * 2", "v * 3", set()),
     ],
 )
 def test_just_what_the_evaluator_uses_counts(old, new, changed):
@@ -82,39 +123,67 @@ def test_just_what_the_evaluator_uses_counts(old, new, changed):
     assert changes(of_program(PROGRAM), of_program(PROGRAM.replace(old, new))) == changed
 
 
-@pytest.mark.parametrize(("fraction", "changed"), [(0.123456, set()), (0.5, set()), (0, {"began"})])
-def test_the_time_of_day_counts_only_as_a_whole_number_such_as_a_seed(fraction, changed):
-    now = int(time.time()) + fraction
-    old, new = (of_program(PROGRAM.replace("time.time()", repr(t))) for t in (now - 9, now))
-    assert changes(old, new) == changed
+def test_its_counters_and_caches_do_not_count():
+    assert not changes(of_program(PROGRAM), of_program(PROGRAM, calls=2))
 
 
-def test_it_is_the_same_in_another_process_and_folder(tmp_path):
+def test_a_clock_counts_by_where_it_came_from_and_not_by_how_recent_it_is(monkeypatch):
+    now = time.time()
+    typed = [PROGRAM.replace("time.time()", repr(now - ago)) for ago in (80_000.5, 70_000.5)]
+    assert changes(*map(of_program, typed)) == {"began"}
+    first = of_program(PROGRAM)
+    with monkeypatch.context() as a_week_ago:
+        a_week_ago.setattr(time, "time", lambda: now - 7 * 86_400)
+        names = loaded(PROGRAM)
+    with names["scratch"]:
+        assert not changes(first, fingerprint({"function": names["train"]}))
+
+
+def test_it_is_the_same_in_another_process_folder_and_batch_job(tmp_path):
     show = (
         "import json; from evaluators.fingerprint import fingerprint;"
-        "print(json.dumps(vars(fingerprint({'function': 'train.py:train'}))))"
+        "print(json.dumps(vars(fingerprint({'f': 'train.py:train'}).parts['f'])))"
     )
     found = []
     for seed in "12":
         (tmp_path / seed).mkdir()
         (tmp_path / seed / "train.py").write_text(textwrap.dedent(PROGRAM))
-        environment = os.environ | {"PYTHONHASHSEED": seed}
+        environment = os.environ | {"PYTHONHASHSEED": seed, "SLURM_JOB_ID": seed}
         command = [sys.executable, "-c", show]
         found.append(
             json.loads(subprocess.check_output(command, cwd=tmp_path / seed, env=environment))
         )
     assert found[0] == found[1]
-    assert {"train", "train.py", "helper"} <= found[0]["code"].keys()
+    assert {"train", "helper"} <= found[0]["code"].keys()
+
+
+def test_another_python_is_no_change_and_hides_none():
+    part = of_program(PROGRAM).parts["function"]
+    other = Part(part.code, dict.fromkeys(part.compiled, "other"), part.values, "cpython-399")
+    assert not part.changes_since(other)
+    edited = of_program(PROGRAM.replace("0.25", "0.5")).parts["function"]
+    assert edited.changes_since(other) == ["the code of train"]
+
+
+def test_a_function_without_source_counts_by_its_compiled_code():
+    def of(text):
+        exec(text, names := {})
+        return fingerprint({"function": names["f"]})
+
+    first = of("def f(job): return g(job, lr=1)")
+    assert not changes(first, of("def f(job):\n  'Doc.'\n  return g(\n job, lr=1)"))
+    assert changes(first, of("def f(job): return g(job, decay=1)")) == {"f"}
 
 
 def test_a_setting_from_the_environment_counts_but_not_the_place_or_a_secret(monkeypatch):
     def train(job):
-        return os.getenv("SPLIT"), os.environ["SLURM_JOB_ID"], os.environ["API_TOKEN"]
+        return map(os.getenv, ("SPLIT", "LORA_RANK", "MAX_TOKENS", "SLURM_JOB_ID", "API_TOKEN"))
 
     before = fingerprint({"function": train})
-    for name in ("SPLIT", "SLURM_JOB_ID", "API_TOKEN"):
+    for name in ("SPLIT", "LORA_RANK", "MAX_TOKENS", "SLURM_JOB_ID", "API_TOKEN"):
         monkeypatch.setenv(name, "new")
-    assert changes(before, fingerprint({"function": train})) == {"$SPLIT"}
+    after = fingerprint({"function": train})
+    assert changes(before, after) == {"$SPLIT", "$LORA_RANK", "$MAX_TOKENS"}
 
 
 def closure(data):
@@ -148,6 +217,7 @@ class Holder:
     [
         lambda n: n,
         lambda n: [0] * n,
+        lambda n: [0] * 30_000 + [n] + [0] * 30_000,
         lambda n: f"split{n}",
         lambda n: {"x": (np.ones(3), np.full((2, 2), n).T)},
         lambda n: pd.DataFrame({"a": [1.5, 2.5], "b": ["u", f"v{n}"]}),
@@ -161,18 +231,58 @@ def test_bound_data_counts_however_it_is_bound(wrap, make):
     assert changes(first, other)
 
 
-def test_a_command_counts_with_its_imports_and_the_files_that_it_names(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("rows.csv", "labels.csv", "unused.csv"):
-        (tmp_path / name).write_text("1")
-    (tmp_path / "fit.py").write_text("import json\nfrom parts import net\n")
-    (tmp_path / "parts").mkdir()
-    (tmp_path / "parts/net.py").write_text("LABELS = 'labels.csv'")
-    sources = {"command": ["sh", "-c", "python fit.py --rows=rows.csv"]}
+def test_scorers_splitters_and_distributions_count_by_their_settings():
+    from scipy.stats import expon
+    from sklearn.linear_model import Ridge
+    from sklearn.metrics import make_scorer
+    from sklearn.model_selection import KFold
+
+    def made(n):
+        scorer = make_scorer(lambda truth, given: -(abs(truth - given) ** n).mean())
+        return list(map(digest_of, [scorer, KFold(n), expon(scale=n), Ridge(alpha=n)]))
+
+    assert made(2) == made(2)
+    assert not set(made(2)) & set(made(3))
+
+
+def test_a_command_counts_with_its_scripts_their_imports_and_the_files_that_they_read():
+    for name in ("rows.csv", "labels.csv", "unused.csv", "trace.txt"):
+        Path(name).write_text("1")
+    Path("fit.sh").write_text("# It fits.\npython fit.py --rows=rows.csv >> trace.txt\n")
+    Path("fit.py").write_text("import json\nfrom parts import net\n")
+    Path("parts").mkdir()
+    Path("parts/net.py").write_text("LABELS = open('labels.csv').read()")
+    sources = {"command": ["sh", "-c", "sh fit.sh"]}
     before = fingerprint(sources)
-    assert before.paths == ("labels.csv", "rows.csv")
-    (tmp_path / "parts/net.py").write_text("LABELS = 'unused.csv'")
+    assert dict(before.places.values()) == {"labels.csv": True, "rows.csv": False}
+    Path("fit.sh").write_text("\npython fit.py --rows=rows.csv >> trace.txt  # All of them.\n")
+    Path("fit.py").write_text('"""It fits."""\nfrom parts import net\nimport json\n')
+    assert not changes(before, fingerprint(sources))
+    Path("parts/net.py").write_text("LABELS = open('unused.csv').read()")
     assert changes(before, fingerprint(sources)) == {"parts/net.py"}
+
+
+def test_the_source_shows_which_files_are_read_and_which_are_written():
+    for name in ("rows.csv", "trace.txt", "either.bin", "data/x.npy", "notes/a.txt"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("1")
+    text = """
+        from pathlib import Path
+        ROOT, NOTES = Path(__file__).parent / "data", Path("notes")
+
+        def add(name, line):
+            with open(name, "a") as file:
+                print(line, file=file)
+
+        def train(job):
+            add("trace.txt", open("rows.csv").read() + open("trace.txt").read())
+            (NOTES / job.key).write_text("")
+            job.library("either.bin")
+            return job.numpy.load(ROOT / "x.npy")
+    """
+    places = fingerprint({"function": loaded(text)["train"]}).places
+    expected = {"rows.csv": True, "data": True, "data/x.npy": True, "either.bin": False}
+    assert dict(places.values()) == expected
 
 
 def test_a_folder_counts_by_its_content_and_not_its_dates(tmp_path):

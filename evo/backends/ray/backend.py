@@ -35,6 +35,8 @@ class RayBackend(Backend):
             chosen = (options.exclude, options.include)
             files = await anyio.to_thread.run_sync(pack_project, setup.folder, *chosen)
 
+        self.sends_its_files = files is not None
+
         from evo.backends.ray.cluster import open_cluster
 
         async with open_cluster(address, options, setup.workers, packed, files) as self._cluster:

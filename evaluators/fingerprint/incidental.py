@@ -1,0 +1,212 @@
+"""Tell which values differ from one start of an unchanged program to the next.
+
+The source says it best: a variable that is made from a clock, a process, a machine or an unseeded
+draw. Where it cannot say, the value itself may show it.
+"""
+
+import ast
+import datetime
+import os
+import re
+import socket
+import time
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import psutil
+
+from evaluators.fingerprint.syntax import (
+    DEFINITIONS,
+    assignments_in,
+    called,
+    dotted,
+    option_name,
+    statements_in,
+)
+
+SECRET = re.compile(
+    r"(^|_)(api_?key|(access|secret|private)_key|token|secret|passw(or)?d|credentials?)$|^key$",
+    re.I,
+)
+_OF_THE_PLACE = re.compile(
+    r"^(CUDA|NVIDIA|NCCL|SLURM|SBATCH|PBS|LSB|SGE|RAY|PYTHON|OMPI|PMI|SSH|XDG|KUBERNETES|MASTER)"
+    r"|(^|_)(THREADS|HOST|HOSTNAME|PORT|TMP|TEMP|TMPDIR|SCRATCH|(JOB|RUN)_?ID|KEY|ACCESS_KEY_ID)$"
+    r"|^((LOCAL_|NODE_|GLOBAL_)?RANK|WORLD_SIZE|(POD|NODE)_NAME|PWD|PATH|HOME|USER)$"
+)
+_CLOCKS_AND_PLACES = re.compile(
+    r"(time|monotonic|perf_counter|process_time)(_ns)?|default_timer|(utc)?now|today|[ac]s?c?time"
+    r"|(local|gm)time|getp?pid|uuid[14]|token_(hex|urlsafe|bytes)|urandom|mk[ds]?temp|gettempdir"
+    r"|(Named)?Temporary(File|Directory)|gethostname|getfqdn|node|uname|getuser|getlogin|hash|id"
+    r"|cpu_count|sched_getaffinity|virtual_memory|is_available|device_count|get_device_name"
+    r"|python_version|getsockname"
+)
+_DRAWS = re.compile(r"((np|numpy)\.)?random\.[a-z_]+|torch\.rand\w*|(\w+\.)*random_split")
+_SEEDABLE = re.compile(
+    r"train_test_split|make_(classification|regression|blobs|moons|circles|friedman\d)"
+)
+_GENERATORS = ("default_rng", "RandomState", "Random")
+_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
+_START_SLACK_SECONDS = 2
+"""The system gives a process's start by a boot time in whole seconds."""
+
+
+class Incidental:
+    """The chains of one file, such as "began" or "args.out", whose values come by chance.
+
+    A function's own variable is led by the function's name, as in "main:began". Any object's
+    attribute is led by a dot, and an argument that a partial binds by "=".
+    """
+
+    def __init__(self, tree: ast.Module) -> None:
+        calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+        self._is_seeded = any("seed" in called(call).lower() for call in calls)
+        self.momentary = _spread(tree, _is_momentary)
+        """From a clock, a process, a machine or a secret. Data that is made with one counts."""
+        self.drawn = _spread(tree, self._is_drawn)
+        """From an unseeded draw, or from the order of a set."""
+        self.located = _spread(tree, _is_located)
+        """From where the program lies, or from its environment."""
+
+    def _is_drawn(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.comprehension):
+            return _is_set(node.iter)
+        if not isinstance(node, ast.Call):
+            return False
+        if called(node) in ("list", "tuple", "enumerate", "join"):
+            return any(map(_is_set, node.args))
+        if called(node) in _GENERATORS:
+            return not (node.args or node.keywords)
+        if self._is_seeded or {"random_state", "generator"} & {k.arg for k in node.keywords}:
+            return False
+        return bool(_DRAWS.fullmatch(dotted(node.func)) or _SEEDABLE.fullmatch(called(node)))
+
+
+def _is_set(node: ast.AST) -> bool:
+    return isinstance(node, ast.Set | ast.SetComp) or called(node) == "set"
+
+
+def _is_momentary(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call) and called(node) == "strftime":
+        return dotted(node.func) in ("strftime", "time.strftime")
+    variable = environment_variable(node)
+    return bool(
+        _CLOCKS_AND_PLACES.fullmatch(called(node)) or (variable and is_no_setting(variable))
+    )
+
+
+def _is_located(node: ast.AST) -> bool:
+    is_folder = called(node) in ("cwd", "getcwd", "home", "expanduser", "abspath", "resolve")
+    return is_folder or dotted(node) == "__file__"
+
+
+def environment_variable(node: ast.AST) -> str:
+    """The one that this expression reads, or ""."""
+    match node:
+        case ast.Subscript(owner, ast.Constant(str(name)), ast.Load()) | ast.Call(
+            owner, [ast.Constant(str(name)), *_]
+        ) if re.search(r"(environ(\.get)?|getenv)$", dotted(owner)):
+            return name
+    return ""
+
+
+def is_no_setting(variable: str) -> bool:
+    """Whether this environment variable describes the place or the moment, or is secret."""
+    return bool(_OF_THE_PLACE.search(variable) or SECRET.search(variable))
+
+
+def _spread(tree: ast.Module, is_origin: Callable[[ast.AST], bool]) -> set[str]:
+    """The chains that are made from an origin, directly or through one another."""
+    found: set[str] = set()
+    flows = [
+        (name, any(map(is_origin, nodes)), {lead + dotted(n) for n in nodes for lead in leads})
+        for scope, name, value in _flows(tree)
+        for nodes, leads in [(list(_deciding_parts(value)), ("", scope))]
+    ]
+    while new := {n for n, origin, reads in flows if origin or reads & found} - found:
+        found |= new
+    return found
+
+
+def _deciding_parts(node: ast.AST) -> Iterator[ast.AST]:
+    """All its parts, but for an iteration whose order is thrown away."""
+    if called(node) == "sorted" and isinstance(node, ast.Call):
+        parts = [part for argument in node.args for part in ast.iter_child_nodes(argument)]
+        parts = [part for part in parts if not isinstance(part, ast.comprehension)]
+    else:
+        yield node
+        parts = list(ast.iter_child_nodes(node))
+    for part in parts:
+        yield from _deciding_parts(part)
+
+
+def _flows(tree: ast.Module) -> Iterator[tuple[str, str, ast.expr]]:
+    """Each chain that is given a value, with the scope that gives it."""
+    for statement in statements_in(tree.body):
+        name = statement.name if isinstance(statement, DEFINITIONS) else ""
+        scope, nodes = f"{name}:" if name else "", list(ast.walk(statement))
+        shared = {n for node in nodes if isinstance(node, ast.Global) for n in node.names}
+        for target, value in assignments_in(statement):
+            if chain := dotted(target):
+                lead = "" if chain in shared else scope
+                yield from ((scope, lead + chain + end, v) for end, v in _parts(value))
+        for node in nodes:
+            if isinstance(node, ast.Return) and node.value and name:
+                yield scope, name, node.value
+            elif isinstance(node, ast.arguments):
+                defaults = zip(reversed(node.args), reversed(node.defaults), strict=False)
+                yield from ((scope, scope + given.arg, value) for given, value in defaults)
+            elif isinstance(node, ast.Call) and called(node) == "partial":
+                yield from ((scope, f"={k.arg}", k.value) for k in node.keywords)
+            elif isinstance(node, ast.Call) and called(node) == "add_argument":
+                given = (k.value for k in node.keywords if k.arg == "default")
+                yield from ((scope, f".{option_name(node)}", value) for value in given)
+
+
+def _parts(value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
+    """A table of settings is followed key by key, as one clock in it must not hide the rest."""
+    yield "", value
+    if isinstance(value, ast.Dict):
+        for key, item in zip(value.keys, value.values, strict=True):
+            if isinstance(key, ast.Constant):
+                yield from ((f"[{key.value!r}]{end}", part) for end, part in _parts(item))
+    elif isinstance(value, ast.Call):
+        for keyword in value.keywords:
+            yield (
+                (f"[{keyword.arg!r}]" if called(value) == "dict" else f".{keyword.arg}"),
+                (keyword.value),
+            )
+
+
+@cache
+def process_start() -> float:
+    """By the clock as it now stands, and rather too early than too late."""
+    return psutil.Process().create_time() - _START_SLACK_SECONDS
+
+
+def is_of_this_process(value: object, name: str = "") -> bool:
+    """Whether it is a reading of a clock since this process began, its id or its job's."""
+    if isinstance(value, datetime.datetime):
+        value = value.timestamp() if value.year > 1970 else 0
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    now = time.time()
+    if any(process_start() <= value / unit <= now + 1 for unit in (1, 1e3, 1e9)):
+        return True
+    if isinstance(value, int):
+        return (value == os.getpid() and "pid" in name.lower()) or str(value) in _names_of_place()
+    # A counter's readings are as small as settings are, but have more digits than one types.
+    is_recent = 0 <= time.perf_counter() - value <= now - process_start()
+    return is_recent and value > 1 and value != round(value, 4)
+
+
+def without_the_place(text: str) -> str:
+    """The name of this host and the number of this batch job are taken out."""
+    for name in _names_of_place():
+        if name in text:
+            text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", "*", text)
+    return text
+
+
+def _names_of_place() -> list[str]:
+    names = [socket.gethostname(), *(os.environ.get(name, "") for name in _JOB_VARIABLES)]
+    return [name for name in names if len(name) >= 4]
