@@ -1,5 +1,6 @@
 """Hand out trainings for the user to run. Whatever is no training is done on the way."""
 
+from functools import partial
 from typing import NamedTuple
 
 from evaluators.errors import InputError
@@ -7,7 +8,7 @@ from evaluators.fingerprint import Fingerprint
 from evaluators.fingerprint.program import calling_program
 from evaluators.job import Job
 from evaluators.settings import AskedSettings, UserCodeSettings
-from evo.backends.devices import device_of_this_process
+from evo.backends.devices import load_in_this_process
 from evo.backends.runner import EvaluatorSpec, JobChannel, Runner
 from evo.config.sections import TableSettings
 from evo.core.messages import Cause, Ended
@@ -39,8 +40,10 @@ class AskedSearch(StepwiseSearch):
             )
         extras = UserCodeSettings.sources(given) if isinstance(given, UserCodeSettings) else {}
         settings = AskedSettings.model_validate(extras)
-        device = "cpu" if jobs_stay_out else device_of_this_process(config.search.devices)
-        self._runner = Runner(EvaluatorSpec(settings, config.context), device)
+        load = partial(Runner, EvaluatorSpec(settings, config.context))
+        self._runner = (
+            load("cpu") if jobs_stay_out else load_in_this_process(load, config.search.devices)
+        )
         invocation.begin()
         self._loop = None if jobs_stay_out else calling_program(config.folder)
         program = None if only_hears else self._program_of(invocation)

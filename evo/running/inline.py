@@ -3,9 +3,10 @@
 import logging
 from bdb import BdbQuit
 from contextlib import chdir
+from functools import partial
 
 from evaluators.errors import InputError
-from evo.backends.devices import device_of_this_process
+from evo.backends.devices import load_in_this_process
 from evo.backends.runner import EvaluatorSpec, Runner
 from evo.config.sections import TableSettings
 from evo.core.messages import Assignment, Cause
@@ -31,7 +32,7 @@ def run_inline(invocation: Invocation) -> Ending:
         )
     with explaining_shortages(), chdir(config.folder):
         spec = EvaluatorSpec(config.evaluator, config.context)
-        runner = Runner(spec, device_of_this_process(config.search.devices))
+        runner = load_in_this_process(partial(Runner, spec), config.search.devices)
         if runner.ready.account:
             logger.warning(runner.ready.account)
         program = Program.loaded(config, invocation.directory, runner.ready, is_here=True)
