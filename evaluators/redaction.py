@@ -51,6 +51,27 @@ _SHAPED = re.compile(
     r"|\b(hf_[A-Za-z0-9]{30,}|sk-[\w-]{20,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
     r"|xox[abprs]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)"
 )
+_KEY_NAME = re.compile(
+    r"(?i).*\.(pem|key|p12|pfx|ppk|jks|keystore|kdbx|keytab|env)|id_(rsa|dsa|ecdsa|ed25519)(_\w+)?"
+    r"|(.*[_.-])?(credentials?|secrets?|passwords?|api[_-]?keys?|service[_-]?account|kubeconfig|netrc)"
+    r"([_.-].*)?|(kaggle|auth)\.json|((\w+[_-])?(access|api|auth|hf|wandb)[_-])?(token|key)(\.\w+)?"
+)
+_CODE = (".py", ".pyc", ".so", ".ipynb", ".r", ".jl", ".js", ".md")
+_TEXT = ("", ".json", ".yaml", ".yml", ".toml", ".txt", ".ini", ".cfg", ".conf")
+_KEY_TEXT = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY|aws_secret_access_key *=")
+_LARGEST_KEY = 20_000
+
+
+def is_key_like(path: Path, secrets: Collection[str] = ()) -> bool:
+    """By a file's name, or by what it holds. Code, and what is too large for a key, is none."""
+    if path.is_dir():
+        return path.name.lower() in ("secrets", "credentials") and not any(path.glob("*.py"))
+    if not path.is_file() or path.suffix.lower() in _CODE or path.stat().st_size > _LARGEST_KEY:
+        return False
+    if _KEY_NAME.fullmatch(path.name):
+        return True
+    text = path.read_bytes() if path.suffix.lower() in _TEXT else b""
+    return bool(_KEY_TEXT.search(text)) or any(os.fsencode(secret) in text for secret in secrets)
 
 
 def is_secret_name(name: str) -> bool:

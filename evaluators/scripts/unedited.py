@@ -19,6 +19,7 @@ from evaluators.errors import (
 )
 from evaluators.job import Job, Stopped, attach_all, save_as, scratch_folder, spec_of
 from evaluators.links import make_portable
+from evaluators.redaction import secrets_in
 from evaluators.scripts.arguments import Use, filled
 from evaluators.scripts.epochs import Counting, Epochs
 from evaluators.scripts.logged import MetricsFile
@@ -73,7 +74,8 @@ class UneditedScript:
 
     def __call__(self, job: Job) -> None:
         out = scratch_folder(job).absolute()
-        workspace = None if self.cwd else Workspace(Path.cwd(), scratch_folder(job))
+        secrets = secrets_in(self.command)
+        workspace = None if self.cwd else Workspace(Path.cwd(), scratch_folder(job), secrets)
         cwd = workspace.folder if workspace else out if self.cwd == OUT else None
         values = {"seed": job.seed, "epochs": job.full_epochs, "device": job.device}
         values |= {"out": str(out), "here": os.getcwd()} | job.config

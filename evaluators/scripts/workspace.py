@@ -10,11 +10,13 @@ import os
 import shutil
 import tempfile
 from collections import deque
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from evaluators.errors import SetupError
 from evaluators.links import links_in, make_portable, target_of
+from evaluators.redaction import is_key_like
 
 MOST_BYTES_COPIED = 100 * 10**6
 ABOVE = "above"
@@ -32,7 +34,7 @@ Sightings = dict[Path, tuple[str, bytes]]
 
 
 class Workspace:
-    def __init__(self, project: Path, root: Path) -> None:
+    def __init__(self, project: Path, root: Path, secrets: Collection[str] = ()) -> None:
         """`root` is empty. It stands for a folder above the project, as `../data` must work."""
         above = project.parents[:_LEVELS_ABOVE]
         self._top, self._root = above[-1] if above else project, root.resolve()
@@ -46,7 +48,7 @@ class Workspace:
             for path in _entries(parent, _MOST_ENTRIES) or ():
                 if self._own(path) not in self._folders:
                     self._link(path)
-        self._copy_or_link(self._lay_out_folders())
+        self._copy_or_link(self._lay_out_folders(), secrets)
 
     def refuse_shared_writes(self) -> None:
         for path, before in self._shared.items():
@@ -124,7 +126,7 @@ class Workspace:
                         waiting.append(inside)
         return files
 
-    def _copy_or_link(self, files: list[tuple[int, Path]]) -> None:
+    def _copy_or_link(self, files: list[tuple[int, Path]], secrets: Collection[str]) -> None:
         files.sort()
         totals = itertools.accumulate(size for size, _ in files)
         for number, (total, (_, path)) in enumerate(zip(totals, files, strict=True)):
@@ -133,8 +135,11 @@ class Workspace:
                 self._shared[path] = _state(path.resolve())
                 continue
             with suppress(FileNotFoundError, PermissionError):
-                shutil.copy2(path, own := self._own(path))
-                self._given[own] = _state(own)
+                if is_key_like(path, secrets):  # a kill would leave its copy in the run directory
+                    self._link(path)
+                else:
+                    shutil.copy2(path, own := self._own(path))
+                    self._given[own] = _state(own)
 
     def _link(self, path: Path) -> None:
         (own := self._own(path)).symlink_to(path)

@@ -15,6 +15,7 @@ _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 _FORMULA_ERROR = r"^#(N/A|(DIV/0|NAME|NULL|NUM|REF|VALUE)[!?])$"
 _POINT = r"\d\.|\.\d"
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
+_MAYBE_THOUSANDS_BY_POINTS = r"^[+-]?[1-9]\d{0,2}(\.\d{3})+$"
 # No leading zeros: 007 is a label.
 _NUMERIC_CHOICE = re.compile(r"[+-]?((0|[1-9]\d{0,18})(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False}
@@ -81,7 +82,7 @@ def doubt_on_choices(sheet: Sheet, name: str, decimal_comma: bool) -> str | None
     texts = cells.drop_null().unique().to_pylist()
     missing = [text for text in texts if re.fullmatch(_MISSING, text)]
     present = [text for text in texts if text not in missing]
-    grouped = pc.match_substring_regex(cells, _MAYBE_THOUSANDS.replace(",", r"\."))
+    grouped = pc.match_substring_regex(cells, _MAYBE_THOUSANDS_BY_POINTS)
     are_numbers = all(re.fullmatch(r"[+-]?[\d.,]+", text) for text in present)
     if decimal_comma and are_numbers and (row := first_true(grouped)) is not None:
         return str(sheet.refusal(row, name, _why_no_number(cells[row].as_py())))

@@ -54,3 +54,10 @@ def test_writing_a_file_too_large_to_copy_stops_the_search(project, monkeypatch)
     (own.folder / "model.pt").write_text("others")
     with pytest.raises(SetupError, match=r"model\.pt changed"):
         own.refuse_shared_writes()
+
+
+def test_no_key_is_copied(project):
+    (project / "search.toml").write_text("command = ['--token', 'c1e9b77a']")
+    (project / ".env").touch()
+    own = Workspace(project, new_folder(project, "job"), {"c1e9b77a"})
+    assert [path.name for path in own.folder.iterdir() if not path.is_symlink()] == ["config.yaml"]

@@ -314,3 +314,15 @@ def test_a_secret_reaches_the_script_and_nothing_that_is_stored(tmp_path, monkey
     shown = "".join([*capfd.readouterr(), *(f.read_text("latin-1") for f in files if f.is_file())])
     assert "got <secret> and <secret>" in shown
     assert [secret for secret in secrets if secret in shown] == []
+
+
+@pytest.mark.parametrize("last", [1, 2, 3])
+def test_a_search_that_an_early_end_stopped_goes_on_once_it_is_told(tmp_path, last):
+    script = f'for n in $(seq {last}); do echo val loss $1; sleep 0.05; done; touch "$0/model"'
+    keys = {"command": ["sh", "-c", script, "{out}", "{x}"], "patterns": LOSS}
+    settings = {"start": [{"x": 0.0}], "budget": 1}
+    with pytest.raises(evo.SearchFailed, match="stops_early"):
+        search(tmp_path, keys, **settings)
+    assert not {"failed", "full"} & set(evo.load(tmp_path / "run").candidates.state)
+    best = search(tmp_path, keys | {"stops_early": True}, **settings).best
+    assert (best.value, best.epoch, (best.checkpoint / "model").exists()) == (0, last, True)

@@ -264,7 +264,7 @@ def test_the_secrets_that_a_release_stored_are_not_shown(tmp_path, capsys):
             db.execute(change, [json.dumps(value), name])
         error = f"cannot log in with {secret}"
         db.execute("UPDATE search SET value = json_quote(?) WHERE name = 'message'", [error])
-        db.execute("UPDATE attempts SET status = 'failed', cause = 'error', error = ?", [error])
+        db.execute("UPDATE attempts SET error = ? WHERE status = 'failed'", [error])
     page = report(tmp_path / "report.html", run)
     assert main(["status", str(run)]) == 0
     shown = page + str(verdicts_in(page)) + capsys.readouterr().out

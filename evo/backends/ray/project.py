@@ -1,12 +1,12 @@
 """Choose what the nodes get of the config's folder."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from evaluators.errors import InputError
+from evaluators.redaction import is_key_like
 from evo.backends.ray.transfer import Parcel, in_parcels, pieces_of
 from evo.store.directory import RunDirectory
 
@@ -15,15 +15,6 @@ MOST_BYTES = 100 * MB
 MOST_FILES = 20_000
 
 _NEVER_SENT = (".*", "__pycache__")
-_KEY_NAME = re.compile(
-    r"(?i).*\.(pem|key|p12|pfx|ppk|jks|keystore|kdbx|keytab|env)|id_(rsa|dsa|ecdsa|ed25519)(_\w+)?"
-    r"|(.*[_.-])?(credentials?|secrets?|passwords?|api[_-]?keys?|service[_-]?account|kubeconfig|netrc)"
-    r"([_.-].*)?|(kaggle|auth)\.json|((\w+[_-])?(access|api|auth|hf|wandb)[_-])?(token|key)(\.\w+)?"
-)
-_CODE = (".py", ".pyc", ".so", ".ipynb", ".r", ".jl", ".js", ".md")
-_TEXT = ("", ".json", ".yaml", ".yml", ".toml", ".txt", ".ini", ".cfg", ".conf")
-_KEY_TEXT = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY|aws_secret_access_key *=")
-_LARGEST_KEY = 20_000
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _REMEDY = (
     "List what the nodes do not need in options.ray.exclude, and give data a path that every node "
@@ -42,7 +33,7 @@ def pack_project(folder: Path, exclude: Sequence[str], include: Sequence[str] = 
             return not _matches(name, exclude)
         if _matches(name, _NEVER_SENT):
             return False
-        if is_a_key := _is_key_like(folder / name):
+        if is_a_key := is_key_like(folder / name):
             keys.append(str(name))
         return not is_a_key
 
@@ -65,18 +56,6 @@ def pack_project(folder: Path, exclude: Sequence[str], include: Sequence[str] = 
 
 def _matches(name: Path, patterns: Sequence[str]) -> bool:
     return any(Path("/", name).match(p) for p in patterns if PurePosixPath(p).parts)
-
-
-def _is_key_like(path: Path) -> bool:
-    """By its name, or by what it holds. Code, and whatever is too large for a key, is none."""
-    if path.is_dir():
-        has_code = any(path.glob("*.py"))
-        return path.name.lower() in ("secrets", "credentials") and not has_code
-    if not path.is_file() or path.suffix.lower() in _CODE or path.stat().st_size > _LARGEST_KEY:
-        return False
-    if _KEY_NAME.fullmatch(path.name):
-        return True
-    return path.suffix.lower() in _TEXT and bool(_KEY_TEXT.search(path.read_bytes()))
 
 
 def _walk(folder: Path, below: Path, is_sent: Callable[[Path], bool]) -> Iterator[Path]:
