@@ -1,43 +1,43 @@
 """The evaluator: cross-validate a candidate with a share of its resource."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import inspect
+import math
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
-import joblib
 import numpy as np
 import sklearn
 from numpy.typing import NDArray
 from sklearn.base import clone
-from sklearn.ensemble import (
-    BaseEnsemble,
-    HistGradientBoostingClassifier,
-    HistGradientBoostingRegressor,
-)
 from sklearn.model_selection._validation import _fit_and_score
 
-from evaluators.errors import ContractError
+from evaluators.errors import SetupError
 from evaluators.job import Job
+from evo.scikit.growing import PausedEnsembles, ensemble_to_grow, with_ensemble
 from evo.scikit.parameters import Parameters
+from fidelity.rungs import RATIO
 
 SAMPLES = "n_samples"
 METRIC = "score"
+RUNG = "rung"
+"""The metric that names the epoch whose share a candidate really had."""
+FIT_ERROR = "fit_error"
+"""The note that has the traceback of a fold's fit."""
 
 Indices = NDArray[np.intp]
 
-_MODELS = "folds.joblib"
-# Elsewhere, as in an MLP, a warm start adds `max_iter` more, and with a new optimiser.
-_GROWING = {
-    "n_estimators": BaseEnsemble,
-    "max_iter": (HistGradientBoostingClassifier, HistGradientBoostingRegressor),
-}
-
 
 def reported_name(split: int, part: str) -> str:
-    """`part` is `fit_time`, `score_time`, `val_SCORER` or `train_SCORER`."""
+    """`part` is `fit_time`, `score_time`, `failed`, `val_SCORER` or `train_SCORER`."""
     return f"split{split}_{part}"
 
 
+# Its module, name and fields are hashed into the names of users' folders, so they must stay.
 @dataclass(frozen=True)
 class Resource:
     name: str
@@ -46,6 +46,20 @@ class Resource:
 
     def at(self, epoch: int) -> int:
         return self.most * epoch // self.epochs
+
+    @property
+    def rungs(self) -> list[int]:
+        return [RATIO**step for step in range(round(math.log(self.epochs, RATIO)) + 1)]
+
+
+@dataclass
+class Scores:
+    """One cross-validation, as its job reports it."""
+
+    metrics: dict[str, float]
+    fit_error: str | None = None
+    ensembles: list[Any] = field(default_factory=list)
+    """Each fold's, if they can grow."""
 
 
 @dataclass(frozen=True)
@@ -64,66 +78,81 @@ class CrossValidation:
     fit_params: Mapping[str, Any]
     score_params: Mapping[str, Any]
     with_train_scores: bool
+    error_score: float | str
     settings: Mapping[str, Any]
     """scikit-learn's own, which a worker would otherwise lack."""
+    paused: PausedEnsembles
+    callbacks: tuple[Any, Any] | None = None
+    """The search and its task, if it has callbacks of scikit-learn's kind."""
+    evoladder_facts: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(self, job: Job) -> None:
-        epoch, scores = job.epochs[-1], []
-        metrics: dict[str, float] = {}
+        epoch = job.epochs[-1]
         with sklearn.config_context(**self.settings):
-            if job.checkpoint:
-                models = joblib.load(job.checkpoint / _MODELS)
-            else:
-                models = [self._candidate(job) for _ in self.splits]
-            grows = epoch < job.full_epochs and self._can_grow(models[0])
-            for number in range(len(models)):
-                try:
-                    parts = self._fold(models[number], number, epoch)
-                except ValueError as error:
-                    if self.resource.name == SAMPLES and epoch < job.full_epochs:
-                        count = self.resource.at(epoch)
-                        error.add_note(f"If {count} samples are too few, raise min_resources.")
-                    raise
-                metrics |= {reported_name(number, part): value for part, value in parts.items()}
-                scores.append(parts[f"val_{self.decisive}"])
-                models[number] = models[number] if grows else None
-        job.report(epoch, {METRIC: np.mean(scores)} | metrics)
-        if grows:
-            with job.save() as folder:
-                joblib.dump(models, folder / _MODELS)
+            model = seeded(self.candidate(job.config), job.seed)
+            scores = self._with_enough(model, epoch, self.paused.take(job))
+        job.report(epoch, scores.metrics)
+        if scores.fit_error:
+            job.note({FIT_ERROR: scores.fit_error})
+            if not math.isfinite(scores.metrics[METRIC]):
+                raise ValueError(f"A fit failed:\n{scores.fit_error}")
+        if epoch < scores.metrics[RUNG] == job.full_epochs:
+            job.finish()
+        elif epoch == scores.metrics[RUNG] and scores.ensembles:
+            self.paused.keep(job, scores.ensembles)
 
-    def _candidate(self, job: Job) -> Any:
-        """Chance is fixed, or a pipeline's earlier steps would change under a growing ensemble."""
-        model = clone(self.estimator).set_params(
-            **clone(self.parameters.of(job.config), safe=False)
-        )
-        unseeded = [
-            name
-            for name, value in model.get_params().items()
-            if name.rpartition("__")[2] == "random_state"
-            and not isinstance(value, int | np.integer)
-        ]
-        model.set_params(**dict.fromkeys(unseeded, job.seed))
-        if self._can_grow(model):
-            self._owner(model).set_params(warm_start=True)
-        return model
+    def candidate(self, config: Mapping[str, Any]) -> Any:
+        return clone(self.estimator).set_params(**clone(self.parameters.of(config), safe=False))
 
-    def _owner(self, model: Any) -> Any:
-        path = self.resource.name.rpartition("__")[0]
-        return model.get_params().get(path) if path else model
+    def scores(
+        self, model: Any, rung: int, error_score: float | str, paused: Sequence[Any] | None = None
+    ) -> Scores:
+        """With `error_score="raise"`, any error of a fit or of a scorer passes."""
+        scores, values = Scores({RUNG: rung}), []
+        for number in range(len(self.splits)):
+            fitted = clone(model)
+            if paused:
+                fitted = with_ensemble(fitted, self.resource.name, paused[number])
+            result = self._fold(fitted, number, rung, error_score)
+            parts = dict(self._parts(result))
+            scores.metrics |= {reported_name(number, part): value for part, value in parts.items()}
+            values.append(self._decisive_of(parts))
+            scores.fit_error = result["fit_error"] or scores.fit_error
+            if rung < self.resource.epochs and not scores.fit_error:
+                owner = ensemble_to_grow(fitted, self.resource.name)
+                scores.ensembles += [] if owner is None else [owner]
+        if len(scores.ensembles) < len(self.splits):
+            scores.ensembles = []
+        scores.metrics[METRIC] = float(np.mean(values))
+        return scores
 
-    def _can_grow(self, model: Any) -> bool:
-        kinds, owner = _GROWING.get(self.resource.name.rpartition("__")[2], ()), self._owner(model)
-        return isinstance(owner, kinds) and hasattr(owner, "warm_start")
+    def _with_enough(self, model: Any, epoch: int, paused: Sequence[Any] | None) -> Scores:
+        """A share that is too small for this candidate gives way to the next, up to the whole.
 
-    def _fold(self, model: Any, number: int, epoch: int) -> dict[str, float]:
-        (training, validation), amount = self.splits[number], self.resource.at(epoch)
+        So only what goes wrong with the whole resource counts against it, or is shown.
+        """
+        for rung in (rung for rung in self.resource.rungs[:-1] if rung >= epoch):
+            with warnings.catch_warnings(action="ignore"), suppress(Exception):
+                scores = self.scores(model, rung, "raise", paused)
+                if math.isfinite(scores.metrics[METRIC]):
+                    return scores
+            paused = None
+        return self.scores(model, self.resource.epochs, self.error_score, paused)
+
+    def _fold(self, model: Any, number: int, rung: int, error_score: float | str) -> Any:
+        (training, validation), amount = self.splits[number], self.resource.at(rung)
         if self.resource.name != SAMPLES:
             model.set_params(**{self.resource.name: amount})
         else:
             shortest = min(len(indices) for indices, _ in self.splits)
             training = _share(training, len(training) * amount // shortest, self.labels)
-        result = _fit_and_score(
+        watching = {}
+        if self.callbacks:
+            search, task = self.callbacks
+            # The clock gives ids that are in order, and that differ between workers too.
+            fit = task.subcontext("candidate-split-evaluation", task_id=time.monotonic_ns())
+            watching = {"caller": search, "callback_ctx": fit}
+        return _fit_and_score(
             model,
             self.x,
             self.y,
@@ -136,16 +165,48 @@ class CrossValidation:
             score_params=self.score_params,
             return_train_score=self.with_train_scores,
             return_times=True,
-            error_score="raise",
+            error_score=error_score,
+            **watching,
         )
-        parts = {name: result[name] for name in ("fit_time", "score_time")}
+
+    def _parts(self, result: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+        yield from ((name, result[name]) for name in ("fit_time", "score_time"))
+        if result["fit_error"]:
+            yield "failed", 1
         for ours, theirs in (("val", "test_scores"), ("train", "train_scores")):
             scores = result.get(theirs, {})
-            named = scores if isinstance(scores, dict) else {METRIC: scores}
-            parts |= {f"{ours}_{name}": value for name, value in named.items()}
-        if f"val_{self.decisive}" not in parts:
-            raise ContractError("with several scorers, refit must name the one to search by")
-        return parts
+            is_one = not isinstance(scores, dict)
+            if is_one and result["fit_error"] and self.decisive != METRIC:
+                continue  # a function that gives several scores was never called
+            named = {METRIC: scores} if is_one else scores
+            yield from ((f"{ours}_{name}", value) for name, value in named.items())
+
+    def _decisive_of(self, parts: Mapping[str, float]) -> float:
+        """Where `refit` names none of several scores, the first one stands for them."""
+        if "failed" in parts:
+            return float(self.error_score)
+        scores = {name[4:]: value for name, value in parts.items() if name.startswith("val_")}
+        if self.decisive in scores or self.decisive == METRIC or [*scores] == [METRIC]:
+            return scores.get(self.decisive, next(iter(scores.values())))
+        raise SetupError(f"refit must name one of the scores, which are {', '.join(scores)}")
+
+
+def seeded(model: Any, seed: int) -> Any:
+    """Seed what scikit-learn leaves to chance. To other libraries, None may be a fixed seed."""
+    parameters, seen = model.get_params(), Counter[type]()
+    for name, value in parameters.items():
+        path, _, last = name.rpartition("__")
+        kind = type(parameters.get(path) if path else model)
+        if last == "random_state" and value is None and _draws_as_scikit_learn(kind):
+            # Two members of one kind, as in a vote, must not become the same model.
+            model.set_params(**{name: (seed + seen[kind]) % 2**32})
+            seen[kind] += 1
+    return model
+
+
+def _draws_as_scikit_learn(kind: type) -> bool:
+    theirs = (base for base in kind.__mro__ if base.__module__.startswith("sklearn."))
+    return any("random_state" in inspect.signature(base).parameters for base in theirs)
 
 
 def _share(indices: Indices, count: int, labels: NDArray[Any] | None) -> Indices:

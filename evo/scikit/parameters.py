@@ -3,17 +3,22 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import joblib
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from evaluators.errors import InputError
+from evo.spaces.settings import MAX_CHOICES
 
 _GRID = "grid"
 _DRAWS = 100
 """Of a distribution that can only be sampled."""
 _TAIL = 0.001
+_EDGE = 1e-12
+"""How far within a uniform range its ends are taken, as a share of it."""
 
 
 class Parameters:
@@ -22,7 +27,13 @@ class Parameters:
     def __init__(self, distributions: object) -> None:
         grids = distributions if isinstance(distributions, list | tuple) else [distributions]
         self.genes: dict[str, dict[str, Any]] = {}
+        self.objects: dict[str, Any] = {}
+        """The choices that are searched by a label, each under a readable name."""
+        self.meanings: dict[str, str] = {}
+        """Whether each gene is its parameter's value, or a place in which distribution or list."""
         self._readers: dict[str, tuple[str, Callable[[Any], Any]]] = {}
+        if not grids:
+            raise InputError("param_distributions is an empty list")
         for number, grid in enumerate(grids):
             if not isinstance(grid, Mapping):
                 raise InputError(f"param_distributions must be dicts, not {grid!r:.60}")
@@ -32,10 +43,9 @@ class Parameters:
                 when = {"when": {_GRID: [f"#{number}"]}} if len(grids) > 1 else {}
                 self.genes[key] = gene | when
                 self._readers[key] = name, reader
-        if len(grids) > 1:
+                self._describe(key, gene, reader)
+        if len(grids) > 1 or not self.genes:
             self.genes[_GRID] = {"choices": [f"#{number}" for number in range(len(grids))]}
-        if not self.genes:
-            raise InputError("param_distributions names no parameter")
 
     @property
     def names(self) -> set[str]:
@@ -45,13 +55,24 @@ class Parameters:
         readers = self._readers.items()
         return {name: read(config[key]) for key, (name, read) in readers if key in config}
 
+    def _describe(self, key: str, gene: Mapping[str, Any], read: Callable[[Any], Any]) -> None:
+        labels = [choice for choice in gene.get("choices", ()) if isinstance(choice, str)]
+        self.objects |= {f"the choice {text} of {key}": read(text) for text in labels}
+        meaning = "its value"
+        if isinstance(read, _Quantile):
+            shares = np.linspace(_TAIL, 1 - _TAIL, 9)
+            meaning = "a quantile of " + " ".join(f"{read(share):.9g}" for share in shares)
+        elif isinstance(read, _Listed):
+            meaning = f"a place in the list {joblib.hash([*map(label, read.values)])}"
+        self.meanings[f"the gene {key}"] = meaning
+
 
 def _gene(name: str, given: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:
     if isinstance(given, Mapping):
         return (
             _choices(name, given["choices"], given) if "choices" in given else (dict(given), _as_is)
         )
-    if hasattr(given, "ppf"):
+    if hasattr(given, "ppf") and hasattr(given, "support"):
         return _distribution(given)
     if hasattr(given, "rvs"):
         random = np.random.RandomState(0)
@@ -71,14 +92,36 @@ def _as_is(value: Any) -> Any:
 def _distribution(given: Any) -> tuple[dict[str, Any], Callable[[Any], Any]]:
     family = getattr(given, "dist", None)
     kind, (low, high) = getattr(family, "name", ""), given.support()
+    if low == high:
+        return _choices("", [low], {})
     if kind == "randint":
         return {"low": int(low), "high": int(high), "step": 1}, _as_is
     if kind == "uniform":
-        return {"low": float(low), "high": float(high)}, _as_is
+        # A draw never has the very end of the range, which is often invalid, as C = 0 is.
+        least, most = float(low + _EDGE * (high - low)), float(high - _EDGE * (high - low))
+        return {"low": float(low), "high": float(high)}, lambda value: min(max(value, least), most)
     if kind in ("loguniform", "reciprocal") and low > 0:
         return {"low": float(low), "high": float(high), "log": True}, _as_is
-    number = int if hasattr(given, "pmf") else float
-    return {"low": _TAIL, "high": 1 - _TAIL}, lambda share: number(given.ppf(share))
+    return {"low": _TAIL, "high": 1 - _TAIL}, _Quantile(given)
+
+
+@dataclass(frozen=True)
+class _Quantile:
+    distribution: Any
+
+    def __call__(self, share: float) -> float:
+        value = float(self.distribution.ppf(share))
+        return int(value) if hasattr(self.distribution, "pmf") and value.is_integer() else value
+
+
+@dataclass(frozen=True)
+class _Listed:
+    """A list too long for a gene's choices is searched by the place in it."""
+
+    values: list[Any]
+
+    def __call__(self, place: int) -> Any:
+        return self.values[place]
 
 
 def _choices(
@@ -89,6 +132,9 @@ def _choices(
     if not values:
         raise InputError(f"{name} has an empty list of values")
     are_numbers = all(type(value) in (int, float) and math.isfinite(value) for value in values)
+    if len(values) > MAX_CHOICES:
+        places = {"low": 0, "high": len(values) - 1, "step": 1}
+        return places, _Listed(sorted(values) if are_numbers else values)
     by_label: dict[Any, Any] = {value: value for value in values} if are_numbers else {}
     # To scikit-learn, 1 and 1.0 may mean one feature and all of them.
     if len(by_label) < len({repr(value) for value in values}):

@@ -126,12 +126,13 @@ def test_a_kept_search_resumes_and_other_data_starts_anew(tmp_path):
     assert search.run_.dir != search.fit(X + 1, Y).run_.dir
 
 
-def test_failing_candidates_are_left_out_with_a_warning():
+def test_failing_candidates_score_nan_with_a_warning():
     search = LadderSearchCV(Watched(), {"var_smoothing": [0.1, 2]}, cv=2)
-    with pytest.warns(
-        FitFailedWarning, match=r"(?s)1 of 2 candidates.*too smooth.*raise min_resources"
-    ):
+    with pytest.warns(FitFailedWarning, match=r"(?s)1 of 2 candidates.*too smooth"):
         assert search.fit(X, Y).best_params_ == {"var_smoothing": 0.1}
+    last = search.cv_results_["rank_test_score"].argmax()
+    assert search.cv_results_["params"][last] == {"var_smoothing": 2}
+    assert np.isnan(search.cv_results_["mean_test_score"][last])
     with pytest.raises(ValueError, match="too smooth"):
         search.set_params(param_distributions={"var_smoothing": [2, 3]}).fit(X, Y)
 
@@ -174,7 +175,8 @@ def test_distributions_become_genes():
         ({"resource": "alpha"}, "cannot be searched too"),
         ({"resource": "max_iter"}, "None in the estimator: give max_resources"),
         ({"min_resources": 1000}, "above the 336"),
-        ({"scoring": ["r2", "explained_variance"], "refit": False}, "refit must name"),
+        ({"n_iter": 3, "budget": 4}, "give only one"),
+        ({"param_distributions": []}, "empty list"),
     ],
 )
 def test_slips_are_named(settings, message):

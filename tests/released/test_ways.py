@@ -78,7 +78,9 @@ def assert_holds(now, then):
     """A later release may add fields. A checkpoint is the same wherever the directory lies."""
     if isinstance(then, dict):
         for name, value in then.items():
-            if name == "checkpoint" and value:
+            if name == "checkpoint" and value and not value.endswith(f"-epoch{then['epoch']}"):
+                assert now[name] is None  # that release offered the weights of another epoch
+            elif name == "checkpoint" and value:
                 assert Path(now[name]).name == Path(value).name and Path(now[name]).is_dir()
             else:
                 assert_holds(now[name], value)
