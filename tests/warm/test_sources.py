@@ -176,6 +176,7 @@ def test_a_long_table_keeps_its_best_and_an_even_sample(tmp_path):
     [
         ("gene:x,a@1,b@1\n1,1,1\n2,2,2\n", 'metrics a, b, and none.*metric = "a"'),
         ("gene:x,test_acc@1\n1,1\n2,2\n", "only test metrics"),
+        ("gene:x,acc_test@1\n1,1\n2,2\n", "only test metrics"),
         ("gene:x,loss@1\n1,1\n", "fewer than 2 results"),
         ("params_x,duration\n1,1\n2,2\n", "no results"),
         ("params_x,value\n1,1\n2,oops\n", "line 3, column 'value'"),

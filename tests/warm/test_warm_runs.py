@@ -112,7 +112,7 @@ def test_a_number_that_cannot_be_read_is_named(cell):
 
 
 def test_a_search_may_start_anew_from_its_own_directory_but_not_resume_from_it():
-    keys = {"dir": "old", "warm_start": "old", "budget": 1, **LOSS}
+    keys = {"dir": "old", "warm_start": "old", "strategy": "ladder", "budget": 1, **LOSS}
     with pytest.raises(InputError, match="this search's own directory"):
         evo.search(X, train, **keys)
     evo.search(X, train, fresh=True, **keys)

@@ -49,8 +49,9 @@ def _without_separators(cells: list[Any]) -> list[Any]:
 
 
 def _of_our_format(table: Table, given: SourceSettings, ours: Objectives) -> np.ndarray:
-    validated = [name for name in table.metrics if not name.startswith("train_")] or table.metrics
-    metric = chosen_metric(given, ours, table.metrics)
+    offered = [name for name in table.metrics if not ours.is_secret(name)]
+    validated = [name for name in offered if not name.startswith("train_")] or offered
+    metric = chosen_metric(given, ours, offered)
     if metric is None and len(validated) != 1:
         raise _which_metric(given, validated)
     metric = metric or validated[0]
