@@ -5,11 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from evo.core.outcome import Curves, Outcome
 from evo.core.readonly import ReadOnlyDict
 from evo.core.rows import AttemptRow, JobRow
 
+Curves = Mapping[str, Mapping[int, float]]
+"""Reported values, by metric and then by rising epoch."""
+
 _NOTHING: Mapping[Any, Any] = ReadOnlyDict()
+
+
+class Outcome(NamedTuple):
+    """What a training achieved. Its checkpoint is the one that was saved at `epoch`, and no other."""
+
+    epoch: int
+    metrics: Mapping[str, float]
+    """They may be infinite or NaN, except for the search metric."""
+    complete: bool
+    """Whether the training reached its last epoch, or converged."""
 
 
 class Attempt(NamedTuple):

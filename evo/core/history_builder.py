@@ -12,14 +12,14 @@ from functools import cache
 from typing import Any
 
 from evo.core.budget import Usage
-from evo.core.candidate import Attempt, Candidate
+from evo.core.candidate import Attempt, Candidate, Curves, Outcome
 from evo.core.constraints import Constraints, FeasibilityJudge
 from evo.core.front import Front
 from evo.core.history import History, Result
 from evo.core.messages import Cause
 from evo.core.objectives import Objectives
 from evo.core.open_job import OpenJob
-from evo.core.outcome import Curves, Outcome, Scoring, finite
+from evo.core.outcome import Scoring, finite
 from evo.core.readonly import ReadOnlyDict, ReadOnlyList
 from evo.core.rows import (
     AttemptRow,

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from evo.core.candidate import Candidate
+from evo.core.candidate import Candidate, Curves
 from evo.core.messages import Checkpoint
-from evo.core.outcome import Curves, until
+from evo.core.outcome import until
 from evo.core.readonly import ReadOnlyDict
 from evo.core.rows import AttemptRow, JobRow
 

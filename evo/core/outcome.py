@@ -7,24 +7,12 @@ none picks an epoch for itself.
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from evo.core.candidate import Curves, Outcome
 from evo.core.objectives import Objectives
 from evo.core.readonly import ReadOnlyDict
 
-Curves = Mapping[str, Mapping[int, float]]
-"""Reported values, by metric and then by rising epoch."""
 Limits = Mapping[str, tuple[float, float]]
-
-
-class Outcome(NamedTuple):
-    """Its checkpoint is the one that was saved at `epoch`, and no other."""
-
-    epoch: int
-    metrics: Mapping[str, float]
-    """They may be infinite or NaN, except for the search metric."""
-    complete: bool
-    """Whether the training reached its last epoch, or converged."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from evaluators.study_messages import HIDDEN
+from evo.core.candidate import Curves
 from evo.core.messages import Checkpoint
-from evo.core.outcome import Curves
 from evo.core.rows import AttemptRow, NoteRow, WorkerRow
 
 FINITE = "abs(value) < 1e999"

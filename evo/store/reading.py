@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from evo.core.candidate import Outcome
 from evo.core.objectives import Direction, Objectives
-from evo.core.outcome import Outcome, Scoring, until
+from evo.core.outcome import Scoring, until
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import FINITE, checkpoints_of, reports_by_metric
