@@ -15,7 +15,7 @@ _NOTHING: Mapping[Any, Any] = ReadOnlyDict()
 
 
 class Outcome(NamedTuple):
-    """What a training achieved. Its checkpoint is the one that was saved at `epoch`, and no other."""
+    """What a training achieved. Its checkpoint is the one that was saved at `epoch`."""
 
     epoch: int
     metrics: Mapping[str, float]
