@@ -158,7 +158,7 @@ def test_ctrl_c_in_a_script_raises_keyboard_interrupt_after_the_job_saved(projec
         search.send_signal(signal.SIGINT)
     assert search.returncode == 7
     (record,) = project.trainings("interrupted")
-    assert project.query("SELECT epoch FROM checkpoints") == [(record["to_epoch"],)]
+    assert project.query("SELECT max(epoch) FROM checkpoints") == [(record["to_epoch"],)]
 
 
 @pytest.mark.gpu

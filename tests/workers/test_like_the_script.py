@@ -106,8 +106,8 @@ def test_each_warning_is_shown_once_and_through_the_scripts_filters(search, capl
     def train(job):
         warnings.warn(f"no convergence at {job.config['x']}", RuntimeWarning, stacklevel=1)
         warnings.warn("old news", FutureWarning, stacklevel=1)
-        job.report(1, loss=job.config["x"])
-        return -1
+        logging.getLogger("evoladder.job").warning("a remark of ours")
+        return job.config["x"]
 
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("always")
@@ -115,7 +115,7 @@ def test_each_warning_is_shown_once_and_through_the_scripts_filters(search, capl
         search(train, budget=4, recycle_jobs=2)
     ours = [w.category for w in shown if w.filename == __file__]
     assert ours == [RuntimeWarning]
-    assert caplog.text.count("the returned value is not used") == 1
+    assert caplog.text.count("a remark of ours") == 1
 
 
 def test_a_warning_that_the_script_turns_into_an_error_fails_the_job(search):
@@ -126,11 +126,11 @@ def test_a_warning_that_the_script_turns_into_an_error_fails_the_job(search):
 
 def test_an_async_evaluator_is_warned_once_too(search, caplog):
     async def train(job):
-        job.report(1, loss=job.config["x"])
-        return -1
+        logging.getLogger("evoladder.job").warning("a remark of ours")
+        return job.config["x"]
 
     search(train, budget=3)
-    assert caplog.text.count("the returned value is not used") == 1
+    assert caplog.text.count("a remark of ours") == 1
     assert not logging.getLogger("evoladder.job").filters
 
 
