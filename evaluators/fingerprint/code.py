@@ -14,7 +14,7 @@ from typing import Any
 SCRIPT_MODULES = ("__main__", "__mp_main__")
 MUTATORS = frozenset(
     {"append", "appendleft", "add", "extend", "insert", "update", "setdefault", "clear"}
-    | {"pop", "popleft", "popitem", "remove", "discard", "set_params"}
+    | {"pop", "popleft", "popitem", "remove", "discard"}
 )
 _OUR_PACKAGES = [Path(__file__).parents[2] / name for name in ("evo", "evaluators", "fidelity")]
 # These depend on a function's layout, or on what else its file imports.
@@ -122,9 +122,23 @@ def changed_by(function: FunctionType) -> set[tuple[str, ...]]:
             if store := stores.get(_start(step)):
                 is_named = store.opname == "STORE_ATTR" and store.argval != path[-1]
                 found.add((*path, store.argval) if is_named else tuple(path))
-            elif path[1:] and path[-1] in MUTATORS:
+            elif path[1:] and path[-1] in MUTATORS and not _takes_genes(steps[at:], len(path)):
                 found.add(tuple(path[:-1]))
     return found
+
+
+def _takes_genes(steps: list[dis.Instruction], chain: int) -> bool:
+    """After `defaults.update(job.config)`, the other defaults are settings still."""
+    words = [step.argval for step in steps[chain - 1 : chain + 2]]
+    return words[0] == "update" and words[2:] == ["config"]
+
+
+def attributes_of(function: FunctionType) -> Iterator[tuple[str, str]]:
+    """Each that it reads, after the variable whose own attribute it is, or else ""."""
+    for before, step in itertools.pairwise(_all_steps(function)):
+        if step.opname in (*_ATTRIBUTES, "IMPORT_FROM"):
+            is_variable = before.opname.startswith(("LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF"))
+            yield str(before.argval) if is_variable else "", step.argval
 
 
 def imports_of(function: FunctionType) -> Iterator[str]:

@@ -10,7 +10,7 @@ import os
 import re
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
 import psutil
@@ -44,6 +44,7 @@ _DRAWS = re.compile(r"((np|numpy)\.)?random\.[a-z_]+|torch\.rand\w*|(\w+\.)*rand
 _SEEDABLE = re.compile(
     r"train_test_split|make_(classification|regression|blobs|moons|circles|friedman\d)"
 )
+_RANDOM_ID = re.compile(r"[\da-f]{8}-?[\da-f]{4}-?4[\da-f]{3}-?[89ab][\da-f]{3}-?[\da-f]{12}")
 _GENERATORS = ("default_rng", "RandomState", "Random")
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 _START_SLACK_SECONDS = 2
@@ -141,6 +142,7 @@ def _deciding_parts(node: ast.AST) -> Iterator[ast.AST]:
 
 def _flows(tree: ast.Module) -> Iterator[tuple[str, str, ast.expr]]:
     """Each chain that is given a value, with the scope that gives it."""
+    own = {node.name: node for node in tree.body if isinstance(node, DEFINITIONS)}
     for statement in statements_in(tree.body):
         name = statement.name if isinstance(statement, DEFINITIONS) else ""
         scope, nodes = f"{name}:" if name else "", list(ast.walk(statement))
@@ -150,6 +152,8 @@ def _flows(tree: ast.Module) -> Iterator[tuple[str, str, ast.expr]]:
                 lead = "" if chain in shared else scope
                 yield from ((scope, lead + chain + end, v) for end, v in _parts(value))
         for node in nodes:
+            if isinstance(node, ast.Call):
+                yield from ((scope, *passed) for passed in _passed_by(node, own))
             if isinstance(node, ast.Return) and node.value and name:
                 yield scope, name, node.value
             elif isinstance(node, ast.arguments):
@@ -160,6 +164,29 @@ def _flows(tree: ast.Module) -> Iterator[tuple[str, str, ast.expr]]:
             elif isinstance(node, ast.Call) and called(node) == "add_argument":
                 given = (k.value for k in node.keywords if k.arg == "default")
                 yield from ((scope, f".{option_name(node)}", value) for value in given)
+
+
+def _passed_by(call: ast.Call, own: Mapping[str, ast.stmt]) -> Iterator[tuple[str, ast.expr]]:
+    """The parameters, or a dataclass's fields, that a call to the file's own code fills."""
+    function, *given = (
+        call.args if called(call) == "partial" and call.args else [call.func, *call.args]
+    )
+    name = dotted(function)
+    lead, definition = f"{name}:", own.get(name)
+    if isinstance(definition, ast.ClassDef):
+        fields = [dotted(s.target) for s in definition.body if isinstance(s, ast.AnnAssign)]
+        made = (
+            s for s in definition.body if isinstance(s, ast.FunctionDef) and s.name == "__init__"
+        )
+        constructor = next(made, None)
+        names = [arg.arg for arg in constructor.args.args[1:]] if constructor else fields
+        lead += "" if constructor else "self."
+    elif isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
+        names = [arg.arg for arg in definition.args.args]
+    else:
+        return
+    passed = [*zip(names, given, strict=False), *((k.arg, k.value) for k in call.keywords)]
+    yield from ((f"{lead}{parameter}", value) for parameter, value in passed)
 
 
 def _parts(value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
@@ -200,7 +227,12 @@ def is_of_this_process(value: object, name: str = "") -> bool:
 
 
 def without_the_place(text: str) -> str:
-    """The name of this host and the number of this batch job are taken out."""
+    """Random ids, this host's name, this batch job's number and today's times are taken out."""
+    text = _RANDOM_ID.sub("*", text)
+    if re.search(r"\d\d[-_T :]?\d\d", text):
+        for moment in (process_start(), time.time()):
+            day = time.strftime("%Y[-_]?%m[-_]?%d", time.localtime(moment))
+            text = re.sub(rf"{day}[-_T ]?\d\d[-_:.\d]+", "*", text)
     for name in _names_of_place():
         if name in text:
             text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", "*", text)

@@ -15,7 +15,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePath
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -26,7 +26,7 @@ from evaluators.fingerprint.code import digest
 from evaluators.fingerprint.places import Places
 from evaluators.fingerprint.record import Fingerprint, Part
 from evaluators.fingerprint.source import Source, as_function, source_at, sources_of, syntax_digest
-from evaluators.fingerprint.syntax import DEFINITIONS, WORKERS, last_name
+from evaluators.fingerprint.syntax import DEFINITIONS, WORKERS, called, dotted, last_name
 from evaluators.references import resolve
 
 # A script's settings often hold the search's own beside the evaluator's, and those may change.
@@ -91,7 +91,11 @@ class _Variable:
 class Walk:
     """Libraries count by name alone, and so does what the program itself changes as it runs."""
 
-    def __init__(self, folder: Path, arrays: dict[int, tuple[object, str]]) -> None:
+    def __init__(
+        self, folder: Path, arrays: dict[int, tuple[object, str]], scope: str = ""
+    ) -> None:
+        """`scope` names the function whose own variables stand among the globals, if any."""
+        self._scope = scope
         self._folder = Path(os.path.abspath(folder))
         self._arrays = arrays
         self._places = Places(self._folder)
@@ -132,7 +136,7 @@ class Walk:
         """Code outside any function counts, with the variables that it uses."""
         self._code[name].add(syntax_digest(body))
         self._places.reached += body
-        with suppress(SyntaxError):
+        with suppress(SyntaxError, ValueError):
             self._uses_of(as_function(body, namespace), (source,))
 
     def result(self, key: str) -> Fingerprint:
@@ -233,7 +237,24 @@ class Walk:
         anywhere += [chain for chain in variable.chains if chain[0] == "=" or "." in chain]
         looks = [(s, variable.chains) for s in variable.home]
         looks += [(s, tuple(anywhere)) for s in (*self._script, *self._places.sources.values())]
-        return any(not getattr(s.incidental, kind).isdisjoint(chains) for s, chains in looks)
+        is_named = any(not getattr(s.incidental, kind).isdisjoint(chains) for s, chains in looks)
+        return is_named or id(variable.value) in self._passed_on[kind]
+
+    @cached_property
+    def _passed_on(self) -> dict[str, set[int]]:
+        """The script's own texts and numbers of each kind, by whatever name they arrive."""
+        script = vars(sys.modules["__main__"])
+        return {
+            kind: {
+                id(value)
+                for source in self._script
+                for value in map(script.get, getattr(source.incidental, kind))
+                if isinstance(value, str | int | float)
+                and len(str(value)) > 4
+                and not str(value).isalpha()
+            }
+            for kind in ("momentary", "drawn")
+        }
 
     def _count_what_sets(self, variable: _Variable) -> None:
         """Where a global's value cannot count, the statements that make it do."""
@@ -250,7 +271,7 @@ class Walk:
     def _digest(self, variable: _Variable, value: Any, depth: int) -> str:
         self._left -= 1
         if isinstance(value, enum.Enum):
-            return digest(value.name)
+            return digest(value.name, self._digest(variable, value.value, depth + 1))
         if value is None or isinstance(value, int | float | datetime.date):
             if incidental.is_of_this_process(value, variable.name):
                 return ""
@@ -325,8 +346,10 @@ class Walk:
         names = sorted(filter(_is_setting, arguments))
         self._waiting.append(_Variable("the partial's arguments", names))
         for name, value in arguments.items():
-            chains = (f"={name}", name)
-            self._waiting.append(_Variable(f"the argument {name}", value, bound, chains))
+            chains = (f"={name}", f"{getattr(bound.func, '__name__', '')}:{name}")
+            self._waiting.append(
+                _Variable(f"the argument {name}", value, bound, chains, self._script)
+            )
 
     def _function(self, name: str, function: FunctionType) -> None:
         compiled, package = function.__code__, str(function.__module__).partition(".")[0]
@@ -362,10 +385,17 @@ class Walk:
         for root, *path in code.changed_by(function):
             if root in outer and isinstance(outer[root], dict | list | set) and not path:
                 self._count_what_sets(_Variable(root, None, namespace, (), home))
+        for owner, name in code.attributes_of(function):
+            module = outer.get(owner)
+            is_ours = owner in ("job", "trial")
+            if not (
+                is_ours or (isinstance(module, ModuleType) and not self._is_own(module.__name__))
+            ):
+                self._mentioned.add(name)
         for inner in code.nested(compiled):
-            self._mentioned.update(inner.co_names)
+            self._mentioned |= _READERS_OF_ALL_ATTRIBUTES.intersection(inner.co_names)
             reads_environment = not {"environ", "getenv"}.isdisjoint(inner.co_names)
-            for text in _texts_in(inner.co_consts):
+            for text in set(_texts_in(inner.co_consts)) - {function.__doc__}:
                 self._mentioned.add(text)
                 self._places.mention(text)
                 is_variable = reads_environment and text.isidentifier() and text.isupper()
@@ -386,6 +416,9 @@ class Walk:
                 name = f"the top level of {os.path.basename(source.filename)}"
                 self._code[name].add(syntax_digest(source.effects()))
                 self._places.sources[source.filename] = source
+                for effect in source.effects():
+                    if re.search("seed|^set_", called(getattr(effect, "value", effect))):
+                        self.statements(name, [effect], namespace, source)
         return self._homes[id(namespace)]
 
     def _global(
@@ -402,7 +435,7 @@ class Walk:
                     namespace = vars(module)
                     break
         chains = (key, f"{str(namespace.get('__name__')).rpartition('.')[2]}.{key}")
-        return _Variable(name, value, namespace, chains, home)
+        return _Variable(name, value, namespace, (*chains, f"{self._scope}:{key}"), home)
 
     def _attributes_of(self, module: ModuleType) -> list[_Variable]:
         namespace = vars(module)
@@ -415,6 +448,7 @@ class Walk:
             bases = [base.__name__ for base in kind.__bases__]
             self._waiting.append(_Variable(f"the bases of {kind.__name__}", bases))
         for owner in (owner for owner in kind.__mro__ if self._is_own(owner.__module__)):
+            self._unmentioned += self._hidden_defaults(owner)
             for name, member in vars(owner).items():
                 for inner in ("__func__", "fget", "func", "__wrapped__"):
                     member = (
@@ -427,6 +461,19 @@ class Walk:
                 elif not (_is_generated(member) or _starts_a_search(member)):
                     self._seen[id(member)] = member
                     self._function(variable.name, member)
+
+    def _hidden_defaults(self, kind: type) -> list[_Variable]:
+        """A model, a named tuple or a dataclass's factory keeps them out of the class."""
+        return [
+            _Variable(f"{kind.__name__}.{name}", syntax_digest(field.value).encode(), kind)
+            for source in self._home_of_class(kind)
+            for definition in source.setting(kind.__name__)
+            if isinstance(definition, ast.ClassDef)
+            for field in definition.body
+            if isinstance(field, ast.AnnAssign) and field.value
+            for name in [dotted(field.target)]
+            if (name not in vars(kind) or issubclass(kind, tuple)) and _is_setting(name)
+        ]
 
     def _home_of_class(self, kind: type) -> tuple[Source, ...]:
         module = sys.modules.get(kind.__module__)

@@ -15,10 +15,11 @@ from evaluators.fingerprint.code import digest
 from evaluators.fingerprint.incidental import environment_variable, is_no_setting
 from evaluators.fingerprint.record import Place
 from evaluators.fingerprint.source import Source, syntax_digest
-from evaluators.fingerprint.syntax import statements_in
+from evaluators.fingerprint.syntax import dotted, statements_in
 from evaluators.fingerprint.uses import Use, Uses
 
 _MOST_PLACES = 1000
+_STARTERS = re.compile(r"subprocess|os\.(system|popen)|Popen|check_(call|output)|run_path|^run$")
 _LONGEST_PATH = 1024
 _NAMES_A_PLACE = re.compile(r"(dir|directory|path|file|filename|folder|root|^out|^output)$", re.I)
 _NAMES_AN_OUTPUT = re.compile(
@@ -71,10 +72,12 @@ class Places:
                 inner = os.path.join(folder, text.lstrip("/"))
                 if text not in named and self._exists(inner):
                     named[os.path.join(name, text.lstrip("/"))] = (text, inner, False)
-        found = {}
+        found, starts_programs = {}, self._starts_programs
         for name, (label, text, is_momentary) in named.items():
             is_only_read = self._use(label, text) & ~Use.GLANCED_AT == Use.READ
             if is_only_read or not (is_momentary or self._is_output(label, text)):
+                # Another program, or a library, may write the file that the code then reads.
+                is_only_read &= not (starts_programs or self._is_output(label, text))
                 found[self.relative(name) if name == text else name] = Place(
                     self.relative(text), is_only_read
                 )
@@ -147,13 +150,18 @@ class Places:
 
     def run_scripts(self) -> None:
         """A script that the code names is one that it starts."""
-        for text in list(self._texts):
-            for word in text.split() if "\n" not in text else ():
+        for text in list(self._texts) if self._starts_programs else ():
+            for word in text.split():
                 path = self._folder / word
                 is_other = str(path) not in self.sources and not code.is_library(str(path))
                 is_script = is_other and os.path.isfile(path) and source.is_script(path)
                 if is_script and not Uses(self.reached).of(text) & Use.WRITTEN:
                     self._script(path, as_module=False)
+
+    @property
+    def _starts_programs(self) -> bool:
+        nodes = (node for part in self.reached for node in ast.walk(part))
+        return any(isinstance(n, ast.Call) and _STARTERS.search(dotted(n.func)) for n in nodes)
 
     def _could_be_a_path(self, text: str) -> bool:
         """A key or a message is none, though a folder has that name."""

@@ -47,6 +47,7 @@ class _Program:
         folder: Path,
     ) -> None:
         self._source, self._telling, self._folder = source, telling, folder
+        self._function = frame.f_code.co_qualname.partition(".")[0]
         # What is set from here on has no value yet, or one that an earlier study has left.
         later = [s for s in scope if (s.end_lineno or 0) >= frame.f_lineno]
         scope = [s for s in scope if not s.lineno <= frame.f_lineno <= (s.end_lineno or 0)]
@@ -62,7 +63,7 @@ class _Program:
         self._namespace = {name: value for name, value in known.items() if name not in unset}
 
     def fingerprint(self) -> Fingerprint:
-        walk = Walk(self._folder, {})
+        walk = Walk(self._folder, {}, self._function)
         walk.statements("the loop that tells", self._telling, self._namespace, self._source)
         for name, statements in self._later.items():
             if statements and not any(map(starts_a_search, statements)):

@@ -20,7 +20,7 @@ class Use(enum.Flag):
 
 _READERS = re.compile(
     r"read_\w+|load(txt|mat|_svmlight_file|_npz|_file|_from_disk)?|genfromtxt|fromfile|imread"
-    r"|ImageFolder"
+    r"|ImageFolder|from_pretrained"
 )
 _WRITERS = re.compile(
     r"write\w*|save\w*|to_(csv|json|parquet|pickle|excel|feather|hdf)|dump\w*|tofile|imwrite|touch"

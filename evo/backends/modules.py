@@ -28,7 +28,7 @@ _MOST_UNTOUCHED_BYTES = 4_000_000
 """A larger value is sent only if some line of the program may have changed it."""
 _SCALARS = (type(None), int, float, str, bytes, PurePath, enum.Enum)
 _HOLDERS = (dict, list, tuple, set, frozenset, SimpleNamespace, argparse.Namespace)
-_IN_PLACE = MUTATORS | {"fit", "load_state_dict", "sort", "shuffle", "setattr", "fill"}
+_IN_PLACE = MUTATORS | {"fit", "set_params", "load_state_dict", "sort", "shuffle", "setattr"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from evaluators.errors import InputError
-from evaluators.redaction import restored
+from evaluators.redaction import restored, secrets_in
 from evaluators.references import FROM_PYTHON
 from evaluators.settings import ASKED, AskedSettings, EvaluatorSettings
 from evo.config.config import EVALUATORS, SearchConfig, evaluator_class, parse_config
@@ -156,12 +156,13 @@ def evaluator_changes(
 def without_secrets(stored: Mapping[str, Any]) -> list[Setting]:
     """The rows that replace those in which an earlier release kept a command's secrets."""
     old = _stored_evaluator(stored)
-    if old is None or stored["identity"]["evaluator"] in (old.name, ASKED):
+    if old is None or not secrets_in(stored["config"]["evaluator"].get("command", ())):
         return []
     table = old.model_dump(mode="json", exclude_unset=True)
+    name = ASKED if stored["identity"]["evaluator"] == ASKED else old.name
     return [
         Setting("config", json.dumps(stored["config"] | {"evaluator": table})),
-        Setting("identity", json.dumps(stored["identity"] | {"evaluator": old.name})),
+        Setting("identity", json.dumps(stored["identity"] | {"evaluator": name})),
     ]
 
 
@@ -175,8 +176,9 @@ def _stored_evaluator(stored: Mapping[str, Any]) -> EvaluatorSettings | None:
 
 
 def _anywhere(name: str, folder: str) -> str:
-    """An evaluator's name without the project's folder, or which Python runs it."""
+    """An evaluator's name without the project's folder, its workers, or which Python runs it."""
     name = re.sub(rf"{re.escape(folder)}/|(?<![^\s'])\./", "", name)
+    name = re.sub(r" --?(num[-_])?(workers|threads|n[-_]jobs)[ =]\d+", "", name)
     return re.sub(r"(?<![^\s'])(\S*/)?python[\d.]*(?![^\s'])", "python", name)
 
 

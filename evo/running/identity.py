@@ -6,9 +6,10 @@ Every way in checks that here, before anything is written or spent.
 import json
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from evaluators.errors import InputError
@@ -18,6 +19,7 @@ from evaluators.fingerprint.objects import SEARCH_KEYS, number_digest
 from evaluators.fingerprint.program import PROGRAM
 from evaluators.fingerprint.record import Part, differing, listed
 from evaluators.fingerprint.syntax import last_name
+from evaluators.redaction import MASK, secrets_in
 from evaluators.references import resolve
 from evaluators.settings import ASKED, EvaluatorSettings
 from evo.config.config import SearchConfig
@@ -82,11 +84,14 @@ class Program:
     def changes(self, stored: Mapping[str, Any]) -> list[str]:
         """Since the stored results came about. It reads the data."""
         self._record = record = stored.get("program", {})
-        self.inputs.take_up([*record.get("outputs", ()), *stored.get("evaluator_outputs", ())])
+        self.inputs.take_up(record.get("outputs", ()), record.get("edited", {}))
         before = {key: Part(**part) for key, part in record.get("parts", {}).items()}
         found = self._made_of.changes_since(before) + self._changes_of_hands(before)
+        if not found and self._made_of.parts.keys() <= before.keys():
+            self.inputs.note_newcomers(known=record.get("contents", {}))
         found += self.inputs.changes_since(record.get("contents", {}))
         if not _trainers(before):
+            self.inputs.outputs |= set(stored.get("evaluator_outputs", ()))
             found += min(map(self._changes_since_format3, _format3(stored)), key=len, default=[])
         facts = record.get("facts", {})
         return [f"{name} has changed" for name in dict.fromkeys(found)] + [
@@ -101,6 +106,7 @@ class Program:
             "parts": self._record.get("parts", {}) | parts,
             "contents": self._record.get("contents", {}) | self.inputs.contents(),
             "outputs": sorted(self.inputs.outputs),
+            "edited": self.inputs.edited,
             "facts": self._record.get("facts", {}) | self._facts,
         }
         return Setting("program", json.dumps(self._record))
@@ -177,12 +183,11 @@ def check_identity(
             + way_on(config, directory, is_asked)
         )
     if changes and has_results and not keep_results:
-        flag = "keep_results=True" if config.file is None else "--keep-results"
         raise InputError(
             "\n  ".join([f"{directory.path} holds a different search's results:", *listed(changes)])
-            + f"\nIf they still hold, as after mending a crash, go on with {flag}. If not, change "
-            "that back, choose another directory, or start anew with --fresh.\n"
-            + way_on(config, directory, is_asked)
+            + "\nIf they still hold, as after mending a crash, go on with --keep-results (in "
+            "Python, keep_results=True). If not, change that back, choose another directory, or "
+            "start anew with --fresh.\n" + way_on(config, directory, is_asked)
         )
     if program and "program" not in stored and "earlier_programs" not in stored:
         _scrub(directory)
@@ -218,11 +223,18 @@ def _format3(stored: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _scrub(directory: RunDirectory) -> None:
     """Up to format 3, a run kept variables and commands in clear, and so do its copies."""
-    for database in [*directory.path.glob("search.db.format[0-9]"), directory.database]:
-        with closing(sqlite3.connect(database)) as db:
-            stored = read_settings(db)
-        rows = without_secrets(stored)
-        if "evaluator_versions" in stored:
-            rows.append(Setting("earlier_programs", json.dumps(list(_format3(stored)))))
-        if rows:
-            amending.overwrite_settings(database, rows, dropped="evaluator_versions")
+    for copy in directory.path.glob("search.db.format[0-9]"):
+        with suppress(sqlite3.DatabaseError):  # a damaged copy must not hold up the search
+            _scrub_file(copy)
+    _scrub_file(directory.database)
+
+
+def _scrub_file(database: Path) -> None:
+    with closing(sqlite3.connect(database)) as db:
+        stored = read_settings(db)
+    rows = without_secrets(stored)
+    secrets = secrets_in(stored["config"]["evaluator"]["command"]) if rows else set()
+    if "evaluator_versions" in stored:
+        rows.append(Setting("earlier_programs", json.dumps(list(_format3(stored)))))
+    if rows:
+        amending.overwrite(database, rows, "evaluator_versions", dict.fromkeys(secrets, MASK))

@@ -34,9 +34,12 @@ class Inputs:
             if path.exists() and files.could_be_data(path, self._folder, directory.path)
         }
         self._scripts = made_of.scripts
+        self.edited: dict[str, str] = {}
+        """The data whose change has stopped this search, with the digests from before."""
+        self._forgiven: set[str] = set()
         self.outputs: set[str] = set()
         self._digests: dict[str, str] = {}
-        self._stamps: dict[str, object] = {}
+        self._stamps: dict[str, list[tuple[Path, int, int]]] = {}
         self._next_look: dict[str, float] = {}
 
     @property
@@ -44,9 +47,14 @@ class Inputs:
         names = [*self._scripts, *(place.path for place in self._places.values())]
         return [self._folder / name for name in names]
 
-    def take_up(self, outputs: Iterable[str]) -> None:
-        """With those that a search wrote just before it was killed."""
+    def take_up(self, outputs: Iterable[str], edited: Mapping[str, str]) -> None:
+        """With the outputs that a search wrote just before it was killed.
+
+        A file that stopped the last search, was not put back, and changes once more is an output
+        too, whatever the source shows: or no search could ever get past its first job.
+        """
         self.outputs = set(outputs)
+        self._forgiven = {path for path, was in edited.items() if self._first_digest(path) != was}
         with suppress(OSError, ValueError):
             began, last = json.loads(self._heartbeat.read_text())
             self._note_written(began, last + 3 * HEARTBEAT_SECONDS)
@@ -56,11 +64,13 @@ class Inputs:
         for script in self._scripts:
             self._first_digest(script)
         return {
-            name: self._first_digest(place.path)
-            if place.is_only_read or name in self._unclear()
-            else ""
+            name: "" if self._is_output(name) else self._first_digest(place.path)
             for name, place in self._places.items()
         }
+
+    def note_newcomers(self, known: Iterable[str]) -> None:
+        """Those that were not there before an earlier search ran were made by it."""
+        self.outputs |= self._unclear().keys() - known
 
     def changes_since(self, before: Mapping[str, str]) -> list[str]:
         names = differing(before, self.contents())
@@ -73,8 +83,15 @@ class Inputs:
 
     def edits(self) -> list[str]:
         """Of the scripts and the data that a job would read now."""
-        read = [place.path for place in self._places.values() if place.is_only_read]
-        return [path for path in dict.fromkeys([*self._scripts, *read]) if self._is_edited(path)]
+        read = {
+            n: p.path for n, p in self._places.items() if p.is_only_read and not self._is_output(n)
+        }
+        found = {path for path in {*self._scripts, *read.values()} if self._is_edited(path)}
+        again = {name: path for name, path in read.items() if path in found & self._forgiven}
+        self.outputs |= again.keys()
+        found -= set(again.values())
+        self.edited |= {path: self._digests[path] for path in found - set(self._scripts)}
+        return sorted(found)
 
     def note_outputs(self) -> None:
         self._note_written(self._began, time.time() + HEARTBEAT_SECONDS)
@@ -84,6 +101,7 @@ class Inputs:
         """Keep on disk how long the search has run, for the resume after a kill."""
         if not self._unclear():
             yield
+            self._heartbeat.unlink(missing_ok=True)
             return
         is_over = threading.Event()
 
@@ -110,8 +128,11 @@ class Inputs:
         return {
             name: place.path
             for name, place in self._places.items()
-            if not place.is_only_read and self.outputs.isdisjoint((name, place.path))
+            if not place.is_only_read and not self._is_output(name)
         }
+
+    def _is_output(self, name: str) -> bool:
+        return not self.outputs.isdisjoint((name, self._places[name].path))
 
     def _note_written(self, first: float, last: float) -> None:
         for name, path in self._unclear().items():

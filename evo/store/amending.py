@@ -1,7 +1,7 @@
 """What a resume asks of a run before it takes it up, and what it amends. Hold the lock."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -30,12 +30,15 @@ def forget_measurements(database: Path) -> None:
         db.execute("UPDATE checkpoints SET damaged = 1")
 
 
-def overwrite_settings(database: Path, rows: Iterable[Setting], dropped: str) -> None:
-    """Leave no trace of their earlier values, in free pages or in the journal."""
+def overwrite(
+    database: Path, rows: Iterable[Setting], dropped: str, in_errors: Mapping[str, str]
+) -> None:
+    """Replace settings, and texts in the jobs' errors, with no trace in free pages or journals."""
     with closing(sqlite3.connect(database, timeout=READER_PATIENCE_SECONDS)) as db:
         db.execute("PRAGMA secure_delete = ON")
         db.execute("VACUUM")  # it comes first, so that a kill leaves the rows for another try
         with db:
+            db.executemany("UPDATE attempts SET error = replace(error, ?, ?)", in_errors.items())
             db.execute("DELETE FROM search WHERE name = ?", (dropped,))
             db.executemany("INSERT OR REPLACE INTO search VALUES (?, ?)", rows)
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
 import time
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -73,6 +75,7 @@ PROGRAM = """
 @pytest.fixture(autouse=True)
 def in_its_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
 
 
 def loaded(text):
@@ -121,6 +124,78 @@ def changes(old, new):
 def test_just_what_the_evaluator_uses_counts(old, new, changed):
     assert old in PROGRAM
     assert changes(of_program(PROGRAM), of_program(PROGRAM.replace(old, new))) == changed
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        "train = Trainer(secrets.token_hex(4), 1)",
+        "train = Fields(name=f'{time.time_ns()}', rate=1).train",
+        "train = closed(random.randrange(10**9), 1)",
+        "train = functools.partial(plain, str(os.getpid()) + secrets.token_hex(4), 1)",
+        "train = Trainer(*[str(uuid.uuid4()), 1])",
+        "train = Trainer(*[datetime.datetime.now().isoformat(), 1])",
+        "train = functools.partial(merged, {'rate': 1})",
+    ],
+)
+def test_a_name_of_the_moment_is_no_change_however_it_is_passed_and_hides_none(making, monkeypatch):
+    def of(rate):
+        text = """
+            import dataclasses, datetime, functools, os, random, secrets, time, uuid
+
+            class Trainer:
+                def __init__(self, name, rate):
+                    self.name, self.rate = name, rate
+                def __call__(self, job):
+                    return self.name, self.rate
+
+            @dataclasses.dataclass
+            class Fields:
+                name: str
+                rate: int
+                def train(self, job):
+                    return self.name, self.rate
+
+            def closed(name, rate):
+                return lambda job: (name, rate)
+
+            def plain(name, rate, job):
+                return name, rate
+
+            def merged(defaults, job):
+                defaults.update(job.config)
+        """
+        names = loaded(textwrap.dedent(text) + re.sub(r"1(?=[])}])", rate, making))
+        monkeypatch.setitem(sys.modules, "__main__", script := ModuleType("__main__"))
+        vars(script).update(names)
+        return fingerprint({"function": names["train"]})
+
+    assert not changes(of("1"), of("1"))
+    assert changes(of("1"), of("2"))
+
+
+def test_a_module_counts_with_its_seed_and_the_defaults_of_its_models():
+    text = """
+        import random, time, pydantic
+        SEED, BUDGET = 1, 10
+        random.seed(SEED)
+
+        class Config(pydantic.BaseModel):
+            rate: float = 0.5
+            time: str = "8h"
+
+        def train(job):
+            return Config().rate, time.time()
+    """
+
+    def of(old="", new=""):
+        Path("seeded.py").write_text(textwrap.dedent(text).replace(old, new))
+        return fingerprint({"function": "seeded.py:train"})
+
+    first = of()
+    assert changes(first, of("= 1,", "= 2,")) == {"SEED"}
+    assert changes(first, of("0.5", "0.6")) == {"Config.rate"}
+    assert not changes(first, of("10", "20")) and not changes(first, of("8h", "9h"))
 
 
 def test_its_counters_and_caches_do_not_count():

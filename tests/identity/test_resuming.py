@@ -1,6 +1,7 @@
 """Another program's results never count unasked, and an unchanged program always resumes."""
 
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import evaluators.errors
 import evo
 from evaluators.fingerprint import format3
 from evo.cli.main import main
@@ -162,6 +164,19 @@ def test_an_edit_during_a_search_stops_it_before_a_job_sees_that(search, edited,
         search("train.py:train", **how)
 
 
+def test_a_file_that_a_library_writes_for_the_evaluator_holds_it_up_only_once(search):
+    def train(job):
+        shutil.copy(shutil.copy(__file__, "copy"), "".join(["score", "s.txt"]))
+        os.truncate("".join(["score", "s.txt"]), job.seed % 1000)
+        return len(Path("scores.txt").read_text())
+
+    Path("scores.txt").touch()
+    with pytest.raises(evo.SearchFailed, match=r"scores\.txt"):
+        search(train, budget=3)
+    assert search(train, budget=4, keep_results=True).spent == 4
+    assert search(train, budget=5).spent == 5
+
+
 def test_fresh_does_not_move_away_what_the_evaluator_reads(search):
     write("fit.py", "print('@evoladder report 1 loss=1')")
     search({"command": [sys.executable, "fit.py"]}, budget=1)
@@ -192,6 +207,22 @@ def test_the_record_of_an_earlier_release_is_checked_and_then_holds_no_value_in_
         search(partial(penalised, penalty=1))
     assert search(evaluator, budget=3).spent == 3
     assert not [file for file in Path("run").glob("search*") if b"=86420975" in file.read_bytes()]
+
+
+def test_a_secret_that_an_earlier_release_stored_is_gone_after_a_resume(search):
+    key, failing = "made-up-13579bdf02468ace", "import sys; sys.exit(1)"
+    write("fit.py", failing)
+    command = ["env", f"MY_API_KEY={key}", sys.executable, "fit.py"]
+    with pytest.raises((evo.SearchFailed, evaluators.errors.ScriptFailed)):
+        search({"command": command}, budget=1)
+    with closing(sqlite3.connect("run/search.db")) as db, db:
+        db.execute("DELETE FROM search WHERE name = 'program'")
+        db.execute("UPDATE search SET value = replace(value, '<secret>', ?)", [key])
+        db.execute("UPDATE attempts SET error = replace(error, '<secret>', ?)", [key])
+    assert key.encode() in Path("run/search.db").read_bytes()
+    write("fit.py", "print('@evoladder report 1 loss=1')")
+    assert search({"command": command}).best
+    assert not [file for file in Path("run").glob("search*") if key.encode() in file.read_bytes()]
 
 
 @pytest.mark.parametrize("way_in", [["confirm"], ["resume"]])
