@@ -113,23 +113,6 @@ class Meter:
         return self._seconds
 
 
-def latency_ms(
-    model: nn.Module,
-    sample: Tensor,
-    how: str | Function = "device",
-    data_dir: str | Path = "~/.cache/evoladder",
-    traced: bool = False,
-) -> float:
-    return _meter(how, data_dir, sample.device).latency_ms(model, sample, traced)
-
-
-def exported_latency_ms(folder: Path, sample: Tensor, how: str, data_dir: str | Path) -> float:
-    return _meter(how, data_dir, sample.device).exported_ms(folder, sample)
-
-
-_meter = cache(Meter)
-
-
 def _on_the_cpu(sample: Tensor) -> Tensor:
     return sample.detach().cpu().contiguous()
 

@@ -8,8 +8,10 @@ from training_support import CELL, tiny, write_stripes
 
 import evo
 from evaluators.errors import ContractError
-from evaluators.latency import latency_ms, pace
+from evaluators.latency import Meter, pace
 from evo.cli.main import main
+
+CPU = torch.device("cpu")
 
 
 class BusyMachine:
@@ -43,7 +45,7 @@ def test_neither_a_slow_spell_nor_waiting_for_the_core_counts(monkeypatch, slowd
 
 def test_measuring_leaves_the_model_and_the_threads_as_they_were(tmp_path):
     model, threads = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), torch.get_num_threads()
-    assert latency_ms(model, torch.rand(1, 4), "cpu", tmp_path) > 0
+    assert Meter("cpu", tmp_path, CPU).latency_ms(model, torch.rand(1, 4)) > 0
     assert model.training and not model[0]._forward_pre_hooks
     assert torch.get_num_threads() == threads
 
@@ -51,7 +53,7 @@ def test_measuring_leaves_the_model_and_the_threads_as_they_were(tmp_path):
 @pytest.mark.parametrize("returned", [None, "1", -1, float("nan")])
 def test_a_users_function_must_return_milliseconds(tmp_path, returned):
     with pytest.raises(ContractError, match="the latency function"):
-        latency_ms(nn.Identity(), torch.rand(1, 4), lambda *_: returned, tmp_path)
+        Meter(lambda *_: returned, tmp_path, CPU).latency_ms(nn.Identity(), torch.rand(1, 4))
 
 
 def on_my_device(model, sample):

@@ -184,7 +184,7 @@ def test_an_evaluator_that_brings_torch_is_loaded_again_for_a_gpu_that_works(
     assert devices.load_in_this_process(load, [0, 1]) == ("cuda:1", "PCI_BUS_ID")
 
 
-@pytest.mark.parametrize("way_in", ["inline", "study", "command"])
+@pytest.mark.parametrize("way_in", ["inline", "task", "study", "command"])
 def test_every_way_in_refuses_a_named_gpu_that_torch_cannot_use(gpus, search, monkeypatch, way_in):
     async def train(job):
         return 1
