@@ -16,13 +16,14 @@ import torch
 from torch import nn
 
 from benchmarks import markdown
-from evaluators.latency import latency_ms
+from evaluators.latency import Meter
 from evaluators.networks import BUILDERS
 from evo.spaces import SpaceSettings, build_space
 
 SHAPE, CLASSES = (3, 32, 32), 10
 TRAINING_SECONDS = 0.2
 AGREEMENT = 1.1
+CPU = torch.device("cpu")
 
 
 def _network(arch: str) -> nn.Module:
@@ -40,7 +41,9 @@ def _plain_ms(network: nn.Module, sample: torch.Tensor) -> float:
     return 1000 * min(seconds)
 
 
-def _work(archs: list[str], how: str, finished: list[Event], own: int) -> dict[str, list[float]]:
+def _work(
+    archs: list[str], how: str, settled: dict[str, float], finished: list[Event], own: int
+) -> dict[str, list[float]]:
     torch.set_num_threads(1)
     trained, images = _network(archs[0]), torch.rand(32, *SHAPE)
     optimiser = torch.optim.SGD(trained.parameters(), lr=1e-3)
@@ -53,10 +56,11 @@ def _work(archs: list[str], how: str, finished: list[Event], own: int) -> dict[s
             optimiser.step()
 
     found = {}
+    meter = Meter(how, "", CPU, settled)
     for arch in archs:
         train()
         network = _network(arch)
-        found[arch] = [latency_ms(network, images[:1], how), _plain_ms(network, images[:1])]
+        found[arch] = [meter.latency_ms(network, images[:1]), _plain_ms(network, images[:1])]
     finished[own].set()
     while not all(event.is_set() for event in finished):
         train()
@@ -74,7 +78,10 @@ def main() -> None:
     workers, context = max(os.cpu_count() or 2, 2), multiprocessing.get_context("fork")
     with context.Manager() as manager, context.Pool(workers) as pool:
         finished = [manager.Event() for _ in range(workers)]
-        tasks = [(rng.sample(archs, len(archs)), args.how, finished, n) for n in range(workers)]
+        settled = pool.apply(Meter(args.how, "", CPU).settled)
+        tasks = [
+            (rng.sample(archs, len(archs)), args.how, settled, finished, n) for n in range(workers)
+        ]
         first, second, *_ = pool.starmap(_work, tasks, chunksize=1)
     rows = []
     for column, name in enumerate([f"ours, {args.how}", "the fastest of 12 runs, in torch"]):

@@ -46,6 +46,10 @@ class Context:
     """Their names, where there are several. The first is `metric`."""
     choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """The values of those genes that list theirs."""
+    highs: Mapping[str, float] = field(default_factory=dict)
+    """The upper ends of those that have a range."""
+    settled: Mapping[str, float] = field(default_factory=dict)
+    """What the search's very first worker gave as `Evaluator.settled`, unless this is that one."""
     is_parallel: bool = False
     """Whether several jobs may run at once."""
 
@@ -64,6 +68,8 @@ class Evaluator:
     """Those of the `choices` that it cannot try here. Its account says why."""
     facts: Mapping[str, str] = field(default_factory=dict)
     """What else its results depend on, by a readable name. Workers and resumes must agree on it."""
+    settled: Mapping[str, float] = field(default_factory=dict)
+    """What is measured once for a search. Later workers and resumes find it in their context."""
 
 
 class EvaluatorSettings(Section):

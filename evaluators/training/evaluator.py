@@ -43,7 +43,7 @@ def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     keep_freed_memory()
     if settings.metrics is None:  # or else their names are known only with the data
         _check_names(context, TASKS[settings.task].built_in_names())
-    setup = open_setup(settings, context.space, context.device, context.resumed)
+    setup = open_setup(settings, context.space, context.device, context.resumed, context.settled)
     _check_names(context, setup.task.reported_names())
     trainer = (_TransferTrainer if isinstance(setup, TransferSetup) else _Trainer)(setup, context)
     scores = trainer.scores if settings.proxies else None
@@ -56,6 +56,7 @@ def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
         setup.fingerprint(),
         account="\n".join([setup.task.description(), *notes]),
         facts=_facts(setup, context, missing),
+        settled=setup.meter.settled() if _is_timed(settings, context) else {},
         left_out={"backbone": list(missing)} if missing else {},
     )
 
@@ -113,7 +114,8 @@ def _check_backbones(setup: TransferSetup, context: Context) -> dict[str, str]:
                 f"the backbone {name} cannot be had: {why}. Set `weights` to a folder that has "
                 f"it, or do without it: under [space.genes], backbone = {{ choices = {others} }}."
             )
-    resolutions = () if context.resumed else context.choices.get("resolution", ())
+    highest = [int(context.highs["resolution"])] if "resolution" in context.highs else []
+    resolutions = () if context.resumed else context.choices.get("resolution", highest)
     for resolution in sorted(resolutions, reverse=True):
         setup.task.splits.refuse_enlarging(resolution)
         for name in sorted(set(names) - {*BACKBONES, *LARGER.values(), *missing}):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,8 +14,7 @@ from evaluators.settings import Section
 from evo.backends.devices import Devices, UnusableGpu
 from evo.backends.logs import WorkerLog
 from evo.backends.runner import EvaluatorSpec
-from evo.core.faults import MachineFault, with_remedy
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready, Verdict
+from evo.core.messages import Assignment, Ended, JobUpdate, Ready, Verdict
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -34,6 +33,8 @@ class WorkerSetup:
     options: Any
     devices: Devices = None
     gpus_per_job: int = 1
+    settled: dict[str, float] = field(default_factory=dict)
+    """As in `Context`. All slots share it, and it is filled once the first worker is ready."""
 
 
 class Slot(ABC):
@@ -105,8 +106,7 @@ class Backend(ABC):
 
     async def do_without(self, unusable: UnusableGpu) -> None:
         """Give the next first slot another device than the last had, or raise MachineFault."""
-        what = f"No GPU can be used: {unusable.reason}."
-        raise MachineFault(with_remedy(what, Cause.DEVICE), Cause.DEVICE)
+        raise unusable.as_a_fault()
 
     async def room_for_another(self, slots: int) -> None:
         """Return when there is room for more than this many slots, as on a cluster that grew."""

@@ -51,6 +51,7 @@ class PackedSetup:
     device: str | None
     """What jobs are told, where that is not to follow from their GPUs."""
     hides_gpus: bool
+    settled: dict[str, float]
 
     @classmethod
     def of(cls, setup: WorkerSetup) -> Self:
@@ -64,6 +65,7 @@ class PackedSetup:
             setup.recycle_memory,
             device=None,
             hides_gpus=setup.devices == "cpu",
+            settled=setup.settled,
         )
 
 
@@ -113,18 +115,13 @@ class ProcessBackend(Backend):
         if others and not unusable.nor_any_other:
             logger.warning(f"GPU {first} is not used, as {unusable.reason}.")
             self._gpus, self._unusable = others, [*self._unusable, first]
-        elif self.setup.devices is None:
-            logger.warning(
-                f"Jobs run on the CPU, as no GPU can be used: {unusable.reason}. Install a torch "
-                'that suits the GPU and its driver, or set search.devices = "cpu".'
-            )
+        else:
+            devices.settle_for_the_cpu(unusable, self.setup.devices)
             # Each worker still sees only its own, for whatever other library can use it.
             self._gpus, self._packed = (
                 self._unusable + self._gpus,
                 replace(self._packed, device="cpu"),
             )
-        else:
-            await super().do_without(unusable)
         self._count_workers()
 
     def _count_workers(self) -> None:
@@ -210,7 +207,9 @@ class ProcessSlot(Slot):
     async def _start(self) -> Ready:
         early, self._awaits_briefing = self._child if self._awaits_briefing else None, False
         child, packed = early or await self._spawn(), self._packed
-        await child.send(Briefing(packed.evaluator, packed.checkpoints, self._job_device))
+        await child.send(
+            Briefing(packed.evaluator, packed.checkpoints, self._job_device, packed.settled)
+        )
         answer: Ready | InputError | UnusableGpu | Ended = await child.receive()
         if isinstance(answer, Ended):
             assert answer.cause is not None
@@ -218,6 +217,9 @@ class ProcessSlot(Slot):
         if not isinstance(answer, Ready):
             raise answer
         packed.evaluator.settings.refuse_if_lacking(answer.made_of)
+        packed.settled.update(
+            answer.settled
+        )  # on a Ray node it is a copy, for this slot's restarts
         try:
             self._process = psutil.Process(answer.pid)
         except psutil.NoSuchProcess:

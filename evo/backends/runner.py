@@ -176,6 +176,7 @@ class Runner:
             account=evaluator.account,
             left_out=evaluator.left_out,
             facts=evaluator.facts,
+            settled=evaluator.settled,
         )
         self._loop = asyncio.Runner()
 

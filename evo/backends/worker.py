@@ -7,8 +7,9 @@ import socket
 import sys
 import threading
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
 from evaluators.errors import InputError
@@ -42,6 +43,7 @@ class Briefing:
     evaluator: PackedEvaluator
     checkpoints: CheckpointFolders
     device: str
+    settled: Mapping[str, float]
 
 
 class Worker:
@@ -177,6 +179,7 @@ def _runner_or_why_not(briefing: Briefing) -> Runner | UnusableGpu | Ended | Inp
 
 def _load(briefing: Briefing) -> Runner:
     spec = briefing.evaluator.unpack_in_worker()
+    spec = replace(spec, context=replace(spec.context, settled=briefing.settled))
     try:
         return Runner(spec, briefing.device)
     except InputError as error:

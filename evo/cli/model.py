@@ -77,7 +77,9 @@ def export_best(
     check_target(out, onnx)
     with chdir(config.folder):
         resumed = "" if epochs else config.resumed_data
-        load = partial(open_setup, config.evaluator, config.space.name, resumed=resumed)
+        load = partial(
+            open_setup, config.evaluator, config.space.name, resumed=resumed, settled=config.settled
+        )
         setup = load_as_the_first_worker(load, *_devices_here(config))
         is_same_data = setup.fingerprint() == config.resumed_data
         if epochs:

@@ -52,6 +52,8 @@ class SearchConfig:
     """The time limit as the file gives it, whatever a flag has since made of it."""
     resumed_data: str = ""
     """The data's fingerprint, as the run directory has it."""
+    settled: Mapping[str, float] = field(default_factory=dict)
+    """What the evaluator measured when the search began."""
     met_genes: MetGenes = field(default_factory=MetGenes)
     met_epochs: int = UNKNOWN_EPOCHS
     """Likewise, what an evaluator that names its own genes has shown so far."""
@@ -96,6 +98,8 @@ class SearchConfig:
             directions=tuple(self.search.goals.directions.values()),
             objectives=tuple(self.search.objectives or ()),
             choices={name: g.choices for name, g in self.space.genes.items() if g.choices},
+            highs={name: g.high for name, g in self.space.genes.items() if g.high is not None},
+            settled=self.settled,
             is_parallel=self.search.workers != 1 and self.search.backend != INLINE,
         )
 

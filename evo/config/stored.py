@@ -108,6 +108,8 @@ def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> Sea
     if config.search.epochs is None and "table" not in stored["config"]["evaluator"]:
         unset.discard("rungs")
     config = replace(config, resumed_data=stored["identity"]["data"])
+    if settled := stored.get("program", {}).get("settled"):
+        config = replace(config, settled=settled)
     if "met" in stored:
         genes, epochs = MetGenes(**stored["met"]), stored["identity"]["epochs"]
         config = replace(config, met_genes=genes, met_epochs=epochs)

@@ -53,6 +53,7 @@ class Ready:
     account: str = field(default="", compare=False)
     left_out: Mapping[str, Sequence[Any]] = field(default_factory=dict, compare=False)
     facts: Mapping[str, str] = field(default_factory=dict)
+    settled: Mapping[str, float] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """The steps of `fit`, in order."""
 
 import shlex
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -98,6 +98,8 @@ class Fitting:
         for setup in (loaded.setup, *(rival.setup for rival in rivals)):
             setup.use(config.evaluator)
         goal = loaded.situation.goal
+        if self.request.max_latency_ms is not None:  # the search must time as its sizing did
+            config = replace(config, settled=loaded.setup.meter.settled())
         search = Search(config, self.files.directory, loaded.setup, goal, self.say)
         if not finisher.file.exists():
             self._search(search, loaded, finisher, schedule, rivals)
@@ -174,8 +176,9 @@ class Fitting:
         """Raises InputError if the results so far are of other data or other backbones."""
         config, directory = self.files.config(), self.files.directory
         assert isinstance(config.evaluator, TrainingSettings)
-        resumed = stored_config(directory).resumed_data if directory.database.exists() else ""
-        loaded = self._load(config.evaluator, config.space.name, config.search.metric, resumed)
+        stored = stored_config(directory) if directory.database.exists() else config
+        resumed, space, metric = stored.resumed_data, config.space.name, config.search.metric
+        loaded = self._load(config.evaluator, space, metric, resumed, stored.settled)
         now = _made_of(loaded.setup, config.space.model_dump())
         changed = [name for name, was in schedule.made_of.items() if now.get(name) != was]
         if changed or resumed not in ("", loaded.setup.fingerprint()):
@@ -190,9 +193,10 @@ class Fitting:
         space: str | None,
         metric: str | None = None,
         resumed: str = "",
+        settled: Mapping[str, float] | None = None,
     ) -> _Loaded:
         clock, request, began = self.clock, self.request, self.clock.spent
-        setup = open_setup(settings, space, self._device, resumed)
+        setup = open_setup(settings, space, self._device, resumed, settled)
         seconds = clock.spent - began
         goal = Goal.choose(setup.task, metric or request.metric)
         if goal.weighs_classes_alike and not settings.class_weights:

@@ -45,10 +45,12 @@ class Program:
         made_of: Fingerprint,
         facts: Mapping[str, str] = {},
         again: Callable[[], Fingerprint] | None = None,
+        settled: Mapping[str, float] = {},
     ) -> None:
         """`again` takes the fingerprint anew, of whatever part of it runs in this process."""
         self._limits = {config.search.budget, config.search.time}
         self._made_of, self._facts, self._again = made_of, dict(facts), again
+        self._settled = dict(settled)
         self.inputs = Inputs(made_of, config.folder, directory)
         self._record: dict[str, Any] = {}
 
@@ -79,7 +81,7 @@ class Program:
                         f"the file of {min(names)} was edited after this program imported it, so "
                         "workers would run other code. Reload it, or start the program again."
                     )
-        return cls(config, directory, made_of, ready.facts, again)
+        return cls(config, directory, made_of, ready.facts, again, ready.settled)
 
     def changes(self, stored: Mapping[str, Any]) -> list[str]:
         """Since the stored results came about. It reads the data."""
@@ -108,6 +110,7 @@ class Program:
             "outputs": sorted(self.inputs.outputs),
             "edited": self.inputs.edited,
             "facts": self._record.get("facts", {}) | self._facts,
+            "settled": self._record.get("settled", {}) | self._settled,
         }
         return Setting("program", json.dumps(self._record))
 

@@ -52,6 +52,7 @@ async def _open(
         config.options_for(name),
         search.devices,
         search.gpus_per_job,
+        dict(config.settled),
     )
     backend = backend_class(name)(setup)
     async with backend.opened():
@@ -59,6 +60,7 @@ async def _open(
             slot = backend.new_slot(0)
             try:
                 if ready := await _prepared(slot, backend, search.strategy):
+                    setup.settled.update(ready.settled)
                     if ready.account:
                         logger.warning(ready.account)
                     yield Workforce(backend, slot, ready)

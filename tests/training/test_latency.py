@@ -1,3 +1,4 @@
+import hashlib
 import random
 from types import SimpleNamespace
 
@@ -41,6 +42,36 @@ def test_neither_a_slow_spell_nor_waiting_for_the_core_counts(monkeypatch, slowd
     monkeypatch.setattr(pace, "time", clock)
     found = pace.in_yardsticks(machine.running(steps), machine.running([5e-5] * 20))
     assert found == pytest.approx(5, rel=0.02)
+
+
+def test_each_search_measures_the_yardstick_once_and_keeps_it(tmp_path, monkeypatch):
+    def latencies(name, budget, yardstick):
+        monkeypatch.setattr(pace, "usual_seconds", lambda _: yardstick)
+        evaluator = {"data": data, "model": linear, "proxies": [], "data_dir": str(tmp_path)}
+        search = {"backend": "inline", "strategy": "random", "progress": False, "epochs": 1}
+        objectives = {"val_loss": "minimize", "latency_ms": "minimize"}
+        search |= {"objectives": objectives, "budget": budget, "dir": tmp_path / name}
+        run = evo.search({"lr": {"low": 0.01, "high": 0.1}}, evaluator, **search)
+        return set(run.candidates["latency_ms"])
+
+    data = write_stripes(tmp_path / "stripes.npz")
+    monkeypatch.setattr(pace, "in_yardsticks", lambda *_: 1)
+    monkeypatch.setattr("evaluators.latency.meter.as_a_program", lambda model, _: model)
+    assert latencies("busy", 1, yardstick=0.009) == {9}
+    assert latencies("idle", 1, yardstick=0.002) == {2}
+    assert latencies("idle", 2, yardstick=0.009) == {2}
+
+
+def linear(config):
+    return nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
+
+
+def test_a_run_that_kept_no_yardstick_goes_on_with_the_cached_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(pace, "_processor", lambda: "a processor")
+    name = hashlib.sha256(f"a processor torch {torch.__version__} 1".encode()).hexdigest()[:16]
+    (tmp_path / "latency").mkdir()
+    (tmp_path / f"latency/{name}.txt").write_text("7.0")
+    assert list(Meter("cpu", tmp_path, CPU, is_resumed=True).settled().values()) == [7]
 
 
 def test_measuring_leaves_the_model_and_the_threads_as_they_were(tmp_path):

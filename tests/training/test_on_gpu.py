@@ -239,6 +239,32 @@ def test_a_search_with_latency_is_exported_and_timed(gpu, capsys, flags):
     assert not any(value.is_cuda for value in torch.load("model/weights.pt").values())
 
 
+IN_A_WORKER = """
+from pretend_gpu import PretendGpu
+from torch import nn
+
+PretendGpu().__enter__()
+
+class Network(nn.Linear):
+    def __init__(self, config):
+        super().__init__(192, 3)
+
+    def forward(self, images):
+        assert images.is_cuda or len(images) <= 2  # a model is first tried on the CPU
+        return super().forward(images.flatten(1))
+"""
+
+
+def test_a_worker_process_tries_its_gpu_and_trains_on_it(monkeypatch):
+    monkeypatch.setattr("evo.backends.devices.visible_gpus", lambda: ["0"])
+    Path("network.py").write_text(IN_A_WORKER)
+    evaluator = {"data": write_stripes("a.npz"), "model": "network.py:Network"}
+    settings = {"metric": "val_acc", "direction": "maximize", "epochs": 3, "budget": 2}
+    run = evo.search({"lr": {"low": 0.01, "high": 0.1}}, evaluator, devices=[0], **settings)
+    assert set(run.jobs["status"]) == {"done"}
+    assert run.best.value > 90
+
+
 @pytest.mark.parametrize("second", ["latency_ms", "params"])
 def test_a_search_resumes_on_another_device_unless_it_times_models_there(second):
     data, objectives = write_stripes("a.npz"), {"val_loss": "minimize", second: "minimize"}
@@ -257,6 +283,7 @@ def test_fit_writes_a_model_that_predicts_without_a_gpu(
     monkeypatch.setattr("evaluators.fitting.baselines._PLAIN_EPOCHS", 1)
     monkeypatch.setattr("evaluators.fitting.pretrained._BASELINE_RESOLUTIONS", (32,))
     monkeypatch.setattr("evaluators.latency.meter._GPU_RUNS", 2)
+    monkeypatch.setattr("evaluators.fitting.screening.RESOLUTIONS", (32,))
     pixels, labels = stripes()
     np.savez("a.npz", x_train=pixels, y_train=labels)
     kind = (
