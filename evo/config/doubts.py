@@ -14,7 +14,7 @@ from evo.config.config import SearchConfig
 from evo.spaces.genes import Real
 from evo.spaces.genes.geneset import ARCH
 from evo.spaces.settings import GeneSettings
-from evo.strategies import STRATEGIES
+from evo.strategies import TAKING_NO_ADVICE
 
 _NOTHING_STORED: Mapping[str, Any] = {"search": {}, "space": {}, "constraints": {}}
 _ON_TESTS = (
@@ -69,7 +69,7 @@ def _without_effect(config: SearchConfig, before: Mapping[str, Any]) -> Iterator
         "near": config.space.belief and not had_a_belief,
     }
     for key, is_new in advice.items():
-        if is_new and search.strategy in STRATEGIES.keys() - {"ladder"}:
+        if is_new and search.strategy in TAKING_NO_ADVICE:
             yield f'{key}: {search.strategy} ignores it. Remove it, or use strategy = "ladder".'
     if isinstance(script, CommandSettings) and script.keeps_best and search.score != "best":
         yield 'evaluator.keeps_best: it goes with score = "best" under [search].'

@@ -10,6 +10,7 @@ from evaluators.errors import InputError
 from evo.config.config import SearchConfig
 from evo.config.files import DEFAULT_SEARCH, read_config
 from evo.store.directory import RunDirectory
+from evo.strategies import TAKING_NO_ADVICE
 
 _FLAGS = ("strategy", "seed", "budget", "time", "workers", "devices")
 
@@ -18,6 +19,9 @@ def way_on(config: SearchConfig, old: RunDirectory, is_asked: bool) -> str:
     names = (Path(f"{old.path}-{number}") for number in itertools.count(2))
     new = next(name for name in names if not os.path.lexists(name))
     lead = "To start a new search that is warm from this one"
+    if config.search.strategy in TAKING_NO_ADVICE:
+        config = config.with_search(strategy="ladder")
+        lead = 'To start a new search, with strategy="ladder", that is warm from this one'
     if config.file is None or is_asked:
         return f'{lead}, give it dir="{new}" and warm_start=["{old.path}"].'
     file = [] if config.file == DEFAULT_SEARCH else [config.file]

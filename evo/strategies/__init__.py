@@ -18,6 +18,7 @@ STRATEGIES = {
     "nsga2": "evo.strategies.nsga2:Nsga2",
     "random": "evo.strategies.random_search:RandomSearch",
 }
+TAKING_NO_ADVICE = STRATEGIES.keys() - {"ladder"}
 ENTRY_POINTS = "evoladder.strategies"
 
 

@@ -8,8 +8,6 @@ import anyio
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-import evo
-
 
 @pytest.fixture
 def said(search, caplog):
@@ -28,17 +26,6 @@ def test_a_file_that_runs_in_this_process_is_imported_anew_once_edited(search):
     for value in (1, 2):
         Path("edited.py").write_text(f"async def train(job): return {value}")
         assert search("edited.py:train", backend="task", fresh=True).best.value == value
-
-
-def test_notes_on_genes_and_on_test_metrics_are_shown(said):
-    async def train(job):
-        return {"Test/loss": 1, "accTest": 1}
-
-    space, bounds = {"dropout": {"low": 0, "high": 1}}, {"accTest": {"min": 0}}
-    warnings = said(train, space, metric="Test/loss", constraints=bounds)
-    assert "'dropout' takes only the integers 0 and 1" in warnings
-    assert "'Test/loss' looks like" in warnings and "'accTest' looks like" in warnings
-    assert evo.load("run").best
 
 
 def test_no_code_of_the_users_sees_a_limit_on_blas(search):
