@@ -277,19 +277,21 @@ def test_scripts_side_by_side_share_no_file_name(tmp_path, monkeypatch):
     (project / "saved" / "model").write_text("the user's own")
     (tmp_path / "data").write_text("3")
     (project / "train.sh").write_text(
-        'echo "$1" > saved/model; echo "$1" >> log\n'
+        'echo "$1" > saved/model; echo "$1" >> log; [ $1 != 1.0 ] || exit 3\n'
         'for n in $(seq $(cat ../data)); do sleep 0.05; echo "val loss $(cat saved/model)"; done\n'
     )
     monkeypatch.chdir(project)
     keys = {"command": ["sh", "train.sh", "{x}"], "patterns": LOSS}
-    run = search(project, keys, epochs=3, budget=4, backend="process", workers=2)
+    settings = {"epochs": 3, "backend": "process", "workers": 2, "start": [{"x": 1.0}]}
+    search(project, keys, budget=3, **settings)
+    run = search(project, keys, budget=4, **settings)
     trained = run.candidates.query("epoch > 0")
     assert list(trained.value) == list(trained.x)
     assert float((run.best.checkpoint / "saved" / "model").read_text()) == run.best.value
     assert sorted(path.name for path in run.best.checkpoint.iterdir()) == ["log", "saved"]
-    for key, row in trained.query("state == 'stopped'").set_index("key").iterrows():
-        assert float((run.files(key)["out"] / "log").read_text()) == row.x
-    assert "stopped" in set(trained.state)
+    unfinished = run.candidates.query("state in ('stopped', 'failed')")
+    logs = [float((run.files(key)["out"] / "log").read_text()) for key in unfinished.key]
+    assert logs == list(unfinished.x) and 1.0 in logs
     assert (project / "saved" / "model").read_text() == "the user's own"
 
 
