@@ -161,8 +161,9 @@ def _entries(folder: Path, most: int | None = None) -> list[Path] | None:
 
 
 def _own_entries(folder: Path, most: int) -> list[Path] | None:
-    """None for a folder that jobs share: a link, data, an environment or a search's own."""
-    if folder.is_symlink() or folder.name in _NEVER_WRITTEN or not most:
+    """None for a folder that jobs share: data, an environment, a search's own, or a loop."""
+    is_a_loop = Path(os.path.realpath(folder.parent)).is_relative_to(os.path.realpath(folder))
+    if is_a_loop or folder.name in _NEVER_WRITTEN or not most:
         return None
     entries = _entries(folder, most)
     return None if entries and _MARKS_OF_A_WHOLE & {path.name for path in entries} else entries

@@ -61,3 +61,14 @@ def test_no_key_is_copied(project):
     (project / ".env").touch()
     own = Workspace(project, new_folder(project, "job"), {"c1e9b77a"})
     assert [path.name for path in own.folder.iterdir() if not path.is_symlink()] == ["config.yaml"]
+
+
+def test_a_linked_folder_is_the_jobs_own_too(project, tmp_path):
+    (tmp_path / "scratch").mkdir()
+    (project / "saved").symlink_to(tmp_path / "scratch")
+    (project / "loop").symlink_to(".")
+    own, out = Workspace(project, new_folder(project, "job")), new_folder(project, "out")
+    (own.folder / "saved" / "model").write_text((own.folder / "loop/loop/config.yaml").read_text())
+    own.move_what_was_written(out)
+    assert (out / "saved" / "model").read_text() == "lr: 1"
+    assert not any((tmp_path / "scratch").iterdir())
