@@ -78,10 +78,6 @@ def resolve(reference: str | Function, kind: str = "function", folder: Path = Pa
     return function  # type: ignore[no-any-return]
 
 
-def is_loaded_by_reference(filename: str) -> bool:
-    return Path(filename) in _IMPORTED_HERE
-
-
 def _import(module: str, folder: Path) -> ModuleType:
     _put_on_path(folder.absolute())
     return importlib.import_module(module)

@@ -57,7 +57,7 @@ class Source:
 
     def definition_of(self, loaded: CodeType) -> ast.AST | None:
         """None if the file has been edited since the function was loaded."""
-        if not self._is_older_than_this_process() and not any(
+        if not self.is_older_than_this_process() and not any(
             (c.co_name, c.co_firstlineno) == (loaded.co_name, loaded.co_firstlineno)
             and code.compiled_digest(c) == code.compiled_digest(loaded)
             for c in self._compiled
@@ -106,7 +106,7 @@ class Source:
     def body(self, as_module: bool) -> list[ast.stmt]:
         return [node for node in self.tree.body if not (as_module and is_main_guard(node))]
 
-    def _is_older_than_this_process(self) -> bool:
+    def is_older_than_this_process(self) -> bool:
         return os.path.isfile(self.filename) and os.stat(self.filename).st_ctime < process_start()
 
 

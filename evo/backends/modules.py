@@ -7,7 +7,7 @@ import importlib.abc
 import importlib.machinery
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from pathlib import PurePath
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -18,8 +18,8 @@ from evaluators.fingerprint import Fingerprint
 from evaluators.fingerprint.arrays import is_array
 from evaluators.fingerprint.code import MUTATORS, SCRIPT_MODULES, is_library
 from evaluators.fingerprint.source import Source, sources_of
-from evaluators.fingerprint.syntax import called
-from evaluators.references import AFTER_IMPORT, is_loaded_by_reference
+from evaluators.fingerprint.syntax import called, dotted, last_name
+from evaluators.references import AFTER_IMPORT
 
 Dump = Callable[[object, int], bytes]
 """Pickles a value, and raises if it cannot, or needs more than so many bytes."""
@@ -41,22 +41,30 @@ class ModuleSettings:
     """What the script has set and cannot be sent, as "module.name", with the reason."""
 
     @classmethod
-    def of_this_process(cls, dump: Dump, most_bytes: int) -> Self:
+    def of_this_process(cls, dump: Dump, most_bytes: int, is_named: bool) -> Self:
+        """An evaluator that `is_named` by its file is to run as the files now are."""
         modules = {n: m for n, m in list(sys.modules.items()) if _is_the_users(n, m)}
         sources = {name: sources_of(vars(module)) for name, module in modules.items()}
         script = [
             s for s in sources_of(vars(sys.modules["__main__"])) if not is_library(s.filename)
         ]
         everywhere = [*script, *(source for found in sources.values() for source in found)]
-        assigned = {name for source in everywhere for name in _assigned_in(source)}
+        assigned = {name for source in everywhere for name in _assigned_in(source, modules)}
         changed = {name for source in everywhere for name in _changed_in(source)}
+        filled = {name for source in everywhere for name in _filled_in(source)}
         pickled: dict[str, dict[str, bytes]] = {name: {} for name in modules}
         uncopied = {}
         for name, module in modules.items():
+            may_be_outdated = is_named and not all(
+                s.is_older_than_this_process() for s in sources[name]
+            )
+            may_be_outdated &= name.rpartition(".")[2] not in filled
             for chain, value in _variables_of(module):
                 label, own = chain.rpartition(".")[2], sources[name]
                 is_assigned = label in assigned or is_the_scripts(value)
                 if not is_assigned and not _may_be_sent(chain, value, own):
+                    continue
+                if may_be_outdated and not (is_assigned or label in changed):
                     continue
                 is_touched = is_assigned or label in changed or not _is_computed(chain, own)
                 if not (is_touched or _is_plain(value)):
@@ -140,7 +148,7 @@ class _Adopter(importlib.abc.MetaPathFinder):
 def _is_the_users(name: str, module: object) -> bool:
     filename = vars(module).get("__file__") if type(module) is ModuleType else None
     is_source = isinstance(filename, str) and filename.endswith(".py") and not is_library(filename)
-    return is_source and name not in SCRIPT_MODULES and not is_loaded_by_reference(str(filename))
+    return is_source and name not in SCRIPT_MODULES
 
 
 def _variables_of(module: ModuleType) -> Iterator[tuple[str, Any]]:
@@ -176,10 +184,26 @@ def _is_computed(chain: str, own: Sequence[Source]) -> bool:
     return any(not isinstance(getattr(s, "value", s), ast.Constant) for s in statements)
 
 
-def _assigned_in(source: Source) -> Iterator[str]:
+def _assigned_in(source: Source, modules: Collection[str]) -> Iterator[str]:
+    """The attributes that it sets of a module, or of anything that it has imported."""
+    known = {name.rpartition(".")[2] for name in modules}
     for node in ast.walk(source.tree):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            yield from [] if getattr(node.value, "id", "") == "self" else [node.attr]
+            owner = dotted(node.value).partition(".")[0]
+            is_imported = any(
+                isinstance(s, ast.Import | ast.ImportFrom) for s in source.setting(owner)
+            )
+            yield from [node.attr] if is_imported or owner in known else []
+
+
+def _filled_in(source: Source) -> Iterator[str]:
+    """What it hands to code that may set any attribute, as `setattr` and argparse do."""
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.Call):
+            given = [*node.args, *(keyword.value for keyword in node.keywords)]
+            yield from (last_name(dotted(argument)) for argument in given)
+        elif isinstance(node, ast.Attribute) and node.attr == "__dict__":
+            yield last_name(dotted(node.value))
 
 
 def _changed_in(source: Source) -> Iterator[str]:

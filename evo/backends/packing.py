@@ -60,7 +60,8 @@ class PackedEvaluator:
         files = (reference.rpartition(":")[0] for reference in named)
         modules = [*pickler.modules, *spec.settings.imports, *files]
         first = tuple(module for module in modules if module not in SCRIPT_MODULES)
-        settings = ModuleSettings.of_this_process(_dump, MOST_BYTES - file.tell())
+        is_named = not any(map(callable, spec.settings.sources().values()))
+        settings = ModuleSettings.of_this_process(_dump, MOST_BYTES - file.tell(), is_named)
         return cls(file.getvalue(), spare, first, settings)
 
     def unpack_in_worker(self) -> EvaluatorSpec:

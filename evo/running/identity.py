@@ -61,7 +61,7 @@ class Program:
         """Functions from Python count as this process has them, so that any backend agrees."""
         assert isinstance(config.evaluator, EvaluatorSettings)
         sources = {k: s for k, s in config.evaluator.sources().items() if k in ready.made_of.parts}
-        given = {key: source for key, source in sources.items() if callable(source)}
+        given: dict[str, Any] = {key: source for key, source in sources.items() if callable(source)}
         if is_here:
             given |= {
                 key: resolve(source) for key, source in sources.items() if isinstance(source, str)
@@ -94,7 +94,8 @@ class Program:
         found += self.inputs.changes_since(record.get("contents", {}))
         if not _trainers(before):
             self.inputs.outputs |= set(stored.get("evaluator_outputs", ()))
-            found += min(map(self._changes_since_format3, _format3(stored)), key=len, default=[])
+            since_each = sorted(map(self._changes_since_format3, _format3(stored)), key=len)
+            found += since_each[0] if since_each else []
         facts = record.get("facts", {})
         return [f"{name} has changed" for name in dict.fromkeys(found)] + [
             f"{name} was {facts[name]}, and is now {self._facts[name]}"

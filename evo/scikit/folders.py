@@ -13,11 +13,11 @@ from typing import Any
 
 import joblib
 import numpy as np
-from evaluators.fingerprint.record import differing
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from evaluators.fingerprint import digest_of
+from evaluators.fingerprint.record import differing
 from evo.api import config_of
 from evo.reports.run import load
 from evo.scikit.folds import METRIC, CrossValidation

@@ -1,11 +1,14 @@
 """What the engine may expect of any backend. On Ray, two slots are on two nodes."""
 
+import importlib
 import shutil
+import sys
 
 import anyio
 import pytest
 from backends.rig import EPOCHS, ON_RAY, is_running, until
 
+import evo
 from evaluators.errors import InputError
 from evo.backends.ray.transfer import PARCEL_BYTES
 from evo.backends.worker_process import EXIT_SECONDS
@@ -167,3 +170,23 @@ async def test_a_worker_is_recycled_after_its_share_of_jobs(rig):
     async with rig.slots(recycle_jobs=2) as (slot,):
         jobs = [await rig.attempt(slot).run() for _ in range(3)]
     assert [job.reports[1]["jobs"] for job in jobs] == [1, 2, 1]
+
+
+@where_workers_are_processes
+async def test_workers_see_what_the_script_set_in_a_module_and_in_the_environment(rig):
+    code = "import os\nRATE = 1\ndef train(job): return RATE + int(os.environ['MORE'])"
+    (rig.project / "rated.py").write_text(code)
+    options = {rig.backend: rig._options(rig.backend, {})}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(rig.project)
+        patch.syspath_prepend(rig.project)
+        patch.setenv("MORE", "20")
+        rated = importlib.import_module("rated")
+        rated.RATE = 100
+        how = {"direction": "maximize", "strategy": "random", "budget": 1, "progress": False}
+        how |= {"backend": rig.backend, "options": options, "workers": 1}
+        try:
+            run = await evo.search_async({"x": {"low": 0.0, "high": 1.0}}, rated.train, **how)
+        finally:
+            del sys.modules["rated"]
+    assert run.best.value == 120

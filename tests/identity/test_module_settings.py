@@ -50,7 +50,8 @@ def settings(search):
 def test_a_worker_has_them_as_the_script_does(search, settings, is_named):
     vars(settings).update(RATE=5, ROWS=np.ones(1_000_000))
     settings.TABLE["depth"], settings.Net.width, settings.loss = 3, 4, lambda: 7
-    vars(importlib.import_module("lazily")).update(LATE=6)
+    lazily = importlib.import_module("lazily")
+    lazily.LATE = 6
     train = "model.py:train" if is_named else importlib.import_module("model").train
     with np.errstate(divide="raise"):
         seen = search(train, backend="process", budget=1).best.metrics
@@ -66,6 +67,16 @@ def test_what_cannot_be_sent_is_refused(search, settings):
     with pytest.raises(evo.InputError, match=r"has set `settings\.LOCK`"):
         search("model.py:train", backend="process")
     assert not Path("run").exists()
+
+
+def test_a_named_evaluator_runs_as_its_files_now_are(search):
+    Path("rates.py").write_text("FIRST, SECOND = 1, 10")
+    Path("named.py").write_text("import rates\ndef train(job): return rates.FIRST + rates.SECOND")
+    assert search("named.py:train").best.value == 11
+    Path("rates.py").write_text("FIRST, SECOND = 200, 10")
+    rates = importlib.import_module("rates")
+    rates.SECOND = 30
+    assert search("named.py:train", backend="process", fresh=True).best.value == 230
 
 
 def test_a_module_that_was_edited_since_its_import_is_refused(search, settings):
