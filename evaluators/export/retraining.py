@@ -9,6 +9,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,8 @@ def retrained(
 def _name(setup: Setup, samples: Samples, run: list[object]) -> str:
     """Other data, code or settings must not go on from these weights."""
     code = fingerprint({"model": setup.settings.model, "loss": setup.settings.loss})
-    return digest_of(samples, [run, setup.fingerprint(), code.code, code.values])
+    parts = [asdict(part) for part in code.parts.values()]
+    return digest_of(samples, [run, setup.fingerprint(), parts])
 
 
 def digest_of(samples: Samples, about: list[object]) -> str:

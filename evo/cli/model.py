@@ -73,6 +73,7 @@ def export_best(
     # torch takes seconds to load, so the refusals above come first.
     from evaluators.export.bundle import Checks, Winner, check_target, export
     from evaluators.training.evaluator import open_setup
+    from evo.running.identity import refuse_changed_code
 
     check_target(out, onnx)
     with chdir(config.folder):
@@ -87,6 +88,7 @@ def export_best(
                 best.config, seed, epochs, None, searched=weights if is_same_data else None
             )
         elif is_same_data:
+            refuse_changed_code(config, directory)
             winner = Winner(best.config, seed, best.epoch, weights, loss)
         else:
             raise InputError(

@@ -28,6 +28,7 @@ from evaluators.errors import InputError
 from evaluators.export.bundle import Checks, Winner, check_target, export
 from evaluators.export.formats import traced
 from evaluators.export.whole import write_whole
+from evaluators.latency import Meter
 from evaluators.networks import BUILDERS
 from evaluators.training.evaluator import open_setup
 from evo.cli.main import main
@@ -97,6 +98,13 @@ def test_the_cards_code_does_not_load_another_file(exported, tmp_path, monkeypat
 def test_a_backbones_licence_is_on_the_card_and_printed(exported, licence, words):
     card = replace(exported[1], backbone=("a.b", licence))
     assert words in card.markdown() and words in card.headlines()[-1]
+
+
+def test_weights_that_no_longer_give_their_result_are_refused(exported, tmp_path):
+    out, _, setup, recorded = exported
+    winner = Winner({"arch": CELL}, 0, 1, out, recorded_loss=1.1 * recorded["val_loss"])
+    with pytest.raises(InputError, match="but the search recorded"):
+        export(setup, winner, tmp_path / "out")
 
 
 def test_a_file_that_came_while_it_trained_is_not_overwritten(exported, tmp_path):
@@ -190,23 +198,21 @@ def test_a_disk_that_fills_leaves_no_part_of_a_model(tmp_path, monkeypatch, out,
 
 
 OWN_CODE = """
-import os
 from torch import nn
 
 def build(config):
     return nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
 
 def measure(model, sample):
-    return float(os.environ["READING"])
+    return 1.0
 """
 
 
 class TestModelCommand:
     @pytest.fixture
     def model(self, tmp_path, monkeypatch, capsys):
-        """Of a search with no test set, whose device gives the latency in the variable READING."""
+        """Of a search with no test set, on a device that took 1 ms."""
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setenv("READING", "1")
         Path("own_code.py").write_text(OWN_CODE)
         pixels, labels = stripes(300)
         np.savez("a.npz", x_train=pixels, y_train=labels)
@@ -227,10 +233,10 @@ class TestModelCommand:
 
     def test_a_model_that_misses_a_limit_is_not_written(self, model, monkeypatch):
         where = ("--where", "latency_ms<=2")
-        monkeypatch.setenv("READING", "3")
+        monkeypatch.setattr(Meter, "latency_ms", lambda *_: 3.0)
         assert "latency_ms 3, which misses" in model(*where, status=2)
         assert "latency_ms 3, which misses" in model(*where, "--epochs", "10000", status=2)
-        monkeypatch.setenv("READING", "unplugged")
+        monkeypatch.setattr(Meter, "latency_ms", lambda *_: open("unplugged").close())
         assert "could not be timed" in model(*where, status=2)
         assert "could not be timed" in model()
 

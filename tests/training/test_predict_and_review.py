@@ -359,6 +359,17 @@ class TestRetraining:
         assert trained == [3, 4] and not list(tmp_path.iterdir())
         torch.testing.assert_close(weights, unbroken, rtol=0, atol=0)
 
+    def test_other_code_does_not_go_on_from_its_weights(self, settings):
+        def other(_):
+            return nn.Sequential(nn.Flatten(), nn.Tanh(), nn.LazyLinear(3))
+
+        setups = (
+            open_setup(settings.model_copy(update={"model": m}), None)
+            for m in (linear, linear, other)
+        )
+        first, same, changed = (retraining._name(s, s.task.train, []) for s in setups)
+        assert first == same != changed
+
     def test_a_model_that_could_not_be_written_is_not_trained_again(self, retrain):
         with pytest.raises(InputError):
             retrain(fails=True)

@@ -163,7 +163,7 @@ class TestModelCommand:
     def test_code_that_changed_but_takes_the_weights_is_refused(self, project, model):
         code = project / "model.py"
         code.write_text(code.read_text("utf-8").replace("ReLU", "Tanh"), "utf-8")
-        assert "Has its code changed" in model(status=2)
+        assert "ran other code" in model(status=2)
 
     def test_no_epochs_are_refused(self, model):
         assert "--epochs must be" in model("--epochs", "0", status=2)
