@@ -32,6 +32,10 @@ FIT_ERROR = "fit_error"
 Indices = NDArray[np.intp]
 
 
+class FitFailed(ValueError, TypeError):
+    """scikit-learn's searches raise a ValueError, and its checks expect a TypeError of bad data."""
+
+
 def reported_name(split: int, part: str) -> str:
     """`part` is `fit_time`, `score_time`, `failed`, `val_SCORER` or `train_SCORER`."""
     return f"split{split}_{part}"
@@ -95,7 +99,7 @@ class CrossValidation:
         if scores.fit_error:
             job.note({FIT_ERROR: scores.fit_error})
             if not math.isfinite(scores.metrics[METRIC]):
-                raise ValueError(f"A fit failed:\n{scores.fit_error}")
+                raise FitFailed(f"A fit failed:\n{scores.fit_error}")
         if epoch < scores.metrics[RUNG] == job.full_epochs:
             job.finish()
         elif epoch == scores.metrics[RUNG] and scores.ensembles:
