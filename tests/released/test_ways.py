@@ -77,6 +77,8 @@ def the_run():
 def assert_holds(now, then):
     """A later release may add fields. A checkpoint is the same wherever the directory lies."""
     if isinstance(then, dict):
+        if now.get("best_epoch"):  # that release gave the last epoch's loss beside the best's value
+            then = then | {"loss": then["value"]}
         for name, value in then.items():
             if name == "checkpoint" and value and not value.endswith(f"-epoch{then['epoch']}"):
                 assert now[name] is None  # that release offered the weights of another epoch
@@ -103,7 +105,7 @@ def assert_predicts_as_it_did(evoladder, model):
 def test_a_directory_opens_as_it_did(name, enter, evoladder):
     enter(name)
     path, status = the_run(), said("status.json")
-    del status["recommended"]  # an estimate, which a later release may improve
+    del status["recommended"], status["notes"]  # advice, which a later release may improve
     assert_holds(json.loads(evoladder("status", path, "--json")), status)
     assert_holds(json.loads(evoladder("export", path, "--format", "json")), said("export.json"))
     run = evo.load(path)
