@@ -35,7 +35,8 @@ class Backbone:
 
     def size_for(self, shape: Sequence[int], resolution: int) -> tuple[int, int]:
         """Of that shape and about `resolution` squared pixels, in whole patches."""
-        patch = max(getattr(getattr(self.network, "patch_embed", None), "patch_size", [1]))
+        sides = getattr(getattr(self.network, "patch_embed", None), "patch_size", 1)
+        patch = sides if isinstance(sides, int) else max(sides)
         scale = resolution / math.sqrt(math.prod(shape))
         height, width = (max(round(side * scale / patch), 1) * patch for side in shape)
         return height, width

@@ -59,7 +59,9 @@ def has_given_weights(network: nn.Module, twin: nn.Module) -> bool:
     """Whether it may be trained, as another seed gave its twin some of the same weights."""
     pairs = zip(network.parameters(), twin.parameters(), strict=False)
     return any(
-        not nn.parameter.is_lazy(own) and torch.equal(own, other) and own.unique().numel() > 1
+        not nn.parameter.is_lazy(own)
+        and torch.equal(own, other)
+        and bool((own != own.flatten()[:1]).any())
         for own, other in pairs
         if not nn.parameter.is_lazy(other)
     )

@@ -268,6 +268,22 @@ def test_images_that_are_not_rgb_keep_what_their_channels_tell_apart(keys, chann
     assert setup.frozen_scores(Design(**FROZEN | {"stages": 1}))["acc"] == 100
 
 
+def test_a_backbone_whose_patch_size_is_one_number_gets_whole_patches():
+    network = timm.create_model("xcit_nano_12_p16_224", num_classes=0).eval()
+    assert Trunk(Backbone(network), (3, 16, 16), 60, 1).size == (64, 64)
+
+
+def test_a_range_of_resolutions_that_would_enlarge_shrunk_pictures_is_refused(keys, tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(12):
+        (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        picture = Image.fromarray(rng.integers(0, 255, (6, 6, 3), np.uint8))
+        picture.resize((300, 300)).save(folder / f"{number}.jpg")
+    ranged = replace(context("pretrained", GENES), highs={"resolution": 288})
+    with pytest.raises(InputError, match="image_size"):
+        TrainerSettings(**keys | {"data": str(tmp_path / "photos")}).load(ranged)
+
+
 def test_a_backbone_that_takes_one_size_gets_it_and_any_other_failure_is_explained():
     network = timm.create_model("efficientformerv2_s0", num_classes=0).eval()
     assert Trunk(Backbone(network), (3, 16, 16), 64, 4).size == (224, 224)
