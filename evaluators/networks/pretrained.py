@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,6 +33,13 @@ class Backbone:
         if count < 2 * STAGES:
             return list(range(count))[-STAGES:]
         return [count * stage // STAGES - 1 for stage in range(1, STAGES + 1)]
+
+    @property
+    def gives_a_token(self) -> bool:
+        """Whether a class token comes with each stage. XCiT has one, but only after the last."""
+        takes = inspect.signature(self.network.forward_intermediates).parameters
+        has_one = bool(getattr(self.network, "num_prefix_tokens", 0))
+        return has_one and "return_prefix_tokens" in takes
 
     def size_for(self, shape: Sequence[int], resolution: int) -> tuple[int, int]:
         """Of that shape and about `resolution` squared pixels, in whole patches."""
@@ -93,7 +101,7 @@ class Trunk(nn.Module):
         super().__init__()
         card, self.preprocessing = backbone.network.pretrained_cfg, preprocessing
         self._taps = backbone.taps[:stages]
-        self._has_token = bool(getattr(backbone.network, "num_prefix_tokens", 0))
+        self._has_token = backbone.gives_a_token
         self._interpolation = "bilinear" if preprocessing.uniform else card["interpolation"]
         self._crop = card["crop_pct"] if preprocessing.crops else 1
         for name in ("mean", "std"):

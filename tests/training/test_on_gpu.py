@@ -10,19 +10,9 @@ import pytest
 import torch
 from backbone_files import CONVOLUTIONAL, TRANSFORMER, corners, write_backbones
 from pretend_gpu import PretendGpu
+from token_files import Embedder, write_tokens
 from torch import nn
-from training_support import (
-    CELL,
-    Embedder,
-    Recording,
-    context,
-    job,
-    stripes,
-    tiny,
-    train,
-    write_stripes,
-    write_tokens,
-)
+from training_support import CELL, Recording, context, job, stripes, tiny, train, write_stripes
 
 import evo
 from evaluators.data.samples import Samples

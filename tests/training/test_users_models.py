@@ -8,18 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from token_files import Embedder, write_tokens
 from torch import nn
-from training_support import (
-    Embedder,
-    Recording,
-    context,
-    job,
-    stripes,
-    tiny,
-    train,
-    write_stripes,
-    write_tokens,
-)
+from training_support import Recording, context, job, stripes, tiny, train, write_stripes
 
 from evaluators import zero_cost_scores
 from evaluators.device_errors import Fault, fault_of

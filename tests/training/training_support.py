@@ -1,7 +1,6 @@
 """Small data, and jobs run in the test's own process."""
 
 import numpy as np
-from torch import nn
 
 from evaluators.job import Job, JobSpec
 from evaluators.settings import Context
@@ -31,21 +30,6 @@ def write_stripes(path, **more):
     pixels, labels = stripes()
     np.savez(path, x_train=pixels, y_train=labels, **more)
     return str(path)
-
-
-def write_tokens(path):
-    """Rows of ids, whose class is the first one's remainder by 3."""
-    ids = np.random.default_rng(0).integers(0, 12, (120, 5), np.int32)
-    np.savez(path, x_train=ids, y_train=ids[:, 0] % 3)
-    return str(path)
-
-
-class Embedder(nn.Embedding):
-    def __init__(self, config):
-        super().__init__(config.get("words", 12), 3)
-
-    def forward(self, ids):
-        return super().forward(ids)[:, 0]
 
 
 def context(space="nb201", genes=(), metric="val_acc", wanted=(), device="cpu"):
