@@ -1,6 +1,8 @@
 """Add trees to a paused ensemble, where that gives the very model of an unbroken fit."""
 
+import dis
 import hashlib
+import inspect
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,7 +42,23 @@ def ensemble_to_grow(model: Any, resource: str) -> Any:
         for name, value in model.get_params().items()
         if name.rpartition("__")[2] == "random_state"
     )
-    return owner if is_seeded and _goes_on_exactly(owner, parameter) else None
+    is_exact = is_seeded and _goes_on_exactly(owner, parameter)
+    return owner if is_exact and all(map(_leaves_fitting_alone, type(owner).__mro__)) else None
+
+
+def _leaves_fitting_alone(kind: type) -> bool:
+    """A subclass may wrap `fit`, but one that sets things there or fits by itself may not pause."""
+    if kind.__module__.partition(".")[0] in ("sklearn", "builtins"):
+        return True
+    methods = {name: found for name, found in vars(kind).items() if inspect.isfunction(found)}
+    if any(name.startswith("_") and not name.endswith("__") for name in methods):
+        return False
+    if "fit" not in vars(kind):
+        return True
+    steps = [*dis.get_instructions(methods["fit"])] if "fit" in methods else []
+    names = {step.argval for step in steps if isinstance(step.argval, str)}
+    sets = {"set_params", "setattr"} & names or any(s.opname == "STORE_ATTR" for s in steps)
+    return {"super", "fit"} <= names and not sets
 
 
 def _goes_on_exactly(owner: Any, parameter: str) -> bool:

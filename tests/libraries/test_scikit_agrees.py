@@ -99,6 +99,18 @@ def test_drawn_searches_give_scikit_learns_scores(seed):
     assert_agrees(search, x, y, **params)
 
 
+class Paced(ensemble.GradientBoostingRegressor):
+    def fit(self, x, y):
+        self.learning_rate = 1 / self.n_estimators
+        return super().fit(x, y)
+
+
+def test_a_subclass_that_fits_in_its_own_way_is_not_paused():
+    grid = {"max_depth": [1, 2, 3]}
+    model = Paced(n_estimators=9, random_state=0)
+    assert_agrees(LadderSearchCV(model, grid, resource="n_estimators", cv=2, budget=3), X, Y)
+
+
 @pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
 def test_a_boosting_librarys_own_keywords_and_default_seed(library):
     module = pytest.importorskip(library)
