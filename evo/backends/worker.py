@@ -1,11 +1,11 @@
 """The main loop of a worker process."""
 
-import logging
 import os
 import signal
 import socket
 import sys
 import threading
+import traceback
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,7 +19,7 @@ from evo.backends.guardian import STOP_SIGNALS
 from evo.backends.head_start import collecting_seldom, import_libraries
 from evo.backends.packing import PackedEvaluator
 from evo.backends.runner import JobChannel, Runner
-from evo.backends.script import OUR_LOGGER, ScriptState
+from evo.backends.script import ScriptState
 from evo.core.messages import Assignment, Cause, Ended, Logged, Question, Verdict
 from evo.store.checkpoints import CheckpointFolders
 
@@ -185,8 +185,16 @@ def _load(briefing: Briefing) -> Runner:
     except InputError as error:
         if not sys.argv[1:] or getattr(error.__cause__, "code", None) != _ARGPARSE_REFUSAL:
             raise
-    logging.getLogger(OUR_LOGGER).warning(
-        "The evaluator's file refuses this program's arguments, so it is loaded without them."
-    )
-    del sys.argv[1:]
+        if _unrecognised_arguments(error.__cause__) != sys.argv[1:]:
+            raise InputError(
+                f"{error}\nSome of this program's arguments are meant for the evaluator's file, "
+                "which refuses the others. Call parse_known_args() there."
+            ) from None
+    del sys.argv[1:]  # none was meant for it
     return Runner(spec, briefing.device)
+
+
+def _unrecognised_arguments(refusal: BaseException | None) -> object:
+    """argparse prints them, and keeps them nowhere but in the frame of `parse_args`."""
+    frames = [frame for frame, _ in traceback.walk_tb(refusal.__traceback__ if refusal else None)]
+    return next((f.f_locals.get("argv") for f in frames if f.f_code.co_name == "parse_args"), None)

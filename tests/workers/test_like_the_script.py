@@ -95,11 +95,17 @@ def test_a_search_may_run_in_a_child_that_multiprocessing_has_spawned(tmp_path):
     assert evo.load(tmp_path / "runs/search").best.value == 7
 
 
-def test_a_file_that_refuses_the_programs_arguments_still_loads(search, monkeypatch, caplog):
+def test_a_file_that_refuses_the_programs_arguments_still_loads(search, monkeypatch):
     Path("options.py").write_text(textwrap.dedent(OPTIONS))
     monkeypatch.setattr(sys, "argv", ["tune.py", "--meant-for-the-script"])
     assert search("options.py:train").best.value == 1
-    assert caplog.text.count("loaded without them") == 1
+
+
+def test_a_file_that_refuses_only_some_of_the_arguments_does_not_lose_its_own(search, monkeypatch):
+    Path("options.py").write_text(textwrap.dedent(OPTIONS))
+    monkeypatch.setattr(sys, "argv", ["tune.py", "--scale", "7", "--meant-for-the-script"])
+    with pytest.raises(evo.InputError, match="parse_known_args"):
+        search("options.py:train")
 
 
 def test_each_warning_is_shown_once_and_through_the_scripts_filters(search, caplog):
