@@ -103,7 +103,7 @@ def test_a_file_that_refuses_the_programs_arguments_still_loads(search, monkeypa
 
 def test_a_file_that_refuses_only_some_of_the_arguments_does_not_lose_its_own(search, monkeypatch):
     Path("options.py").write_text(textwrap.dedent(OPTIONS))
-    monkeypatch.setattr(sys, "argv", ["tune.py", "--scale", "7", "--meant-for-the-script"])
+    monkeypatch.setattr(sys, "argv", ["tune.py", "--offset", "7", "--meant-for-the-script"])
     with pytest.raises(evo.InputError, match="parse_known_args"):
         search("options.py:train")
 
