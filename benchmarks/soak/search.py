@@ -33,6 +33,8 @@ class Soak:
         is_asked = victim in ("study", "shell")
         if is_asked:
             self.stop()
+        if victim != "shell":
+            self._give_up_jobs_that_are_out()
         starts = len(self._starts())
         self.search = self.search or self._launch([f"{victim}.py"] if is_asked else _run(1e9))
         if victim not in ("worker", "both") and self.rng.random() < 0.3:
@@ -56,6 +58,7 @@ class Soak:
 
     def finish(self) -> str:
         self.stop()
+        self._give_up_jobs_that_are_out()
         ((spent,),) = self._query("SELECT total(cost) FROM attempts")
         assert self._launch(_run(spent + 3)).wait() == 0, (self.folder / "output").read_text()
         self._check()
@@ -76,6 +79,13 @@ class Soak:
         statuses = Counter(status for (status,) in self._query("SELECT status FROM attempts"))
         assert set(statuses) <= {"done", "interrupted"}, statuses
         return f"attempts {dict(statuses)}, {len(reports)} epochs"
+
+    def _give_up_jobs_that_are_out(self) -> None:
+        """Only the user knows that a shell is dead, so no other way in discards what it saved."""
+        waits = "SELECT * FROM search WHERE name = 'waiting_since' AND value != 'null'"
+        if self.search is None and (self.folder / "run/search.db").exists() and self._query(waits):
+            for (job,) in self._query("SELECT job FROM trainings WHERE status = 'running'"):
+                assert self._launch(["-m", "evo", "tell", "run", str(job), "--lost"]).wait() == 0
 
     def _check(self) -> None:
         _wait_until(lambda: not self._orphans())

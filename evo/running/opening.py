@@ -89,7 +89,8 @@ def _refuse_to_take_back(directory: RunDirectory, db: sqlite3.Connection, confir
         raise InputError(
             f"{directory.path} has work out with `evoladder ask`, which would be lost: job "
             f"{', '.join(out)}. Tell each result first, or give a job up with "
-            f"`evoladder tell {directory.path} {out[0]} --lost`."
+            f"`evoladder tell {directory.path} {out[0]} --lost`. `evoladder ask --restart` gives "
+            "up all."
         )
 
 
