@@ -21,6 +21,7 @@ from evaluators.fingerprint.syntax import (
     called,
     dotted,
     option_name,
+    starts_a_search,
     statements_in,
 )
 
@@ -65,6 +66,8 @@ class Incidental:
         """From a clock, a process, a machine or a secret. Data that is made with one counts."""
         self.drawn = _spread(tree, self._is_drawn)
         """From an unseeded draw, or from the order of a set."""
+        self.limits = set(_limits_in(tree))
+        """Given to a search as its budget, time or workers, which may grow."""
         self.located = _spread(tree, _is_located)
         """From where the program lies, or from its environment."""
 
@@ -80,6 +83,18 @@ class Incidental:
         if self._is_seeded or {"random_state", "generator"} & {k.arg for k in node.keywords}:
             return False
         return bool(_DRAWS.fullmatch(dotted(node.func)) or _SEEDABLE.fullmatch(called(node)))
+
+
+def _limits_in(tree: ast.Module) -> Iterator[str]:
+    for statement in statements_in(tree.body):
+        nodes = list(ast.walk(statement))
+        own = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        own |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+        calls = (n for n in nodes if isinstance(n, ast.Call) and starts_a_search(n, within=False))
+        for keyword in (keyword for call in calls for keyword in call.keywords):
+            if keyword.arg in ("budget", "time", "workers") and (chain := dotted(keyword.value)):
+                is_own = isinstance(statement, DEFINITIONS) and re.split(r"[.\[]", chain)[0] in own
+                yield f"{getattr(statement, 'name', '')}:{chain}" if is_own else chain
 
 
 def _is_set(node: ast.AST) -> bool:

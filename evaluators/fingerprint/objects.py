@@ -218,6 +218,8 @@ class Walk:
         is_private = WORKERS.search(label) or (isinstance(value, str) and _is_secret(label))
         if (is_scalar and is_private) or label.startswith("__"):
             return
+        if is_scalar and self._is_marked(variable, "limits"):
+            return
         if is_scalar and self._is_marked(variable, "momentary"):
             self._places.hold(variable.name, label, str(value), is_momentary=True)
             self._count_what_sets(variable)
@@ -238,7 +240,7 @@ class Walk:
         looks = [(s, variable.chains) for s in variable.home]
         looks += [(s, tuple(anywhere)) for s in (*self._script, *self._places.sources.values())]
         is_named = any(not getattr(s.incidental, kind).isdisjoint(chains) for s, chains in looks)
-        return is_named or id(variable.value) in self._passed_on[kind]
+        return is_named or id(variable.value) in self._passed_on.get(kind, ())
 
     @cached_property
     def _passed_on(self) -> dict[str, set[int]]:

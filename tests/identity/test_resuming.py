@@ -101,7 +101,13 @@ def test_a_variable_that_holds_the_budget_may_grow(search):
     def tuned(budget):
         return search(lambda job: print(f"one of {budget}") or 1, budget=budget)
 
+    def by_any_name(n):
+        how = {"direction": "minimize", "strategy": "random", "backend": "inline"}
+        space = {"x": {"low": 0.0, "high": 1.0}}
+        return evo.search(space, lambda job: print(f"one of {n}") or 1, budget=n, **how)
+
     assert (tuned(2).spent, tuned(3).spent) == (2, 3)
+    assert (by_any_name(2).spent, by_any_name(3).spent) == (2, 3)
 
 
 def test_its_data_counts_wherever_it_lies_but_not_its_own_output(search, tmp_path):
