@@ -87,9 +87,9 @@ def test_an_upgrade_that_is_killed_at_any_point_loses_nothing(tmp_path):
         migrations.upgrade(database)
         assert_opens_as_it_did(project)
         with closing(sqlite3.connect(f"{database}.format1")) as backup:
-            assert backup.execute("SELECT * FROM attempts").fetchall() == project.query(
-                "SELECT * FROM attempts"
-            )
+            before = backup.execute("SELECT * FROM attempts")
+            columns = ", ".join(name for name, *_ in before.description)
+            assert before.fetchall() == project.query(f"SELECT {columns} FROM attempts")
         if not was_killed:
             break
     assert 100 < steps < 3**11
