@@ -16,7 +16,8 @@ MUTATORS = frozenset(
     {"append", "appendleft", "add", "extend", "insert", "update", "setdefault", "clear"}
     | {"pop", "popleft", "popitem", "remove", "discard"}
 )
-_OUR_PACKAGES = [Path(__file__).parents[2] / name for name in ("evo", "evaluators", "fidelity")]
+OUR_PACKAGES = ("evo", "evaluators", "fidelity")
+_OUR_FOLDERS = [Path(__file__).parents[2] / name for name in OUR_PACKAGES]
 # These depend on a function's layout, or on what else its file imports.
 _INCIDENTAL = ("NOP", "EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOT_TAKEN")
 _STORES = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
@@ -30,7 +31,7 @@ def digest(*parts: object) -> str:
 @cache
 def is_library(filename: str) -> bool:
     path = Path(filename)
-    homes = [Path(sysconfig.get_path("stdlib")), *_OUR_PACKAGES]
+    homes = [Path(sysconfig.get_path("stdlib")), *_OUR_FOLDERS]
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     return is_installed or filename.startswith("<frozen") or any(map(path.is_relative_to, homes))
 

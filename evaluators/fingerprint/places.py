@@ -111,10 +111,15 @@ class Places:
     def imported(self, module: str, beside: Path) -> None:
         """A module that is imported only later, or by another process, is read as source."""
         for folder in (beside, Path(), *map(Path, sys.path)):
-            stem = self._folder.joinpath(folder, *module.split("."))
-            for path in (Path(f"{stem}.py"), stem / "__init__.py"):
-                if os.path.isfile(path) and not code.is_library(os.path.abspath(path)):
-                    return self._script(path, as_module=True)
+            home = self._folder / folder
+            if module.partition(".")[0] in code.OUR_PACKAGES and all(
+                os.path.isdir(home / name) for name in code.OUR_PACKAGES
+            ):
+                return None  # evoladder itself, in whichever checkout
+            stem = home.joinpath(*module.split("."))
+            for path in filter(os.path.isfile, (Path(f"{stem}.py"), stem / "__init__.py")):
+                is_library = code.is_library(os.path.abspath(path))
+                return None if is_library else self._script(path, as_module=True)
         return None
 
     def relative(self, text: str) -> str:

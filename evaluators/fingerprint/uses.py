@@ -26,7 +26,7 @@ _WRITERS = re.compile(
     r"write\w*|save\w*|to_(csv|json|parquet|pickle|excel|feather|hdf)|dump\w*|tofile|imwrite|touch"
     r"|mkdir|makedirs|unlink|remove|rmtree|rename|basicConfig|\w*(Handler|Writer|Logger|Checkpoint)"
 )
-_GLANCES = re.compile(r"print|exists|is_?(file|dir)|info|debug|warning")
+_GLANCES = ("print", "exists", "isfile", "isdir", "is_file", "is_dir", "info", "debug", "warning")
 _CARRIERS = re.compile(r"Path|str|fspath|join(path)?|resolve|absolute|abspath|expanduser|format")
 
 
@@ -88,7 +88,7 @@ class Uses:
             self._note([receiver], Use.WRITTEN)
         elif _WRITERS.fullmatch(name):
             self._note([receiver, *given], Use.WRITTEN)
-        elif _GLANCES.fullmatch(name):
+        elif name in _GLANCES:
             self._note([receiver, *given], Use.GLANCED_AT)
         elif not _CARRIERS.fullmatch(name):
             self._note([receiver, *given], Use.PASSED_ON)

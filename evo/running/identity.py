@@ -4,6 +4,7 @@ Every way in checks that here, before anything is written or spent.
 """
 
 import json
+import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
@@ -67,6 +68,8 @@ class Program:
                 key: resolve(source) for key, source in sources.items() if isinstance(source, str)
             }
         again, made_of = partial(fingerprint, given, config.folder), ready.made_of
+        if config.search.backend == "ray":
+            made_of = _without_the_nodes_variables(made_of)
         if given and not is_here:
             made_of |= again()
             for key in given:
@@ -212,6 +215,21 @@ def refuse_changed_code(config: SearchConfig, directory: RunDirectory) -> None:
             "\n  ".join([lead, *listed(changes)]) + "\nChange that back. Or, if its results "
             f"still hold, say so once with `evoladder resume {directory.path} --keep-results`."
         )
+
+
+def _without_the_nodes_variables(made_of: Fingerprint) -> Fingerprint:
+    """A variable that a node's environment has and ours lacks describes that node."""
+
+    def is_ours(name: str) -> bool:
+        return not name.startswith("$") or name[1:] in os.environ
+
+    parts = {
+        key: replace(
+            part, values={n: v for n, v in part.values.items() if is_ours(n) or v == digest("")}
+        )
+        for key, part in made_of.parts.items()
+    }
+    return replace(made_of, parts=parts)
 
 
 def _trainers(parts: Mapping[str, Part]) -> dict[str, Part]:

@@ -337,6 +337,15 @@ def test_a_command_counts_with_its_scripts_their_imports_and_the_files_that_they
     assert changes(before, fingerprint(sources)) == {"parts/net.py"}
 
 
+def test_evoladder_itself_never_counts_even_from_another_checkout():
+    for package in ("evo", "evaluators", "fidelity"):
+        Path("checkout", package).mkdir(parents=True)
+        Path("checkout", package, "__init__.py").touch()
+    sys.path.insert(0, os.path.abspath("checkout"))
+    Path("fit.py").write_text("import evo\nfrom evaluators import job")
+    assert fingerprint({"command": ["python", "fit.py"]}).scripts == ("fit.py",)
+
+
 def test_the_source_shows_which_files_are_read_and_which_are_written():
     for name in ("rows.csv", "trace.txt", "either.bin", "data/x.npy", "notes/a.txt"):
         Path(name).parent.mkdir(exist_ok=True)
