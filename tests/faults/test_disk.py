@@ -34,7 +34,7 @@ def kill_after_epoch(project, epoch):
     return project.directory.checkpoints / saved[0][0] / "weights"
 
 
-@pytest.mark.parametrize(("kills", "falls_back_to"), [([4], 0), ([2, 4], 2)])
+@pytest.mark.parametrize(("kills", "falls_back_to"), [([1], 0), ([2, 4], 3)])
 def test_a_truncated_checkpoint_is_named_kept_and_not_used(project, kills, falls_back_to):
     project.write(SAVES, epochs=6, budget=1)
     *_, newest = [kill_after_epoch(project, epoch) for epoch in kills]
