@@ -16,8 +16,8 @@ import torch
 from torch import nn
 
 from benchmarks import markdown
-from evaluators.latency import Meter
-from evaluators.networks import BUILDERS
+from evaluators.trainer.latency import Meter
+from evaluators.trainer.networks import BUILDERS
 from evo.spaces import SpaceSettings, build_space
 
 SHAPE, CLASSES = (3, 32, 32), 10

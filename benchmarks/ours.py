@@ -15,7 +15,7 @@ from evaluators.tables import Table, read_table
 from evo.backends import simulated
 from evo.config.config import SearchConfig, parse_config
 from evo.core.rows import AttemptRow
-from evo.running.assembly import open_benchmark, table_scheduler
+from evo.session.assembly import open_benchmark, table_scheduler
 from evo.strategies import STRATEGIES
 
 BUDGET_PER_HORIZON = 1.2
@@ -29,7 +29,7 @@ def strategy_cache(strategy: str) -> Cache:
     roots = {STRATEGIES[strategy].partition(":")[0], simulated.__name__}
     roots |= graph.find_descendants("evo.spaces")  # Built-in spaces are imported by name.
     modules = roots.union(*map(graph.find_upstream_modules, roots))
-    modules |= {__name__, "evo.running.assembly", "fidelity.rungs"}
+    modules |= {__name__, "evo.session.assembly", "fidelity.rungs"}
     return Cache(source_digest(_file_of(module) for module in modules))
 
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from benchmarks import markdown
-from evo.evolution import Breeder
 from evo.spaces import Space, SpaceSettings, build_space, table_space
 from evo.spaces.builtin import NAMES
+from evo.strategies.breeding import Breeder
 
 ROUNDS, BROOD = 50, 30
 NB101_CELLS = 423_624

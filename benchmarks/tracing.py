@@ -14,12 +14,12 @@ from benchmarks.arguments import available, data_parser, seed_range
 from benchmarks.catalogue import Benchmark, read_finals, select
 from benchmarks.protocol import WORKERS
 from evaluators.architectures import NOTATIONS
-from evaluators.networks.dense import DenseCell
-from evaluators.proxies.tracing import graph_features
 from evaluators.tables import Table, read_table
+from evaluators.trainer.networks.dense import DenseCell
+from evaluators.trainer.proxies.tracing import graph_features
 from evo.backends import simulated
 from evo.config.config import SearchConfig, parse_config
-from evo.running.assembly import open_benchmark, table_scheduler
+from evo.session.assembly import open_benchmark, table_scheduler
 
 BUDGET = 15
 

@@ -20,15 +20,15 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.arguments import data_parser
-from evaluators.data.samples import Samples
-from evaluators.networks import BUILDERS
-from evaluators.training.batches import Feed
-from evaluators.training.evaluator import open_setup
-from evaluators.training.loop import Training
-from evaluators.training.memory import keep_freed_memory
-from evaluators.training.model import channel_statistics
-from evaluators.training.settings import TrainerSettings
-from evaluators.training.setup import Setup
+from evaluators.trainer.data.samples import Samples
+from evaluators.trainer.networks import BUILDERS
+from evaluators.trainer.training.batches import Feed
+from evaluators.trainer.training.evaluator import open_setup
+from evaluators.trainer.training.loop import Training
+from evaluators.trainer.training.memory import keep_freed_memory
+from evaluators.trainer.training.model import channel_statistics
+from evaluators.trainer.training.settings import TrainerSettings
+from evaluators.trainer.training.setup import Setup
 
 ARCH = "|nor_conv_3x3~0|+|nor_conv_3x3~0|avg_pool_3x3~1|+|skip_connect~0|nor_conv_1x1~1|nor_conv_3x3~2|"  # noqa: E501
 WIDTH, DEPTH, BATCH = 16, 1, 64

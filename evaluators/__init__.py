@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from evaluators.hooks import hooked
+from evaluators.integrations.hooks import hooked
 from evaluators.job import Job, Stopped
 
 if TYPE_CHECKING:
     from evaluators.check import check_evaluator
-    from evaluators.optuna.evaluator import from_optuna
-    from evaluators.proxies.scores import zero_cost_scores
-    from evaluators.proxies.tracing import graph_features
+    from evaluators.integrations.optuna.evaluator import from_optuna
+    from evaluators.trainer.proxies.scores import zero_cost_scores
+    from evaluators.trainer.proxies.tracing import graph_features
 
 __all__ = [
     "Job",
@@ -25,9 +25,9 @@ __all__ = [
 # Loaded on first use: the proxies import torch.
 _HOMES = {
     "check_evaluator": "evaluators.check",
-    "from_optuna": "evaluators.optuna.evaluator",
-    "graph_features": "evaluators.proxies.tracing",
-    "zero_cost_scores": "evaluators.proxies.scores",
+    "from_optuna": "evaluators.integrations.optuna.evaluator",
+    "graph_features": "evaluators.trainer.proxies.tracing",
+    "zero_cost_scores": "evaluators.trainer.proxies.scores",
 }
 
 

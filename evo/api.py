@@ -14,9 +14,9 @@ from evo.config.stored import stored_config
 from evo.engine.protocol import Ending, State
 from evo.reports.record import read_record
 from evo.reports.run import Run, load
-from evo.running.blocking import run_blocking
-from evo.running.confirmation import Confirmation, Confirmed
-from evo.running.invocation import Invocation
+from evo.session.blocking import run_blocking
+from evo.session.confirmation import Confirmation, Confirmed
+from evo.session.invocation import Invocation
 from evo.store.directory import RunDirectory
 
 PathLike = str | os.PathLike[str]

@@ -14,7 +14,7 @@ from evo.backends.runner import JobChannel
 from evo.core.messages import Cause, Ended
 from evo.engine.protocol import State
 from evo.reports.run import Run, load
-from evo.running.asking import AskedSearch, Offer
+from evo.session.asking import AskedSearch, Offer
 from evo.store.reading import Best
 
 

@@ -27,8 +27,8 @@ from evo.core.messages import (
 from evo.core.rows import Row, Setting
 from evo.engine.protocol import JobSaid, StartFit, State, WorkerIdle
 from evo.engine.scheduler import Scheduler
-from evo.running import assembly
-from evo.running.opening import open_run
+from evo.session import assembly
+from evo.session.opening import open_run
 from evo.spaces import build_space
 from evo.store.directory import RunDirectory
 from evo.store.writer import BlockingWriter

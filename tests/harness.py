@@ -15,6 +15,7 @@ import psutil
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_status, read_trainings
 
+ROOT = Path(__file__).parents[1]
 EVOLADDER = str(Path(sys.executable).with_name("evoladder"))
 ONE_GENE = "x = { low = 0.0, high = 1.0 }"
 PRELUDE = "import os, signal, subprocess, sys, time\nfrom pathlib import Path\n"

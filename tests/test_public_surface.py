@@ -11,12 +11,12 @@ from pathlib import Path
 import evo
 from evaluators import Job
 from evaluators.job import JobSpec
-from evaluators.training.transfer import genes as pretrained
+from evaluators.trainer.training.transfer import genes as pretrained
 from evo.backends import BACKENDS, INLINE
 from evo.cli.main import build_parser
 from evo.config.reference import json_schema, markdown, sections
 from evo.reports.advice import Advice, Recommended
-from evo.running.confirmation import Confirmed
+from evo.session.confirmation import Confirmed
 from evo.spaces.builtin import NAMES
 from evo.store.reading import TRAINING_FIELDS, Best, Status
 from evo.strategies import STRATEGIES

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.training.transfer.genes import GENES, SPACE, USUAL_BACKBONE
+from evaluators.trainer.training.transfer.genes import GENES, SPACE, USUAL_BACKBONE
 
 MOST_PARAMS = 100_000
 _RECIPE = {"class_weights": "balanced", "flip": True, "batch_size": 64}
@@ -42,9 +42,9 @@ class Run:
 
     @cached_property
     def setup(self) -> Any:
-        from evaluators.training.evaluator import open_setup
-        from evaluators.training.memory import keep_freed_memory
-        from evaluators.training.recipe import TrainingSettings
+        from evaluators.trainer.training.evaluator import open_setup
+        from evaluators.trainer.training.memory import keep_freed_memory
+        from evaluators.trainer.training.recipe import TrainingSettings
 
         keep_freed_memory()
         settings = TrainingSettings(
@@ -56,7 +56,7 @@ class Run:
         return open_setup(settings, SPACE, self.device)
 
     def result(self, model: Any, **more: object) -> dict[str, object]:
-        from evaluators.fitting.contender import outputs_for
+        from evo.fit.contender import outputs_for
 
         seconds, test = time.monotonic() - self.began, self.setup.task.load_test()
         right = outputs_for(self.setup, model, test).argmax(1).numpy() == test.targets
@@ -65,7 +65,7 @@ class Run:
     def train(self, network: Any, recipe: dict[str, Any]) -> dict[str, object]:
         import torch
 
-        from evaluators.fitting.timed import TimedTraining
+        from evo.fit.timed import TimedTraining
 
         torch.manual_seed(self.seed)
         built, samples = network(), self.setup.task.load_everything()
@@ -114,7 +114,7 @@ def commonest(run: Run, variant: str) -> dict[str, object]:
 
 def plain(run: Run, width: str) -> dict[str, object]:
     """Of width 20, it has 95,000 parameters."""
-    from evaluators.networks import plain
+    from evaluators.trainer.networks import plain
 
     task = run.setup.task
     return run.train(
@@ -150,7 +150,7 @@ def linear(run: Run, resolution: str) -> dict[str, object]:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    from evaluators.fitting.contender import outputs_for
+    from evo.fit.contender import outputs_for
 
     setup = run.setup
     model = setup.around(_resnet(run, int(resolution), outputs=0))
@@ -173,9 +173,9 @@ def optuna(run: Run, pruner: str) -> dict[str, object]:
     """TPE on the `pretrained` space, with our trainer and its cache of features."""
     import optuna
 
-    from evaluators.fitting.goal import Goal
-    from evaluators.training.batches import Feed
-    from evaluators.training.transfer.training import TransferTraining
+    from evaluators.trainer.training.batches import Feed
+    from evaluators.trainer.training.transfer.training import TransferTraining
+    from evo.fit.goal import Goal
 
     setup, best = run.setup, {}
     metric = Goal.choose(setup.task, None).metric

@@ -13,7 +13,7 @@ from benchmarks.protocol import Run, Trace
 from evaluators.tables import Table, read_table
 from evo.backends import simulated
 from evo.config.config import SearchConfig, parse_config
-from evo.running.assembly import open_benchmark, table_scheduler
+from evo.session.assembly import open_benchmark, table_scheduler
 
 HIDDEN = "ladder:hidden=true"
 """With the second objective reported by training, even where it could be known before."""

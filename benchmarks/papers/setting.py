@@ -10,7 +10,7 @@ from benchmarks.ours import open_table, strategy_cache
 from benchmarks.protocol import WORKERS
 from evo.backends.simulated import Simulation
 from evo.config.config import parse_config
-from evo.running.assembly import table_scheduler
+from evo.session.assembly import table_scheduler
 from evo.strategies.base import Strategy
 
 PAPERS_RUNGS = (4, 8, 16, 32, 64, 128, 200)

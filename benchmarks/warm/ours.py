@@ -17,9 +17,9 @@ from benchmarks.warm.setting import Earlier
 from evo.backends.simulated import Simulation
 from evo.core.candidate import Candidate
 from evo.core.history import History
-from evo.running.assembly import table_scheduler
-from evo.running.warm_start import trials
+from evo.session.assembly import table_scheduler
 from evo.spaces import ARCH, SpaceSettings
+from evo.warm_start import trials
 from fidelity import merits
 
 KINDS = ("warm", "reversed", "shuffled", "one-good", "near-good", "near-bad")

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.catalogue import Benchmark, read_finals, select
 from benchmarks.protocol import REPORTING_SEEDS, Run, Trace
 from evo.core.source import Source
-from evo.running.warm_start.trials import Trials
+from evo.warm_start.trials import Trials
 
 COST = 25.0
 """Of every search here, the earlier ones too."""

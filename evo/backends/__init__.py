@@ -13,7 +13,7 @@ BACKENDS = {
     "ray": "evo.backends.ray:RayBackend",
 }
 INLINE = "inline"
-"""It has no workers and no class: evo.running.inline runs its jobs."""
+"""It has no workers and no class: evo.session.inline runs its jobs."""
 
 
 def backend_class(name: str) -> "type[Backend]":

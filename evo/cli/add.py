@@ -11,16 +11,16 @@ from evaluators.errors import InputError
 from evaluators.references import FROM_PYTHON
 from evo.config.stored import stored_config
 from evo.core.candidate import Candidate
-from evo.evolution import Proposal
 from evo.reports.record import read_record
 from evo.reports.wording import number
-from evo.running.assembly import open_benchmark
+from evo.session.assembly import open_benchmark
 from evo.spaces import Space, SpaceSettings, build_space
 from evo.spaces.growing import MetGenes
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queue import CandidateQueue
 from evo.store.reading import read_status
+from evo.strategies.breeding import Proposal
 
 
 def run(args: argparse.Namespace) -> int:

@@ -9,15 +9,15 @@ from contextlib import chdir, closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from evaluators.command import job_as_json
 from evaluators.errors import InputError
+from evaluators.integrations.command import job_as_json
 from evo.config.files import read_config
 from evo.config.stored import stored_config
 from evo.core.messages import Assignment
 from evo.engine.protocol import State
-from evo.running.asking import AskedSearch, Offer
-from evo.running.faults import explaining_shortages
-from evo.running.invocation import Invocation
+from evo.session.asking import AskedSearch, Offer
+from evo.session.faults import explaining_shortages
+from evo.session.invocation import Invocation
 from evo.store.directory import RunDirectory
 
 

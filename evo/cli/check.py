@@ -13,7 +13,7 @@ from evo.backends.devices import load_as_the_first_worker
 from evo.config.config import SearchConfig
 from evo.config.doubts import refuse_doubts
 from evo.config.files import read_config
-from evo.running.assembly import open_benchmark, starting_requests, table_scheduler
+from evo.session.assembly import open_benchmark, starting_requests, table_scheduler
 
 
 def run(args: argparse.Namespace) -> int:

@@ -13,8 +13,8 @@ from evo.core.objectives import deviation
 from evo.engine.protocol import State
 from evo.reports.record import read_record
 from evo.reports.wording import aligned, counted, number, printable
-from evo.running.blocking import run_blocking
-from evo.running.confirmation import Confirmation, Confirmed
+from evo.session.blocking import run_blocking
+from evo.session.confirmation import Confirmation, Confirmed
 from evo.store.directory import RunDirectory
 
 

@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from evaluators.data.errors import with_flags
-from evaluators.data.settings import DataSettings
 from evaluators.errors import InputError
-from evaluators.fitting.clock import Clock
+from evaluators.trainer.data.errors import with_flags
+from evaluators.trainer.data.settings import DataSettings
 from evo.backends.head_start import collecting_seldom
-from evo.fitting.files import FitFiles
-from evo.fitting.request import Request, count, from_anywhere, milliseconds
+from evo.fit.clock import Clock
+from evo.fit.files import FitFiles
+from evo.fit.request import Request, count, from_anywhere, milliseconds
 from evo.reports.wording import printable
 from evo.store.directory import RunDirectory
 
@@ -40,7 +40,7 @@ def _fit(args: argparse.Namespace) -> None:
         files.schedule_for(request)
 
     with collecting_seldom():
-        from evo.fitting.flow import Fitting  # it loads torch, so the refusals above come first
+        from evo.fit.flow import Fitting  # it loads torch, so the refusals above come first
 
     atexit.register(gc.freeze)  # or the exit looks through torch's objects for seconds
     try:

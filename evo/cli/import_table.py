@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
 from evaluators.errors import InputError
-from evaluators.importers import Imported, Selection, Source, convert, join
-from evaluators.importers.source import SEPARATE_RUNS
 from evaluators.tables import Table, read_table
+from evaluators.tables.importers import Imported, Selection, Source, convert, join
+from evaluators.tables.importers.source import SEPARATE_RUNS
 from evaluators.tables.writer import check_destination, write_table
 
 

@@ -12,21 +12,21 @@ from rich.console import Console
 from rich.progress import track
 
 from evaluators.errors import InputError
-from evaluators.training.settings import TrainerSettings
+from evaluators.trainer.training.settings import TrainerSettings
 from evo.backends.devices import Devices, chosen_gpus, load_as_the_first_worker
 from evo.config.config import SearchConfig
 from evo.config.sections import MOST_EPOCHS
 from evo.config.stored import stored_config
 from evo.engine.attempts import job_seed
-from evo.fitting.weights import checked_weights
+from evo.fit.weights import checked_weights
 from evo.reports.choice import Condition, chosen, conditions_in
 from evo.reports.wording import named_values, one_line, printable, with_short_floats
 from evo.store.directory import RunDirectory
 
 if TYPE_CHECKING:
-    from evaluators.export.bundle import Winner
-    from evaluators.export.card import Card
-    from evaluators.training.setup import Setup
+    from evaluators.trainer.export.bundle import Winner
+    from evaluators.trainer.export.card import Card
+    from evaluators.trainer.training.setup import Setup
 
 _LATENCY = "latency_ms"
 
@@ -71,9 +71,9 @@ def export_best(
         weights, loss = checked_weights(directory, best, remedy)
 
     # torch takes seconds to load, so the refusals above come first.
-    from evaluators.export.bundle import Checks, Winner, check_target, export
-    from evaluators.training.evaluator import open_setup
-    from evo.running.identity import refuse_changed_code
+    from evaluators.trainer.export.bundle import Checks, Winner, check_target, export
+    from evaluators.trainer.training.evaluator import open_setup
+    from evo.session.identity import refuse_changed_code
 
     check_target(out, onnx)
     with chdir(config.folder):
@@ -118,7 +118,7 @@ def _time_afresh(
 ) -> None:
     import torch
 
-    from evaluators.latency import BUILT_IN
+    from evaluators.trainer.latency import BUILT_IN
 
     limits = [condition for condition in where if condition.name == _LATENCY]
     model = setup.build(winner.config, winner.seed)

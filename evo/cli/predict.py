@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from evaluators.data.listing import ARRAYS, PICTURES, list_folder
 from evaluators.errors import InputError
-from evaluators.export.files import PROGRAM
+from evaluators.trainer.data.listing import ARRAYS, PICTURES, list_folder
+from evaluators.trainer.export.files import PROGRAM
 from evo.cli.spreadsheet import row_printer
 from evo.reports.wording import counted, printable
 
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"there is no file or folder {path}")
 
     # torch takes seconds to load, so the refusals above come first.
-    from evaluators.export.prediction import Predictor
+    from evaluators.trainer.export.prediction import Predictor
 
     predictor = Predictor(folder)
     if args.probabilities and predictor.preparation.task == "regression":

@@ -12,8 +12,8 @@ from evo.engine.protocol import Ending, State
 from evo.reports.advice import quick_advice
 from evo.reports.live import live_view
 from evo.reports.summary import summary
-from evo.running.blocking import run_blocking
-from evo.running.invocation import Invocation
+from evo.session.blocking import run_blocking
+from evo.session.invocation import Invocation
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_status
 

@@ -27,9 +27,9 @@ TABLES = ("search", "space", "evaluator", "constraints", "options")
 # Each kind of evaluator, by the key that selects it.
 EVALUATORS = {
     "function": "evaluators.settings:FunctionSettings",
-    "command": "evaluators.command:CommandSettings",
-    "optuna": "evaluators.optuna.evaluator:OptunaSettings",
-    "data": "evaluators.training.settings:TrainerSettings",
+    "command": "evaluators.integrations.command:CommandSettings",
+    "optuna": "evaluators.integrations.optuna.evaluator:OptunaSettings",
+    "data": "evaluators.trainer.training.settings:TrainerSettings",
     "table": "evo.config.sections:TableSettings",
 }
 

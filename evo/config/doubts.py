@@ -6,10 +6,10 @@ What a stored search already has is past doubt: its results rest on one reading,
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evaluators.command import CommandSettings
 from evaluators.errors import InputError
+from evaluators.integrations.command import CommandSettings
+from evaluators.integrations.scripts.arguments import Use
 from evaluators.metric_names import is_test_metric
-from evaluators.scripts.arguments import Use
 from evo.config.config import SearchConfig
 from evo.spaces.genes import Real
 from evo.spaces.genes.geneset import ARCH

@@ -13,11 +13,11 @@ from evo.core.rows import CandidateAmendment, Setting
 from evo.engine.journal import Journal
 from evo.engine.protocol import Request
 from evo.engine.trials import Trials
-from evo.evolution import Proposal
 from evo.spaces import Space
 from evo.spaces.genes.values import as_json
 from evo.spaces.growing import MetGenes
 from evo.strategies.base import Strategy
+from evo.strategies.breeding import Proposal
 
 
 @dataclass

@@ -16,8 +16,8 @@ from evo.engine.checks import Impossible, as_json, check_action, check_enrolled
 from evo.engine.models import Models
 from evo.engine.protocol import Request, StartFit
 from evo.engine.safety_net import securing_a_result
-from evo.evolution import Proposal
 from evo.strategies.base import Action, Fit, Repeat, Score, Strategy, Train, Wait
+from evo.strategies.breeding import Proposal
 
 MOST_FITS_IN_A_ROW = 1000
 

@@ -10,8 +10,8 @@ from evo.core.faults import MachineFault, with_remedy
 from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Verdict
 from evo.core.rows import FitRow
 from evo.engine.checks import strategys_traceback
-from evo.evolution import Proposal
 from evo.strategies.base import Model
+from evo.strategies.breeding import Proposal
 
 
 class State(StrEnum):

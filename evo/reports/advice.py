@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evaluators.review_file import REVIEW_FILE
+from evaluators.trainer.review_file import REVIEW_FILE
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.reports.record import Record, read_record
@@ -110,7 +110,7 @@ def _on_the_checkpoint(best: Best, saved: Mapping[int, Path]) -> str | None:
 def _on_unpredicted_classes(best: Best) -> str | None:
     if not (best.checkpoint and (best.checkpoint / REVIEW_FILE).exists()):
         return None
-    from evaluators.review import never_predicted, read_review
+    from evaluators.trainer.review import never_predicted, read_review
 
     review = read_review(best.checkpoint)
     if review is None or not (names := never_predicted(review.classes)):

@@ -20,7 +20,7 @@ from pydantic import (
 from evaluators.errors import InputError, did_you_mean
 from evaluators.references import Reference
 from evaluators.settings import Section
-from evaluators.training.transfer import genes as pretrained
+from evaluators.trainer.training.transfer import genes as pretrained
 from evo.spaces.builtin import NAMES, family_class
 from evo.spaces.genes import Choice, Gene, Integer, Interval, Real, Stepped, doubts
 from evo.spaces.genes.geneset import ARCH, Condition, GeneSet

@@ -22,8 +22,8 @@ from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.core.objectives import Objectives
 from evo.core.source import Source
-from evo.evolution import Breeder, Proposal
 from evo.spaces import Space
+from evo.strategies.breeding import Breeder, Proposal
 from evo.strategies.placings import Placings
 
 Json = dict[str, Any]

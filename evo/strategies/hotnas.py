@@ -10,9 +10,9 @@ from random import Random
 
 import numpy as np
 
-from evo.evolution import Proposal
 from evo.spaces import ARCH, Config, DistanceSettings, Space
 from evo.strategies.base import Action, Fit, Json, Strategy, Train, Turn, Wait
+from evo.strategies.breeding import Proposal
 from fidelity.confidence import Choice, choose_by_bound, confidence
 from fidelity.distance_regression import Hyperparameters, choose_hyperparameters
 from fidelity.scores import normal_scores

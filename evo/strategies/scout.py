@@ -1,7 +1,7 @@
 """What stands in for the strategy until trials have shown their genes and their length."""
 
-from evo.evolution import Proposal
 from evo.strategies.base import Action, Strategy, Train, Turn
+from evo.strategies.breeding import Proposal
 
 
 class Scout(Strategy):

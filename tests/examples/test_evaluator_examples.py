@@ -3,13 +3,11 @@
 import json
 import re
 import shutil
-from pathlib import Path
 
 import pytest
+from harness import ROOT
 
 from evo.cli.main import main
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

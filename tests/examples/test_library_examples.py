@@ -5,14 +5,13 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
-from pathlib import Path
 
 import pytest
-from harness import wait_until
+from harness import ROOT, wait_until
 
 import evo
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from pathlib import Path
 
 from ways import WAYS
 
-FORMAT_1 = Path(__file__).parents[1] / "store/formats/format-1"
+FORMAT_1 = Path(__file__).parents[1] / "evo/store/formats/format-1"
 STRATEGIES = ("ladder", "mpenas", "hotnas", "rea", "random")
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)

@@ -15,7 +15,7 @@ from typing import Any
 import jinja2
 
 from evaluators.redaction import redacted, secrets_in
-from evaluators.review import read_review
+from evaluators.trainer.review import read_review
 from evo.core.objectives import Objectives, deviation
 from evo.reports import wording
 from evo.reports.advice import advice_on

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evaluators.review import ClassResult, Review
+from evaluators.trainer.review import ClassResult, Review
 from evo.reports.page.canvas import BLUE, INK, Chart, drawable, drawing
 
 MOST_CLASSES = 30

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from evo.core.candidate import Candidate
-from evo.evolution import Proposal
+from evo.strategies.breeding import Proposal
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.features import Features

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from evo.core.source import Source
-from evo.evolution import Proposal
 from evo.spaces.overlap import says_anything
 from evo.strategies.base import Problem
+from evo.strategies.breeding import Proposal
 from evo.strategies.ladder import tuning
 from fidelity.chain import priors
 from fidelity.chain.precedents import Precedent

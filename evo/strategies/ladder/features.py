@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from evo.core.candidate import Candidate
-from evo.evolution import Proposal
 from evo.spaces import Space
+from evo.strategies.breeding import Proposal
 from evo.strategies.ladder.advisers import Advisers
 from evo.strategies.ladder.evidence import Evidence
 from fidelity.chain.kernel import Points

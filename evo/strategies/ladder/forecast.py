@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Self, TypedDict
 
 from evo.core.candidate import Candidate
-from evo.evolution import Proposal
 from evo.strategies.base import Json, Problem
+from evo.strategies.breeding import Proposal
 
 
 class TunedKernel(TypedDict):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from evo.core.candidate import Candidate
-from evo.evolution import Breeder, Proposal
 from evo.strategies.base import Json, Problem
+from evo.strategies.breeding import Breeder, Proposal
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.acquisition import Acquire, Acquisition, best_first
 from evo.strategies.ladder.advisers import Advisers

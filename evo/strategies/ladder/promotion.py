@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from evo.core.candidate import Candidate
-from evo.evolution import Proposal
 from evo.strategies.base import Json, Train, Turn, Wait
+from evo.strategies.breeding import Proposal
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.deadline import Deadline
 from evo.strategies.ladder.forecast import Forecast, Prospect

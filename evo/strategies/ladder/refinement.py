@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from evo.evolution import Proposal
 from evo.spaces import Space
+from evo.strategies.breeding import Proposal
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.features import Features
 from evo.strategies.ladder.surrogate import Appraisal, Surrogate

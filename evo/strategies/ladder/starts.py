@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from evo.evolution import Breeder, Proposal
 from evo.strategies.base import Score, Train, Turn
+from evo.strategies.breeding import Breeder, Proposal
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.advisers import Advisers
 from evo.strategies.ladder.deadline import Deadline

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from evo.core.budget import Budget
 from evo.core.candidate import Candidate
 from evo.core.history import History
-from evo.evolution import Breeder, Proposal
 from evo.spaces import Space
 from evo.strategies.base import Score, Turn
+from evo.strategies.breeding import Breeder, Proposal
 
 _SCORES_A_JOB = 25
 

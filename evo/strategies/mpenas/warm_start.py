@@ -4,8 +4,8 @@ import numpy as np
 
 from evo.core.candidate import Candidate
 from evo.core.history import History
-from evo.evolution import Breeder
 from evo.strategies.base import Action, Problem, Score, Train, Turn, Wait
+from evo.strategies.breeding import Breeder
 from evo.strategies.mpenas.supply import Supply, scoring_batch
 from evo.strategies.mpenas.surrogates import labelled, proxy_matrix, proxy_names, reported
 from fidelity.scores import rank_correlation

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evo.core.candidate import Candidate
-from evo.evolution import Proposal
+from evo.strategies.breeding import Proposal
 from evo.strategies.ladder import tuning
 from evo.strategies.ladder.evidence import Evidence
 from evo.strategies.ladder.rung_index import RungIndex

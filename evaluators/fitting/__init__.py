@@ -1,1 +1,0 @@
-"""What `evoladder fit` does around its search: sizing, baselines and the last training."""

@@ -1,7 +1,0 @@
-"""Benchmarks' official files into tables. A format is one module and one line of `FORMATS`."""
-
-from evaluators.importers.convert import FORMATS, convert
-from evaluators.importers.join import join
-from evaluators.importers.source import Imported, Selection, Source
-
-__all__ = ["FORMATS", "Imported", "Selection", "Source", "convert", "join"]

@@ -1,0 +1,1 @@
+"""Evaluators made of users' own commands, scripts, training calls and objectives."""

@@ -1,0 +1,1 @@
+"""The built-in trainer: its data, networks, proxies, training, latency and export."""

@@ -1,0 +1,55 @@
+"""How a message about data names a setting: as a config's key, or as a flag of `fit`."""
+
+import json
+import re
+import shlex
+
+from evaluators.errors import InputError
+from evaluators.trainer.data.settings import DataSettings, Doubt
+
+_SETTING = re.compile(
+    rf"`({'|'.join(DataSettings.model_fields)})(?: = ([^`]+))?`(?: under \[evaluator\])?"
+)
+
+
+def setting(key: str, value: object) -> str:
+    """A key with its value, in the form that `with_flags` knows. A bare key takes backticks."""
+    written = json.dumps(value, ensure_ascii=False).replace("`", r"\u0060")
+    return f"`{key} = {written}` under [evaluator]"
+
+
+def accepting(settings: DataSettings, doubt: Doubt) -> str:
+    """The setting that accepts this doubt, with those that are accepted already."""
+    return setting("accept", [*settings.accept, doubt])
+
+
+def with_flags(message: str) -> str:
+    """The message for a command that has no config: each data setting becomes its flag."""
+
+    def flag(match: re.Match[str]) -> str:
+        name = match[1].replace("_", "-")
+        if name == "data":
+            return "DATA"
+        try:
+            value = json.loads(match[2] or "true")
+        except ValueError:  # it is no setting, but perhaps part of a file's name
+            return match[0]
+        if isinstance(value, bool):
+            return f"--{name}" if value else f"--no-{name}"
+        values = map(str, value if isinstance(value, list) else [value])
+        return " ".join(f"--{name}{'=' if v[:1] == '-' else ' '}{shlex.quote(v)}" for v in values)
+
+    return _SETTING.sub(flag, message)
+
+
+class TooFewSamples(InputError):
+    """The data is too small to hold out a part of it."""
+
+
+class OtherKind(InputError):
+    """Other settings would read this data. A program that makes up the config may try them."""
+
+    def __init__(self, problem: str, if_so: str = "", **settings: str) -> None:
+        keys = " and ".join(setting(key, value) for key, value in settings.items())
+        super().__init__(f"{problem}. {if_so}, set {keys}." if keys else problem)
+        self.settings = settings

@@ -1,0 +1,299 @@
+"""Open the data that the settings name, and split it."""
+
+import hashlib
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from evaluators.errors import InputError, did_you_mean
+from evaluators.references import name_of, resolve
+from evaluators.trainer.data import doubts, released
+from evaluators.trainer.data.copies import Subset, set_apart, without_conflicts
+from evaluators.trainer.data.datasets import dataset_source
+from evaluators.trainer.data.errors import TooFewSamples, accepting, setting
+from evaluators.trainer.data.folders import folder_source
+from evaluators.trainer.data.groups import refuse_straddling, refuse_unnamed_groups
+from evaluators.trainer.data.holding_out import by_group, by_unit, stratified
+from evaluators.trainer.data.images import Edition, Examples, Source, counted, some_of
+from evaluators.trainer.data.loading import Loader
+from evaluators.trainer.data.named import NAMES, named_source
+from evaluators.trainer.data.npz import npz_source
+from evaluators.trainer.data.samples import Samples
+from evaluators.trainer.data.settings import DataSettings
+
+logger = logging.getLogger("evoladder")
+
+
+@dataclass(frozen=True)
+class Splits:
+    source: Source
+    trained: Subset
+    validated: Subset
+    loader: Loader
+    held_test: Subset | None = None
+    """The test set, if it was held out here and is not the data's own."""
+
+    @property
+    def train(self) -> Samples:
+        return self.trained.samples
+
+    @property
+    def validation(self) -> Samples:
+        return self.validated.samples
+
+    @cached_property
+    def digest(self) -> str:
+        """Of what is trained and validated on, wherever it is stored."""
+        digest = hashlib.sha256()
+        for images in (self.train, self.validation):
+            digest.update(repr((len(images), *images.stored.shape[1:])).encode())
+            for chunk in images.chunks():
+                digest.update(np.ascontiguousarray(chunk).data)
+            digest.update(np.ascontiguousarray(images.targets).data)
+        return digest.hexdigest()[:16]
+
+    def name_of_validated(self, row: int) -> str:
+        """Its file, or its place in an array."""
+        return self.validated.name_of(row)
+
+    def units(self, samples: Samples, part: Literal["validation", "test"]) -> np.ndarray:
+        """A number for each of some samples of that part, equal for copies and within a group."""
+        whole = self.validated if part == "validation" else self._tested
+        assert whole is not None
+        return Subset.of(whole.examples, samples, self.loader).units()
+
+    def load_everything(self, but: Samples | None = None) -> Samples:
+        """All that may be trained on: the validation set too, and those outside the subset.
+
+        It lacks the test set and `but`, some validation samples, with their copies and groups.
+        """
+        examples, loader = self.source.train, self.loader
+        if self.source.validation is not None:
+            examples = Examples.joined(examples, self.source.validation)
+        samples = loader.load_like(self.train, examples, "training")
+        everything = without_conflicts(Subset.of(examples, samples, loader), loader)
+        if self._tested is not None:
+            everything = everything.apart_from(self._tested)
+        if but is not None:
+            everything = everything.apart_from(Subset.of(self.validated.examples, but, loader))
+        return everything.samples
+
+    def load_test(self) -> Samples | None:
+        return None if self._tested is None else self._tested.samples
+
+    def refuse_enlarging(self, resolution: int) -> None:
+        """Pictures that were shrunk by default would lack the detail that it is meant to show."""
+        if (side := self.source.shrunk_to) and resolution > side:
+            raise InputError(
+                f"the pictures are shrunk to about {side} px by default, and a resolution of "
+                f"{resolution} would enlarge them again. Set {setting('image_size', resolution)}."
+            )
+
+    @cached_property
+    def _tested(self) -> Subset | None:
+        if self.held_test is not None or not (examples := self.source.test and self.source.test()):
+            return self.held_test
+        loader = self.loader
+        test = Subset.of(examples, loader.load_like(self.train, examples, "test"), loader)
+        # A search on a subset, or by an earlier release, has not compared the whole test set.
+        is_seen = np.isin(test.keys, np.concatenate([self.trained.keys, self.validated.keys]))
+        if names := [test.name_of(row) for row in np.flatnonzero(is_seen).tolist()]:
+            count = counted(len(names), f"test {loader.inputs.noun}")
+            logger.warning(f"Left out {count} of which the search had a copy: {some_of(names)}.")
+        return None if is_seen.all() else test[~is_seen]
+
+
+def load_splits(
+    settings: DataSettings, resumed: str = "", picture_side: int | None = None
+) -> Splits:
+    """`resumed` holds the digest of a search that goes on, whose way of reading is then kept.
+
+    With `picture_side`, files keep their usual size up to about that, unless `image_size` is set.
+    """
+    try:
+        splits = _split(Loader(settings, picture_side=picture_side))
+    except InputError as error:
+        if resumed and (earlier := _as_released(settings, resumed, f"is refused: {error}")):
+            return earlier
+        raise
+    if resumed and splits.digest not in resumed:
+        return _as_released(settings, resumed, "reads or splits it otherwise.") or splits
+    return splits
+
+
+def _as_released(settings: DataSettings, resumed: str, today: str) -> Splits | None:
+    for edition in (Edition.SECOND, Edition.FIRST):
+        with suppress(InputError):
+            splits = _split(released.loader_of(edition, settings))
+            if splits.digest in resumed:
+                splits.source.notes.append(released.NOTE + " ".join(today.split()))
+                return splits
+    return None
+
+
+def open_source(settings: DataSettings) -> Source:
+    """No file's picture or signal is read yet."""
+    return _pooled(_open(Loader(settings)), settings)
+
+
+def _pooled(source: Source, settings: DataSettings) -> Source:
+    if not settings.resplit:
+        return source
+    test = source.test and source.test()
+    parts = [part for part in (source.train, source.validation, test) if part]
+    train = Examples.joined(*parts) if len(parts) > 1 else source.train
+    share = len(test.labels) / len(train.labels) if test else None
+    return replace(
+        source, train=train, validation=None, test=None, test_origin="", test_share=share
+    )
+
+
+def _split(loader: Loader) -> Splits:
+    settings, source = loader.settings, _pooled(_open(loader), loader.settings)
+    rng = np.random.default_rng(settings.split_seed)
+    test_rng = np.random.default_rng([settings.split_seed, 1])  # so that it changes no other draw
+    given = {"train": source.train} | ({"val": source.validation} if source.validation else {})
+    if loader.is_present:
+        given |= {"test": test} if source.test and (test := source.test()) else {}
+        doubts.refuse_idle_settings(source, loader)
+        doubts.refuse_doubtful_labels(source, loader)
+    refuse_straddling(given)
+
+    def some_rows(part: str, count: int | None, rng: np.random.Generator) -> np.ndarray | None:
+        rows = given[part].rows
+        if count is None or count >= len(rows):
+            return None
+        strata = source.targets.strata(given[part].labels[rows])
+        return np.asarray(rows[~stratified(strata, 1 - count / len(rows), rng)])
+
+    train = loader.load(source.train, some_rows("train", settings.subset, rng))
+    _refuse_one_target(train, loader)
+    loaded = {"train": train}
+    if "val" in given:
+        rows = some_rows("val", settings.validation_subset, rng)
+        loaded["val"] = loader.load_like(train, given["val"], "validation", rows)
+    if "test" in given:
+        rows = some_rows("test", settings.subset, test_rng)
+        loaded["test"] = loader.load_like(train, given["test"], "test", rows)
+    parts = {part: Subset.of(given[part], samples, loader) for part, samples in loaded.items()}
+    if loader.is_present:
+        doubts.refuse_doubtful_inputs(parts["train"], loader)
+        doubts.refuse_mismatch(list(parts.values()), source.classes, loader)
+        parts = set_apart(parts, source.classes, loader, source.notes)
+        _refuse_one_target(parts["train"].samples, loader)
+        doubts.refuse_untrained_classes(list(parts.values()), source.classes, loader)
+    held_test = None
+    if share := settings.test or source.test_share:
+        donor = "val" if "val" in parts else "train"
+        parts[donor], held_test = _cut(parts[donor], share, test_rng, source, loader, "test")
+        parts["test"] = held_test
+    if "val" not in parts:
+        parts["train"], parts["val"] = _cut(
+            parts["train"], settings.validation, rng, source, loader, "validate"
+        )
+    if loader.is_present and settings.groups is None:
+        refuse_unnamed_groups(list(parts.values()), loader.inputs.noun)
+    return Splits(source, parts["train"], parts["val"], loader, held_test)
+
+
+def _refuse_one_target(train: Samples, loader: Loader) -> None:
+    if (train.targets == train.targets[:1]).all():
+        settings = loader.settings
+        kinds = "classes" if settings.task == "classes" else "different targets"
+        raise InputError(
+            f"{name_of(settings.data)} needs {loader.inputs.noun}s of at least two {kinds}"
+        )
+
+
+def _cut(
+    whole: Subset,
+    share: float,
+    rng: np.random.Generator,
+    source: Source,
+    loader: Loader,
+    purpose: str,
+) -> tuple[Subset, Subset]:
+    """Hold out that share, in whole groups and sets of copies. Gives the rest, and the share."""
+    settings, noun = loader.settings, loader.inputs.noun
+    strata = source.targets.strata(whole.samples.targets)
+    if settings.groups:
+        held = by_group(strata, whole.units() if loader.is_present else whole.groups, share, rng)
+    elif loader.is_present:
+        held = by_unit(strata, whole.keys, share, rng)
+    else:
+        held = stratified(strata, share, rng)
+    copies = len(whole) - len(np.unique(whole.keys)) if loader.is_present else 0
+    rest = whole[~held].apart_from(whole[held]) if loader.is_present else whole[~held]
+    if not held.any() or len(rest) < 2:
+        each = " a class" * (settings.task == "classes")
+        problem = f"{name_of(settings.data)} has too few {noun}s{each} to {purpose} on any"
+        if copies:
+            problem += (
+                f", as {copies:,} are copies of others. If equal {noun}s are independent samples, "
+                f"set {accepting(settings, 'copies')}."
+            )
+        raise TooFewSamples(problem)
+    if lost := int((~held).sum()) - len(rest):
+        source.notes.append(
+            f"Left out {counted(lost, noun)} with a copy in a group to {purpose} on."
+        )
+    elif copies and purpose == "validate":
+        source.notes.append(f"Copies stay on one side of the split: {copies:,} repeat another.")
+    return rest, whole[held]
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv") and path.is_file()
+
+
+def _tables(settings: DataSettings) -> list[Path]:
+    """Those of `labels`, which may be named from within the folder of the data."""
+    names = [settings.labels] if isinstance(settings.labels, str) else settings.labels or []
+    folder = Path(str(settings.data)).expanduser()
+    if names and not (isinstance(settings.data, str) and folder.is_dir()):
+        raise InputError(f"with `labels`, `data` must be the files' folder, and {folder} is none")
+    paths = (Path(name).expanduser() for name in names)
+    return [folder / p if not p.exists() and (folder / p).exists() else p for p in paths]
+
+
+def _open(loader: Loader) -> Source:
+    settings = loader.settings
+    data, tables = settings.data, _tables(settings)
+    path = Path(str(data)).expanduser()
+    if settings.target and not (tables or _is_table(path)):
+        raise InputError("`target` names a column of a CSV: give that as `labels`, or as `data`")
+    if not isinstance(data, str):
+        return dataset_source(data, name_of(data), loader)
+    if data in NAMES and not tables:
+        is_plain = (settings.task, settings.inputs) == ("classes", "images")
+        if not is_plain or settings.groups or settings.ignore_classes:
+            raise InputError(
+                f"{data} has classes of images: remove `task`, `inputs`, `groups` and "
+                "`ignore_classes`"
+            )
+        return named_source(data, Path(settings.data_dir).expanduser())
+    try:
+        if tables or _is_table(path):
+            from evaluators.trainer.data.listed.source import listed_source  # Arrow is slow to load
+
+            return listed_source(path if tables else path.parent, tables or [path], loader)
+        if path.is_dir():
+            return folder_source(path, loader)
+        if path.is_file() and path.suffix.lower() == ".npz":
+            return npz_source(path, loader)
+        if path.exists():
+            raise InputError(
+                f"data: {data} is no folder, .npz file or CSV. Unpack it, or read it in a "
+                'function that returns a Dataset, and give that as "data.py:function".'
+            )
+    except OSError as error:
+        raise InputError(f"{data} cannot be read: {error}") from None
+    if data.rpartition(":")[2].isidentifier() and ":" in data:
+        return dataset_source(resolve(data), data, loader)
+    hint = did_you_mean(data.lower(), NAMES) or f" The named data sets are {', '.join(NAMES)}."
+    raise InputError(f"data: there is no folder or file {path.absolute()}.{hint}")

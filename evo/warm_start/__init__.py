@@ -1,0 +1,79 @@
+"""The earlier searches that `warm_start` names: each is read once, and then kept in the run."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from evaluators.errors import InputError
+from evaluators.tables.columns import canonical
+from evo.config.config import SearchConfig
+from evo.config.sections import MOST_SOURCES
+from evo.core.source import Source
+from evo.spaces import Space
+from evo.spaces.genes.values import is_number
+from evo.store.directory import RunDirectory
+
+_MOST_NAMED = 30
+_DRESSED = re.compile(r"(?![+-]?\d*\.?\d*$)\W{0,2}\d[\d.,'\s]*[\WkKM]?")
+"""A number with more to it than a sign and a decimal point."""
+
+
+def with_sources(
+    config: SearchConfig, stored: Mapping[str, Any], resumed: RunDirectory | None
+) -> SearchConfig:
+    """Only those that are not `stored` yet are read."""
+    sources: dict[str, list[Source]] = {}
+    for given in config.search.warm_start:
+        if (kept := stored.get("sources", {}).get(given.key)) is not None:
+            sources[given.key] = [Source(**fields) for fields in kept]
+            continue
+        if resumed and given.location(config.folder).resolve() in (resumed.path, resumed.database):
+            raise InputError(
+                f"search.warm_start, {given.path}: that is this search's own directory. To start "
+                "again from what it holds, choose another directory, or add --fresh."
+            )
+        from evo.warm_start.reading import read_sources  # a plain start need not load it
+
+        sources[given.key] = read_sources(given, config.folder, config.search.goals)
+        _refuse_unread_numbers(given.path, sources[given.key], config)
+    if (count := sum(map(len, sources.values()))) > MOST_SOURCES:
+        raise InputError(
+            f"search.warm_start has {count} sources, and a search takes {MOST_SOURCES}. Of "
+            'Optuna\'s files, name each study that you want: { path = "...", study = "..." }.'
+        )
+    return replace(config, sources=sources)
+
+
+def strangers(config: SearchConfig, space: Space) -> Iterator[str]:
+    """A sentence for each of `warm_start` that has nothing to say of the space."""
+    for given in config.search.warm_start:
+        sources = config.sources.get(given.key, ())
+        if sources and not any(space.overlap.shares_with(s.configs) for s in sources):
+            theirs, ours = {n for source in sources for n in source.genes}, space.overlap.names
+            but = ", or none with a value that fits" * bool(theirs.intersection(ours))
+            yield (
+                f"search.warm_start, {given.path}: it shares no gene with this search{but}.\n"
+                f"  Its genes: {_listed(sorted(theirs))}\n  This search's: {_listed(ours)}"
+            )
+
+
+def _refuse_unread_numbers(path: str, sources: list[Source], config: SearchConfig) -> None:
+    """Text such as "10%" would say nothing of a numeric gene, and nobody would know."""
+    numeric = {
+        canonical(name)
+        for name, gene in config.space.genes.items()
+        if (all(map(is_number, gene.choices)) if gene.choices else gene.low is not None)
+    }
+    for tried in (tried for source in sources for tried in source.configs):
+        for name, value in tried.items():
+            if canonical(name) in numeric and isinstance(value, str) and _DRESSED.fullmatch(value):
+                raise InputError(
+                    f"search.warm_start, {path}: its gene {name!r} has {value!r:.40}. Save "
+                    "numbers plainly, with no unit, brackets or thousands separators."
+                )
+
+
+def _listed(names: list[str]) -> str:
+    more = f", and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(names[:_MOST_NAMED]) + more or "none"
