@@ -75,7 +75,7 @@ class JobSpec:
 
 
 @dataclass(frozen=True)
-class Met:
+class Suggestions:
     """The genes that an evaluator which names its own has asked for so far."""
 
     genes: dict[str, dict[str, Any]]
@@ -105,7 +105,7 @@ class Channel(Protocol):
 
     def attached(self, folder: Path) -> None: ...
 
-    def met(self, met: Met) -> None: ...
+    def met(self, met: Suggestions) -> None: ...
 
     def consult(self, query: StudyQuery) -> StudyNews | None:
         """Wait for news of the other trials. None means that no search is listening."""
@@ -495,7 +495,7 @@ def attach_all(job: Job, folder: Path) -> None:
     job._channel.attached(folder)
 
 
-def announce(job: Job, met: Met) -> None:
+def announce(job: Job, met: Suggestions) -> None:
     job._channel.met(met)
 
 

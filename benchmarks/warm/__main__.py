@@ -20,7 +20,7 @@ from benchmarks.protocol import REPORTING_SEEDS, Run, Scores, Trace
 from benchmarks.warm.ours import KINDS, Searches
 from benchmarks.warm.peer_settings import WARM_PEERS, cache_of, halving_of
 from benchmarks.warm.setting import COST, FAMILIES, runs_of, sources_for
-from evo.core.source import Source
+from evo.core.earlier_search import EarlierSearch
 
 METHODS = ("cold", *KINDS, *WARM_PEERS)
 COSTS = np.arange(1, 4 * COST + 1) / 4
@@ -77,7 +77,7 @@ class Standings:
             return cache_of(run, self._sources(run)).load(run)
         return self._ours.load(run)
 
-    def _sources(self, run: Run) -> list[Source]:
+    def _sources(self, run: Run) -> list[EarlierSearch]:
         takes_none = run.method.startswith("priorband")
         return [] if takes_none else sources_for(run, "warm", self._ours.earlier)
 

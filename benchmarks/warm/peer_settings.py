@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from benchmarks.cache import Cache, digest
 from benchmarks.peers.settings import PEERS, Halving, pinned_version
 from benchmarks.protocol import Run
-from evo.core.source import Source
+from evo.core.earlier_search import EarlierSearch
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def halving_of(run: Run) -> Halving | None:
     return halvings.get(run.benchmark.family) if run.benchmark.has_rungs else None
 
 
-def cache_of(run: Run, sources: list[Source]) -> Cache:
+def cache_of(run: Run, sources: list[EarlierSearch]) -> Cache:
     """A peer's run is kept for as long as its library, its halving and its sources stay."""
     cold = PEERS[WARM_PEERS[run.method].halves_as]
     return Cache(digest(pinned_version(cold), halving_of(run), sources))

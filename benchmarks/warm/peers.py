@@ -25,7 +25,7 @@ from benchmarks.peers.settings import Halving
 from benchmarks.protocol import Run, Trace
 from benchmarks.warm.peer_settings import WARM_PEERS, cache_of, halving_of
 from benchmarks.warm.setting import believed_row
-from evo.core.source import Source
+from evo.core.earlier_search import EarlierSearch
 
 Advice = list[tuple[pd.DataFrame, np.ndarray]]
 """Each source's parameters, best first, and their losses."""
@@ -129,7 +129,7 @@ def _suggested(
     return new_trial
 
 
-def _advice(run: Run, sources: list[Source], data: Path) -> Advice:
+def _advice(run: Run, sources: list[EarlierSearch], data: Path) -> Advice:
     """A source's genes are put where they would rank among those of this table."""
     frame, advice = read_frame(run.benchmark, data), []
     ranks = read_problem(run.benchmark, data).rows
@@ -146,7 +146,7 @@ def _advice(run: Run, sources: list[Source], data: Path) -> Advice:
     return advice
 
 
-def search(run: Run, sources: list[Source], data: Path) -> Trace:
+def search(run: Run, sources: list[EarlierSearch], data: Path) -> Trace:
     peer, problem = WARM_PEERS[run.method], read_problem(run.benchmark, data)
     halving = halving_of(run)
     seed = zlib.crc32(f"{run.benchmark.name} {run.seed}".encode()) >> 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.catalogue import Benchmark, read_finals, select
 from benchmarks.protocol import REPORTING_SEEDS, Run, Trace
-from evo.core.source import Source
+from evo.core.earlier_search import EarlierSearch
 from evo.warm_start.trials import Trials
 
 COST = 25.0
@@ -41,13 +41,13 @@ class Earlier:
         fields = json.loads(path.read_bytes())
         return cls(**fields | {"trace": Trace(**fields["trace"])})
 
-    def source(self, name: str, kind: str, rng: np.random.Generator) -> Source:
+    def source(self, name: str, kind: str, rng: np.random.Generator) -> EarlierSearch:
         results = np.array(self.results)
         if kind == "reversed":
             # The whole order is turned, so that those stopped first lead.
             honest = Trials(name, results, self.configs.__getitem__).source()
             merits = [-merit for merit in reversed(honest.merits)]
-            return Source(name, honest.trials, honest.configs[::-1], merits)
+            return EarlierSearch(name, honest.trials, honest.configs[::-1], merits)
         results = rng.permutation(results) if kind == "shuffled" else results
         return Trials(name, results, self.configs.__getitem__).source()
 
@@ -65,7 +65,7 @@ def runs_of(method: str, tables: list[Benchmark], tables_a_seed: int = 1) -> lis
     ]
 
 
-def sources_for(run: Run, kind: str, earlier: Callable[[Run], Earlier]) -> list[Source]:
+def sources_for(run: Run, kind: str, earlier: Callable[[Run], Earlier]) -> list[EarlierSearch]:
     """One cold search on each other table of the family, never with the run's own seed."""
     tables, rng = tables_of(run), np.random.default_rng(run.seed)
     others = [table for table in rng.permutation(np.array(tables)) if table != run.benchmark]

@@ -16,7 +16,7 @@ from anyio.from_thread import BlockingPortal
 
 from evaluators.check.torch_optimisers import FirstStep, watching_first_steps
 from evaluators.errors import ContractError
-from evaluators.job import Job, Met, StopRequested, conclude
+from evaluators.job import Job, StopRequested, Suggestions, conclude
 from evaluators.study_messages import StudyQuery
 
 _HEARTBEAT_SECONDS = 0.02
@@ -61,7 +61,7 @@ class Rehearsal:
     def attached(self, folder: Path) -> None:
         pass
 
-    def met(self, met: Met) -> None:
+    def met(self, met: Suggestions) -> None:
         pass
 
     def consult(self, query: StudyQuery) -> None:

@@ -14,7 +14,7 @@ from evaluators.settings import Section
 from evo.backends.devices import Devices, UnusableGpu
 from evo.backends.logs import WorkerLog
 from evo.backends.runner import EvaluatorSpec
-from evo.core.messages import Assignment, Ended, JobUpdate, Ready, Verdict
+from evo.core.messages import Assignment, Ended, JobUpdate, Ready, Reply
 from evo.store.checkpoints import CheckpointFolders
 
 
@@ -43,15 +43,15 @@ class Slot(ABC):
 
     def __init__(self) -> None:
         self.log = WorkerLog()
-        self._awaited: dict[tuple[int, int], Future[Verdict]] = {}
+        self._awaited: dict[tuple[int, int], Future[Reply]] = {}
 
-    def next_verdict(self, assignment: Assignment) -> Future[Verdict]:
+    def next_reply(self, assignment: Assignment) -> Future[Reply]:
         """Ask for it before passing on a `Question`."""
-        future = Future[Verdict]()
+        future = Future[Reply]()
         self._awaited = {(assignment.job, assignment.attempt): future}
         return future
 
-    def answer(self, verdict: Verdict) -> None:
+    def answer(self, verdict: Reply) -> None:
         """One for an attempt that has ended meanwhile is dropped."""
         with suppress(KeyError, InvalidStateError):
             self._awaited.pop((verdict.job, verdict.attempt)).set_result(verdict)

@@ -245,7 +245,7 @@ class ProcessSlot(Slot):
     ) -> Ended:
         try:
             while not isinstance(message := await child.receive(), Ended):
-                verdict = self.next_verdict(assignment) if isinstance(message, Question) else None
+                verdict = self.next_reply(assignment) if isinstance(message, Question) else None
                 emit(message)
                 if verdict:
                     await child.send(await asyncio.wrap_future(verdict))

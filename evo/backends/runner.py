@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from evaluators.errors import ContractError
 from evaluators.fingerprint import fingerprint
-from evaluators.job import Job, JobSpec, Met, StopRequested, conclude, finite_numbers
+from evaluators.job import Job, JobSpec, StopRequested, Suggestions, conclude, finite_numbers
 from evaluators.settings import Context, EvaluatorSettings
 from evaluators.study_messages import StudyNews, StudyQuery
 from evo.backends.faults import ending_of, fault_of_the_disk
@@ -36,10 +36,10 @@ from evo.core.messages import (
     Noted,
     Question,
     Ready,
+    Reply,
     Reported,
     Saved,
     Scored,
-    Verdict,
 )
 from evo.store.checkpoints import CheckpointFolders, flush_all
 
@@ -68,7 +68,7 @@ class JobChannel:
     folders: CheckpointFolders
     send: Callable[[JobUpdate], None]
     stop_requested: Callable[[], bool]
-    ask: Callable[[Question], Verdict | None] = lambda question: None
+    ask: Callable[[Question], Reply | None] = lambda question: None
     """Send it, and wait for the answer."""
     error: BaseException | None = None
     """What the evaluator raised."""
@@ -101,7 +101,7 @@ class JobChannel:
         flush_all(folder)
         self.say(Attached(str(folder.relative_to(self.folders.root))))
 
-    def met(self, met: Met) -> None:
+    def met(self, met: Suggestions) -> None:
         self.say(met)
 
     def say(self, update: JobUpdate) -> None:

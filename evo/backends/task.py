@@ -19,7 +19,7 @@ from evo.backends.base import Backend, Slot
 from evo.backends.devices import load_in_this_process
 from evo.backends.runner import JobChannel, Runner
 from evo.backends.waiting import able_to_wait, can_wait, wait_for
-from evo.core.messages import Assignment, Checkpoint, Ended, JobUpdate, Question, Ready, Verdict
+from evo.core.messages import Assignment, Checkpoint, Ended, JobUpdate, Question, Ready, Reply
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_UNFLUSHED_SAVES = 16
@@ -66,7 +66,7 @@ class TaskSlot(Slot):
         self, assignment: Assignment, emit: Callable[[JobUpdate], None], stopping: anyio.Event
     ) -> Ended:
         channel = _UnblockingChannel(
-            assignment, self._checkpoints, emit, stopping.is_set, self.next_verdict
+            assignment, self._checkpoints, emit, stopping.is_set, self.next_reply
         )
         with suppress(OSError):
             os.chdir(self._home)
@@ -80,7 +80,7 @@ class TaskSlot(Slot):
             ended = channel.ending_of(error)
         finally:
             channel.close()
-            self.answer(Verdict(assignment.job, assignment.attempt, None))  # a thread may wait
+            self.answer(Reply(assignment.job, assignment.attempt, None))  # a thread may wait
             with anyio.CancelScope(shield=True):
                 failure = await channel.flushed()
         return channel.ending_of(failure) if failure else ended
@@ -98,7 +98,7 @@ class _UnblockingChannel(JobChannel):
         folders: CheckpointFolders,
         emit: Callable[[JobUpdate], None],
         stop_requested: Callable[[], bool],
-        next_verdict: Callable[[Assignment], Future[Verdict]],
+        next_reply: Callable[[Assignment], Future[Reply]],
     ) -> None:
         loop, unsent = asyncio.get_running_loop(), deque[JobUpdate]()
 
@@ -114,7 +114,7 @@ class _UnblockingChannel(JobChannel):
                 loop.call_soon_threadsafe(emit_all)
 
         super().__init__(assignment, folders, send, stop_requested, self._ask)
-        self._next_verdict = next_verdict
+        self._next_reply = next_reply
         self._loops_thread = threading.current_thread()
         self._thread = ThreadPoolExecutor(1)  # it starts with the first save
         self._last_step: Future[None] | None = None
@@ -138,10 +138,10 @@ class _UnblockingChannel(JobChannel):
     def say(self, update: JobUpdate) -> None:
         self._while_open(partial(self._say_in_turn, update))
 
-    def _ask(self, question: Question) -> Verdict:
+    def _ask(self, question: Question) -> Reply:
         if self._last_step:
             self._wait_for(self._last_step)  # were a save to fail, the question would be dropped
-        verdict = self._next_verdict(self.assignment)
+        verdict = self._next_reply(self.assignment)
         self._say_in_turn(question)
         return self._wait_for(verdict)
 

@@ -20,7 +20,7 @@ from evo.backends.head_start import collecting_seldom, import_libraries
 from evo.backends.packing import PackedEvaluator
 from evo.backends.runner import JobChannel, Runner
 from evo.backends.script import ScriptState
-from evo.core.messages import Assignment, Cause, Ended, Logged, Question, Verdict
+from evo.core.messages import Assignment, Cause, Ended, Logged, Question, Reply
 from evo.store.checkpoints import CheckpointFolders
 
 MOST_RECORDS_BETWEEN_JOBS = 1000
@@ -123,13 +123,13 @@ class Worker:
         with self._sending:
             self._channel.send(message)
 
-    def _ask(self, question: Question) -> Verdict | None:
+    def _ask(self, question: Question) -> Reply | None:
         if self._channel.closed:  # in a forked child
             return None
         self._send(question)
         while (verdict := self._channel.recv()) is None:
             self._signalled = True
-        answer: Verdict = verdict
+        answer: Reply = verdict
         return answer
 
     def _log(self, logged: Logged) -> None:

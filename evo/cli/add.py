@@ -15,7 +15,7 @@ from evo.reports.record import read_record
 from evo.reports.wording import number
 from evo.session.assembly import open_benchmark
 from evo.spaces import Space, SpaceSettings, build_space
-from evo.spaces.growing import MetGenes
+from evo.spaces.growing import SuggestedGenes
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queue import CandidateQueue
@@ -55,7 +55,7 @@ def _space_of(directory: RunDirectory) -> Space:
     if "table" in config["evaluator"]:
         return open_benchmark(stored_config(directory)).space
     if "optuna" in config["evaluator"]:
-        return MetGenes().space()  # only its trial can tell what fits
+        return SuggestedGenes().space()  # only its trial can tell what fits
     space = SpaceSettings(**config["space"])
     if space.valid is None or str(space.valid).startswith(FROM_PYTHON):
         return build_space(space.unfiltered())  # the search itself asks that function

@@ -17,9 +17,9 @@ from evaluators.settings import AskedSettings, Context, EvaluatorSettings, Secti
 from evo.backends import BACKENDS, INLINE, backend_class
 from evo.config.sections import Bound, SearchSettings, TableSettings
 from evo.core.constraints import Constraints
-from evo.core.source import Source
+from evo.core.earlier_search import EarlierSearch
 from evo.spaces import Space, SpaceSettings, build_space
-from evo.spaces.growing import MetGenes
+from evo.spaces.growing import SuggestedGenes
 from evo.strategies import STRATEGIES, short_name, strategy_class
 
 TABLES = ("search", "space", "evaluator", "constraints", "options")
@@ -54,10 +54,10 @@ class SearchConfig:
     """The data's fingerprint, as the run directory has it."""
     settled: Mapping[str, float] = field(default_factory=dict)
     """What the evaluator measured when the search began."""
-    met_genes: MetGenes = field(default_factory=MetGenes)
-    met_epochs: int = UNKNOWN_EPOCHS
+    suggested_genes: SuggestedGenes = field(default_factory=SuggestedGenes)
+    observed_epochs: int = UNKNOWN_EPOCHS
     """Likewise, what an evaluator that names its own genes has shown so far."""
-    sources: Mapping[str, Sequence[Source]] = field(default_factory=dict)
+    sources: Mapping[str, Sequence[EarlierSearch]] = field(default_factory=dict)
     """What was read of each of `search.warm_start`, by its key."""
     file: Path | None = None
     """The TOML file that it came from, if any."""
@@ -79,17 +79,17 @@ class SearchConfig:
     def live_space(self, is_filtered: bool = True) -> Space:
         """For any evaluator but a table."""
         if self.grows:
-            return self.met_genes.space()
+            return self.suggested_genes.space()
         return build_space(self.space if is_filtered else self.space.unfiltered(), self.folder)
 
     @property
     def context(self) -> Context:
         return Context(
             space=self.space.name,
-            genes=frozenset(self.space.genes or self.met_genes.genes),
+            genes=frozenset(self.space.genes or self.suggested_genes.genes),
             metric=self.search.metric,
             epochs=self.search.epochs
-            or (self.search.rungs or [self.met_epochs if self.grows else 1])[-1],
+            or (self.search.rungs or [self.observed_epochs if self.grows else 1])[-1],
             wanted=frozenset(self.bounds),
             any_epoch_counts=self.search.score == "best",
             resumed=self.resumed_data,

@@ -20,7 +20,7 @@ from evo.config.sections import TableSettings
 from evo.core.objectives import Direction
 from evo.core.rows import Setting
 from evo.spaces import SpaceSettings, narrowings
-from evo.spaces.growing import MetGenes
+from evo.spaces.growing import SuggestedGenes
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
 
@@ -111,8 +111,8 @@ def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> Sea
     if settled := stored.get("program", {}).get("settled"):
         config = replace(config, settled=settled)
     if "met" in stored:
-        genes, epochs = MetGenes(**stored["met"]), stored["identity"]["epochs"]
-        config = replace(config, met_genes=genes, met_epochs=epochs)
+        genes, epochs = SuggestedGenes(**stored["met"]), stored["identity"]["epochs"]
+        config = replace(config, suggested_genes=genes, observed_epochs=epochs)
     if "warm_start" not in config.search.model_fields_set:  # a flag may have given it
         config = config.with_search(warm_start=stored["config"]["search"].get("warm_start"))
     return config.with_search(**{key: stored["identity"][key] for key in unset})

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from evaluators.job import JobSpec, Met
+from evaluators.job import JobSpec, Suggestions
 from evaluators.study_messages import StudyNews, StudyQuery
 from evo.core.constraints import Constraints
 
@@ -82,7 +82,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Reply:
     """The answer to a `Question`."""
 
     job: int
@@ -123,7 +123,7 @@ class InPlace:
 
 @dataclass(frozen=True)
 class AtRung:
-    """A stop-or-go job has reported its rung, and waits for a `Verdict`."""
+    """A stop-or-go job has reported its rung, and waits for a `Reply`."""
 
     epoch: int
     """How far it has really got, which may be past the rung."""
@@ -181,7 +181,7 @@ class Logged:
 
 JobUpdate = (
     Measured
-    | Met
+    | Suggestions
     | Scored
     | Reported
     | Converged

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from evaluators.job import UNKNOWN_EPOCHS, Met
+from evaluators.job import UNKNOWN_EPOCHS, Suggestions
 from evaluators.study_messages import Cursor, StudyNews
 from evo.core.candidate import Candidate
 from evo.core.events import Warned
@@ -15,14 +15,14 @@ from evo.engine.protocol import Request
 from evo.engine.trials import Trials
 from evo.spaces import Space
 from evo.spaces.genes.values import as_json
-from evo.spaces.growing import MetGenes
+from evo.spaces.growing import SuggestedGenes
 from evo.strategies.base import Strategy
 from evo.strategies.breeding import Proposal
 
 
 @dataclass
 class Growth:
-    genes: MetGenes
+    genes: SuggestedGenes
     epochs: int
     strategy_for: Callable[[Space, int], Strategy]
     """A new one, for a space and the length of a full training."""
@@ -38,7 +38,7 @@ class Growth:
         key = as_json(config)
         return Request(f"trial {asking.id} enqueued {key}", Proposal.of(config, self.genes.space()))
 
-    def hear(self, met: Met, candidate: Candidate, journal: Journal) -> Strategy | None:
+    def hear(self, met: Suggestions, candidate: Candidate, journal: Journal) -> Strategy | None:
         """Give the strategy to go on with, if it must be another. Raises InputError."""
         tried = (other.config for other in journal.history.candidates if other.epoch)
         genes = self.genes.after(met, lambda: tried)
@@ -60,7 +60,7 @@ class Growth:
             journal.write(Setting(name, json.dumps(value)))
         return strategy
 
-    def _amend(self, candidate: Candidate, met: Met, journal: Journal) -> None:
+    def _amend(self, candidate: Candidate, met: Suggestions, journal: Journal) -> None:
         """A candidate's config becomes what its trial really used."""
         given, config = candidate.config, met.config
         if met.stage != "returned":  # it may yet come to these

@@ -5,7 +5,7 @@ The worker goes on speaking in the name of the attempt that it was first given.
 
 from collections import deque
 
-from evo.core.messages import Verdict
+from evo.core.messages import Reply
 from evo.core.open_job import OpenJob
 from evo.engine.protocol import Answer, Dispatch, JobSaid
 
@@ -31,12 +31,12 @@ class TrainingsInPlace:
     def go_on(self, said: JobSaid, job: OpenJob, dispatch: Dispatch) -> None:
         assert job.first_attempt is not None
         self._going_on[job.first_attempt] = job
-        verdict = Verdict(said.job, said.attempt, job.row.to_epoch)
+        verdict = Reply(said.job, said.attempt, job.row.to_epoch)
         self.answers.append(Answer(dispatch.worker, verdict, dispatch))
 
     def stop(self, said: JobSaid, worker: int) -> None:
         self._stopped[said.job, said.attempt] = worker
-        self.answers.append(Answer(worker, Verdict(said.job, said.attempt, None)))
+        self.answers.append(Answer(worker, Reply(said.job, said.attempt, None)))
 
     def note_end(self, job: OpenJob) -> None:
         if job.first_attempt:

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from evo.core.errors import SearchFailed
 from evo.core.faults import MachineFault, with_remedy
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Verdict
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Reply
 from evo.core.rows import FitRow
 from evo.engine.checks import strategys_traceback
 from evo.strategies.base import Model
@@ -144,7 +144,7 @@ class Answer:
     """For a worker whose stop-or-go job waits at a rung."""
 
     worker: int
-    verdict: Verdict
+    verdict: Reply
     goes_on_as: Dispatch | None = None
 
 

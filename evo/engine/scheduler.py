@@ -13,7 +13,7 @@ from functools import partial
 from typing import TypeVar
 
 from evaluators.errors import InputError
-from evaluators.job import Met
+from evaluators.job import Suggestions
 from evo.core.budget import Clock, Pricing
 from evo.core.events import Event, NewBest, SearchEnded, Warned
 from evo.core.history_builder import HistoryBuilder
@@ -24,9 +24,9 @@ from evo.core.messages import (
     Converged,
     Ended,
     Noted,
+    Reply,
     Reported,
     Saved,
-    Verdict,
 )
 from evo.core.open_job import OpenJob
 from evo.core.rows import CheckpointRow, FitRow, NoteRow, Row, Setting
@@ -357,7 +357,7 @@ class Scheduler:
         if isinstance(said.message, Ended):
             self._end(job, said.message, now)
             return
-        if isinstance(said.message, Met):
+        if isinstance(said.message, Suggestions):
             self._grow(job, said.message)
             return
         self._attempts.advance(job, said.message)
@@ -366,7 +366,7 @@ class Scheduler:
         if isinstance(said.message, Saved):
             self._checkpoints.evict(self.rules.checkpoint_limit)
 
-    def _grow(self, job: OpenJob, met: Met) -> None:
+    def _grow(self, job: OpenJob, met: Suggestions) -> None:
         if self.growth is None or job.row.replicate:
             return
         try:
@@ -404,7 +404,7 @@ class Scheduler:
                 self._stop_after_a_job = Stop(query.stop, State.FINISHED)
                 self._stop_for(None if job else self._stop_after_a_job)
         news = self.growth.news(asked.owner, query.since, self._journal)
-        self._in_place.answers.append(Answer(worker, Verdict(said.job, said.attempt, None, news)))
+        self._in_place.answers.append(Answer(worker, Reply(said.job, said.attempt, None, news)))
 
     def _running_job(self, said: JobSaid) -> OpenJob | None:
         job = self._open_jobs.get(said.job)

@@ -31,7 +31,7 @@ from evo.strategies.base import Problem, Strategy
 from evo.strategies.breeding import Proposal
 from evo.strategies.random_search import RandomSearch
 from evo.strategies.scout import Scout
-from evo.warm_start import strangers
+from evo.warm_start import unmatched_sources
 from fidelity.rungs import geometric_rungs
 
 SIMULATED_WORKERS = 4
@@ -194,20 +194,20 @@ def _scheduler(
         builder.note_rungs(rungs)
         grown = replace(problem, space=space, rungs=rungs, rung_costs=costs)
         is_blind = epochs == UNKNOWN_EPOCHS or not space.genes
-        for sentence in () if is_blind else strangers(config, space):
+        for sentence in () if is_blind else unmatched_sources(config, space):
             if (source := sentence.partition("\n")[0]) not in warned:
                 warned.add(source)
                 logger.warning(sentence)
         return _made(Scout if is_blind else kind, grown, builder, config)
 
-    growth = Growth(config.met_genes, problem.full_epochs, strategy_for)
+    growth = Growth(config.suggested_genes, problem.full_epochs, strategy_for)
     first = strategy_for(problem.space, problem.full_epochs)
     return Scheduler(first, builder, pricing, clock, rules, growth)
 
 
 def _advised(problem: Problem, config: SearchConfig, start: Sequence[Request]) -> Problem:
     # A space that grows may yet meet a source's genes.
-    for sentence in () if config.grows else strangers(config, problem.space):
+    for sentence in () if config.grows else unmatched_sources(config, problem.space):
         raise InputError(sentence)
     beliefs = {"near": config.space.belief}
     for at, given in enumerate(config.search.start[:MOST_BELIEVED_STARTS]):

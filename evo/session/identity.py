@@ -24,8 +24,8 @@ from evaluators.redaction import MASK, secrets_in
 from evaluators.references import resolve
 from evaluators.settings import ASKED, EvaluatorSettings
 from evo.config.config import SearchConfig
+from evo.config.restart_advice import restart_advice
 from evo.config.stored import Identity, evaluator_changes, search_changes, without_secrets
-from evo.config.way_on import way_on
 from evo.core.messages import Ready
 from evo.core.rows import Setting
 from evo.session.inputs import Inputs
@@ -187,14 +187,14 @@ def check_identity(
         raise InputError(
             "\n  ".join([f"{directory.path} holds a different search:", *other, *listed(changes)])
             + "\nChange that back, choose another directory, or start anew with --fresh.\n"
-            + way_on(config, directory, is_asked)
+            + restart_advice(config, directory, is_asked)
         )
     if changes and has_results and not keep_results:
         raise InputError(
             "\n  ".join([f"{directory.path} holds a different search's results:", *listed(changes)])
             + "\nIf they still hold, as after mending a crash, go on with --keep-results (in "
             "Python, keep_results=True). If not, change that back, choose another directory, or "
-            "start anew with --fresh.\n" + way_on(config, directory, is_asked)
+            "start anew with --fresh.\n" + restart_advice(config, directory, is_asked)
         )
     if program and "program" not in stored and "earlier_programs" not in stored:
         _scrub(directory)

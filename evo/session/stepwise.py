@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
-from evaluators.job import Met
+from evaluators.job import Suggestions
 from evo.backends.runner import JobChannel, Runner
 from evo.core.errors import SearchFailed
 from evo.core.faults import MachineFault, with_remedy
@@ -26,8 +26,8 @@ from evo.core.messages import (
     JobUpdate,
     Noted,
     Question,
+    Reply,
     Reported,
-    Verdict,
 )
 from evo.core.rows import CheckpointRemoval, Row, Setting
 from evo.engine.protocol import (
@@ -171,7 +171,7 @@ class StepwiseSearch:
             if isinstance(last, Ended):
                 self._close_attempt(assignment, workers)
             is_due = time.monotonic() - self._committed > REPORTS_WAIT_SECONDS
-            if is_due or not isinstance(last, Reported | Noted | Met):
+            if is_due or not isinstance(last, Reported | Noted | Suggestions):
                 self._commit()
 
     def store(self, rows: Sequence[Row]) -> None:
@@ -213,7 +213,7 @@ class StepwiseSearch:
                 sweep_checkpoints(self._invocation.directory)
             self._is_sound = False
 
-    def _answer(self, assignment: Assignment, question: Question) -> Verdict | None:
+    def _answer(self, assignment: Assignment, question: Question) -> Reply | None:
         with self._step():
             self._steer()
             self._handle(JobSaid(assignment.job, assignment.attempt, question))

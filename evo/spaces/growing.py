@@ -15,7 +15,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from evaluators.errors import InputError
-from evaluators.job import Met
+from evaluators.job import Suggestions
 from evo.spaces.genes import Gene, Genome
 from evo.spaces.genes.geneset import Config, GeneSet
 from evo.spaces.genes.values import as_json, is_number, plain, shown, token
@@ -32,14 +32,14 @@ _MOST_LISTED = 32
 
 
 @dataclass(frozen=True)
-class MetGenes:
+class SuggestedGenes:
     genes: dict[str, Table] = field(default_factory=dict)
     """In the order in which they were first met."""
     rules: dict[str, Rule] = field(default_factory=dict)
     free: list[str] = field(default_factory=list)
     """Those that are always proposed: no rule explains them, or they are met during training."""
 
-    def after(self, met: Met, earlier: Callable[[], Iterable[Config]]) -> Self:
+    def after(self, met: Suggestions, earlier: Callable[[], Iterable[Config]]) -> Self:
         """`earlier` gives the configs of the trials that got as far as a result."""
         genes = self.genes | {
             name: _merged(self.genes.get(name, gene), gene) for name, gene in met.genes.items()

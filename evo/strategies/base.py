@@ -19,9 +19,9 @@ from typing import Any, ClassVar, Protocol
 from evaluators.settings import Section
 from evo.core.budget import Budget
 from evo.core.candidate import Candidate
+from evo.core.earlier_search import EarlierSearch
 from evo.core.history import History
 from evo.core.objectives import Objectives
-from evo.core.source import Source
 from evo.spaces import Space
 from evo.strategies.breeding import Breeder, Proposal
 from evo.strategies.placings import Placings
@@ -49,7 +49,7 @@ class Problem:
     """How many epochs lie between a training's reports."""
     known: Mapping[str, Callable[[str], float]] = field(default_factory=dict)
     """On a table, the objectives that are attributes: each gives its value for any key, free."""
-    sources: Sequence[Source] = ()
+    sources: Sequence[EarlierSearch] = ()
     """Earlier searches, from `warm_start`."""
     beliefs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Where the user expects the best to be. Each has a name, and gives some genes' values."""

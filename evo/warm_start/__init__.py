@@ -9,7 +9,7 @@ from evaluators.errors import InputError
 from evaluators.tables.columns import canonical
 from evo.config.config import SearchConfig
 from evo.config.sections import MOST_SOURCES
-from evo.core.source import Source
+from evo.core.earlier_search import EarlierSearch
 from evo.spaces import Space
 from evo.spaces.genes.values import is_number
 from evo.store.directory import RunDirectory
@@ -23,10 +23,10 @@ def with_sources(
     config: SearchConfig, stored: Mapping[str, Any], resumed: RunDirectory | None
 ) -> SearchConfig:
     """Only those that are not `stored` yet are read."""
-    sources: dict[str, list[Source]] = {}
+    sources: dict[str, list[EarlierSearch]] = {}
     for given in config.search.warm_start:
         if (kept := stored.get("sources", {}).get(given.key)) is not None:
-            sources[given.key] = [Source(**fields) for fields in kept]
+            sources[given.key] = [EarlierSearch(**fields) for fields in kept]
             continue
         if resumed and given.location(config.folder).resolve() in (resumed.path, resumed.database):
             raise InputError(
@@ -45,7 +45,7 @@ def with_sources(
     return replace(config, sources=sources)
 
 
-def strangers(config: SearchConfig, space: Space) -> Iterator[str]:
+def unmatched_sources(config: SearchConfig, space: Space) -> Iterator[str]:
     """A sentence for each of `warm_start` that has nothing to say of the space."""
     for given in config.search.warm_start:
         sources = config.sources.get(given.key, ())
@@ -58,7 +58,7 @@ def strangers(config: SearchConfig, space: Space) -> Iterator[str]:
             )
 
 
-def _refuse_unread_numbers(path: str, sources: list[Source], config: SearchConfig) -> None:
+def _refuse_unread_numbers(path: str, sources: list[EarlierSearch], config: SearchConfig) -> None:
     """Text such as "10%" would say nothing of a numeric gene, and nobody would know."""
     numeric = {
         canonical(name)

@@ -7,14 +7,16 @@ import numpy as np
 
 from evaluators.errors import InputError, did_you_mean
 from evo.config.sections import SourceSettings
+from evo.core.earlier_search import EarlierSearch
 from evo.core.objectives import Objectives
-from evo.core.source import Source
 from evo.store.optuna_file import OptunaStudy, optuna_studies
 from evo.warm_start.metrics import chosen_metric
 from evo.warm_start.trials import Trials, stages
 
 
-def read_studies(path: Path, given: SourceSettings, ours: Objectives, most: int) -> list[Source]:
+def read_studies(
+    path: Path, given: SourceSettings, ours: Objectives, most: int
+) -> list[EarlierSearch]:
     with optuna_studies(path) as studies:
         names = [study.name for study in studies]
         chosen = [study for study in studies if given.study in (None, study.name)]
@@ -35,7 +37,9 @@ def read_studies(path: Path, given: SourceSettings, ours: Objectives, most: int)
         ]
 
 
-def _source(study: OptunaStudy, name: str, given: SourceSettings, ours: Objectives) -> Source:
+def _source(
+    study: OptunaStudy, name: str, given: SourceSettings, ours: Objectives
+) -> EarlierSearch:
     directions, trials = study.objectives(), study.trials()
     metric = chosen_metric(given, ours, directions) or next(iter(directions))
     steps = stages(step for span in study.spans() for step in span)

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from evo.config.sections import SourceSettings
+from evo.core.earlier_search import EarlierSearch
 from evo.core.objectives import Objectives
-from evo.core.source import Source
 from evo.store import queries
 from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
@@ -16,7 +16,7 @@ from evo.warm_start.metrics import UNNAMED, chosen_metric, direction_of
 from evo.warm_start.trials import Trials
 
 
-def read_run(directory: RunDirectory, given: SourceSettings, ours: Objectives) -> Source:
+def read_run(directory: RunDirectory, given: SourceSettings, ours: Objectives) -> EarlierSearch:
     with snapshot(directory) as db:
         stored = read_settings(db)
         its = stored_objectives(stored)

@@ -11,8 +11,8 @@ from evaluators.errors import InputError
 from evaluators.tables import Table, columns
 from evaluators.tables.reader import read_trials
 from evo.config.sections import SourceSettings
+from evo.core.earlier_search import EarlierSearch
 from evo.core.objectives import Objectives
-from evo.core.source import Source
 from evo.warm_start.metrics import chosen_metric, direction_of
 from evo.warm_start.trials import Trials, stages
 
@@ -22,7 +22,7 @@ _STATES = ("COMPLETE", "PRUNED", "FAIL", "RUNNING", "WAITING")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,'\u2019\s])\d{3}((?P=mark)\d{3})*(\.\d+)?")
 
 
-def read_table_source(path: Path, given: SourceSettings, ours: Objectives) -> Source:
+def read_table_source(path: Path, given: SourceSettings, ours: Objectives) -> EarlierSearch:
     table = read_trials(path)
     results = (_of_our_format if table.curves else _of_optuna)(table, given, ours)
     return Trials(given.path, results, _configs(table)).source()

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from evaluators.errors import InputError
 from evo.config.sections import MOST_SOURCES, SourceSettings
+from evo.core.earlier_search import EarlierSearch
 from evo.core.objectives import Objectives
-from evo.core.source import Source
 from evo.store.directory import RunDirectory
 from evo.warm_start.from_optuna import read_studies
 from evo.warm_start.from_run import read_run
@@ -23,7 +23,7 @@ _TO_SQLITE = (
 )
 
 
-def read_sources(given: SourceSettings, folder: Path, ours: Objectives) -> list[Source]:
+def read_sources(given: SourceSettings, folder: Path, ours: Objectives) -> list[EarlierSearch]:
     """Its kind is told by its content. Optuna's file may hold several."""
     try:
         found = [s for s in _read(given, folder, ours) if s.trials >= FEWEST_TRIALS]
@@ -35,7 +35,7 @@ def read_sources(given: SourceSettings, folder: Path, ours: Objectives) -> list[
     return [replace(s, name=f"{s.name}: {given.metric}") if given.metric else s for s in found]
 
 
-def _read(given: SourceSettings, folder: Path, ours: Objectives) -> list[Source]:
+def _read(given: SourceSettings, folder: Path, ours: Objectives) -> list[EarlierSearch]:
     path = given.location(folder)
     if "://" in given.path.removeprefix("sqlite:///"):
         raise InputError(f"only files are read. Copy a study into one with {_TO_SQLITE}.")

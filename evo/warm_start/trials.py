@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evo.core.source import Source
+from evo.core.earlier_search import EarlierSearch
 from fidelity.merits import merits
 
 LEADERS, OTHERS = 60, 140
@@ -21,14 +21,14 @@ class Trials:
     """By trial and stage, as `fidelity.merits` takes them."""
     config_at: Callable[[int], dict[str, Any]]
 
-    def source(self) -> Source:
+    def source(self) -> EarlierSearch:
         scores = merits(self.results)
         ranked = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
         rest = ranked[LEADERS:]
         sample = rest[np.linspace(0, len(rest) - 1, min(OTHERS, len(rest))).astype(int)]
         kept = np.concatenate([ranked[:LEADERS], sample])
         configs = list(map(self.config_at, kept.tolist()))
-        return Source(self.name, len(ranked), configs, scores[kept].round(3).tolist())
+        return EarlierSearch(self.name, len(ranked), configs, scores[kept].round(3).tolist())
 
 
 def stages(steps: Iterable[int]) -> list[int]:

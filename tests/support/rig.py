@@ -23,7 +23,7 @@ from evo.backends import backend_class
 from evo.backends.base import WorkerSetup
 from evo.backends.runner import EvaluatorSpec
 from evo.core.constraints import Constraints
-from evo.core.messages import Assignment, AtRung, Attached, Ended, Reported, Saved, Verdict
+from evo.core.messages import Assignment, AtRung, Attached, Ended, Reply, Reported, Saved
 from evo.store.checkpoints import CheckpointFolders
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_status
@@ -100,7 +100,7 @@ class Attempt:
         if isinstance(message, Saved):
             assert self.checkpoints.is_intact(message.checkpoint), "announced before it arrived"
         elif isinstance(message, AtRung):
-            self.slot.answer(Verdict(self.assignment.job, 1, self.verdicts.pop(0)))
+            self.slot.answer(Reply(self.assignment.job, 1, self.verdicts.pop(0)))
         elif isinstance(message, Attached):
             self.checkpoints.attach(message.draft, self.assignment.owner)
         self.said.append(message)

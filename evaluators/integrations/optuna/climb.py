@@ -8,7 +8,7 @@ from typing import Literal
 
 from evaluators.errors import Pruned
 from evaluators.integrations.optuna.records import KnownTrials, Record
-from evaluators.job import UNKNOWN_EPOCHS, Job, Met, Stopped, announce, spec_of
+from evaluators.job import UNKNOWN_EPOCHS, Job, Stopped, Suggestions, announce, spec_of
 
 logger = logging.getLogger("evoladder.job")
 
@@ -87,7 +87,7 @@ class Climb:
     ) -> None:
         genes, config = dict(self._record.genes), dict(self._record.config)
         late = () if self._early is None else tuple(genes)[self._early :]
-        announce(self._job, Met(genes, config, late, stage, epochs))
+        announce(self._job, Suggestions(genes, config, late, stage, epochs))
 
     @property
     def _is_measuring(self) -> bool:

@@ -18,7 +18,7 @@ from evo.backends.ray.outbox import Outbox
 from evo.backends.ray.resources import SlotResources
 from evo.backends.ray.transfer import Parcel, unpack
 from evo.core.faults import MachineFault
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready, Verdict
+from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready, Reply
 from evo.store.checkpoints import CheckpointFolders
 
 UNSENT_OUTPUT_BYTES = 1_000_000
@@ -83,7 +83,7 @@ class NodeActor:
     async def stop(self) -> None:
         self._stopping.set()
 
-    async def answer(self, verdict: Verdict) -> None:
+    async def answer(self, verdict: Reply) -> None:
         self._slot.answer(verdict)
 
     async def news(self) -> list[JobUpdate | Ended]:

@@ -21,8 +21,8 @@ from evo.core.messages import (
     Ended,
     JobUpdate,
     Question,
+    Reply,
     Saved,
-    Verdict,
 )
 from evo.store.checkpoints import CheckpointFolders, flush_all
 
@@ -39,7 +39,7 @@ class RemoteAttempt:
     actor: Any
     assignment: Assignment
     checkpoints: CheckpointFolders
-    next_verdict: Callable[[Assignment], Future[Verdict]]
+    next_reply: Callable[[Assignment], Future[Reply]]
 
     async def run(self, emit: Callable[[JobUpdate], None], stopping: anyio.Event) -> Ended:
         """Raises AttemptAbandoned or RayError, perhaps in a group."""
@@ -65,7 +65,7 @@ class RemoteAttempt:
                     draft = await self._fetch(flush_all)
                     emit(Attached(str(draft.relative_to(self.checkpoints.root))))
                 elif isinstance(message, Question):
-                    verdict = self.next_verdict(self.assignment)
+                    verdict = self.next_reply(self.assignment)
                     emit(message)
                     await self.actor.answer.remote(await asyncio.wrap_future(verdict))
                 else:

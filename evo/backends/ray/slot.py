@@ -59,9 +59,7 @@ class RaySlot(Slot):
         self, assignment: Assignment, emit: Callable[[JobUpdate], None], stopping: anyio.Event
     ) -> Ended:
         assert self._handle is not None
-        attempt = RemoteAttempt(
-            self._handle.actor, assignment, self._checkpoints, self.next_verdict
-        )
+        attempt = RemoteAttempt(self._handle.actor, assignment, self._checkpoints, self.next_reply)
         self._has_run, is_over_there = True, False
         try:
             ended = await attempt.run(emit, stopping)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evo.core.source import Source
+from evo.core.earlier_search import EarlierSearch
 from evo.spaces.overlap import says_anything
 from evo.strategies.base import Problem
 from evo.strategies.breeding import Proposal
@@ -74,7 +74,7 @@ class Advisers:
     def _nearness(self) -> list[_Scorer]:
         return list(map(self._nearness_to, self._beliefs.values()))
 
-    def _precedent(self, source: Source) -> Precedent:
+    def _precedent(self, source: EarlierSearch) -> Precedent:
         genomes = list(map(self._space.overlap.genome, source.configs))
         kept = [at for at, genome in enumerate(genomes) if says_anything(genome)]
         rows, shared = self._space.overlap.encode([genomes[at] for at in kept])

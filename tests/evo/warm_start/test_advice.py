@@ -9,8 +9,8 @@ import pytest
 from support.toy_searches import FULL, forgetful, hill, search
 
 from evaluators.errors import InputError
+from evo.core.earlier_search import EarlierSearch
 from evo.core.rows import FitRow
-from evo.core.source import Source
 from evo.spaces import SpaceSettings, build_space
 from evo.strategies.ladder import Ladder
 from fidelity.chain import priors
@@ -30,7 +30,7 @@ def away(config):
 def source(name, key):
     rng = random.Random(name)
     configs = sorted(({"x": rng.random(), "y": rng.random()} for _ in range(30)), key=key)
-    return Source(name, 30, configs, normal_scores(-np.arange(30.0)).tolist())
+    return EarlierSearch(name, 30, configs, normal_scores(-np.arange(30.0)).tolist())
 
 
 GOOD, REVERSED = source("good", away), source("reversed", lambda config: -away(config))

@@ -120,8 +120,8 @@ def test_a_search_may_start_anew_from_its_own_directory_but_not_resume_from_it()
 
 
 def test_a_changed_search_from_python_is_told_the_arguments(old):
-    way_on = f'dir="{old.resolve()}-2" and warm_start=\\["{old.resolve()}"\\]'
-    with pytest.raises(InputError, match=way_on):
+    restart_advice = f'dir="{old.resolve()}-2" and warm_start=\\["{old.resolve()}"\\]'
+    with pytest.raises(InputError, match=restart_advice):
         evo.search(X, train, dir="old", epochs=3, budget=9, strategy="random", **LOSS)
 
 

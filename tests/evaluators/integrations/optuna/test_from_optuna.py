@@ -16,7 +16,7 @@ import evo
 from evaluators import from_optuna
 from evaluators.errors import ContractError, InputError
 from evaluators.integrations.optuna.distributions import Range
-from evo.spaces.growing import MetGenes
+from evo.spaces.growing import SuggestedGenes
 
 
 def query(run, sql):
@@ -48,7 +48,7 @@ def test_each_config_is_what_its_trial_used_and_the_conditions_are_found(search)
     assert [run.notes(key)["params"] for key in run.candidates.key] == configs(run)
     assert nested(optuna.trial.FixedTrial(run.best.config)) == run.best.value
     (met,) = query(run, "SELECT value FROM search WHERE name = 'met'")
-    space, rng = MetGenes(**met).space(), random.Random(0)
+    space, rng = SuggestedGenes(**met).space(), random.Random(0)
     for config in (space.sample(rng) for _ in range(200)):
         nested(trial := optuna.trial.FixedTrial(config))
         assert trial.params == config

@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Source:
+class EarlierSearch:
     name: str
     trials: int
     """How many it had, of which `configs` may be a sample."""

@@ -15,7 +15,7 @@ from evo.strategies import TAKING_NO_ADVICE
 _FLAGS = ("strategy", "seed", "budget", "time", "workers", "devices")
 
 
-def way_on(config: SearchConfig, old: RunDirectory, is_asked: bool) -> str:
+def restart_advice(config: SearchConfig, old: RunDirectory, is_asked: bool) -> str:
     names = (Path(f"{old.path}-{number}") for number in itertools.count(2))
     new = next(name for name in names if not os.path.lexists(name))
     lead = "To start a new search that is warm from this one"
