@@ -21,6 +21,16 @@ _NUMERIC_CHOICE = re.compile(r"[+-]?((0|[1-9]\d{0,18})(\.\d*)?|\.\d+)([eE][+-]?\
 _BOOLEANS = {"true": True, "false": False}
 
 
+def number_columns(
+    source: str, texts: dict[str, list[str]], lines: list[int], delimiter: str
+) -> np.ndarray:
+    """Read columns of a CSV file as floats side by side, with NaN where a value is missing."""
+    columns = {name: trimmed(pa.array(cells)) for name, cells in texts.items()}
+    sheet = Sheet(source, columns, lambda row: f"line {lines[row]}", delimiter)
+    decimal_comma = uses_decimal_comma(sheet, list(columns))
+    return np.stack([numbers(sheet, name, decimal_comma) for name in columns], axis=1)
+
+
 def trimmed(cells: pa.Array) -> pa.Array:
     """Cells as text without padding, and null where nothing is left."""
     text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
