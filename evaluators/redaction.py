@@ -63,7 +63,7 @@ _LARGEST_KEY = 20_000
 
 
 def is_key_like(path: Path, secrets: Collection[str] = ()) -> bool:
-    """By a file's name, or by what it holds. Code, and what is too large for a key, is none."""
+    """Whether a file's name or content marks it as a key. Code and large files are never keys."""
     if path.is_dir():
         return path.name.lower() in ("secrets", "credentials") and not any(path.glob("*.py"))
     if not path.is_file() or path.suffix.lower() in _CODE or path.stat().st_size > _LARGEST_KEY:
@@ -84,18 +84,18 @@ def secrets_in(command: Sequence[str]) -> set[str]:
 
 
 def masked(command: Sequence[str], with_sources: bool = False) -> list[str]:
-    """The command without its secrets, and so the same whatever they are.
+    """Return the command without its secrets, which is the same whatever they are.
 
     `with_sources` names the variable of the environment that holds each, for `restored`.
     """
     holders = {value: name for name, value in _of_the_environment().items()}
-    again = _telling(secrets_in(command))
-    words = [_cut(w, [*spans, *_places(again, w)], holders) for w, spans in _in_words(command)]
+    again = _distinctive(secrets_in(command))
+    words = [_cut(w, [*spans, *_occurrences(again, w)], holders) for w, spans in _in_words(command)]
     return words if with_sources else [_MASKED.sub(MASK, word) for word in words]
 
 
 def restored(command: Sequence[str], config_file: Path | None) -> list[str]:
-    """A stored command with its secrets, which the config file or the environment still has."""
+    """Put a stored command's secrets back, from the config file or the environment."""
     if not any(map(_MASKED.search, command)):
         return list(command)
     if config_file:
@@ -119,7 +119,7 @@ def restored(command: Sequence[str], config_file: Path | None) -> list[str]:
 
 
 def redacted(value: Any, secrets: Collection[str] = ()) -> Any:
-    """Text, or any JSON value, without these secrets and without any that can be told."""
+    """Return text, or any JSON value, without these secrets and without any that are recognised."""
     if isinstance(value, dict):
         return {name: redacted(item, secrets) for name, item in value.items()}
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
@@ -128,11 +128,11 @@ def redacted(value: Any, secrets: Collection[str] = ()) -> Any:
         return [redacted(item, secrets) for item in value]
     if not isinstance(value, str):
         return value
-    return _cut(value, [*_told_in(value), *_places(_sought(secrets), value)], {})
+    return _cut(value, [*_recognised_in(value), *_occurrences(_sought(secrets), value)], {})
 
 
 class Redactor:
-    """Masks secrets in a stream, also where one is split between two chunks."""
+    """This masks secrets in a stream, also where one is split between two chunks."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._secrets = sorted(map(os.fsencode, _sought(secrets)), key=len, reverse=True)
@@ -160,31 +160,32 @@ Span = tuple[int, int]
 
 
 def _in_words(command: Sequence[str]) -> Iterator[tuple[str, list[Span]]]:
-    """Each word, with where its secrets lie."""
-    known = _telling(_sought(()))
+    """Yield each word of a command, with the spans of its secrets."""
+    known = _distinctive(_sought(()))
     for before, word in zip(["", *command], command, strict=False):
         lead = f"{before} " if _FLAG.fullmatch(before) else ""
-        spans = [(start - len(lead), end - len(lead)) for start, end in _told_in(lead + word)]
-        if lead and _is_secret(before, word):
+        spans = [(start - len(lead), end - len(lead)) for start, end in _recognised_in(lead + word)]
+        if lead and is_secret(before, word):
             spans = [(0, len(word))]
-        elif (pair := _ASSIGNMENT.fullmatch(word)) and spans and _is_secret(*pair.groups()):
+        elif (pair := _ASSIGNMENT.fullmatch(word)) and spans and is_secret(*pair.groups()):
             is_shell_line = before.endswith("c") and lead and " " in word
             spans = spans if is_shell_line else [pair.span(2)]
-        yield word, [span for span in (*spans, *_places(known, word)) if span[0] >= 0]
+        yield word, [span for span in (*spans, *_occurrences(known, word)) if span[0] >= 0]
 
 
-def _told_in(text: str) -> Iterator[Span]:
+def _recognised_in(text: str) -> Iterator[Span]:
     for pattern in _NAMED:
         for match in pattern.finditer(text):
             value = next(kind for kind in ("double", "single", "bare") if match[kind])
-            if _is_secret(match["name"], match[value]):
+            if is_secret(match["name"], match[value]):
                 yield match.span(value)
     for match in _SHAPED.finditer(text):
         if match.lastindex and not _NO_SECRET.fullmatch(match[match.lastindex]):
             yield match.span(match.lastindex)
 
 
-def _is_secret(name: str, value: str) -> bool:
+def is_secret(name: str, value: str) -> bool:
+    """Whether a value is a secret, to judge by itself and by the name that it is given under."""
     if not is_secret_name(name) or _NO_SECRET.fullmatch(value):
         return False
     if _SURE_NAME.search(_snake_case(name)):
@@ -199,22 +200,22 @@ def _snake_case(name: str) -> str:
 
 
 def _of_the_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if _is_secret(name, value)}
+    return {name: value for name, value in os.environ.items() if is_secret(name, value)}
 
 
 def _sought(secrets: Iterable[str]) -> set[str]:
     addresses = [value for value in os.environ.values() if "://" in value]
     every = {*secrets, *_of_the_environment().values()}
-    every |= {address[start:end] for address in addresses for start, end in _told_in(address)}
+    every |= {address[start:end] for address in addresses for start, end in _recognised_in(address)}
     return {secret for secret in every if len(secret) >= _SHORTEST_SOUGHT}
 
 
-def _telling(secrets: Iterable[str]) -> list[str]:
-    """Those that no word of a command holds by chance, as it might a password like `postgres`."""
+def _distinctive(secrets: Iterable[str]) -> list[str]:
+    """Keep the secrets that no command holds by chance, as it might a password like `postgres`."""
     return [s for s in secrets if len(s) >= (16 if _PLAIN.fullmatch(s) else _SHORTEST_SOUGHT)]
 
 
-def _places(secrets: Iterable[str], text: str) -> Iterator[Span]:
+def _occurrences(secrets: Iterable[str], text: str) -> Iterator[Span]:
     return (match.span() for secret in secrets for match in re.finditer(re.escape(secret), text))
 
 

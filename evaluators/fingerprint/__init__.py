@@ -1,4 +1,4 @@
-"""What an evaluator is made of, so that no search takes up the results of another.
+"""A fingerprint says what an evaluator is made of, so that no search takes another's results.
 
 An unchanged program must give an equal fingerprint in any process, folder and version of Python.
 """

@@ -1,4 +1,4 @@
-"""Digests of data sets in memory. No library is imported for them."""
+"""Hash data sets in memory, without importing any library for them."""
 
 import sys
 import zlib
@@ -15,7 +15,7 @@ def is_array(value: object) -> bool:
 
 
 def array_digest(value: Any) -> str:
-    """Of an array, a tensor or a frame. Of a huge one that lies on disk, some rows are read."""
+    """Hash an array, a tensor or a frame. Of a huge one that lies on disk, some rows are read."""
     numpy, kind = sys.modules["numpy"], type(value)
     if kind.__name__ == "Parameter":
         return ""  # weights start at random

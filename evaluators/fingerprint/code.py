@@ -44,7 +44,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def compiled_digest(whole: CodeType) -> str:
-    """For a function whose source is not at hand. It holds for one version of Python."""
+    """Hash a function whose source is not at hand. The hash holds for one version of Python."""
 
     def argument(step: dis.Instruction, code: CodeType) -> object:
         if step.opcode in dis.hasjrel:
@@ -69,7 +69,7 @@ def spelt(constant: object) -> object:
 
 
 def variables_of(function: FunctionType) -> dict[str, Any]:
-    """Its globals, closure and defaults."""
+    """Return a function's globals, closure and defaults."""
     return globals_of(function) | bound_to(function)
 
 
@@ -82,7 +82,7 @@ def globals_of(function: FunctionType) -> dict[str, Any]:
 
 
 def bound_to(function: FunctionType) -> dict[str, Any]:
-    """Its closure and defaults."""
+    """Return a function's closure and defaults."""
     code, found = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not yet assigned
@@ -93,7 +93,7 @@ def bound_to(function: FunctionType) -> dict[str, Any]:
 
 
 def rebound_by(function: FunctionType) -> set[str]:
-    """The outer variables that it assigns, such as a counter."""
+    """Return the outer variables that a function assigns, such as a counter."""
     return {
         step.argval
         for step in _all_steps(function)
@@ -103,7 +103,7 @@ def rebound_by(function: FunctionType) -> set[str]:
 
 
 def changed_by(function: FunctionType) -> set[tuple[str, ...]]:
-    """What it changes in place, such as a cache: each a variable, then attributes and keys."""
+    """Return what a function changes in place, each as a variable, then attributes and keys."""
     found = set()
     for code in nested(function.__code__):
         steps = _steps(code)
@@ -135,7 +135,7 @@ def _takes_genes(steps: list[dis.Instruction], chain: int) -> bool:
 
 
 def attributes_of(function: FunctionType) -> Iterator[tuple[str, str]]:
-    """Each that it reads, after the variable whose own attribute it is, or else ""."""
+    """Yield each attribute that a function reads, after the variable that owns it, or else ""."""
     for before, step in itertools.pairwise(_all_steps(function)):
         if step.opname in (*_ATTRIBUTES, "IMPORT_FROM"):
             is_variable = before.opname.startswith(("LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF"))

@@ -1,4 +1,4 @@
-"""Digests of the files and folders that an evaluator names."""
+"""Hash the files and folders that an evaluator names."""
 
 import itertools
 import os
@@ -13,13 +13,13 @@ Listing = list[tuple[Path, os.stat_result]]
 
 _MOST_FILES = 200_000
 _MOST_BYTES = 1 << 30
-"""Of one file or folder. Past it, stretches at even distances are read."""
+"""A larger file or folder is read only in stretches, at even distances."""
 _STRETCHES = 8
 _BYTES_AT_ONCE = 1 << 24
 
 
 def could_be_data(path: Path, project: Path, run: Path) -> bool:
-    """Not the folders that hold everything else too, nor the system's own."""
+    """Whether a path is neither the system's own, nor a folder that holds everything else too."""
     holds_all = any(
         place.is_relative_to(path) for place in (project, run, Path(tempfile.gettempdir()))
     )
@@ -28,7 +28,7 @@ def could_be_data(path: Path, project: Path, run: Path) -> bool:
 
 
 def listing(path: Path) -> Listing:
-    """Its files. Code in a folder is no data, and counts where it is imported."""
+    """List a path's files. Code in a folder is no data, and counts where it is imported."""
     found = []
     for file in itertools.islice(walk(path), _MOST_FILES):
         try:
@@ -52,7 +52,7 @@ def content_digest(path: Path) -> str:
 
 
 def checksum(path: Path, size: int, stretch: int | None) -> int | None:
-    """Of the whole file, or of a few stretches of that length."""
+    """Sum the whole file, or a few stretches of the length `stretch`."""
     total = 0
     try:
         with path.open("rb") as file:

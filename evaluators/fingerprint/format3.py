@@ -1,4 +1,4 @@
-"""Digests as run directories of format 3 hold them, by which their first resume is checked."""
+"""Hash code and data as run directories of format 3 did, so that their first resume is checked."""
 
 import ast
 import dis
@@ -38,7 +38,7 @@ def of_script(path: Path, as_module: bool) -> str:
 
 
 def of_value(value: Any) -> str:
-    """Of a number, a word or a plain array, and "" for anything else."""
+    """Hash a number, a word or a plain array. Return "" for anything else."""
     if value is None or type(value) in (int, float, bool):
         return f"={value}"
     if type(value) is str and "/" not in value:

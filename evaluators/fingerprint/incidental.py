@@ -29,12 +29,12 @@ SECRET = re.compile(
     r"(^|_)(api_?key|(access|secret|private)_key|token|secret|passw(or)?d|credentials?)$|^key$",
     re.I,
 )
-_OF_THE_PLACE = re.compile(
-    r"^(CUDA|NVIDIA|NCCL|SLURM|SBATCH|PBS|LSB|SGE|RAY|PYTHON|OMPI|PMI|SSH|XDG|KUBERNETES|MASTER)"
-    r"|(^|_)(THREADS|HOST|HOSTNAME|PORT|TMP|TEMP|TMPDIR|SCRATCH|(JOB|RUN)_?ID|KEY|ACCESS_KEY_ID)$"
-    r"|^((LOCAL_|NODE_|GLOBAL_)?RANK|WORLD_SIZE|(POD|NODE)_NAME|PWD|PATH|HOME|USER)$"
+_OF_THE_MACHINE = re.compile(
+    r"^(CUDA|NVIDIA|NCCL|SLURM|SBATCH|PBS|LSB|SGE|RAY|PYTHON|OMPI|PMI|SSH|XDG|KUBERNETES)"
+    r"|(^|_)(THREADS|HOST|HOSTNAME|PORT|TMP|TMPDIR|SCRATCH|(JOB|RUN)_?ID|KEY|ACCESS_KEY_ID)$"
+    r"|^((LOCAL_|NODE_|GLOBAL_)?RANK|WORLD_SIZE|(POD|NODE)_NAME|MASTER_ADDR|TEMP|PWD|PATH|HOME|USER)$"
 )
-_CLOCKS_AND_PLACES = re.compile(
+_CLOCKS_AND_MACHINES = re.compile(
     r"(time|monotonic|perf_counter|process_time)(_ns)?|default_timer|(utc)?now|today|[ac]s?c?time"
     r"|(local|gm)time|getp?pid|uuid[14]|token_(hex|urlsafe|bytes)|urandom|mk[ds]?temp|gettempdir"
     r"|(Named)?Temporary(File|Directory)|gethostname|getfqdn|node|uname|getuser|getlogin|hash|id"
@@ -53,7 +53,7 @@ _START_SLACK_SECONDS = 2
 
 
 class Incidental:
-    """The chains of one file, such as "began" or "args.out", whose values come by chance.
+    """This finds the chains of a file, such as "began" or "args.out", whose values come by chance.
 
     A function's own variable is led by the function's name, as in "main:began". Any object's
     attribute is led by a dot, and an argument that a partial binds by "=".
@@ -63,13 +63,13 @@ class Incidental:
         calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
         self._is_seeded = any("seed" in called(call).lower() for call in calls)
         self.momentary = _spread(tree, _is_momentary)
-        """From a clock, a process, a machine or a secret. Data that is made with one counts."""
+        """These come from a clock, a process, a machine or a secret. Data made with one counts."""
         self.drawn = _spread(tree, self._is_drawn)
-        """From an unseeded draw, or from the order of a set."""
+        """These come from an unseeded draw, or from the order of a set."""
         self.limits = set(_limits_in(tree))
-        """Given to a search as its budget, time or workers, which may grow."""
+        """These are given to a search as its budget, time or workers, which may grow."""
         self.located = _spread(tree, _is_located)
-        """From where the program lies, or from its environment."""
+        """These come from where the program lies."""
 
     def _is_drawn(self, node: ast.AST) -> bool:
         if isinstance(node, ast.comprehension):
@@ -106,7 +106,7 @@ def _is_momentary(node: ast.AST) -> bool:
         return dotted(node.func) in ("strftime", "time.strftime")
     variable = environment_variable(node)
     return bool(
-        _CLOCKS_AND_PLACES.fullmatch(called(node)) or (variable and is_no_setting(variable))
+        _CLOCKS_AND_MACHINES.fullmatch(called(node)) or (variable and is_no_setting(variable))
     )
 
 
@@ -116,7 +116,7 @@ def _is_located(node: ast.AST) -> bool:
 
 
 def environment_variable(node: ast.AST) -> str:
-    """The one that this expression reads, or ""."""
+    """Return the environment variable that this expression reads, or ""."""
     match node:
         case ast.Subscript(owner, ast.Constant(str(name)), ast.Load()) | ast.Call(
             owner, [ast.Constant(str(name)), *_]
@@ -127,11 +127,11 @@ def environment_variable(node: ast.AST) -> str:
 
 def is_no_setting(variable: str) -> bool:
     """Whether this environment variable describes the place or the moment, or is secret."""
-    return bool(_OF_THE_PLACE.search(variable) or SECRET.search(variable))
+    return bool(_OF_THE_MACHINE.search(variable) or SECRET.search(variable))
 
 
 def _spread(tree: ast.Module, is_origin: Callable[[ast.AST], bool]) -> set[str]:
-    """The chains that are made from an origin, directly or through one another."""
+    """Return the chains that are made from an origin, directly or through one another."""
     found: set[str] = set()
     flows = [
         (name, any(map(is_origin, nodes)), {lead + dotted(n) for n in nodes for lead in leads})
@@ -144,7 +144,7 @@ def _spread(tree: ast.Module, is_origin: Callable[[ast.AST], bool]) -> set[str]:
 
 
 def _deciding_parts(node: ast.AST) -> Iterator[ast.AST]:
-    """All its parts, but for an iteration whose order is thrown away."""
+    """Yield all parts of an expression, but for an iteration whose order is thrown away."""
     if called(node) == "sorted" and isinstance(node, ast.Call):
         parts = [part for argument in node.args for part in ast.iter_child_nodes(argument)]
         parts = [part for part in parts if not isinstance(part, ast.comprehension)]
@@ -156,7 +156,7 @@ def _deciding_parts(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _flows(tree: ast.Module) -> Iterator[tuple[str, str, ast.expr]]:
-    """Each chain that is given a value, with the scope that gives it."""
+    """Yield each chain that is given a value, with the scope that gives it."""
     own = {node.name: node for node in tree.body if isinstance(node, DEFINITIONS)}
     for statement in statements_in(tree.body):
         name = statement.name if isinstance(statement, DEFINITIONS) else ""
@@ -182,7 +182,7 @@ def _flows(tree: ast.Module) -> Iterator[tuple[str, str, ast.expr]]:
 
 
 def _passed_by(call: ast.Call, own: Mapping[str, ast.stmt]) -> Iterator[tuple[str, ast.expr]]:
-    """The parameters, or a dataclass's fields, that a call to the file's own code fills."""
+    """Yield the parameters, or a dataclass's fields, that a call to the file's own code fills."""
     function, *given = (
         call.args if called(call) == "partial" and call.args else [call.func, *call.args]
     )
@@ -221,12 +221,12 @@ def _parts(value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
 
 @cache
 def process_start() -> float:
-    """By the clock as it now stands, and rather too early than too late."""
+    """Return when this process began, by the present clock, and rather too early than too late."""
     return psutil.Process().create_time() - _START_SLACK_SECONDS
 
 
 def is_of_this_process(value: object, name: str = "") -> bool:
-    """Whether it is a reading of a clock since this process began, its id or its job's."""
+    """Whether a value is a clock's reading since this process began, its id or its job's."""
     if isinstance(value, datetime.datetime):
         value = value.timestamp() if value.year > 1970 else 0
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -235,25 +235,27 @@ def is_of_this_process(value: object, name: str = "") -> bool:
     if any(process_start() <= value / unit <= now + 1 for unit in (1, 1e3, 1e9)):
         return True
     if isinstance(value, int):
-        return (value == os.getpid() and "pid" in name.lower()) or str(value) in _names_of_place()
+        return (value == os.getpid() and "pid" in name.lower()) or str(
+            value
+        ) in _host_and_job_names()
     # A counter's readings are as small as settings are, but have more digits than one types.
     is_recent = 0 <= time.perf_counter() - value <= now - process_start()
     return is_recent and value > 1 and value != round(value, 4)
 
 
-def without_the_place(text: str) -> str:
-    """Random ids, this host's name, this batch job's number and today's times are taken out."""
+def without_machine_or_time(text: str) -> str:
+    """Take random ids, the host's name, the batch job's number and today's times out of text."""
     text = _RANDOM_ID.sub("*", text)
     if re.search(r"\d\d[-_T :]?\d\d", text):
         for moment in (process_start(), time.time()):
             day = time.strftime("%Y[-_]?%m[-_]?%d", time.localtime(moment))
             text = re.sub(rf"{day}[-_T ]?\d\d[-_:.\d]+", "*", text)
-    for name in _names_of_place():
+    for name in _host_and_job_names():
         if name in text:
             text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", "*", text)
     return text
 
 
-def _names_of_place() -> list[str]:
+def _host_and_job_names() -> list[str]:
     names = [socket.gethostname(), *(os.environ.get(name, "") for name in _JOB_VARIABLES)]
     return [name for name in names if len(name) >= 4]

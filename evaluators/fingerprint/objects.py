@@ -23,10 +23,11 @@ from typing import Any
 from evaluators.fingerprint import code, format3, incidental
 from evaluators.fingerprint.arrays import array_digest, is_array
 from evaluators.fingerprint.code import digest
-from evaluators.fingerprint.places import Places
+from evaluators.fingerprint.paths import NamedPaths
 from evaluators.fingerprint.record import Fingerprint, Part
 from evaluators.fingerprint.source import Source, as_function, source_at, sources_of, syntax_digest
 from evaluators.fingerprint.syntax import DEFINITIONS, WORKERS, called, dotted, last_name
+from evaluators.redaction import is_secret
 from evaluators.references import resolve
 
 # A script's settings often hold the search's own beside the evaluator's, and those may change.
@@ -48,7 +49,12 @@ _THEIR_PRIVATE_SETTINGS = ("_modules", "_score_func", "_kwargs", "_sign", "_resp
 
 
 def fingerprint(sources: Mapping[str, Any], folder: Path | None = None) -> Fingerprint:
-    """Of `EvaluatorSettings.sources`, once they have loaded, in their working directory."""
+    """Take the fingerprint of an evaluator that has loaded.
+
+    Args:
+        sources: The functions, references and commands of `EvaluatorSettings.sources`.
+        folder: The evaluator's working directory, which is this process's by default.
+    """
     whole, arrays = Fingerprint(), dict[int, tuple[object, str]]()
     for key, source in sources.items():
         if source is not None:
@@ -59,7 +65,7 @@ def fingerprint(sources: Mapping[str, Any], folder: Path | None = None) -> Finge
 
 
 def digest_of(value: object) -> str:
-    """One digest of any object, with the code and variables of the user's functions in it."""
+    """Hash any object, with the code and variables of the user's functions in it."""
     walk = Walk(Path.cwd(), {})
     walk.value("the value", value)
     part = walk.result("").parts[""]
@@ -67,7 +73,7 @@ def digest_of(value: object) -> str:
 
 
 def number_digest(number: float | None) -> str:
-    """The last digits of a computed number depend on the machine."""
+    """Hash a number without its last digits, which may depend on the machine."""
     return digest(f"{number:.12g}" if isinstance(number, float) else str(number))
 
 
@@ -76,11 +82,11 @@ class _Variable:
     name: str
     value: Any
     holder: object = None
-    """The namespace, object or table that has it."""
+    """This is the namespace, object or mapping that has the variable."""
     chains: tuple[str, ...] = ()
-    """How the source spells it, as `Incidental` does."""
+    """The source spells the variable in these ways, as `Incidental` does."""
     home: tuple[Source, ...] = ()
-    """The files in which those chains are meant."""
+    """The chains are meant in these files."""
     depth: int = 0
 
     def part(self, end: str, value: object) -> "_Variable":
@@ -89,7 +95,10 @@ class _Variable:
 
 
 class Walk:
-    """Libraries count by name alone, and so does what the program itself changes as it runs."""
+    """A walk visits all code and values that an evaluator reaches, and hashes each.
+
+    Libraries count by name alone, and so does what the program itself changes as it runs.
+    """
 
     def __init__(
         self, folder: Path, arrays: dict[int, tuple[object, str]], scope: str = ""
@@ -98,7 +107,7 @@ class Walk:
         self._scope = scope
         self._folder = Path(os.path.abspath(folder))
         self._arrays = arrays
-        self._places = Places(self._folder)
+        self._paths = NamedPaths(self._folder)
         self._code: dict[str, set[str]] = defaultdict(set)
         self._compiled: dict[str, set[str]] = defaultdict(set)
         self._format3: dict[str, set[str]] = defaultdict(set)
@@ -119,7 +128,7 @@ class Walk:
 
     def start(self, key: str, source: Any) -> None:
         if isinstance(source, list):
-            self._places.command(source)
+            self._paths.command(source)
             return
         if isinstance(source, str):
             self._own_packages.add(source.rpartition(":")[0].partition(".")[0])
@@ -135,7 +144,7 @@ class Walk:
     ) -> None:
         """Code outside any function counts, with the variables that it uses."""
         self._code[name].add(syntax_digest(body))
-        self._places.reached += body
+        self._paths.reached += body
         with suppress(SyntaxError, ValueError):
             self._uses_of(as_function(body, namespace), (source,))
 
@@ -145,16 +154,16 @@ class Walk:
                 with suppress(Exception):  # the user's objects may do anything when looked at
                     self._visit(self._waiting.popleft())
             self._take_mentioned_attributes()
-        self._places.run_scripts()
-        for name in self._places.environment:
+        self._paths.run_scripts()
+        for name in self._paths.environment:
             self._found.append((_Variable(f"${name}", os.environ.get(name, "")), ""))
         values = self._values()
         with_source = {name: found for name, found in self._code.items() if "" not in found}
-        part = Part(_merged(with_source) | self._places.scripts, _merged(self._compiled), values)
+        part = Part(_merged(with_source) | self._paths.scripts, _merged(self._compiled), values)
         old = {name: min(found) for name, found in self._format3.items() if len(found) == 1}
-        scripts = tuple(sorted(self._places.scripts))
-        places, stamp = self._places.data(), self._places.stamp()
-        return Fingerprint({key: part}, places, scripts, stamp, old | self._places.format3)
+        scripts = tuple(sorted(self._paths.scripts))
+        places, stamp = self._paths.data(), self._paths.stamp()
+        return Fingerprint({key: part}, places, scripts, stamp, old | self._paths.format3)
 
     def _values(self) -> dict[str, str]:
         changed, values = self._changed(), defaultdict[str, set[str]](set)
@@ -167,8 +176,8 @@ class Walk:
                 changed.add(id(value))
                 continue
             if isinstance(value, str | PurePath):
-                self._places.hold(variable.name, label, str(value))
-                is_place = self._places.counts_by_content(label, value)
+                self._paths.hold(variable.name, label, str(value))
+                is_place = self._paths.counts_by_content(label, value)
                 found = "" if is_place else self._digest(variable, value, 0)
             values[variable.name].add(found)
             if found and (old := format3.of_value(value)):
@@ -176,7 +185,7 @@ class Walk:
         return {name: "" if "" in values[name] else one for name, one in _merged(values).items()}
 
     def _changed(self) -> set[int]:
-        """The objects that the code changes in place. The attributes join `_rebound`."""
+        """Return the ids of the objects that the code changes. Its attributes join `_rebound`."""
         changed = set()
         for function, variables, (root, *path) in self._changes:
             name, owner = function.__name__, function.__qualname__.rpartition(".")[0]
@@ -215,13 +224,13 @@ class Walk:
         value, label = variable.value, last_name(variable.name)
         is_scalar = isinstance(value, _SCALARS)
         is_table = _is_table(value) and variable.depth < _DEEPEST
-        is_private = WORKERS.search(label) or (isinstance(value, str) and _is_secret(label))
+        is_private = WORKERS.search(label) or (isinstance(value, str) and _is_secret(label, value))
         if (is_scalar and is_private) or label.startswith("__"):
             return
         if is_scalar and self._is_marked(variable, "limits"):
             return
         if is_scalar and self._is_marked(variable, "momentary"):
-            self._places.hold(variable.name, label, str(value), is_momentary=True)
+            self._paths.hold(variable.name, label, str(value), is_momentary=True)
             self._count_what_sets(variable)
         elif self._is_marked(variable, "drawn") and (is_scalar or _is_data(value, variable)):
             self._count_what_sets(variable)
@@ -238,13 +247,13 @@ class Walk:
         anywhere = [f".{last_name(variable.name)}"] if is_attribute else []
         anywhere += [chain for chain in variable.chains if chain[0] == "=" or "." in chain]
         looks = [(s, variable.chains) for s in variable.home]
-        looks += [(s, tuple(anywhere)) for s in (*self._script, *self._places.sources.values())]
+        looks += [(s, tuple(anywhere)) for s in (*self._script, *self._paths.sources.values())]
         is_named = any(not getattr(s.incidental, kind).isdisjoint(chains) for s, chains in looks)
         return is_named or id(variable.value) in self._passed_on.get(kind, ())
 
     @cached_property
     def _passed_on(self) -> dict[str, set[int]]:
-        """The script's own texts and numbers of each kind, by whatever name they arrive."""
+        """This has the script's incidental texts and numbers, by whatever name they arrive."""
         script = vars(sys.modules["__main__"])
         return {
             kind: {
@@ -304,9 +313,9 @@ class Walk:
     def _text(self, variable: _Variable, text: str, depth: int) -> str:
         if depth and re.search(r"[/.]", text):
             name = f"{variable.name} {os.path.basename(text)}"
-            self._places.hold(name, last_name(variable.name), text)
+            self._paths.hold(name, last_name(variable.name), text)
         text = text.replace(f"{self._folder}{os.sep}", "")
-        return digest(incidental.without_the_place(text))
+        return digest(incidental.without_machine_or_time(text))
 
     def _collection(self, variable: _Variable, value: Any, depth: int) -> str:
         def digests(items: Iterable[object]) -> list[str]:
@@ -365,13 +374,13 @@ class Walk:
         self._code[compiled.co_qualname].add(syntax_digest(definition) if definition else "")
         self._compiled[compiled.co_qualname].add(code.compiled_digest(compiled))
         self._format3[compiled.co_qualname].add(format3.of_function(compiled))
-        self._places.reached += [definition] if definition else []
+        self._paths.reached += [definition] if definition else []
         self._uses_of(function, (source,) if source and definition else ())
 
     def _uses_of(self, function: FunctionType, own: tuple[Source, ...]) -> None:
         compiled, namespace = function.__code__, function.__globals__
         home = tuple(dict.fromkeys([*own, *self._home(namespace)]))
-        self._places.sources |= {source.filename: source for source in own}
+        self._paths.sources |= {source.filename: source for source in own}
         outer, bound = code.globals_of(function), code.bound_to(function)
         scope = compiled.co_qualname.partition(".")[0]
         self._waiting += [self._global(name, name, namespace, home) for name in outer]
@@ -399,25 +408,25 @@ class Walk:
             reads_environment = not {"environ", "getenv"}.isdisjoint(inner.co_names)
             for text in set(_texts_in(inner.co_consts)) - {function.__doc__}:
                 self._mentioned.add(text)
-                self._places.mention(text)
+                self._paths.mention(text)
                 is_variable = reads_environment and text.isidentifier() and text.isupper()
                 if is_variable and not incidental.is_no_setting(text):
-                    self._places.environment.add(text)
+                    self._paths.environment.add(text)
         for name in code.imports_of(function):
-            self._places.imported(name, Path(home[0].filename if home else "").parent)
+            self._paths.imported(name, Path(home[0].filename if home else "").parent)
             if name in sys.modules and self._is_own(name):
                 attributes = self._attributes_of(sys.modules[name])
                 self._unmentioned += [a for a in attributes if isinstance(a.value, _SCALARS)]
 
     def _home(self, namespace: dict[str, Any]) -> tuple[Source, ...]:
-        """A module's sources. What importing it does, as a seed or a setting, counts once."""
+        """Return a module's sources. What importing it does, such as seeding, counts once."""
         if id(namespace) not in self._homes:
             self._seen[id(namespace)] = namespace
             self._homes[id(namespace)] = home = tuple(sources_of(namespace))
             for source in home if namespace.get("__name__") not in code.SCRIPT_MODULES else ():
                 name = f"the top level of {os.path.basename(source.filename)}"
                 self._code[name].add(syntax_digest(source.effects()))
-                self._places.sources[source.filename] = source
+                self._paths.sources[source.filename] = source
                 for effect in source.effects():
                     if re.search("seed|^set_", called(getattr(effect, "value", effect))):
                         self.statements(name, [effect], namespace, source)
@@ -426,7 +435,7 @@ class Walk:
     def _global(
         self, name: str, key: str, namespace: dict[str, Any], home: tuple[Source, ...]
     ) -> _Variable:
-        """One that was imported by name is traced to the module that made it."""
+        """Describe a global. One that was imported by name is traced to the module that made it."""
         value = namespace[key]
         for statement in (found for source in home for found in source.setting(key)):
             if isinstance(statement, ast.ImportFrom) and not statement.level:
@@ -442,7 +451,7 @@ class Walk:
     def _attributes_of(self, module: ModuleType) -> list[_Variable]:
         namespace = vars(module)
         home = self._home(namespace)
-        self._places.sources |= {source.filename: source for source in home}
+        self._paths.sources |= {source.filename: source for source in home}
         return [self._global(f"{module.__name__}.{k}", k, namespace, home) for k in list(namespace)]
 
     def _class(self, kind: type) -> None:
@@ -465,7 +474,7 @@ class Walk:
                     self._function(variable.name, member)
 
     def _hidden_defaults(self, kind: type) -> list[_Variable]:
-        """A model, a named tuple or a dataclass's factory keeps them out of the class."""
+        """Return the defaults that a model, a named tuple or a factory keeps out of the class."""
         return [
             _Variable(f"{kind.__name__}.{name}", syntax_digest(field.value).encode(), kind)
             for source in self._home_of_class(kind)
@@ -531,13 +540,13 @@ def _is_namespace(holder: object) -> bool:
 
 
 def _is_table(value: Any) -> bool:
-    """Settings by name, of which each counts on its own."""
+    """Whether a value holds settings by name, of which each counts on its own."""
     is_mapping = isinstance(value, Mapping) and value is not os.environ
     return is_mapping and len(value) <= _MOST_NAMED_KEYS and all(type(k) is str for k in value)
 
 
 def _is_data(value: object, variable: _Variable) -> bool:
-    """Not a table that only holds a drawn value among its settings, nor code."""
+    """Whether a value is neither code, nor settings of which only some are drawn."""
     marked = (chain for source in variable.home for chain in source.incidental.drawn)
     leads = tuple(chain + mark for chain in variable.chains for mark in ".[")
     has_marked_parts = any(chain.startswith(leads) for chain in marked)
@@ -549,12 +558,14 @@ def _is_setting(key: str) -> bool:
     return not (SEARCH_KEYS.fullmatch(key) or WORKERS.search(key))
 
 
-def _is_secret(label: str) -> bool:
-    return label.lower() != "key" and bool(incidental.SECRET.search(label))
+def _is_secret(label: str, value: str) -> bool:
+    """The value decides too, as `PAD_TOKEN = "[PAD]"` is a setting."""
+    is_named_so = label.lower() != "key" and bool(incidental.SECRET.search(label))
+    return is_named_so and is_secret(label, value)
 
 
 def _is_generated(method: FunctionType) -> bool:
-    """As a dataclass's are, which differ between versions of Python."""
+    """Whether a method is generated, as a dataclass's are, and so depends on Python's version."""
     filename, name = method.__code__.co_filename, method.__code__.co_qualname
     return "__create_fn__" in name or code.is_library(filename) or name.endswith("__annotate__")
 

@@ -1,4 +1,4 @@
-"""The fingerprint of a program that has no evaluator, but asks for jobs and tells their results.
+"""Take the fingerprint of a program that has no evaluator, but asks for jobs and tells results.
 
 It is that of the loop that tells, with all that the loop uses. How long the loop runs has no part.
 """
@@ -26,7 +26,7 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
 def calling_program(folder: Path) -> Callable[[], Fingerprint] | None:
-    """What fingerprints the nearest of the user's callers that tells results, if any does."""
+    """Return a function that fingerprints the nearest caller that tells results, if any does."""
     frame = inspect.currentframe()
     while frame := frame.f_back if frame else None:
         filename = frame.f_code.co_filename
@@ -87,7 +87,7 @@ def _scope_of(frame: FrameType, source: Source) -> list[ast.stmt]:
 
 
 def _telling(scope: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements that tell, themselves or through a function of the same scope."""
+    """Yield the statements that tell, themselves or through a function of the same scope."""
     definitions = [s for s in scope if isinstance(s, DEFINITIONS) and not starts_a_search(s)]
     tellers = {definition.name: definition for definition in definitions if _tells(definition)}
     for statement in (s for s in scope if not isinstance(s, DEFINITIONS)):
@@ -105,13 +105,13 @@ def _telling(scope: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _tells(statement: ast.stmt) -> bool:
-    """A file has a `tell` too, which takes no argument."""
+    """Whether a statement calls a study's `tell`. A file's `tell` takes no argument."""
     calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
     return any(called(call) == "tell" and (call.args or call.keywords) for call in calls)
 
 
 def _is_typed_in(statement: ast.stmt) -> bool:
-    """Whether it tells one result that is given by hand, and so is no program's."""
+    """Whether a statement tells one result that is given by hand, and so is no program's."""
     call = getattr(statement, "value", None)
     if not isinstance(call, ast.Call) or called(call) != "tell":
         return False

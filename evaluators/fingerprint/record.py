@@ -1,4 +1,4 @@
-"""A fingerprint, and the differences between two."""
+"""A fingerprint is a record of digests by name, so two can be compared name by name."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -9,20 +9,20 @@ _MOST_CHANGES_NAMED = 8
 
 
 class Place(NamedTuple):
-    """A file or folder that the code names, and is not seen to write."""
+    """This is a file or folder that the code names, and is not seen to write."""
 
     path: str
-    """Relative to the evaluator's folder, if it lies there."""
+    """The path is relative to the evaluator's folder, if it lies there."""
     is_only_read: bool
 
 
 @dataclass(frozen=True)
 class Part:
-    """What one function or command is made of, as digests by name. An empty one says nothing."""
+    """A part holds the digests of one function or command. An empty digest says nothing."""
 
     code: dict[str, str] = field(default_factory=dict)
     compiled: dict[str, str] = field(default_factory=dict)
-    """It stands in for `code` where the source is not at hand."""
+    """These digests stand in for `code` where the source is not at hand."""
     values: dict[str, str] = field(default_factory=dict)
     python: str = sys.implementation.cache_tag
 
@@ -43,15 +43,15 @@ class Part:
 @dataclass(frozen=True)
 class Fingerprint:
     parts: dict[str, Part] = field(default_factory=dict)
-    """By the key of each source."""
+    """Each source has its part under its key."""
     places: dict[str, Place] = field(default_factory=dict)
-    """By the variable or the text that names each, so that data may move."""
+    """Each is under the variable or the text that names it, so that data may move."""
     scripts: tuple[str, ...] = ()
-    """The code that is read anew for a job, or only once a job runs."""
+    """These files of code are read anew for a job, or only once a job runs."""
     stamp: str = field(default="", compare=False)
-    """It differs once any source is edited, or any file that a source reads."""
+    """The stamp differs once any source is edited, or any file that a source reads."""
     format3: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
-    """The code and values as format 3 spelt them, with numbers in clear. It is never stored."""
+    """This has code and values as format 3 spelt them. It is never stored: numbers are in clear."""
 
     def __or__(self, other: "Fingerprint") -> "Fingerprint":
         return Fingerprint(
@@ -67,7 +67,7 @@ class Fingerprint:
         return list(dict.fromkeys(c for now, old in both for c in now.changes_since(old)))
 
     def edits_since(self, first: "Fingerprint") -> list[str]:
-        """Between two workers. While no file is edited, only chance makes them differ."""
+        """Compare two workers. While no file is edited, only chance makes them differ."""
         return [] if self.stamp == first.stamp else self.changes_since(first.parts)
 
 

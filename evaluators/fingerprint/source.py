@@ -33,7 +33,7 @@ _UNREAD_FIELDS = ("ctx", "kind", "type_comment", "returns", "type_ignores", "sim
 
 
 class Source:
-    """A Python file, or a notebook's cell."""
+    """This is the syntax of a Python file, or of a notebook's cell."""
 
     def __init__(self, filename: str, text: str | bytes) -> None:
         self.filename = filename
@@ -56,7 +56,7 @@ class Source:
         return list(code.nested(compile(self._text, "", "exec", flags, dont_inherit=True)))
 
     def definition_of(self, loaded: CodeType) -> ast.AST | None:
-        """None if the file has been edited since the function was loaded."""
+        """Find a function's syntax, or return None if the file was edited since it was loaded."""
         if not self.is_older_than_this_process() and not any(
             (c.co_name, c.co_firstlineno) == (loaded.co_name, loaded.co_firstlineno)
             and code.compiled_digest(c) == code.compiled_digest(loaded)
@@ -74,7 +74,7 @@ class Source:
         return found[-1] if found else None
 
     def setting(self, name: str) -> list[ast.stmt]:
-        """The statements outside any function that give this variable its value."""
+        """Return the statements outside any function that give this variable its value."""
         return self._setting.get(name, [])
 
     @cached_property
@@ -93,7 +93,7 @@ class Source:
         return found
 
     def effects(self) -> list[ast.stmt]:
-        """What importing it does, beside defining names: seeding, or setting up a library."""
+        """Return what importing the file does beside defining names, such as seeding."""
         return [
             statement
             for statement in statements_in(self.body(as_module=True))
@@ -111,7 +111,7 @@ class Source:
 
 
 def source_at(filename: str) -> Source | None:
-    """None where there is no text, or it is no Python."""
+    """Parse a file or a cell. Return None where there is no text, or it is no Python."""
     with suppress(OSError, SyntaxError, ValueError, RecursionError):
         if os.path.isfile(filename):
             return _parsed(filename, Path(filename).read_bytes())
@@ -123,7 +123,7 @@ def source_at(filename: str) -> Source | None:
 
 
 def sources_of(namespace: Mapping[str, Any]) -> list[Source]:
-    """A module's file, or every cell that a notebook has run."""
+    """Return a module's file, or every cell that a notebook has run."""
     if "__file__" in namespace or "_ih" not in namespace:
         is_script = namespace.get("__name__") in code.SCRIPT_MODULES
         source = source_at(namespace.get("__file__") or ("<string>" if is_script else ""))
@@ -147,19 +147,19 @@ def _holds(node: ast.expr, place: tuple[Any, Any]) -> bool:
 def syntax_digest(syntax: ast.AST | Iterable[ast.AST]) -> str:
     """Docstrings, type hints, the order of imports and a search's own arguments do not count."""
     nodes = [syntax] if isinstance(syntax, ast.AST) else syntax
-    return digest(_spelt([_Essence().visit(copy.deepcopy(node)) for node in nodes]))
+    return digest(_canonical([_WithoutIncidentals().visit(copy.deepcopy(node)) for node in nodes]))
 
 
 def as_function(statements: Iterable[ast.stmt], namespace: dict[str, Any]) -> FunctionType:
-    """It is never called: it shows which variables the statements use."""
+    """Wrap statements in a function that is never called, but shows which variables they use."""
     module = ast.parse("async def statements():\n for _ in (): pass")
     loop = next(node for node in ast.walk(module) if isinstance(node, ast.For))
-    loop.body += [_Liftable().visit(copy.deepcopy(statement)) for statement in statements]
+    loop.body += [_AsFunctionBody().visit(copy.deepcopy(statement)) for statement in statements]
     compiled = compile(ast.fix_missing_locations(module), "<statements>", "exec")
     return FunctionType(list(code.nested(compiled))[1], namespace)
 
 
-class _Essence(ast.NodeTransformer):
+class _WithoutIncidentals(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if starts_a_search(node, within=False):
             node.args, node.keywords = [], []
@@ -171,8 +171,8 @@ class _Essence(ast.NodeTransformer):
         return node
 
 
-class _Liftable(_Essence):
-    """Drops what is allowed only where the statements stood."""
+class _AsFunctionBody(_WithoutIncidentals):
+    """This drops what is allowed only where the statements stood."""
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.AST:
         return ast.Pass()
@@ -184,7 +184,7 @@ class _Liftable(_Essence):
         return ast.Pass() if node.names[0].name == "*" else node
 
 
-def _spelt(node: object) -> object:
+def _canonical(node: object) -> object:
     """Empty fields are left out, as each version of Python adds some."""
     if isinstance(node, list):
         imports = sorted(
@@ -193,20 +193,20 @@ def _spelt(node: object) -> object:
             if isinstance(item, ast.Import | ast.ImportFrom)
             for a in item.names
         )
-        return [*imports, *(_spelt(item) for item in node if not _is_idle(item))]
+        return [*imports, *(_canonical(item) for item in node if not _is_ignored(item))]
     if isinstance(node, ast.Constant):
         return repr(node.value)
     if isinstance(node, ast.JoinedStr):
-        return _spelt([part for part in node.values if getattr(part, "value", None) != ""])
+        return _canonical([part for part in node.values if getattr(part, "value", None) != ""])
     if not isinstance(node, ast.AST):
         return node
-    fields = ((n, _spelt(v)) for n, v in ast.iter_fields(node) if n not in _UNREAD_FIELDS)
+    fields = ((n, _canonical(v)) for n, v in ast.iter_fields(node) if n not in _UNREAD_FIELDS)
     return type(node).__name__, [(name, v) for name, v in fields if v is not None and v != []]
 
 
-def _is_idle(node: object) -> bool:
-    is_remark = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    return is_remark or isinstance(node, ast.Pass | ast.Import | ast.ImportFrom)
+def _is_ignored(node: object) -> bool:
+    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_docstring or isinstance(node, ast.Pass | ast.Import | ast.ImportFrom)
 
 
 def imported_by(statements: Iterable[ast.stmt]) -> Iterator[str]:
@@ -227,7 +227,7 @@ def is_script(path: Path) -> bool:
 
 
 def script_lines(path: Path) -> list[str]:
-    """The lines of a script in another language, without its comments and blank lines."""
+    """Return the lines of a script in another language, without its comments and blank lines."""
     mark = next((m for m, kind in _COMMENT_MARKS.items() if path.suffix.lower() in kind), "#")
     text_or_comment = re.compile(rf"""("(?:\\.|[^"\\])*"|'[^']*')|(?:^|\s){mark}(?!!).*""")
     lines = path.read_text(errors="replace").splitlines()
@@ -242,7 +242,7 @@ def python_script(path: Path) -> Source | None:
 
 
 def script_digest(path: Path) -> str:
-    """Of a whole file in any language. One that is gone has a digest too."""
+    """Hash a whole script in any language. One that is gone has a digest too."""
     try:
         source = python_script(path)
         return syntax_digest(source.tree) if source else digest(script_lines(path))

@@ -1,4 +1,4 @@
-"""Small questions about Python syntax, which several readers of it ask."""
+"""Answer the small questions about Python syntax that several readers of it ask."""
 
 import ast
 import re
@@ -6,20 +6,22 @@ from collections.abc import Iterable, Iterator
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 WORKERS = re.compile(
-    r"(^|_)(workers|n_jobs|n?threads|devices?|gpus?|cpus|pin_memory|prefetch_factor)$", re.I
+    r"(^|_)(workers|n_jobs|n?threads|cpus|pin_memory|prefetch_factor)(_per_(gpu|device))?$"
+    r"|(^|_)(?<!per_)(devices?|gpus?)$",  # `batch_size_per_gpu` is a setting
+    re.I,
 )
-"""Names of settings that say where and how fast something runs, and not what it gives."""
+"""Settings of these names say where and how fast something runs, and not what it gives."""
 _BLOCKS = (ast.If, ast.Try, ast.TryStar, ast.ExceptHandler, ast.With, ast.AsyncWith)
 
 
 def called(node: ast.AST) -> str:
-    """The last name of what a call calls, and "" for anything else."""
+    """Return the last name of what a call calls, and "" for anything else."""
     function = node.func if isinstance(node, ast.Call) else None
     return getattr(function, "attr", None) or getattr(function, "id", "")
 
 
 def dotted(node: ast.AST) -> str:
-    """Such as "args.out" or "config['out']", and "" for anything but such a chain."""
+    """Spell a chain such as "args.out" or "config['out']". Return "" for anything else."""
     match node:
         case ast.Name(name):
             return name
@@ -47,7 +49,7 @@ def starts_a_search(syntax: ast.AST, within: bool = True) -> bool:
 
 
 def statements_in(body: Iterable[ast.AST]) -> Iterator[ast.stmt]:
-    """Those that run in one scope, with `if`, `try` and `with` opened up, and loops whole."""
+    """Yield a scope's statements, with `if`, `try` and `with` opened up, and loops whole."""
     for node in body:
         if isinstance(node, ast.With | ast.AsyncWith):
             yield ast.copy_location(ast.With(node.items, [ast.Pass()]), node)
@@ -58,7 +60,7 @@ def statements_in(body: Iterable[ast.AST]) -> Iterator[ast.stmt]:
 
 
 def bound_by(statement: ast.stmt) -> set[str]:
-    """The variables that it sets in its own scope."""
+    """Return the variables that a statement sets in its own scope."""
     if isinstance(statement, DEFINITIONS):
         return {statement.name}
     if isinstance(statement, ast.Import | ast.ImportFrom):
@@ -70,7 +72,7 @@ def bound_by(statement: ast.stmt) -> set[str]:
 
 
 def assignments_in(syntax: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """Each target with its value. Tuples on both sides are paired off."""
+    """Yield each target with its value. Tuples on both sides are paired off."""
     for node in ast.walk(syntax):
         match node:
             case ast.Assign(targets, value):
@@ -94,7 +96,7 @@ def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.e
 
 
 def option_name(call: ast.Call) -> str:
-    """The attribute that argparse makes of a call to `add_argument`."""
+    """Return the attribute that argparse makes of a call to `add_argument`."""
     given = [*call.args, *(keyword.value for keyword in call.keywords if keyword.arg == "dest")]
     names = [str(node.value) for node in given if isinstance(node, ast.Constant)]
     return names[-1].lstrip("-").replace("-", "_") if names else ""

@@ -1,4 +1,4 @@
-"""A script in any language as the evaluator: the job goes in as JSON, and lines come out.
+"""Run a script in any language as the evaluator. The job goes in as JSON, and lines come out.
 
 The script never waits for an answer, so buffered output cannot deadlock it. Each epoch's checkpoint
 has a folder of its own, so the script cannot overwrite one that is still being taken over.
@@ -17,12 +17,15 @@ from typing import Literal, Self
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from evaluators.errors import ContractError, InputError, ScriptFailed
-from evaluators.integrations.scripts.arguments import Use, uses_in
-from evaluators.integrations.scripts.epochs import Counting
-from evaluators.integrations.scripts.options import declared_options
-from evaluators.integrations.scripts.printed import Lines
-from evaluators.integrations.scripts.process import Program, output_of, started
-from evaluators.integrations.scripts.unedited import BESIDE_THE_GENES, HERE, OUT, UneditedScript
+from evaluators.integrations.scripts.arguments import Use, declared_options, uses_in
+from evaluators.integrations.scripts.metrics import EpochCounting
+from evaluators.integrations.scripts.process import Lines, Program, output_of, started
+from evaluators.integrations.scripts.unedited import (
+    BUILT_IN_PLACEHOLDERS,
+    HERE,
+    OUT,
+    UneditedScript,
+)
 from evaluators.job import Job, scratch_folder
 from evaluators.links import links_in, make_portable, target_of
 from evaluators.redaction import masked
@@ -59,7 +62,7 @@ class CommandSettings(UserCodeSettings):
     """With `score = "best"`: whether the script leaves the model of its best epoch in `{out}`."""
     cwd: Literal["{here}", "{out}"] | None = None
     """Where an unedited script runs: in the config's folder, or in the job's own. By default in
-    the config's with one worker, and otherwise in a likeness of it that is the job's alone."""
+    the config's with one worker, and otherwise in a copy of it that is the job's alone."""
 
     @field_serializer("command", when_used="json")
     def _without_secrets(self, command: list[str]) -> list[str]:
@@ -133,9 +136,9 @@ class CommandSettings(UserCodeSettings):
         return self.model_dump(include={"patterns", "metrics_file", "counter", "counts_from"})
 
     def uses(self, genes: Collection[str], folder: Path) -> list[list[Use]]:
-        """The placeholders in each word of an unedited script's command."""
+        """Return the placeholders in each word of an unedited script's command."""
         options = declared_options(self._words_from_here, folder)
-        return uses_in(self.command, {*genes, *BESIDE_THE_GENES}, options)
+        return uses_in(self.command, {*genes, *BUILT_IN_PLACEHOLDERS}, options)
 
     @property
     def _words_from_here(self) -> list[str]:
@@ -154,7 +157,7 @@ class CommandSettings(UserCodeSettings):
         script = UneditedScript(
             self.command,
             self.uses(genes, Path()),
-            Counting(context.metric, self.counter, self.counts_from, self.ends_with_summary),
+            EpochCounting(context.metric, self.counter, self.counts_from, self.ends_with_summary),
             self.patterns,
             self.metrics_file and str(PurePath(self.metrics_file).relative_to(OUT)),
             self.cwd or (None if context.is_parallel else HERE),
@@ -169,23 +172,23 @@ def run_command(command: Sequence[str], job: Job) -> None:
     """Run the script for one job, doing to the job what its lines say."""
     scratch = scratch_folder(job).absolute()
     with started(command, _job_file(job, scratch)) as program:
-        transcript = _Transcript(program, job, scratch)
+        reader = _OutputReader(program, job, scratch)
         for chunks in output_of(program.process):
             for pipe, chunk in chunks:
                 if pipe is program.process.stdout:
-                    transcript.read(chunk)
+                    reader.read(chunk)
                 else:
-                    transcript.log(chunk, "stderr")
-        tail = transcript.end()
-        program.raise_unless_ended_well(job, transcript.is_short, tail)
-        if transcript.epoch is None:
-            raise ScriptFailed(program.blamed_for(_SILENCE, tail))
+                    reader.log(chunk, "stderr")
+        tail = reader.end()
+        program.raise_unless_ended_well(job, reader.is_short, tail)
+        if reader.epoch is None:
+            raise ScriptFailed(program.failure_message(_SILENCE, tail))
     # After a failure it is swept up later: the disk must still be full when the cause is sought.
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-class _Transcript:
-    """Acts on the script's marked lines, and passes the rest to the worker's log."""
+class _OutputReader:
+    """This acts on the script's marked lines, and passes the rest to the worker's log."""
 
     def __init__(self, program: Program, job: Job, scratch: Path) -> None:
         self._program = program
@@ -215,7 +218,7 @@ class _Transcript:
                 self._follow(instruction.decode(errors="replace"))
 
     def end(self) -> str:
-        """Returns the script's last lines."""
+        """Read what is left of the output, and return its last lines."""
         if self._unfinished:
             self.read(b"\n")
         self._lines.rest()
@@ -275,7 +278,7 @@ def _metric(pair: str) -> tuple[str, float]:
 
 
 def job_as_json(job: Job, save_to: Path) -> dict[str, object]:
-    """As a program in any language is told it, here and by `evoladder ask`."""
+    """Describe a job as a program in any language is told it, here and by `evoladder ask`."""
     return {
         "key": job.key,
         "config": job.config,

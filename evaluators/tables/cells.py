@@ -1,4 +1,4 @@
-"""Cells into numbers and choices."""
+"""Give a file's cells their types, as numbers or as a gene's choices, and check its rows."""
 
 import math
 import re
@@ -8,11 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evaluators.csv_format import MISSING_NUMBER, SPREADSHEET_ERROR, is_missing_number
+from evaluators.errors import InputError
+from evaluators.tables import columns
 from evaluators.tables.sheet import Sheet
+from evaluators.tables.table import Table
+from evaluators.tables.trials import grouped, without_partial_results
 
-_MISSING = r"(?i)^(#?n[./]?a\.?|<na>|[+-]?nan|nat|null|\\n|none|nil|missing|undefined|[-–—]+|[.?])$"
+_SUMMARY_LABEL = re.compile(r"(grand )?totals?:?|(sum|mean|average):?", re.IGNORECASE)
+
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
-_FORMULA_ERROR = r"^#(N/A|(DIV/0|NAME|NULL|NUM|REF|VALUE)[!?])$"
 _POINT = r"\d\.|\.\d"
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
 _MAYBE_THOUSANDS_BY_POINTS = r"^[+-]?[1-9]\d{0,2}(\.\d{3})+$"
@@ -21,18 +26,84 @@ _NUMERIC_CHOICE = re.compile(r"[+-]?((0|[1-9]\d{0,18})(\.\d*)?|\.\d+)([eE][+-]?\
 _BOOLEANS = {"true": True, "false": False}
 
 
+def to_table(sheet: Sheet) -> Table:
+    """Type and check a sheet's cells, and make one row of each candidate."""
+    table = _typed_table(sheet, list(filter(columns.holds_numbers, sheet.columns)))
+    _check_times(sheet, table)
+    _check_no_summary_row(sheet, table)
+    return grouped(without_partial_results(table))
+
+
+def to_trials(sheet: Sheet) -> Table:
+    """Keep the rows as Optuna writes a study: a candidate may recur, and a result has no epoch."""
+    return _typed_table(sheet, [name for name in sheet.columns if name.startswith("value")])
+
+
+def _typed_table(sheet: Sheet, numeric: list[str]) -> Table:
+    if not len(next(iter(sheet.columns.values()))):
+        raise InputError(f"{sheet.source} has a header but no rows.")
+    decimal_comma = uses_decimal_comma(sheet, numeric)
+    values: dict[str, np.ndarray] = {}
+    not_numeric = {}
+    notes: list[str] = []
+    for name, column in sheet.columns.items():
+        if name.startswith(columns.GENE):
+            values[name] = np.array(choices(sheet, name, decimal_comma, notes), dtype=object)
+        elif name == columns.ARCH:
+            if (row := first_true(column.is_null())) is not None:
+                raise sheet.refusal(row, name, "empty. Fill it in, or remove the row.")
+            values[name] = np.array(trimmed(column).to_pylist(), dtype=object)
+        else:
+            try:
+                values[name] = numbers(sheet, name, decimal_comma)
+            except InputError as refusal:
+                if columns.holds_numbers(name):
+                    raise
+                # An attribute may be text; that matters only once a constraint names it.
+                not_numeric[name] = str(refusal)
+                values[name] = np.array(column.to_pylist(), dtype=object)
+    genes = (name for name in sheet.columns if name.startswith(columns.GENE))
+    doubts = (doubt_on_choices(sheet, name, decimal_comma) for name in genes)
+    return Table(values, sheet.source, not_numeric, notes, list(filter(None, doubts)))
+
+
+def _check_times(sheet: Sheet, table: Table) -> None:
+    for name, values in table.columns.items():
+        if (
+            name.startswith((f"{columns.SECONDS}@", columns.PROXY_SECONDS))
+            and values.dtype == float
+        ):
+            for row in np.flatnonzero(values < 0)[:1]:
+                raise sheet.refusal(int(row), name, f"a time cannot be negative ({values[row]:g}).")
+
+
+def _check_no_summary_row(sheet: Sheet, table: Table) -> None:
+    """A spreadsheet's last row of totals would be searched as one more candidate."""
+    for name, values in table.genes.items():
+        label = values[-1]
+        if not (isinstance(label, str) and _SUMMARY_LABEL.fullmatch(label)):
+            continue
+        # As a choice of pooling, say, "mean" would recur, or be the table's only gene.
+        if values.count(label) == 1 and (len(table.genes) > 1 or "total" in label.lower()):
+            raise sheet.refusal(
+                len(table) - 1,
+                columns.GENE + name,
+                f"{label!r} looks like a summary. Remove the row, or move it up if it is a run.",
+            )
+
+
 def number_columns(
     source: str, texts: dict[str, list[str]], lines: list[int], delimiter: str
 ) -> np.ndarray:
     """Read columns of a CSV file as floats side by side, with NaN where a value is missing."""
-    columns = {name: trimmed(pa.array(cells)) for name, cells in texts.items()}
-    sheet = Sheet(source, columns, lambda row: f"line {lines[row]}", delimiter)
-    decimal_comma = uses_decimal_comma(sheet, list(columns))
-    return np.stack([numbers(sheet, name, decimal_comma) for name in columns], axis=1)
+    arrays = {name: trimmed(pa.array(cells)) for name, cells in texts.items()}
+    sheet = Sheet(source, arrays, lambda row: f"line {lines[row]}", delimiter)
+    decimal_comma = uses_decimal_comma(sheet, list(texts))
+    return np.stack([numbers(sheet, name, decimal_comma) for name in texts], axis=1)
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
-    """Cells as text without padding, and null where nothing is left."""
+    """Return cells as text without padding, and as null where nothing is left."""
     text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
     return pc.if_else(pc.utf8_length(text).cast(pa.bool_()), text, pa.nulls(len(text), text.type))
 
@@ -42,9 +113,9 @@ def first_true(mask: pa.Array) -> int | None:
     return int(rows[0].as_py()) if len(rows) else None
 
 
-def uses_decimal_comma(sheet: Sheet, number_columns: list[str]) -> bool:
-    """Decide once for the file, refusing commas that may just as well group thousands."""
-    text = {name: sheet.columns[name] for name in number_columns if _is_text(sheet.columns[name])}
+def uses_decimal_comma(sheet: Sheet, names: list[str]) -> bool:
+    """Decide once for the whole file. A comma that may group thousands is no decimal mark."""
+    text = {name: sheet.columns[name] for name in names if _is_text(sheet.columns[name])}
     with_comma = {name: cells for name, cells in text.items() if _has(cells, ",")}
     has_point = any(_has(cells, _POINT) for cells in text.values())
     if not with_comma:
@@ -55,7 +126,7 @@ def uses_decimal_comma(sheet: Sheet, number_columns: list[str]) -> bool:
 
 
 def numbers(sheet: Sheet, name: str, decimal_comma: bool) -> np.ndarray:
-    """A column as floats, NaN where missing; InputError at the first cell that is no number."""
+    """Return a column as floats, with NaN for missing ones. Refuse a cell that is no number."""
     cells = sheet.columns[name]
     if _is_text(cells):
         cells = _parse(sheet, name, decimal_comma)
@@ -63,16 +134,14 @@ def numbers(sheet: Sheet, name: str, decimal_comma: bool) -> np.ndarray:
     return floats
 
 
-def choices(
-    sheet: Sheet, name: str, decimal_comma: bool, notes: list[str], as_released: bool
-) -> list[Any]:
-    """A gene's values: numbers or booleans if all that are not missing are, else text as typed."""
+def choices(sheet: Sheet, name: str, decimal_comma: bool, notes: list[str]) -> list[Any]:
+    """Return a gene's values: numbers or booleans if all that are present are so, or else text."""
     cells = sheet.columns[name]
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), pa.nulls(len(cells), cells.type), cells)
     encoded = trimmed(cells).dictionary_encode()
     texts: list[str] = encoded.dictionary.to_pylist()
-    missing = [text for text in texts if not as_released and re.fullmatch(_MISSING, text)]
+    missing = list(filter(is_missing_number, texts))
     present = [text for text in texts if text not in missing]
     values = dict(zip(present, _typed(present, decimal_comma), strict=True))
     if not present or isinstance(values[present[0]], str):
@@ -85,12 +154,12 @@ def choices(
 
 
 def doubt_on_choices(sheet: Sheet, name: str, decimal_comma: bool) -> str | None:
-    """Where a gene's cells have two readings."""
+    """Say why a gene's cells have two readings, or return None if they have one."""
     if not _is_text(sheet.columns[name]):
         return None
     cells = trimmed(sheet.columns[name])
     texts = cells.drop_null().unique().to_pylist()
-    missing = [text for text in texts if re.fullmatch(_MISSING, text)]
+    missing = list(filter(is_missing_number, texts))
     present = [text for text in texts if text not in missing]
     grouped = pc.match_substring_regex(cells, _MAYBE_THOUSANDS_BY_POINTS)
     are_numbers = all(re.fullmatch(r"[+-]?[\d.,]+", text) for text in present)
@@ -112,7 +181,7 @@ def _check_text(
     sheet: Sheet, name: str, texts: list[str], decimal_comma: bool, notes: list[str]
 ) -> None:
     cells = trimmed(sheet.columns[name])
-    if (row := first_true(pc.match_substring_regex(cells, _FORMULA_ERROR))) is not None:
+    if (row := first_true(pc.match_substring_regex(cells, SPREADSHEET_ERROR))) is not None:
         raise sheet.refusal(row, name, f"{cells[row]} is a spreadsheet's error. Correct the cell.")
     spelt = {text: text.replace(",", ".") if decimal_comma else text for text in texts}
     words = [text for text in texts if not _NUMERIC_CHOICE.fullmatch(spelt[text])]
@@ -150,7 +219,7 @@ def _parse(sheet: Sheet, name: str, decimal_comma: bool) -> pa.Array:
         return cells.cast(pa.float64())
     except pa.ArrowInvalid:
         cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-    missing = pc.match_substring_regex(typed, _MISSING)
+    missing = pc.match_substring_regex(typed, MISSING_NUMBER)
     cells = pc.if_else(missing, pa.nulls(len(cells), cells.type), cells)
     row = first_true(pc.invert(pc.match_substring_regex(cells, _NUMBER)))
     if row is not None:

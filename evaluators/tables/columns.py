@@ -1,8 +1,9 @@
-"""What a column's name means."""
+"""A column's name says what it holds."""
 
 import re
 from collections.abc import Sequence
 
+from evaluators.csv_format import numbers_the_rows
 from evaluators.errors import InputError
 
 ARCH = "arch"
@@ -10,11 +11,8 @@ GENE = "gene:"
 PROXY = "proxy:"
 SECONDS = "seconds"
 PROXY_SECONDS = "seconds:proxies"
-TEST = "test_"
 
 _AT_EPOCH = re.compile(r"(.+)@([0-9]{1,9})")
-# What spreadsheets, pandas and R call the row numbers that they add.
-_ROW_NUMBERS = re.compile(r"|#|index|unnamed:\d+(\.\d+)?|__index_level_\d+__")
 
 
 def canonical(header: str) -> str:
@@ -25,7 +23,7 @@ def canonical(header: str) -> str:
 
 
 def at_epoch(name: str) -> tuple[str, int] | None:
-    """Split ``metric@epoch``; None for any other column."""
+    """Split a name such as `metric@epoch`. Return None for any other column."""
     match = None if name.startswith((GENE, PROXY)) else _AT_EPOCH.fullmatch(name)
     return (match[1], int(match[2])) if match else None
 
@@ -47,7 +45,7 @@ def positions(headers: Sequence[str], source: str) -> dict[str, int]:
     found: dict[str, int] = {}
     for position, header in enumerate(headers):
         name = canonical(header)
-        if _ROW_NUMBERS.fullmatch(name):
+        if numbers_the_rows(name):
             continue
         if name in found:
             raise InputError(

@@ -9,37 +9,55 @@ from functools import cached_property
 import numpy as np
 
 from evaluators.errors import InputError
+from evaluators.metric_names import is_test_metric
 from evaluators.tables import columns
 from evaluators.tables.table import Table
 
 
 @dataclass(frozen=True)
 class Run:
-    """What a training job would have reported."""
+    """A run is what a training job would have reported."""
 
     metrics: dict[int, dict[str, float]]
     reached: int
     seconds: float
     failed: bool
-    """At epoch ``reached``, which ``metrics`` then lacks."""
+    """If true, the training failed at epoch `reached`, which `metrics` then lacks."""
 
 
 class Lookup:
-    """A table as an evaluator. Test curves are never among the metrics that it reports."""
+    """A lookup makes a table serve as an evaluator. It reports no test curve.
 
-    def __init__(self, table: Table, objectives: str | Sequence[str], resumable: bool) -> None:
+    Args:
+        table: The recorded trainings.
+        objectives: The metric or metrics that the search follows. Of several, some may be
+            attributes.
+        resumable: Whether a training may go on from an earlier epoch, or starts again each time.
+        is_resumed: Whether the search has begun. Only a new one is refused a test score as its
+            objective.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        objectives: str | Sequence[str],
+        resumable: bool,
+        is_resumed: bool = False,
+    ) -> None:
         names = [objectives] if isinstance(objectives, str) else list(objectives)
+        if not is_resumed:
+            _refuse_test_scores(table, names)
         self.known = _known_objectives(table, names)
-        """The objectives that are attributes, as the user spelt them."""
+        """These objectives are attributes. They are spelt as the user spelt them."""
         reported = {_searched_metric(table, n): n for n in names if n not in self.known}
         searched, *self._others = reported
         self.metric = reported[searched]
-        """The first objective that training reports. Its columns are the epochs."""
+        """This is the first objective that training reports. Its columns are the epochs."""
         self.table = table
         self._resumable = resumable
         self._curve = table.curves[searched]
         # Objectives are reported as the user spelt them.
-        self._names = {reported.get(name, name): name for name in table.metrics}
+        self._names = {reported.get(name, name): name for name in (*table.metrics, *reported)}
         self._searched = searched
         self.epochs = tuple(self._curve)
         self._seconds = _seconds_by_epoch(table, self.epochs)
@@ -53,7 +71,7 @@ class Lookup:
         self.mean_proxy_seconds = float(self._proxy_seconds.mean())
 
     def seconds(self, row: int, from_epoch: int, to_epoch: int) -> float:
-        """The time from one epoch to another; from scratch if runs cannot be resumed."""
+        """Return the time between two epochs, or from scratch if runs cannot be resumed."""
         start = self._seconds[from_epoch][row] if self._resumable else 0.0
         return max(0.0, float(self._seconds[to_epoch][row] - start))
 
@@ -61,7 +79,7 @@ class Lookup:
         return self._mean_seconds[epoch]
 
     def train(self, row: int, from_epoch: int, to_epoch: int, replicate: int = 0) -> Run:
-        """A replicate takes as long as the first training. Past the last one, they recur."""
+        """Replay a training. A replicate takes as long as the first. Past the last, they recur."""
         table, at, further = self.table, row, self.table.replicates_of(row)
         if table.replicates and (number := replicate % (1 + len(further))):
             table, at = table.replicates, further[number - 1]
@@ -77,7 +95,7 @@ class Lookup:
         return Run(metrics, to_epoch, self.seconds(row, from_epoch, to_epoch), failed=False)
 
     def scores(self, row: int) -> tuple[dict[str, float], float]:
-        """The row's finite proxy scores, and the seconds that all of them took."""
+        """Return the row's finite proxy scores, and the seconds that all of them took."""
         return _finite(self.table.proxies, row), float(self._proxy_seconds[row])
 
     def attributes(self, row: int) -> dict[str, float]:
@@ -90,7 +108,7 @@ class Lookup:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the candidates with their results and times, in whatever order and format."""
+        """This hashes the candidates with their results and times, in whatever order and format."""
         keys = [repr(candidate) for candidate in self.table.candidates()]
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
         digest = hashlib.sha256(repr((list(self.table.genes), self.epochs)).encode())
@@ -132,8 +150,24 @@ def _finite(arrays: Mapping[str, np.ndarray], row: int) -> dict[str, float]:
     return {name: value for name, a in arrays.items() if math.isfinite(value := float(a[row]))}
 
 
+def _refuse_test_scores(table: Table, names: Sequence[str]) -> None:
+    for spelt in names:
+        name = columns.canonical(spelt)
+        if table.has_only_test_scores and name not in (*table.metrics, *table.attributes):
+            raise InputError(
+                f"{table.source} has only test scores, which a search must not select on. Join it "
+                "to a table with validation scores: `evoladder import ... --join TABLE`. If they "
+                "are validation scores, rename their columns."
+            )
+        if is_test_metric(name):
+            raise InputError(
+                f"A search must not select on the test score {spelt!r}. If it is none, rename its "
+                f"columns. {table.source} has: {', '.join(table.metrics)}."
+            )
+
+
 def _known_objectives(table: Table, names: Sequence[str]) -> dict[str, np.ndarray]:
-    """A lone objective is always a reported one."""
+    """Return the objectives that are attributes. A lone objective is always a reported metric."""
     if len(names) == 1:
         return {}
     spellings = {columns.canonical(name): name for name in names}
@@ -141,7 +175,7 @@ def _known_objectives(table: Table, names: Sequence[str]) -> dict[str, np.ndarra
         raise InputError(f"Two of the objectives {', '.join(names)} name the same column.")
     known = {}
     for name, spelt in spellings.items():
-        if name in table.curves or name.startswith(columns.TEST):
+        if name in table.curves:
             continue
         if name not in table.attributes:
             raise table.no_such("metric or attribute", spelt, [*table.metrics, *table.attributes])
@@ -155,29 +189,19 @@ def _known_objectives(table: Table, names: Sequence[str]) -> dict[str, np.ndarra
 
 
 def _searched_metric(table: Table, metric: str) -> str:
-    name, known = columns.canonical(metric), table.metrics
-    if name in known:
+    name = columns.canonical(metric)
+    if name in table.curves and name != columns.SECONDS:
         return name
-    if table.has_only_test_scores:
-        raise InputError(
-            f"{table.source} has only test scores, which a search must not select on. Join it to "
-            "a table with validation scores: `evoladder import ... --join TABLE`."
-        )
-    if name.startswith(columns.TEST):
-        raise InputError(
-            f"A search must not select on the test score {metric!r}. "
-            f"{table.source} has: {', '.join(known)}."
-        )
     if name in table.attributes:
         raise InputError(
             f"{table.source}: column {name!r} names no epoch. Rename it '{name}@<epochs trained>', "
             f"or '{name}@1' if there are none."
         )
-    raise table.no_such("metric", metric, known)
+    raise table.no_such("metric", metric, table.metrics)
 
 
 def _seconds_by_epoch(table: Table, epochs: tuple[int, ...]) -> dict[int, np.ndarray]:
-    """Time from scratch. A gap is filled in proportion to the row's last time, or else the mean."""
+    """Give times from scratch. A gap is filled at the row's last pace, or else at the mean pace."""
     recorded = table.curves.get(columns.SECONDS, {})
     pace = np.full(len(table), np.nan)
     for epoch, seconds in recorded.items():

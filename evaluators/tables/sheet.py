@@ -1,4 +1,4 @@
-"""A file's cells, before they are given a meaning."""
+"""A sheet is what a file's reader gives."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,11 +10,13 @@ from evaluators.errors import InputError
 
 @dataclass(frozen=True)
 class Sheet:
+    """A sheet holds a file's cells before they are given a meaning."""
+
     source: str
     columns: dict[str, pa.Array]
-    """By canonical name. Text is trimmed, and an empty cell is null."""
+    """The keys are canonical names. Text is trimmed, and an empty cell is null."""
     locate: Callable[[int], str]
-    """Where the user finds a row, such as "line 7". It may read the file again."""
+    """This says where the user finds a row, such as "line 7". It may read the file again."""
     delimiter: str | None = None
 
     def refusal(self, row: int, column: str, problem: str) -> InputError:

@@ -1,4 +1,4 @@
-"""A table in memory."""
+"""A table holds recorded trainings in memory, up to a limit on its size."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -11,24 +11,30 @@ from evaluators.errors import InputError, did_you_mean
 from evaluators.metric_names import is_test_metric
 from evaluators.tables import columns
 
+# NAS-Bench-101 has 423,624 rows, and NATS-Bench has 25 million cells.
+MAX_ROWS = 2_000_000
+MAX_COLUMNS = 10_000
+MAX_CELLS = 100_000_000
+MAX_BYTES = 2 * 1024**3
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """One row a candidate, no candidate twice."""
+    """A table has one row for each candidate, and no candidate twice."""
 
     columns: dict[str, np.ndarray]
-    """By canonical name: floats with NaN for a missing value, or objects with None."""
+    """Each canonical name maps to floats with NaN for a missing value, or to objects with None."""
     source: str = "The table"
     not_numeric: dict[str, str] = field(default_factory=dict)
-    """For each attribute that holds text, where the first of it is."""
+    """Each attribute that holds text maps to a message that says where the text begins."""
     notes: list[str] = field(default_factory=list)
-    """How it was read, where that is worth saying."""
+    """These sentences say how the file was read, where that is worth saying."""
     doubts: list[str] = field(default_factory=list)
-    """Where it has two readings. No new search is begun on it until they are settled."""
+    """These sentences say where the file has two readings. They keep a new search from starting."""
     replicates: "Table | None" = None
-    """The further rows of candidates that have several results."""
+    """These are the further rows of candidates that have several results."""
     owners: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    """For each of those, its candidate's row here. They rise."""
+    """Each row of `replicates` has its candidate's row here. The numbers never fall."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -40,7 +46,7 @@ class Table:
 
     @cached_property
     def genes(self) -> dict[str, list[Any]]:
-        """Each gene's value in each row; None where it is inactive."""
+        """Each gene maps to its value in each row, which is None where it is inactive."""
         return {name: list(values) for name, values in self._prefixed(columns.GENE).items()}
 
     @cached_property
@@ -49,7 +55,7 @@ class Table:
 
     @cached_property
     def curves(self) -> dict[str, dict[int, np.ndarray]]:
-        """Each metric, and the seconds, by ascending epoch."""
+        """Each metric, and the seconds, map to their columns by ascending epoch."""
         curves: dict[str, dict[int, np.ndarray]] = {}
         for metric, epoch in sorted(filter(None, map(columns.at_epoch, self.columns))):
             curves.setdefault(metric, {})[epoch] = self.columns[f"{metric}@{epoch}"]
@@ -57,24 +63,24 @@ class Table:
 
     @property
     def metrics(self) -> list[str]:
-        """The curves that a search may see."""
-        return [n for n in self.curves if n != columns.SECONDS and not n.startswith(columns.TEST)]
+        """These are the names of the curves that a search may see."""
+        return [n for n in self.curves if n != columns.SECONDS and not is_test_metric(n)]
 
     @property
     def has_only_test_scores(self) -> bool:
         """Whether nothing but training and test figures were recorded."""
-        tested = any(name.startswith(columns.TEST) for name in self.columns)
+        tested = any(map(is_test_metric, self.attributes))
         return tested and all(name.startswith("train_") for name in self.metrics)
 
     @cached_property
     def attributes(self) -> dict[str, np.ndarray]:
-        """The other columns, and the last epoch of each test curve."""
+        """The attributes are all other columns, and the last epoch of each test curve."""
         names = sorted(filter(columns.is_attribute, self.columns))
         names += [f"{m}@{max(c)}" for m, c in self.curves.items() if is_test_metric(m)]
         return {name: self.columns[name] for name in names}
 
     def numeric_attribute(self, name: str) -> np.ndarray:
-        """The attribute that a constraint names, or an InputError that says why it cannot serve."""
+        """Return an attribute's numbers, or raise an InputError that says why it has none."""
         wanted = columns.canonical(name)
         if wanted in self.not_numeric:
             raise InputError(self.not_numeric[wanted])
@@ -83,16 +89,16 @@ class Table:
         return self.attributes[wanted]
 
     def candidates(self) -> Iterable[tuple[Hashable, ...]]:
-        """What tells each row from the others."""
+        """Give each row's architecture and genes, which tell it from the other rows."""
         names = sorted(filter(columns.names_candidate, self.columns))
         return zip(*(self.columns[name] for name in names), strict=True)
 
     def replicates_of(self, row: int) -> range:
-        """Its rows among `replicates`."""
+        """Return the rows of `replicates` that belong to this row's candidate."""
         return range(*np.searchsorted(self.owners, (row, row + 1))) if self.replicates else range(0)
 
     def every_row(self) -> "Table":
-        """With the replicates below, as a file holds them."""
+        """Return the table with its replicates as further rows, as a file holds them."""
         if (more := self.replicates) is None:
             return self
         cells = {name: np.concatenate([v, more.columns[name]]) for name, v in self.columns.items()}
@@ -108,3 +114,18 @@ class Table:
     def _prefixed(self, prefix: str) -> dict[str, np.ndarray]:
         names = sorted(name for name in self.columns if name.startswith(prefix))
         return {name.removeprefix(prefix): self.columns[name] for name in names}
+
+
+def check_size(source: str, *, rows: int = 0, columns: int = 0, size: int = 0) -> None:
+    """Refuse a table that is known, so far, to hold this much; ``size`` is uncompressed."""
+    for count, limit, unit in (
+        (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns, MAX_CELLS, "cells"),
+        (size, MAX_BYTES, "bytes"),
+    ):
+        if count > limit:
+            raise InputError(
+                f"{source} is past the limit of {limit:,} {unit} a table. "
+                "Keep only the candidates, metrics and epochs that you search."
+            )

@@ -1,4 +1,4 @@
-"""`evoladder import`: a benchmark's official file into a table."""
+"""`evoladder import` turns a benchmark's official file into a table."""
 
 import argparse
 import json
@@ -10,9 +10,9 @@ from rich.progress import DownloadColumn, Progress
 
 from evaluators.errors import InputError
 from evaluators.tables import Table, read_table
-from evaluators.tables.importers import Imported, Selection, Source, convert, join
-from evaluators.tables.importers.source import SEPARATE_RUNS
-from evaluators.tables.writer import check_destination, write_table
+from evaluators.tables.formats import check_destination, write_table
+from evaluators.tables.importers import BenchmarkFile, Imported, Selection, convert, join
+from evaluators.tables.importers.base import SEPARATE_RUNS
 
 
 def run(args: argparse.Namespace) -> int:
@@ -38,7 +38,7 @@ def _convert_with_progress(args: argparse.Namespace) -> Imported:
     layout = (*Progress.get_default_columns(), DownloadColumn())
     with Progress(*layout, console=console) as progress:
         task = progress.add_task("Reading", total=None)
-        source = Source(args.source, partial(progress.advance, task))
+        source = BenchmarkFile(args.source, partial(progress.advance, task))
         if args.source.exists():
             progress.update(task, total=source.size())
         return convert(args.format, source, Selection(args.dataset, args.schedule, args.seed))

@@ -1,1 +1,1 @@
-"""The search as a scikit-learn estimator."""
+"""This package offers the search as a scikit-learn estimator."""

@@ -1,4 +1,4 @@
-"""Which folder within `dir` holds a search. Each problem has its own, as nested clones need."""
+"""Choose the folder within `dir` for a search. Each problem has its own, as nested clones need."""
 
 import itertools
 import logging
@@ -30,7 +30,7 @@ logger = logging.getLogger("evoladder")
 
 
 def problem_name(folds: CrossValidation) -> str:
-    """A digest of the data, the splits and the settings. Users' folders have it as their name."""
+    """Hash the data, the splits and the settings. Users' folders have this as their name."""
     settings = {name: label(value) for name, value in folds.estimator.get_params().items()}
     params = (_hashable(folds.fit_params), _hashable(folds.score_params))
     data = (folds.x, folds.y, folds.splits, *params)
@@ -41,7 +41,7 @@ def problem_name(folds: CrossValidation) -> str:
 
 
 def facts_of(folds: CrossValidation) -> dict[str, str]:
-    """What the results rest on beside the problem's name: above all, the user's own code."""
+    """Return what the results rest on beside the problem's name: above all, the user's own code."""
     objects = {
         "the estimator": _made_of(folds.estimator),
         "the scorer": list(getattr(folds.scorer, "_scorers", {"": folds.scorer}).items()),
@@ -54,7 +54,7 @@ def facts_of(folds: CrossValidation) -> dict[str, str]:
 def folder_for(
     folds: CrossValidation, parent: Path, identity: Mapping[str, object], keep_results: bool
 ) -> Path:
-    """That of this very search, or with `keep_results` the latest whose code alone differs."""
+    """Return this search's folder, or with `keep_results` the latest whose code alone differs."""
     name, firm = problem_name(folds), _firm_facts(folds)
     space = config_of(
         {"genes": folds.parameters.genes}, folds, {"direction": "maximize"}, "LadderSearchCV"
@@ -91,7 +91,7 @@ def folder_for(
 
 
 def _firm_facts(folds: CrossValidation) -> dict[str, str]:
-    """Under a change of these, a stored result would be that of other parameters, or no score."""
+    """Return the facts whose change makes a stored result wrong, even with `keep_results`."""
     failure = math.nan if folds.error_score == "raise" else float(folds.error_score)
     return {"error_score": str(failure)} | folds.parameters.meanings
 
@@ -117,7 +117,7 @@ def _scores_as_it_did(folds: CrossValidation, folder: Path) -> bool:
 
 
 def _score_again(folds: CrossValidation, result: Mapping[str, Any]) -> float:
-    """Those searches seeded whatever had no integer as its `random_state`."""
+    """Score a stored result anew. Its search seeded each `random_state` that is no integer."""
     with warnings.catch_warnings(action="ignore"), suppress(Exception):
         model = folds.candidate(result["config"])
         for name, value in model.get_params().items():
@@ -134,7 +134,7 @@ def _hashable(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _hash(value: object) -> str:
-    """Empty for what pickle cannot take, such as a lambda."""
+    """Hash a value, or return "" for one that pickle cannot take, such as a lambda."""
     try:
         return str(joblib.hash(value))
     except (pickle.PicklingError, AttributeError, TypeError):

@@ -1,35 +1,55 @@
-"""The evaluator: cross-validate a candidate with a share of its resource."""
+"""The evaluator cross-validates a candidate with a share of its resource.
 
+It adds trees to a paused ensemble where that gives the very model of an unbroken fit.
+"""
+
+import dis
+import hashlib
 import inspect
 import math
+import pickle
 import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import sklearn
 from numpy.typing import NDArray
+from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.model_selection._validation import _fit_and_score
+from sklearn.pipeline import Pipeline
 
 from evaluators.errors import SetupError
 from evaluators.job import Job
-from evo.scikit.growing import PausedEnsembles, ensemble_to_grow, with_ensemble
 from evo.scikit.parameters import Parameters
 from fidelity.rungs import RATIO
 
 SAMPLES = "n_samples"
 METRIC = "score"
 RUNG = "rung"
-"""The metric that names the epoch whose share a candidate really had."""
+"""This metric names the epoch whose share a candidate really had."""
 FIT_ERROR = "fit_error"
-"""The note that has the traceback of a fold's fit."""
+"""This note has the traceback of a fold's fit."""
 
 Indices = NDArray[np.intp]
+
+_FORESTS = (
+    ensemble.RandomForestClassifier,
+    ensemble.RandomForestRegressor,
+    ensemble.ExtraTreesClassifier,
+    ensemble.ExtraTreesRegressor,
+    ensemble.IsolationForest,
+)
+_BAGGING = (ensemble.BaggingClassifier, ensemble.BaggingRegressor)
+_BOOSTING = (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor)
+_HISTOGRAMS = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
 
 
 class FitFailed(ValueError, TypeError):
@@ -58,12 +78,12 @@ class Resource:
 
 @dataclass
 class Scores:
-    """One cross-validation, as its job reports it."""
+    """These are the results of one cross-validation, as its job reports them."""
 
     metrics: dict[str, float]
     fit_error: str | None = None
     ensembles: list[Any] = field(default_factory=list)
-    """Each fold's, if they can grow."""
+    """Each fold has its fitted ensemble here, if all of them can grow."""
 
 
 @dataclass(frozen=True)
@@ -75,19 +95,19 @@ class CrossValidation:
     y: Any
     splits: Sequence[tuple[Indices, Indices]]
     labels: NDArray[Any] | None
-    """The classes, where each share of the data is to hold them all."""
+    """These are the classes, if each share of the data is to hold them all."""
     scorer: Any
     decisive: str
-    """The scorer that the search follows, where there are several."""
+    """The search follows this scorer, where there are several."""
     fit_params: Mapping[str, Any]
     score_params: Mapping[str, Any]
     with_train_scores: bool
     error_score: float | str
     settings: Mapping[str, Any]
-    """scikit-learn's own, which a worker would otherwise lack."""
-    paused: PausedEnsembles
+    """This is scikit-learn's global configuration, which a worker would otherwise lack."""
+    paused: "PausedEnsembles"
     callbacks: tuple[Any, Any] | None = None
-    """The search and its task, if it has callbacks of scikit-learn's kind."""
+    """These are the search and its task, if it has callbacks of scikit-learn's kind."""
     evoladder_facts: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(self, job: Job) -> None:
@@ -111,7 +131,7 @@ class CrossValidation:
     def scores(
         self, model: Any, rung: int, error_score: float | str, paused: Sequence[Any] | None = None
     ) -> Scores:
-        """With `error_score="raise"`, any error of a fit or of a scorer passes."""
+        """Cross-validate a model at a rung. With `error_score="raise"`, any error is raised."""
         scores, values = Scores({RUNG: rung}), []
         for number in range(len(self.splits)):
             fitted = clone(model)
@@ -214,7 +234,7 @@ def _draws_as_scikit_learn(kind: type) -> bool:
 
 
 def _share(indices: Indices, count: int, labels: NDArray[Any] | None) -> Indices:
-    """In their order, the same for every candidate, and within every larger share."""
+    """Take some indices, in order. They are the same each time, and in every larger share."""
     if count >= len(indices):
         return indices
     classes = np.zeros(len(indices), int) if labels is None else labels[indices]
@@ -223,3 +243,89 @@ def _share(indices: Indices, count: int, labels: NDArray[Any] | None) -> Indices
         members = classes == kind
         turn[members] = random.permutation(int(members.sum())) / members.sum()
     return indices[np.sort(np.argsort(turn, kind="stable")[:count])]
+
+
+def ensemble_to_grow(model: Any, resource: str) -> Any:
+    """Return the part of a model that has the resource, or None if a pause might change it."""
+    *steps, parameter = resource.split("__")
+    owner = model
+    for step in steps:
+        if not isinstance(owner, Pipeline) or owner.steps[-1][0] != step:
+            return None
+        owner = owner.steps[-1][1]
+    # The earlier steps are fitted anew after a pause, and must then give the same features.
+    is_seeded = all(
+        isinstance(value, int | np.integer)
+        for name, value in model.get_params().items()
+        if name.rpartition("__")[2] == "random_state"
+    )
+    is_exact = is_seeded and _goes_on_exactly(owner, parameter)
+    return owner if is_exact and all(map(_leaves_fitting_alone, type(owner).__mro__)) else None
+
+
+def _leaves_fitting_alone(kind: type) -> bool:
+    """A subclass may wrap `fit`, but one that sets things there or fits by itself may not pause."""
+    if kind.__module__.partition(".")[0] in ("sklearn", "builtins"):
+        return True
+    methods = {name: found for name, found in vars(kind).items() if inspect.isfunction(found)}
+    if any(name.startswith("_") and not name.endswith("__") for name in methods):
+        return False
+    if "fit" not in vars(kind):
+        return True
+    steps = [*dis.get_instructions(methods["fit"])] if "fit" in methods else []
+    names = {step.argval for step in steps if isinstance(step.argval, str)}
+    sets = {"set_params", "setattr"} & names or any(s.opname == "STORE_ATTR" for s in steps)
+    return {"super", "fit"} <= names and not sets
+
+
+def _goes_on_exactly(owner: Any, parameter: str) -> bool:
+    """Early stopping begins its count again, and an MLP would start another optimiser."""
+    if isinstance(owner, _HISTOGRAMS):
+        return parameter == "max_iter" and not owner.do_early_stopping_
+    if parameter != "n_estimators":
+        return False
+    if isinstance(owner, _BOOSTING):
+        return owner.n_iter_no_change is None and owner.init in (None, "zero")
+    if isinstance(owner, _BAGGING):
+        return not owner.oob_score
+    # A forest's presets of class weights warn at every warm start.
+    return isinstance(owner, _FORESTS) and not isinstance(getattr(owner, "class_weight", 0), str)
+
+
+def with_ensemble(model: Any, resource: str, paused: Any) -> Any:
+    """Put the paused ensemble into an unfitted model, in the place of its own."""
+    paused.set_params(warm_start=True)
+    path = resource.rpartition("__")[0]
+    return model.set_params(**{path: paused}) if path else paused
+
+
+@dataclass(frozen=True)
+class PausedEnsembles:
+    """Paused ensembles are pickles, so they lie in a private folder of this `fit`, never in `dir`.
+
+    After a resume the folder is empty, and a promoted candidate is fitted anew to the same score.
+    """
+
+    folder: Path
+
+    def take(self, job: Job) -> list[Any] | None:
+        """Return each fold's ensemble, if the candidate paused where this job begins."""
+        file = self._file(job, job.epochs[0] - 1)
+        if not file.exists():
+            return None
+        ensembles: list[Any] = pickle.loads(file.read_bytes())
+        file.unlink()
+        return ensembles
+
+    def keep(self, job: Job, ensembles: Sequence[Any]) -> None:
+        try:
+            pickled = cloudpickle.dumps(ensembles)
+        except (pickle.PicklingError, TypeError):
+            return
+        self._file(job, job.epochs[-1]).write_bytes(pickled)
+        # The checkpoint comes last, as no job looks for the file without one.
+        with job.save() as folder:
+            (folder / "paused").touch()
+
+    def _file(self, job: Job, epoch: int) -> Path:
+        return self.folder / hashlib.sha256(f"{job.key} {job.seed} {epoch}".encode()).hexdigest()

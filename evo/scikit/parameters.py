@@ -1,4 +1,4 @@
-"""scikit-learn's parameter distributions as genes, and a candidate's config as parameters again."""
+"""Turn scikit-learn's parameter distributions into genes, and a config into parameters again."""
 
 import math
 import re
@@ -15,22 +15,25 @@ from evo.spaces.settings import MAX_CHOICES
 
 _GRID = "grid"
 _DRAWS = 100
-"""Of a distribution that can only be sampled."""
+"""So many values stand for a distribution that can only be sampled."""
 _TAIL = 0.001
 _EDGE = 1e-12
-"""How far within a uniform range its ends are taken, as a share of it."""
+"""The ends of a uniform range are moved inwards by this share of it."""
 
 
 class Parameters:
-    """Of several dicts, one is chosen by a gene, and each has its own genes, named `1:C`."""
+    """This maps parameters to genes.
+
+    Of several dicts, a gene picks one. Each dict has genes of its own, with names such as `1:C`.
+    """
 
     def __init__(self, distributions: object) -> None:
         grids = distributions if isinstance(distributions, list | tuple) else [distributions]
         self.genes: dict[str, dict[str, Any]] = {}
         self.objects: dict[str, Any] = {}
-        """The choices that are searched by a label, each under a readable name."""
+        """These choices are searched by a label. Each has a readable name here."""
         self.meanings: dict[str, str] = {}
-        """Whether each gene is its parameter's value, or a place in which distribution or list."""
+        """This says of each gene whether it is a value, or a place in a distribution or a list."""
         self._readers: dict[str, tuple[str, Callable[[Any], Any]]] = {}
         if not grids:
             raise InputError("param_distributions is an empty list")
@@ -147,7 +150,7 @@ def _choices(
 
 
 def label(value: Any) -> str:
-    """The same in every process, so that a search can resume."""
+    """Describe a value by a text that is the same in every process, so that a search can resume."""
     if isinstance(value, str):
         return value
     text = value.__repr__(N_CHAR_MAX=10**6) if isinstance(value, BaseEstimator) else repr(value)

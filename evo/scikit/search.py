@@ -1,4 +1,4 @@
-"""`LadderSearchCV`, in the place of `RandomizedSearchCV` or `HalvingRandomSearchCV`."""
+"""`LadderSearchCV` takes the place of `RandomizedSearchCV` or `HalvingRandomSearchCV`."""
 
 import copy
 import tempfile
@@ -27,18 +27,24 @@ from evaluators.errors import InputError, did_you_mean
 from evo.core.errors import SearchFailed
 from evo.core.events import Event, JobEnded
 from evo.reports.run import Run
-from evo.scikit.budget import search_within
 from evo.scikit.folders import facts_of, folder_for, problem_name
-from evo.scikit.folds import FIT_ERROR, METRIC, SAMPLES, CrossValidation, Indices, Resource
-from evo.scikit.growing import PausedEnsembles
+from evo.scikit.folds import (
+    FIT_ERROR,
+    METRIC,
+    SAMPLES,
+    CrossValidation,
+    Indices,
+    PausedEnsembles,
+    Resource,
+)
 from evo.scikit.parameters import Parameters
-from evo.scikit.results import ranks, rows_of, warn_of_failures
+from evo.scikit.runs import ranks, rows_of, search_within, warn_of_failures
 from evo.store.directory import RunDirectory
 from fidelity.rungs import MOST_RUNGS, RATIO
 
 _BUDGET = 10
 _MOST_FAILURES = 32
-"""In a row. Grids in which most combinations are invalid are common."""
+"""So many may fail in a row, as grids in which most combinations are invalid are common."""
 _FEWEST_SAMPLES = 30
 _FEWEST_OF_A_CLASS = 5
 _ONE_LABEL = ("binary", "multiclass")
@@ -131,7 +137,14 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
 
     @_fit_context(prefer_skip_nested_validation=False)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
-        """Search, and refit the best. `params`, such as `groups`, go where they would elsewhere."""
+        """Search, and then refit the best candidate.
+
+        Args:
+            X: The training data.
+            y: The target, or None for an unsupervised estimator.
+            params: Arguments such as `groups` or `sample_weight`. They go to the splitter, the
+                estimator and the scorer as in scikit-learn's own searches.
+        """
         if y is None and get_tags(self).target_tags.required:
             kind = type(self.estimator).__name__
             raise InputError(f"{kind} requires y to be passed, but the target y is None")
@@ -145,10 +158,10 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         root = None
         if getattr(self, "_skl_callbacks", None):
             root = self._init_callback_context(max_subtasks=1 + (self.refit is not False))
-        with self._telling(root, **data), tempfile.TemporaryDirectory(prefix="evoladder-") as own:
+        with self._notifying(root, **data), tempfile.TemporaryDirectory(prefix="evoladder-") as own:
             folds = self._cross_validation(X, y, params, seed, PausedEnsembles(Path(own)))
             task = root and root.subcontext("search", max_subtasks=None, sequential_subtasks=False)
-            with self._telling(task):
+            with self._notifying(task):
                 run = self._search(replace(folds, callbacks=task and (self, task)), seed)
             self._read(run, folds)
             if self.dir is not None:
@@ -158,7 +171,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         return self
 
     @contextmanager
-    def _telling(self, task: Any, **data: Any) -> Iterator[None]:
+    def _notifying(self, task: Any, **data: Any) -> Iterator[None]:
         """Tell the callbacks of `set_callbacks`, if there are any, that a task begins and ends."""
         if task:
             task.call_on_fit_task_begin(estimator=self, **data)
@@ -170,7 +183,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
         self.best_estimator_ = best
         passing_on = task.propagate_callback_context(best) if task else nullcontext()
-        with passing_on, self._telling(task, **data):
+        with passing_on, self._notifying(task, **data):
             began = time.monotonic()
             best.fit(*((folds.x,) if folds.y is None else (folds.x, folds.y)), **folds.fit_params)
             self.refit_time_ = time.monotonic() - began

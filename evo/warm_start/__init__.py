@@ -1,7 +1,7 @@
-"""The earlier searches that `warm_start` names: each is read once, and then kept in the run."""
+"""Each earlier search that `warm_start` names is read once, and then stored in the run."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,18 +15,34 @@ from evo.spaces.genes.values import is_number
 from evo.store.directory import RunDirectory
 
 _MOST_NAMED = 30
-_DRESSED = re.compile(r"(?![+-]?\d*\.?\d*$)\W{0,2}\d[\d.,'\s]*[\WkKM]?")
-"""A number with more to it than a sign and a decimal point."""
+_FORMATTED_NUMBER = re.compile(r"(?![+-]?\d*\.?\d*$)\W{0,2}\d[\d.,'\s]*[\WkKM]?")
+"""This matches a number with more to it than a sign and a decimal point, such as "10%"."""
 
 
 def with_sources(
     config: SearchConfig, stored: Mapping[str, Any], resumed: RunDirectory | None
 ) -> SearchConfig:
-    """Only those that are not `stored` yet are read."""
+    return replace(config, sources=read_warm_start(config, stored.get("sources", {}), resumed))
+
+
+def unmatched_sources(config: SearchConfig, space: Space) -> Iterator[str]:
+    return source_mismatches(config, config.sources, space)
+
+
+def read_warm_start(
+    config: SearchConfig, kept: Mapping[str, list[dict[str, Any]]], resumed: RunDirectory | None
+) -> dict[str, list[EarlierSearch]]:
+    """Return the earlier searches of each entry of `warm_start`, by the entry's key.
+
+    Args:
+        config: The new search's config.
+        kept: The earlier searches that the run has stored. They are not read again.
+        resumed: The run's own directory, if it is being resumed. It cannot advise itself.
+    """
     sources: dict[str, list[EarlierSearch]] = {}
     for given in config.search.warm_start:
-        if (kept := stored.get("sources", {}).get(given.key)) is not None:
-            sources[given.key] = [EarlierSearch(**fields) for fields in kept]
+        if given.key in kept:
+            sources[given.key] = [EarlierSearch(**fields) for fields in kept[given.key]]
             continue
         if resumed and given.location(config.folder).resolve() in (resumed.path, resumed.database):
             raise InputError(
@@ -42,15 +58,17 @@ def with_sources(
             f"search.warm_start has {count} sources, and a search takes {MOST_SOURCES}. Of "
             'Optuna\'s files, name each study that you want: { path = "...", study = "..." }.'
         )
-    return replace(config, sources=sources)
+    return sources
 
 
-def unmatched_sources(config: SearchConfig, space: Space) -> Iterator[str]:
-    """A sentence for each of `warm_start` that has nothing to say of the space."""
+def source_mismatches(
+    config: SearchConfig, sources: Mapping[str, Sequence[EarlierSearch]], space: Space
+) -> Iterator[str]:
+    """Yield a message for each entry of `warm_start` that shares no gene with the space."""
     for given in config.search.warm_start:
-        sources = config.sources.get(given.key, ())
-        if sources and not any(space.overlap.shares_with(s.configs) for s in sources):
-            theirs, ours = {n for source in sources for n in source.genes}, space.overlap.names
+        searches = sources.get(given.key, ())
+        if searches and not any(space.overlap.shares_with(s.configs) for s in searches):
+            theirs, ours = {n for source in searches for n in source.genes}, space.overlap.names
             but = ", or none with a value that fits" * bool(theirs.intersection(ours))
             yield (
                 f"search.warm_start, {given.path}: it shares no gene with this search{but}.\n"
@@ -67,7 +85,11 @@ def _refuse_unread_numbers(path: str, sources: list[EarlierSearch], config: Sear
     }
     for tried in (tried for source in sources for tried in source.configs):
         for name, value in tried.items():
-            if canonical(name) in numeric and isinstance(value, str) and _DRESSED.fullmatch(value):
+            if (
+                canonical(name) in numeric
+                and isinstance(value, str)
+                and _FORMATTED_NUMBER.fullmatch(value)
+            ):
                 raise InputError(
                     f"search.warm_start, {path}: its gene {name!r} has {value!r:.40}. Save "
                     "numbers plainly, with no unit, brackets or thousands separators."

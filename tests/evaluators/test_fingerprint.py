@@ -127,6 +127,37 @@ def test_just_what_the_evaluator_uses_counts(old, new, changed):
 
 
 @pytest.mark.parametrize(
+    ("name", "old", "new", "counts"),
+    [
+        ("BATCH_SIZE_PER_GPU", 32, 64, True),
+        ("WORKERS_PER_GPU", 2, 4, False),
+        ("NUM_GPUS", 1, 2, False),
+        ("PAD_TOKEN", "[PAD]", "<pad>", True),
+        ("HF_TOKEN", "k3Xw9qLp", "Zr8mV2aa", False),
+    ],
+)
+def test_a_setting_counts_though_its_name_is_like_a_devices_or_a_secrets(name, old, new, counts):
+    def of(value):
+        names = loaded(f"{name} = {value!r}\ndef train(job): return {name}")
+        return fingerprint({"function": names["train"]})
+
+    assert changes(of(old), of(new)) == ({name} if counts else set())
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [("MASTER_SEED", True), ("SOFTMAX_TEMP", True), ("MASTER_ADDR", False), ("TEMP", False)],
+)
+def test_the_environment_counts_unless_it_describes_the_machine(monkeypatch, name, counts):
+    def of(value):
+        monkeypatch.setenv(name, value)
+        names = loaded(f"import os\ndef train(job): return os.environ[{name!r}]")
+        return fingerprint({"function": names["train"]})
+
+    assert changes(of("1"), of("2")) == ({f"${name}"} if counts else set())
+
+
+@pytest.mark.parametrize(
     "making",
     [
         "train = Trainer(secrets.token_hex(4), 1)",

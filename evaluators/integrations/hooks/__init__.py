@@ -1,4 +1,4 @@
-"""One line that makes a library's own training call report, save, pause and resume.
+"""One line makes a library's own training call report, save, pause and resume.
 
 Each library has a module with `run(job, train, *args, **kwargs)`, imported when it is first met.
 """
@@ -25,7 +25,7 @@ _LIBRARIES = {
 
 
 def hooked(job: Job, train: Callable[P, R]) -> Callable[P, R]:
-    """The training call, cut to this job's part of the training that it is set up for.
+    """Wrap a library's training call, so that it runs only this job's part of the training.
 
     Args:
         job: the evaluator's job.

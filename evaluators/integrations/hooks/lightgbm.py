@@ -1,4 +1,4 @@
-"""`lightgbm.train`, and the `fit` of LightGBM's estimators."""
+"""Hook `lightgbm.train`, and the `fit` of LightGBM's estimators."""
 
 import hashlib
 import inspect
@@ -14,7 +14,7 @@ from lightgbm.callback import (
     _ResetParameterCallback,
 )
 
-from evaluators.integrations.hooks.boosting import Rounds, metrics_at, obstacle_in_params
+from evaluators.integrations.hooks.progress import BoostingProgress, metrics_at, obstacle_in_params
 from evaluators.integrations.hooks.state import package_of
 from evaluators.job import Job
 
@@ -66,7 +66,7 @@ class _OtherScores(Exception):
 def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (estimator := getattr(train, "__self__", None)) is None:
         args, kwargs = (), dict(inspect.signature(train).bind(*args, **kwargs).arguments)
-    rounds = Rounds(job, _obstacle(kwargs, estimator))
+    rounds = BoostingProgress(job, _obstacle(kwargs, estimator))
     try:
         return _train(job, rounds, train, *args, **kwargs)
     except _OtherScores:
@@ -74,7 +74,7 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _train(job, rounds, train, *args, **kwargs)
 
 
-def _train(job: Job, rounds: Rounds, train: Any, /, *args: Any, **given: Any) -> Any:
+def _train(job: Job, rounds: BoostingProgress, train: Any, /, *args: Any, **given: Any) -> Any:
     estimator = getattr(train, "__self__", None)
     if estimator is None:
         _renew_datasets(given)
@@ -144,7 +144,7 @@ def _renew_datasets(given: dict[str, Any]) -> None:
 
 
 def _copy(dataset: Any, reference: Any) -> Any:
-    """It keeps the class and the attributes that the user's objective or metric may rely on."""
+    """Copy a Dataset, with the class and attributes that the user's functions may rely on."""
     names = inspect.signature(lightgbm.Dataset).parameters
     settings = {name: getattr(dataset, name) for name in names}
     copy = object.__new__(type(dataset))
@@ -154,7 +154,7 @@ def _copy(dataset: Any, reference: Any) -> Any:
 
 
 class _Hook:
-    def __init__(self, rounds: Rounds) -> None:
+    def __init__(self, rounds: BoostingProgress) -> None:
         self._rounds = rounds
         self._curves: dict[str, dict[str, list[float]]] = {}
         self._done = 0
@@ -225,7 +225,7 @@ def _callback(function: Any, order: float, before_iteration: bool = False) -> An
 
 
 def _digest_of_scores(booster: Any) -> str:
-    """Of the running scores of each data set, from which the next round's gradients follow."""
+    """Hash the running scores of each data set, from which the next round's gradients follow."""
     digest = hashlib.blake2b(digest_size=16)
     for index, dataset in enumerate([booster.train_set, *booster.valid_sets]):
         digest.update(booster._Booster__inner_predict(data_idx=index).tobytes())

@@ -1,4 +1,4 @@
-"""Lightning's `trainer.fit`, under either of its packages' names."""
+"""Hook Lightning's `trainer.fit`, under either of its packages' names."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from evaluators.errors import ContractError
-from evaluators.integrations.hooks.course import Course, changed, numbers_in
+from evaluators.integrations.hooks.progress import Progress, numbers_in, patched
 from evaluators.integrations.hooks.state import Randomness, Snapshot, package_of, weights_of
 from evaluators.job import Job, StopRequested, scratch_folder, spec_of
 
@@ -38,9 +38,9 @@ def run(job: Job, fit: Any, /, *args: Any, **kwargs: Any) -> Any:
     trainer.callbacks = [*trainer.callbacks, hook]
     try:
         with (
-            changed(loop, max_epochs=hook.max_epochs, min_epochs=loop.min_epochs),
-            changed(loop.epoch_loop, min_steps=loop.min_steps),
-            changed(trainer._checkpoint_connector, _restore_modules_and_callbacks=hook.restore),
+            patched(loop, max_epochs=hook.max_epochs, min_epochs=loop.min_epochs),
+            patched(loop.epoch_loop, min_steps=loop.min_steps),
+            patched(trainer._checkpoint_connector, _restore_modules_and_callbacks=hook.restore),
         ):
             result = fit(*args, **kwargs)
     except SystemExit as error:  # which Lightning makes of Ctrl-C and of SIGTERM
@@ -59,9 +59,9 @@ class _Hook:
         self._is_in_steps = trainer.max_steps != -1
         is_unlimited = trainer.max_epochs in (None, -1) and not self._is_in_steps
         self.max_epochs = job.full_epochs if is_unlimited else trainer.max_epochs
-        self._course = Course(job, "max_steps" if self._is_in_steps else "")
+        self._progress = Progress(job, "max_steps" if self._is_in_steps else "")
         if not self._is_in_steps:
-            self._course.begin(self.max_epochs, "epochs")
+            self._progress.begin(self.max_epochs, "epochs")
         self._restore = trainer._checkpoint_connector._restore_modules_and_callbacks
         self._validated_step = -1
         self._validated_weights: str | None = None
@@ -71,39 +71,39 @@ class _Hook:
 
     def restore(self, path: Any, weights_only: bool | None = None) -> None:
         """Lightning calls this once all is set up, which is when a checkpoint can be judged."""
-        trainer, course = self._trainer, self._course
+        trainer, progress = self._trainer, self._progress
         trainer.callbacks.sort(key=lambda callback: callback is self)  # the module may add its own
         for saver in trainer.checkpoint_callbacks:
             if getattr(saver, "dirpath", None) and self._folder not in str(saver.dirpath):
                 saver.dirpath = os.path.join(saver.dirpath, self._folder)
-        if not course.is_in_place and (obstacle := "ckpt_path" if path else self._obstacle()):
-            course.stay_in_place(obstacle)
-        if not course.is_in_place:
+        if not progress.is_in_place and (obstacle := "ckpt_path" if path else self._obstacle()):
+            progress.stay_in_place(obstacle)
+        if not progress.is_in_place:
             self._origin = {"digest": self._snapshot().digest, "random": Randomness().state()}
-        if course.resumed and self._job.checkpoint:
-            origin, saved = course.resumed["origin"], self._job.checkpoint / CHECKPOINT
+        if progress.resumed and self._job.checkpoint:
+            origin, saved = progress.resumed["origin"], self._job.checkpoint / CHECKPOINT
             if origin["digest"] == self._origin["digest"] and _is_plain_data(saved):
                 # Loaders that are yet to be built then make the same split as in the first job.
                 Randomness().restore(origin["random"])
                 self._origin, path, weights_only = origin, saved, True
             else:
-                course.stay_in_place("a module or data other than the job before had")
+                progress.stay_in_place("a module or data other than the job before had")
         self._restore(path, weights_only)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        course = self._course
+        progress = self._progress
         if self._is_in_steps:
-            course.begin(trainer.estimated_stepping_batches, "steps")
-        if course.is_in_place:
+            progress.begin(trainer.estimated_stepping_batches, "steps")
+        if progress.is_in_place:
             return
         self._start = self._snapshot()
-        if course.resumed:
-            logged = course.resumed["metrics"].items()
+        if progress.resumed:
+            logged = progress.resumed["metrics"].items()
             metrics = {name: torch.tensor(v, dtype=torch.float64) for name, v in logged}
             trainer.callback_metrics.update(metrics)
-            trainer.should_stop = course.resumed["should_stop"]
+            trainer.should_stop = progress.resumed["should_stop"]
             _step_on_plateau(trainer, module, metrics)
-            Randomness(self._start.sources).restore(course.resumed["random"])
+            Randomness(self._start.generators).restore(progress.resumed["random"])
             # Lightning has shuffled already, before the random state was back. It does so again.
             trainer.fit_loop._resuming_from_checkpoint = False
 
@@ -119,40 +119,40 @@ class _Hook:
                 self._reach(is_within_epoch=True)
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        course, position = self._course, self._position()
+        progress, position = self._progress, self._position()
         is_validated = self._validated_step == trainer.fit_loop.total_batch_idx
         if is_validated or not trainer.enable_validation:
             self._reach()
-        elif course.pauses_at(position) and course.is_undecided:
-            course.stay_in_place(_UNVALIDATED)
-        elif course.pauses_at(position) and not self._is_ending():
+        elif progress.pauses_at(position) and progress.is_undecided:
+            progress.stay_in_place(_UNVALIDATED)
+        elif progress.pauses_at(position) and not self._is_ending():
             # The job needs a result. Its successor starts again, since this may leave a trace.
             self._validate()
-            course.reach(position, trainer.callback_metrics, self._write, lambda: None)
+            progress.reach(position, trainer.callback_metrics, self._write, lambda: None)
             self._end()
 
     def conclude(self) -> None:
         """Callbacks may have averaged or replaced the weights since they were last validated."""
         trainer = self._trainer
-        if self._course.is_over:
+        if self._progress.is_over:
             return
         is_validated = weights_of(trainer.lightning_module).matches(self._validated_weights)
         if trainer.enable_validation and not is_validated:
             trainer.strategy.model_to_device()
             self._validate()
             trainer._teardown()
-        self._course.conclude(self._position(), trainer.callback_metrics, self._write)
+        self._progress.conclude(self._position(), trainer.callback_metrics, self._write)
 
     def _reach(self, is_within_epoch: bool = False) -> None:
-        course, trainer = self._course, self._trainer
-        if self._is_ending() or not course.is_due(self._position()):
+        progress, trainer = self._progress, self._trainer
+        if self._is_ending() or not progress.is_due(self._position()):
             return
-        if course.is_undecided:
+        if progress.is_undecided:
             self._decide()
-        left_out = (lambda: None) if is_within_epoch else self._left_out
+        extra_state = (lambda: None) if is_within_epoch else self._extra_state
         with Randomness().kept():
-            course.reach(self._position(), trainer.callback_metrics, self._write, left_out)
-        if course.is_over:
+            progress.reach(self._position(), trainer.callback_metrics, self._write, extra_state)
+        if progress.is_over:
             self._end()
 
     def _position(self) -> int:
@@ -170,13 +170,13 @@ class _Hook:
         self._trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
 
     def _validate(self) -> None:
-        """One more validation, which neither counts for early stopping nor is saved by others."""
+        """Validate once more, unseen by early stopping and by the callbacks that save."""
         trainer, kinds = self._trainer, self._library.callbacks
         unaware = (kinds.Checkpoint, kinds.EarlyStopping, kinds.ProgressBar)
         others = [callback for callback in trainer.callbacks if not isinstance(callback, unaware)]
         with (
-            changed(trainer, callbacks=others),
-            changed(trainer.state, stage=trainer.state.stage),
+            patched(trainer, callbacks=others),
+            patched(trainer.state, stage=trainer.state.stage),
             Randomness().kept(),
         ):
             trainer.validating = True
@@ -210,7 +210,7 @@ class _Hook:
 
     def _validates_at_reports(self) -> bool:
         period = self._trainer.check_val_every_n_epoch or 1
-        return not self._trainer.enable_validation or self._course.reports_only_at_multiples_of(
+        return not self._trainer.enable_validation or self._progress.reports_only_at_multiples_of(
             period
         )
 
@@ -224,7 +224,7 @@ class _Hook:
             isinstance(config.scheduler, schedule) for config in trainer.lr_scheduler_configs
         ):
             obstacle = "an optimiser or a schedule that is not torch's"
-        elif self._left_out() is None:
+        elif self._extra_state() is None:
             obstacle = "persistent workers, or state of the module's or the data's own"
         else:
             with Randomness().kept():
@@ -233,15 +233,15 @@ class _Hook:
             obstacle = "" if is_plain else "a checkpoint that holds more than plain data"
             shutil.rmtree(folder)
         if obstacle:
-            self._course.stay_in_place(obstacle)
+            self._progress.stay_in_place(obstacle)
 
-    def _left_out(self) -> dict[str, Any] | None:
+    def _extra_state(self) -> dict[str, Any] | None:
         now = self._snapshot()
         if not now.matches(self._start.digest) or self._origin["digest"] is None:
             return None
         return {
             "origin": self._origin,
-            "random": Randomness(now.sources).state(),
+            "random": Randomness(now.generators).state(),
             "metrics": numbers_in(self._trainer.callback_metrics),
             "should_stop": self._trainer.should_stop,
         }

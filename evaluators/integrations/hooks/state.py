@@ -1,43 +1,43 @@
-"""The state of the user's own objects, which a library's checkpoint knows nothing of.
+"""Watch the state of the user's own objects, which a library's checkpoint knows nothing of.
 
 No list of settings can say whether a module, a data set or a collator keeps a count or a random
 generator of its own. So the hooks look: a training may pause only while all of it is as it was at
 the start, which is how the next job will build it again.
+
+A fingerprint passes over what a program changes as it runs, and that is just what counts here.
 """
 
 import copyreg
 import hashlib
 import random
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from itertools import islice
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from evaluators.fingerprint.code import is_library, nested
 from evaluators.job import Job
 
 _PLAIN = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype)
 _MOST_NUMBERS = 1 << 14
 _MOST_ITEMS = 1 << 8
 _MOST_KEYS = 1 << 12
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
-Source = tuple[Callable[[], Any], Callable[[Any], object]]
-"""How to read a random generator's state, and how to set it from that or from its JSON."""
+RandomSource = tuple[Callable[[], Any], Callable[[Any], object]]
+"""One function reads a random generator's state, and one sets it from that or from its JSON."""
 
 
 class Snapshot:
-    """A digest of all that some objects lead to. Large arrays and lists are sampled evenly.
+    """A snapshot hashes all that some objects lead to. Large arrays and lists are sampled evenly.
 
     Attributes:
         digest: equal for equal state, in any process. None if some state cannot be read.
-        sources: the random generators that were met. Their state is no part of the digest.
+        generators: the random generators that were met. Their state is no part of the digest.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Snapshot:
         stand_in: Callable[[Any], Any] = lambda value: value,
     ) -> None:
         """`saved` are the tensors in the checkpoint. `stand_in` gives what counts of an object."""
-        self.sources: list[Source] = []
+        self.generators: list[RandomSource] = []
         self._saved = {id(tensor) for tensor in saved}
         self._stand_in = stand_in
         self._torch = sys.modules.get("torch")
@@ -74,8 +74,8 @@ class Snapshot:
 
     def _parts(self, value: Any) -> Iterator[Any]:
         torch = self._torch
-        if source := _source(value, torch):
-            self.sources.append(source)
+        if source := _random_source(value, torch):
+            self.generators.append(source)
         elif isinstance(value, _PLAIN):
             yield value
         elif isinstance(value, type | FunctionType):
@@ -129,7 +129,7 @@ def _stride(size: int, most: int) -> int:
 
 
 def _reached_by(code: type | FunctionType) -> Iterator[Any]:
-    """What a class or function holds. Only the user's own code is followed into its globals."""
+    """Yield what a class or function holds. Only the user's code is followed into its globals."""
     if isinstance(code, type):
         if _is_users(code.__module__):
             yield code.__bases__
@@ -141,25 +141,16 @@ def _reached_by(code: type | FunctionType) -> Iterator[Any]:
     elif _is_users(code.__module__):
         yield code.__defaults__
         yield [cell.cell_contents for cell in code.__closure__ or ()]
-        yield [code.__globals__.get(name) for name in _names_in(code.__code__)]
+        yield [code.__globals__.get(n) for inner in nested(code.__code__) for n in inner.co_names]
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-
-
-@cache
 def _is_users(module: str) -> bool:
-    path = getattr(sys.modules.get(module), "__file__", None) or ""
-    return str(module).partition(".")[0] not in sys.stdlib_module_names and not path.startswith(
-        _INSTALLED
-    )
+    path = getattr(sys.modules.get(module), "__file__", None)
+    is_standard = str(module).partition(".")[0] in sys.stdlib_module_names
+    return not (is_standard or (path and is_library(path)))
 
 
-def _source(value: Any, torch: Any) -> Source | None:
+def _random_source(value: Any, torch: Any) -> RandomSource | None:
     if value is random or type(value) is random.Random:
         return value.getstate, lambda state: value.setstate((state[0], tuple(state[1]), state[2]))
     if value is np.random or isinstance(value, np.random.RandomState):
@@ -177,27 +168,27 @@ def _as_state(state: Any, torch: Any) -> Any:
 
 
 class Randomness:
-    """The generators of Python, numpy and torch, and those that the user's objects have."""
+    """This saves and restores the generators of Python, numpy, torch and the user's objects."""
 
-    def __init__(self, own: Sequence[Source] = ()) -> None:
+    def __init__(self, own: Sequence[RandomSource] = ()) -> None:
         self._torch = torch = sys.modules["torch"]
-        self._sources: list[Source] = [
-            *Snapshot([random, np.random]).sources,
+        self._generators: list[RandomSource] = [
+            *Snapshot([random, np.random]).generators,
             (torch.get_rng_state, lambda state: torch.set_rng_state(_as_state(state, torch))),
             (self._gpu_states, self._set_gpu_states),
             *own,
         ]
 
     def state(self) -> list[Any]:
-        return [read() for read, _ in self._sources]
+        return [read() for read, _ in self._generators]
 
     def restore(self, states: Sequence[Any]) -> None:
-        for (_, write), state in zip(self._sources, states, strict=True):
+        for (_, write), state in zip(self._generators, states, strict=True):
             write(state)
 
     @contextmanager
     def kept(self) -> Iterator[None]:
-        """What the block draws, the training draws again."""
+        """Restore the generators after the block, so that it changes no later draw."""
         before = self.state()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Transformers' `trainer.train`. Its own checkpoints resume, even within an epoch."""
+"""Hook Transformers' `trainer.train`. Its own checkpoints resume, even within an epoch."""
 
 import copy
 import shutil
@@ -12,7 +12,7 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase, Trainer, Tra
 from transformers.trainer_utils import SaveStrategy
 
 from evaluators.errors import ContractError
-from evaluators.integrations.hooks.course import Course, as_json, changed
+from evaluators.integrations.hooks.progress import Progress, as_json, patched
 from evaluators.integrations.hooks.state import Randomness, Snapshot, package_of, weights_of
 from evaluators.job import Job, scratch_folder
 
@@ -25,7 +25,7 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise ContractError("a hooked Trainer must train in one process")
     own_checkpoint = args[0] if args else kwargs.get("resume_from_checkpoint")
     obstacle = "resume_from_checkpoint" if own_checkpoint else _obstacle(trainer)
-    hook = _Hook(Course(job, obstacle), trainer)
+    hook = _Hook(Progress(job, obstacle), trainer)
     # Workers would share output_dir. The Trainer's own saves are made only if they may matter.
     settings: dict[str, Any] = {"output_dir": str(scratch_folder(job))}
     if not _may_use_its_saves(trainer):
@@ -39,7 +39,7 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
         }
     trainer.add_callback(hook)
     try:
-        with changed(trainer.args, **settings), hook.attached():
+        with patched(trainer.args, **settings), hook.attached():
             result = train(*args, **kwargs)
     finally:
         trainer.remove_callback(hook)
@@ -69,8 +69,8 @@ def _may_use_its_saves(trainer: Any) -> bool:
 
 
 class _Hook(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, course: Course, trainer: Any) -> None:
-        self._course, self._trainer = course, trainer
+    def __init__(self, progress: Progress, trainer: Any) -> None:
+        self._progress, self._trainer = progress, trainer
         self._metrics: dict[str, Any] = {}
         self._evaluated: tuple[int, str | None] = (-1, None)  # at which step, with which weights
         self._has_ended_epoch = False
@@ -78,9 +78,9 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
         self._fetches = 0
         # A model_init is seeded by the Trainer, and has yet to be called.
         model = None if trainer.model_init else trainer.model
-        self._origin = None if course.is_in_place else self._snapshot(model).digest
-        if course.resumed and course.resumed["origin"] != self._origin:
-            course.stay_in_place("a model or data other than the job before had")
+        self._origin = None if progress.is_in_place else self._snapshot(model).digest
+        if progress.resumed and progress.resumed["origin"] != self._origin:
+            progress.stay_in_place("a model or data other than the job before had")
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -89,14 +89,14 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
         log_save_evaluate, fetch = trainer._maybe_log_save_evaluate, trainer.get_batch_samples
 
         def after_step(*args: Any, **kwargs: Any) -> None:
-            if not self._course.is_over:
+            if not self._progress.is_over:
                 log_save_evaluate(*args, **kwargs)
                 self._reach()
 
         def watched_fetch(*args: Any, **kwargs: Any) -> Any:
             self._fetches += 1
             # An epoch's first fetch also seeds the loader, which resuming does alike.
-            if self._course.is_in_place or self._data_draws or self._fetches == 1:
+            if self._progress.is_in_place or self._data_draws or self._fetches == 1:
                 return fetch(*args, **kwargs)
             before = as_json(self._randomness.state())
             batches = fetch(*args, **kwargs)
@@ -108,15 +108,15 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
                 )
             return batches
 
-        with changed(trainer, _maybe_log_save_evaluate=after_step, get_batch_samples=watched_fetch):
+        with patched(trainer, _maybe_log_save_evaluate=after_step, get_batch_samples=watched_fetch):
             yield
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        trainer, resumed = self._trainer, self._course.resumed
-        self._course.begin(state.max_steps, "steps")
-        if not self._course.is_in_place:
+        trainer, resumed = self._trainer, self._progress.resumed
+        self._progress.begin(state.max_steps, "steps")
+        if not self._progress.is_in_place:
             self._start = self._snapshot(trainer.model)
-            self._randomness = Randomness(self._start.sources)
+            self._randomness = Randomness(self._start.generators)
         if resumed:
             self._randomness.restore(resumed["random"])
             self._data_draws = resumed["data_draws"]
@@ -140,25 +140,25 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
 
     def conclude(self) -> None:
         """The Trainer may have loaded its best model, or a callback another."""
-        if not self._course.is_over:
+        if not self._progress.is_over:
             # Outside of training, an evaluation may convert the model to half precision.
-            with changed(self._trainer, is_in_train=True):
+            with patched(self._trainer, is_in_train=True):
                 metrics = self._present_metrics()
-            self._course.conclude(self._trainer.state.global_step, metrics, self._write)
+            self._progress.conclude(self._trainer.state.global_step, metrics, self._write)
 
     def _reach(self) -> None:
-        course, state, control = self._course, self._trainer.state, self._trainer.control
+        progress, state, control = self._progress, self._trainer.state, self._trainer.control
         is_epoch_to_end = float(state.epoch or 0).is_integer() or control.should_epoch_stop
         if control.should_training_stop or (is_epoch_to_end and not self._has_ended_epoch):
             return
-        if not course.is_due(state.global_step):
+        if not progress.is_due(state.global_step):
             return
-        if course.is_undecided and (obstacle := self._obstacle()):
-            course.stay_in_place(obstacle)
+        if progress.is_undecided and (obstacle := self._obstacle()):
+            progress.stay_in_place(obstacle)
         metrics, self._metrics = self._present_metrics(), {}
         with Randomness().kept():
-            course.reach(state.global_step, metrics, self._write, self._left_out)
-        control.should_training_stop = course.is_over
+            progress.reach(state.global_step, metrics, self._write, self._extra_state)
+        control.should_training_stop = progress.is_over
 
     def _present_metrics(self) -> dict[str, Any]:
         trainer, (step, weights) = self._trainer, self._evaluated
@@ -170,18 +170,18 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
         return self._metrics | self._evaluate_unseen()
 
     def _evaluate_unseen(self) -> dict[str, Any]:
-        """An evaluation that leaves no trace: no callback or schedule hears, and no state moves."""
+        """Evaluate without leaving a trace: no callback or schedule hears, and no state moves."""
         trainer = self._trainer
         owners = [*trainer.model.modules(), trainer.data_collator, trainer.eval_dataset]
         before = [
             (vars(owner), dict(vars(owner))) for owner in owners if hasattr(owner, "__dict__")
         ]
         with (
-            changed(trainer.callback_handler, callbacks=[]),
-            changed(trainer.state, log_history=[]),
-            changed(trainer.args, dataloader_persistent_workers=False),
-            changed(trainer, control=copy.copy(trainer.control)),
-            Randomness(self._snapshot(trainer.model).sources).kept(),
+            patched(trainer.callback_handler, callbacks=[]),
+            patched(trainer.state, log_history=[]),
+            patched(trainer.args, dataloader_persistent_workers=False),
+            patched(trainer, control=copy.copy(trainer.control)),
+            Randomness(self._snapshot(trainer.model).generators).kept(),
         ):
             metrics: dict[str, Any] = trainer.evaluate()
         for attributes, earlier in before:
@@ -192,8 +192,8 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
         trainer = self._trainer
         whole = {"save_only_model": False, "save_total_limit": None, "push_to_hub": False}
         with (
-            changed(trainer.args, output_dir=str(folder), save_strategy=SaveStrategy.NO, **whole),
-            changed(trainer, state=copy.deepcopy(trainer.state), current_flos=trainer.current_flos),
+            patched(trainer.args, output_dir=str(folder), save_strategy=SaveStrategy.NO, **whole),
+            patched(trainer, state=copy.deepcopy(trainer.state), current_flos=trainer.current_flos),
         ):
             trainer._save_checkpoint(trainer.model_wrapped, None)
         written = folder / f"checkpoint-{trainer.state.global_step}"
@@ -210,10 +210,10 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
         steps_in_epoch = round(state.global_step / state.epoch)
         if not (
             self._resumes_within_epochs()
-            or self._course.reports_only_at_multiples_of(steps_in_epoch)
+            or self._progress.reports_only_at_multiples_of(steps_in_epoch)
         ):
             return "reports within epochs, of data that may be loaded at random"
-        return "state of the model's or the data's own" if self._left_out() is None else ""
+        return "state of the model's or the data's own" if self._extra_state() is None else ""
 
     def _resumes_within_epochs(self) -> bool:
         """The Trainer loads batches ahead, and would draw other random numbers for them."""
@@ -225,7 +225,7 @@ class _Hook(TrainerCallback):  # type: ignore[misc]
         has_fixed_order = strategy == "sequential" or (strategy == "random" and is_seeded)
         return has_fixed_order and self._data_draws is False and not args.dataloader_num_workers
 
-    def _left_out(self) -> dict[str, Any] | None:
+    def _extra_state(self) -> dict[str, Any] | None:
         trainer = self._trainer
         is_unchanged = self._origin and self._snapshot(trainer.model).matches(self._start.digest)
         if not is_unchanged or not (self._has_ended_epoch or self._resumes_within_epochs()):

@@ -1,4 +1,4 @@
-"""`xgboost.train`, and the `fit` of XGBoost's estimators."""
+"""Hook `xgboost.train`, and the `fit` of XGBoost's estimators."""
 
 import inspect
 from pathlib import Path
@@ -7,8 +7,13 @@ from typing import Any
 from xgboost import DMatrix
 from xgboost.callback import EvaluationMonitor, LearningRateScheduler, TrainingCallback
 
-from evaluators.integrations.hooks.boosting import Curves, Rounds, metrics_at, obstacle_in_params
-from evaluators.integrations.hooks.course import changed
+from evaluators.integrations.hooks.progress import (
+    BoostingProgress,
+    Curves,
+    metrics_at,
+    obstacle_in_params,
+    patched,
+)
 from evaluators.integrations.hooks.state import Snapshot
 from evaluators.job import Job
 
@@ -54,7 +59,9 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
         params = estimator.get_params()
         data = [value for name, value in given.items() if name != "xgb_model"]
     snapshot = Snapshot(data, stand_in=_of_matrix)
-    rounds = Rounds(job, _obstacle(params) if snapshot.digest else "data that cannot be compared")
+    rounds = BoostingProgress(
+        job, _obstacle(params) if snapshot.digest else "data that cannot be compared"
+    )
     if rounds.resumed and not snapshot.matches(rounds.resumed["data"]):
         rounds.stay_in_place("other data than the job before had")
     length = given["num_boost_round"] if estimator is None else estimator.get_num_boosting_rounds()
@@ -66,7 +73,7 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = booster = train(*args, **kwargs | {"callbacks": hook.callbacks()})
         record = given["evals_result"]
     else:
-        with changed(estimator, callbacks=hook.callbacks()):
+        with patched(estimator, callbacks=hook.callbacks()):
             result = train(*args, **kwargs)
         booster, record = estimator.get_booster(), getattr(estimator, "evals_result_", None)
     hook.conclude(booster)
@@ -91,9 +98,9 @@ def _of_matrix(value: Any) -> Any:
 
 
 class _Hook(TrainingCallback):  # type: ignore[misc]
-    """It reports a round as the next begins, when no other callback has stopped the training."""
+    """This reports a round as the next begins, when no other callback has stopped the training."""
 
-    def __init__(self, rounds: Rounds, params: dict[str, Any], data: str | None) -> None:
+    def __init__(self, rounds: BoostingProgress, params: dict[str, Any], data: str | None) -> None:
         super().__init__()
         self._rounds = rounds
         self._params = params
@@ -142,7 +149,7 @@ class _Hook(TrainingCallback):  # type: ignore[misc]
         self._rounds.conclude(position, metrics_at(self._curves, best - 1), write)
 
     def _best_round(self, model: Any) -> int:
-        """Counted from 1 within this call, or 0 if early stopping has named none of its rounds."""
+        """Return the best round, counted from 1 in this call, or 0 if early stopping named none."""
         return max(int(model.attr("best_iteration") or -1) + 1 - self._before, 0)
 
 

@@ -1,1 +1,1 @@
-"""Optuna objectives as evaluators. Nothing here imports Optuna until the objective asks for it."""
+"""Optuna objectives serve as evaluators. Optuna is imported only once an objective asks for it."""

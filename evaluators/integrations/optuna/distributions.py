@@ -1,4 +1,4 @@
-"""What a `suggest_*` call asks for: the gene that stands for it, and the value that it is given."""
+"""A `suggest_*` call's distribution gives the gene that stands for it, and settles its value."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class Range:
-    """Of integers if its bounds are."""
+    """This is a range of numbers, which are integers if its bounds are."""
 
     low: float
     high: float
@@ -18,7 +18,7 @@ class Range:
 
     @classmethod
     def of(cls, kind: type, low: Any, high: Any, step: Any, log: bool) -> Self:
-        """It raises ValueError where Optuna does."""
+        """Build a range from a `suggest_*` call, and raise ValueError where Optuna does."""
         low, high, step = kind(low), kind(high), None if step is None else kind(step)
         step = None if kind is int and step == 1 else step
         if not (math.isfinite(low) and math.isfinite(high) and low <= high):
@@ -55,9 +55,10 @@ class Range:
                     yield self.settle(other, 0)[1]
 
     def settle(self, proposed: Any, unit: float) -> tuple[Any, Any]:
-        """The value for the objective, and for the config.
+        """Return the value for the objective, and the one for the config.
 
-        It is the nearest to the one proposed, or else lies so far along [0, 1).
+        It is the nearest to the one proposed. With no proposal, it lies `unit` of the way along the
+        range.
         """
         is_number = isinstance(proposed, int | float) and not isinstance(proposed, bool)
         value = min(max(proposed if is_number else self._at(unit), self.low), self.high)
@@ -153,5 +154,5 @@ def _plain(value: Any) -> Any:
 
 
 def token(label: Any) -> str:
-    """1 is 1.0, but not True."""
+    """Spell a label so that 1 and 1.0 are the same, but True is not."""
     return repr(int(label) if isinstance(label, float) and label.is_integer() else label)

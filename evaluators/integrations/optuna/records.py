@@ -1,12 +1,12 @@
-"""A worker's copy of the study's trials, which the search brings up to date when it is asked."""
+"""A worker keeps a copy of the study's trials, which the search brings up to date when asked."""
 
 import json
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from evaluators.integrations.optuna.distributions import Categories, Range, distribution_of
-from evaluators.integrations.optuna.tried import Fork
+from evaluators.integrations.optuna.distributions import Categories, Range, distribution_of, token
 from evaluators.job import Job, consult
 from evaluators.study_messages import (
     ARTIFACT,
@@ -17,16 +17,19 @@ from evaluators.study_messages import (
     TrialState,
 )
 
+TrialFilter = Callable[[int], bool]
+"""This says whether the trial of that number is to count."""
+
 
 @dataclass
-class Record:
-    """What a trial has done. It is kept in a note, as JSON."""
+class TrialRecord:
+    """This records what a trial has done. It is stored in a note, as JSON."""
 
     genes: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """In order, each with the bounds that this trial gave it."""
+    """The genes are in the order of their use, each with the bounds that this trial gave it."""
     config: dict[str, Any] = field(default_factory=dict)
     steps: list[tuple[int, float]] = field(default_factory=list)
-    """Its reports, in the order in which it made them."""
+    """The reports are in the order in which the trial made them."""
     system: dict[str, Any] = field(default_factory=dict)
     start: str | None = None
     end: str | None = None
@@ -47,15 +50,15 @@ class KnownTrial:
     number: int
     state: TrialState
     values: list[float] | None
-    record: Record
+    record: TrialRecord
     user_attrs: dict[str, Any]
     frozen: Any = None
-    """Optuna's `FrozenTrial`, once an objective has asked for it."""
+    """This is Optuna's `FrozenTrial`, once an objective has asked for it."""
 
     @classmethod
     def of(cls, shared: SharedTrial) -> Self:
         notes = {name: json.loads(text) for name, text in shared.notes.items()}
-        record, state, values = Record(**notes.pop(RECORD)), shared.state, shared.values
+        record, state, values = TrialRecord(**notes.pop(RECORD)), shared.state, shared.values
         if state in ("FAIL", "PRUNED") and record.returned:
             # The search counts an infinite value or a broken constraint as no result; Optuna does.
             is_nan = any(map(math.isnan, record.returned))
@@ -67,22 +70,22 @@ class KnownTrial:
 
 
 class KnownTrials:
-    """It lasts as long as the worker, so that each query is answered with the changes alone."""
+    """This copy lasts as long as the worker, so that a query needs only the changes."""
 
     def __init__(self) -> None:
         self.by_number: dict[int, KnownTrial] = {}
         self.study_notes: dict[str, str] = {}
         self.is_fixed = False
-        """Whether the trial that asked last must take its config as it is."""
-        self.paths = Fork()
+        """If true, the trial that asked last must take its config as it is."""
+        self.paths = PathNode()
         self.reference: dict[int, float] = {}
-        """The finite reports of the first complete trial that made any."""
+        """These are the finite reports of the first complete trial that made any."""
         self.are_shuffled = False
-        """Whether a complete trial reported its steps out of order."""
+        """If true, a complete trial reported its steps out of order."""
         self.choices: dict[str, Categories] = {}
-        """The objects that this worker's trials listed, for which configs hold labels."""
+        """These are the objects that this worker's trials listed, for which configs hold labels."""
         self._cursor: Cursor = (0, 0, 0)
-        self._ends: dict[int, Fork] = {}
+        self._ends: dict[int, PathNode] = {}
 
     def update(self, job: Job, **requests: Any) -> None:
         news = consult(job, StudyQuery(self._cursor, **requests))
@@ -105,8 +108,49 @@ class KnownTrials:
             self.are_shuffled |= record.is_shuffled
             self.reference = self.reference or {s: v for s, v in record.steps if math.isfinite(v)}
 
-    def meet(self, name: str, choices: Categories) -> None:
+    def note_choices(self, name: str, choices: Categories) -> None:
         if name not in self.choices:
             for trial in self.by_number.values():
                 trial.frozen = None
         self.choices[name] = choices
+
+
+@dataclass
+class PathNode:
+    """This is a node in the tree of the discrete values that trials took, which prevents repeats.
+
+    The search knows only the union of each parameter's ranges. Where one bounds another, many of
+    its proposals therefore come to the same trial, and only the trial can see that.
+    """
+
+    children: dict[tuple[str, str], dict[str, "PathNode"]] = field(default_factory=dict)
+    """The keys are the name and range that were asked for next, and then the value."""
+    size: float = 0
+    """The range that was asked for next has so many values."""
+    ends: set[int] = field(default_factory=set)
+    """These trials have come no further."""
+
+    def follow(self, path: Iterable[tuple[str, Range | Categories, Any]]) -> "PathNode | None":
+        """Give None once the path has a continuous value, or one outside its range."""
+        node = self
+        for name, asked, value in path:
+            values = node.children.setdefault((name, repr(asked.gene)), {})
+            node.size = asked.size
+            if not asked.is_discrete or asked.settle(value, 0)[1] != value:
+                return None
+            node = values.setdefault(token(value), PathNode())
+        return node
+
+    def is_used_up(self, counts: TrialFilter) -> bool:
+        if not self.children:
+            return any(map(counts, self.ends))
+        values, *others = self.children.values()
+        if others or len(values) < self.size:
+            return False
+        return all(node.is_used_up(counts) for node in values.values())
+
+    def leads_to_nothing_new(
+        self, name: str, asked: Range | Categories, value: Any, counts: TrialFilter
+    ) -> bool:
+        node = self.children.get((name, repr(asked.gene)), {}).get(token(value))
+        return node is not None and node.is_used_up(counts)

@@ -1,4 +1,4 @@
-"""`trial.study`: Optuna's own class, over a storage that asks the search. This imports Optuna."""
+"""`trial.study` is Optuna's own class, over a storage that asks the search. This imports Optuna."""
 
 import copy
 import json

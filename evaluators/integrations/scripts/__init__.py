@@ -1,1 +1,1 @@
-"""Programs as evaluators: their process, and how an unedited one is told a candidate and read."""
+"""Run scripts that know nothing of the search, and read their metrics."""

@@ -1,14 +1,15 @@
 """Run a program for a job, follow its output, and tell an interruption from an end."""
 
 import os
+import re
 import select
 import shlex
 import signal
 import sys
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE, Popen, TimeoutExpired
@@ -22,12 +23,16 @@ from evaluators.job import Job, stop_if_asked
 from evaluators.redaction import Redactor, redacted, secrets_in
 
 SIGNAL_LAG_SECONDS = 1.0
-"""How long after a script a job scheduler's signal may reach the search."""
+"""A job scheduler's signal may reach the search this long after it reaches a script."""
 
 _POLL_SECONDS = 0.1
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 # A shell, and many a handler, exit with 128 and the signal's number.
 _INTERRUPTED = {s for number in (*_STOP_SIGNALS, signal.SIGKILL) for s in (-number, 128 + number)}
+_LINES_KEPT = 15
+_LONGEST_SHOWN = 200
+_LONGEST_LINE = 1 << 16
+_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 class Program:
@@ -50,7 +55,7 @@ class Program:
         _to_the_log(b"".join(stream.rest() for stream in self._streams.values()))
 
     def raise_unless_ended_well(self, job: Job, is_short: bool, tail: str) -> None:
-        """Wait for it. `is_short` says that it has not done all of its epochs.
+        """Wait for the program to exit. `is_short` says that it has not done all of its epochs.
 
         A graceful program exits with status 0 when it is told to stop, so that proves nothing.
         """
@@ -66,20 +71,44 @@ class Program:
         else:
             problem = f"exited with status {status}" + " after a stop signal" * self.was_signalled
         if status in _INTERRUPTED or self.was_signalled:
-            raise Killed(self.blamed_for(problem, tail))
+            raise Killed(self.failure_message(problem, tail))
         if status:
-            raise ScriptFailed(self.blamed_for(problem, tail))
+            raise ScriptFailed(self.failure_message(problem, tail))
 
-    def blamed_for(self, problem: str, tail: str) -> str:
+    def failure_message(self, problem: str, tail: str) -> str:
         shown = f"Its last lines:\n{tail}" if tail else "It printed nothing."
         return f"{self.name} {problem.removesuffix('.')}. {shown}"
 
 
+class Lines:
+    """This splits each stream into lines as a terminal would show them, and keeps the last few."""
+
+    def __init__(self, secrets: Collection[str] = ()) -> None:
+        self._secrets = secrets
+        self._unfinished: dict[Hashable, bytes] = defaultdict(bytes)
+        self._last: deque[str] = deque(maxlen=_LINES_KEPT)
+
+    @property
+    def tail(self) -> str:
+        return "\n".join(redacted(line, self._secrets)[:_LONGEST_SHOWN] for line in self._last)
+
+    def of(self, stream: Hashable, chunk: bytes) -> list[str]:
+        *whole, rest = re.split(rb"[\r\n]", self._unfinished[stream] + chunk)
+        self._unfinished[stream] = rest[-_LONGEST_LINE:]
+        texts = (_COLOUR.sub("", line.decode(errors="replace")).replace("\b", "") for line in whole)
+        lines = [text for text in texts if text.strip()]
+        self._last += lines
+        return lines
+
+    def rest(self) -> list[str]:
+        return [line for stream in list(self._unfinished) for line in self.of(stream, b"\n")]
+
+
 @contextmanager
 def started(command: Sequence[str], given: Path, cwd: Path | None = None) -> Iterator[Program]:
-    """The script stays in the worker's process group, so whatever ends the worker ends it too.
+    """Start a command in the worker's process group, so that whatever ends the worker ends it too.
 
-    `given` is its standard input.
+    The file `given` is its standard input.
     """
     environment = os.environ | {"PYTHONUNBUFFERED": "1"} | ({"PWD": str(cwd)} if cwd else {})
     with (
@@ -101,7 +130,7 @@ def started(command: Sequence[str], given: Path, cwd: Path | None = None) -> Ite
 
 @contextmanager
 def _noting_signals() -> Iterator[list[int]]:
-    """The stop signals that this process handles meanwhile. Any other ends it, or is ignored."""
+    """Note the stop signals that this process handles meanwhile. Others end it, or are ignored."""
     is_main = threading.current_thread() is threading.main_thread()
     handlers: dict[int, Any] = {n: signal.getsignal(n) for n in _STOP_SIGNALS if is_main}
     handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
@@ -132,7 +161,7 @@ def _kill_with_descendants(pid: int) -> None:
 
 
 def output_of(process: Popen[bytes]) -> Iterator[list[tuple[IO[bytes], bytes]]]:
-    """What is new in each pipe, if anything, several times a second until the script exits.
+    """Yield what is new in each pipe, if anything, several times a second until the script exits.
 
     It ends then even if a process that the script started keeps a pipe open.
     """

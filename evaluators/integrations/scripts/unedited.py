@@ -18,19 +18,23 @@ from evaluators.errors import (
     did_you_mean,
 )
 from evaluators.integrations.scripts.arguments import Use, filled
-from evaluators.integrations.scripts.epochs import Counting, Epochs
-from evaluators.integrations.scripts.logged import MetricsFile
-from evaluators.integrations.scripts.printed import Lines, label_of, matched
-from evaluators.integrations.scripts.process import Program, output_of, started
-from evaluators.integrations.scripts.workspace import Sightings, Workspace
+from evaluators.integrations.scripts.metrics import (
+    EpochCounting,
+    EpochReporter,
+    MetricsFile,
+    label_of,
+    matched,
+)
+from evaluators.integrations.scripts.process import Lines, Program, output_of, started
+from evaluators.integrations.scripts.workspace import Workspace, WrittenFiles
 from evaluators.job import Job, Stopped, attach_all, save_as, scratch_folder, spec_of
 from evaluators.links import make_portable
 from evaluators.redaction import secrets_in
 
 OUT, HERE = "{out}", "{here}"
-BESIDE_THE_GENES = ("seed", "epochs", "device", "out", "here")
+BUILT_IN_PLACEHOLDERS = ("seed", "epochs", "device", "out", "here")
 _SECONDS_TO_LEAVE = 10
-"""After a stop signal, for the script's own clean-up. Its training starts again in any case."""
+"""A script has this long to clean up after a stop signal. Its training starts again in any case."""
 _LARGEST_LOG = 10**7
 
 
@@ -38,24 +42,24 @@ _LARGEST_LOG = 10**7
 class UneditedScript:
     command: Sequence[str]
     uses: Sequence[list[Use]]
-    counting: Counting
+    counting: EpochCounting
     patterns: Mapping[str, str]
     metrics_file: str | None
-    """A glob, within the job's folder."""
+    """This glob is relative to the job's folder."""
     cwd: str | None
-    """OUT, HERE, or None for a `Workspace`."""
+    """The script runs in `OUT` or `HERE`, or in a `Workspace` if this is None."""
     stops_early: bool | None
     keeps_best: bool
-    _sightings: Sightings = field(default_factory=dict)
+    _written_before: WrittenFiles = field(default_factory=dict)
 
     def check(self, genes: Set[str]) -> None:
         """Raise InputError for what would spoil every job."""
         used = [use.name for word in self.uses for use in word]
-        known, metric = [*genes, *BESIDE_THE_GENES], self.counting.metric
+        known, metric = [*genes, *BUILT_IN_PLACEHOLDERS], self.counting.metric
         if unknown := next((name for name in used if name not in known), None):
             raise InputError(
                 f"The command has {{{unknown}}}, which is no gene, nor one of "
-                f"{', '.join(BESIDE_THE_GENES)}.{did_you_mean(unknown, known)} For the braces "
+                f"{', '.join(BUILT_IN_PLACEHOLDERS)}.{did_you_mean(unknown, known)} For the braces "
                 f"themselves, write {{{{{unknown}}}}}."
             )
         if self.patterns and metric not in self.patterns:
@@ -92,14 +96,14 @@ class UneditedScript:
                 self._keep_logs(job, workspace, is_stopped=True)
             return
         if workspace:
-            workspace.share_what_recurs(self._sightings, job.key)
+            workspace.share_what_recurs(self._written_before, job.key)
             workspace.move_what_was_written(out)
         make_portable(out)
         if any(out.iterdir()):
             self._keep(job, out, training.epochs)
 
-    def _keep(self, job: Job, out: Path, epochs: Epochs) -> None:
-        """It is what the script left at its end, so it is no earlier epoch's checkpoint unasked."""
+    def _keep(self, job: Job, out: Path, epochs: EpochReporter) -> None:
+        """Keep what the script left. It is an earlier epoch's checkpoint only with `keeps_best`."""
         if spec_of(job).score == "last" or epochs.ends_at_its_best:
             save_as(job, epochs.reached, out)
         elif self.keeps_best:
@@ -108,11 +112,11 @@ class UneditedScript:
             _attach(job, out)
 
     def _keep_logs(self, job: Job, workspace: Workspace, is_stopped: bool) -> None:
-        """Of a training that will not go on, whose weights would only fill the disk."""
+        """Keep the small files of a training that will not go on. Weights would fill the disk."""
         workspace.refuse_shared_writes()
         with suppress(OSError):  # as on a full disk, which the job's own error tells of
             if is_stopped:
-                workspace.share_what_recurs(self._sightings, job.key)
+                workspace.share_what_recurs(self._written_before, job.key)
             workspace.move_what_was_written(logs := scratch_folder(job))
             for path in list(logs.rglob("*")):
                 if path.lstat().st_size > _LARGEST_LOG:
@@ -145,10 +149,10 @@ class _Training:
         self._metric = metric = script.counting.metric
         self._lines = Lines(program.secrets)
         self._file = MetricsFile(out, script.metrics_file, metric) if script.metrics_file else None
-        self.epochs = Epochs(job, script.counting)
+        self.epochs = EpochReporter(job, script.counting)
 
     def follow(self, workspace: Workspace | None, hint: str) -> bool:
-        """Give the job its result. Says whether the script ran to its own end."""
+        """Give the job its result, and return whether the script ran to its own end."""
         program, job, epochs = self._program, self._job, self.epochs
         if not self._read_until_it_exits():
             return False
@@ -162,7 +166,7 @@ class _Training:
         if workspace:
             workspace.refuse_shared_writes()
         if not epochs.reached:
-            raise ScriptFailed(program.blamed_for(self._why_no_result(), self._lines.tail))
+            raise ScriptFailed(program.failure_message(self._why_no_result(), self._lines.tail))
         if is_short:
             self._raise_unless_converged()
         epochs.end()
@@ -171,7 +175,7 @@ class _Training:
         return is_short or epochs.reached == job.full_epochs
 
     def _read_until_it_exits(self) -> bool:
-        """Says whether it did exit, which a job that is no full training does not wait for."""
+        """Return whether the script exited. A job that is no full training does not wait."""
         program, heard = self._program, time.monotonic()
         for chunks in output_of(program.process):
             for pipe, chunk in chunks:
@@ -182,7 +186,9 @@ class _Training:
                 self._catch_up()
                 heard = time.monotonic()
             elif time.monotonic() > heard + _SECONDS_TO_LEAVE:
-                raise Killed(program.blamed_for("was ended after a stop signal", self._lines.tail))
+                raise Killed(
+                    program.failure_message("was ended after a stop signal", self._lines.tail)
+                )
             if self.epochs.is_over:
                 return False
         return True
@@ -213,7 +219,7 @@ class _Training:
             )
         if not stops_early:
             kind = SetupError if stops_early is None else ScriptFailed
-            raise kind(self._program.blamed_for(problem, self._lines.tail))
+            raise kind(self._program.failure_message(problem, self._lines.tail))
 
     def _why_no_result(self) -> str:
         script, file, counter = self._script, self._file, self._script.counting.counter

@@ -1,4 +1,4 @@
-"""A job's own likeness of the config's folder, so that scripts side by side share no file name.
+"""Give a job its own copy of the config's folder, so that parallel scripts share no file name.
 
 Folders are made anew and small files copied, so a script reads by relative paths as it always did,
 and what it writes stays its own. Whatever is too large or too many for that is linked.
@@ -8,29 +8,29 @@ import hashlib
 import itertools
 import os
 import shutil
-import tempfile
 from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from evaluators.errors import SetupError
+from evaluators.files import whole_file, whole_folder
 from evaluators.links import links_in, make_portable, target_of
 from evaluators.redaction import is_key_like
 
 MOST_BYTES_COPIED = 100 * 10**6
 ABOVE = "above"
-"""Among what a script wrote, the folder for all that lay outside its working directory."""
+"""This folder of a job's output holds all that the script wrote outside its working directory."""
 
 _MOST_ENTRIES = 3000
 _MOST_IN_A_FOLDER = 500
 _LEVELS_ABOVE = 4
 _SMALLEST_SHARED = 10**6
 _NEVER_WRITTEN = (".git", ".hg", "__pycache__", "node_modules")
-_MARKS_OF_A_WHOLE = {"pyvenv.cfg", "conda-meta", "search.db"}
+_MARKS_OF_SHARED_FOLDERS = {"pyvenv.cfg", "conda-meta", "search.db"}
 
-Sightings = dict[Path, tuple[str, bytes]]
-"""For each new file or folder, the last candidate that wrote it, and its digest then."""
+WrittenFiles = dict[Path, tuple[str, bytes]]
+"""Each new file or folder maps to the last candidate that wrote it, and to its digest then."""
 
 
 class Workspace:
@@ -59,21 +59,24 @@ class Workspace:
                     'away. If jobs may share it, set cwd = "{here}" under [evaluator].'
                 )
 
-    def share_what_recurs(self, sightings: Sightings, key: str) -> None:
+    def share_what_recurs(self, written_before: WrittenFiles, key: str) -> None:
         """Put into the project what two candidates wrote alike, such as a download, for all."""
         folders = (folder for folder in self._folders if folder.is_relative_to(self.folder))
         entries = [path for folder in folders for path in _entries(folder) or ()]
         for path in set(entries) - self._folders - self._given.keys():
             place, digest = self._original(path), _digest_if_large(path)
-            writer, earlier = sightings.get(place, (key, b""))
-            sightings[place] = key, digest
+            writer, earlier = written_before.get(place, (key, b""))
+            written_before[place] = key, digest
             if digest and digest == earlier and writer != key and not os.path.lexists(place):
-                with suppress(OSError), tempfile.TemporaryDirectory("", ".", place.parent) as draft:
-                    copy = shutil.copytree if path.is_dir() else shutil.copy2
-                    os.rename(copy(path, Path(draft, path.name)), place)
+                whole = whole_folder if path.is_dir() else whole_file
+                with suppress(OSError), whole(place) as draft:
+                    if path.is_dir():
+                        shutil.copytree(path, draft, dirs_exist_ok=True)
+                    else:
+                        shutil.copy2(path, draft)
 
     def move_what_was_written(self, out: Path) -> None:
-        """By its relative paths, beside what `out` holds, or into `cwd` there if names clash."""
+        """Move new files into `out` by their relative paths, or into `out/cwd` on a clash."""
         links = [link for link in links_in(self._root) if _state(link) != self._given.get(link)]
         for link, target in [(link, target_of(link)) for link in (*links, *links_in(out))]:
             link.unlink()
@@ -109,7 +112,7 @@ class Workspace:
                 folder.rmdir()
 
     def _lay_out_folders(self) -> list[tuple[int, Path]]:
-        """The nearest first, while there is room. Returns their files, each after its size."""
+        """Make the folders, nearest first, while there is room. Return their files with sizes."""
         files, room = [], _MOST_ENTRIES
         waiting = deque([_entries(self._project) or []])
         while waiting:
@@ -153,7 +156,7 @@ class Workspace:
 
 
 def _entries(folder: Path, most: int | None = None) -> list[Path] | None:
-    """None if there are more, or if it cannot be listed."""
+    """List a folder. Return None if it has more than `most` entries, or cannot be listed."""
     with suppress(OSError), os.scandir(folder) as entries:
         paths = [Path(entry) for entry in itertools.islice(entries, most and most + 1)]
         return paths if most is None or len(paths) <= most else None
@@ -161,12 +164,14 @@ def _entries(folder: Path, most: int | None = None) -> list[Path] | None:
 
 
 def _own_entries(folder: Path, most: int) -> list[Path] | None:
-    """None for a folder that jobs share: data, an environment, a search's own, or a loop."""
+    """List a folder, or return None if jobs share it: data, an environment, a run or a loop."""
     is_a_loop = Path(os.path.realpath(folder.parent)).is_relative_to(os.path.realpath(folder))
     if is_a_loop or folder.name in _NEVER_WRITTEN or not most:
         return None
     entries = _entries(folder, most)
-    return None if entries and _MARKS_OF_A_WHOLE & {path.name for path in entries} else entries
+    return (
+        None if entries and _MARKS_OF_SHARED_FOLDERS & {path.name for path in entries} else entries
+    )
 
 
 def _state(path: Path) -> tuple[int, ...] | None:

@@ -1,24 +1,30 @@
-"""NAS-Bench-101's TFRecord: one record for each cell, schedule and repeat."""
+"""Import NAS-Bench-101's TFRecord without TensorFlow. A record is one cell, schedule and repeat."""
 
 import binascii
 import json
+import struct
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import Any
+from itertools import count
+from typing import IO, Any
 
+import google_crc32c
 from google.protobuf import descriptor_pb2, message_factory
 
 from evaluators.architectures import nb101
 from evaluators.errors import InputError
-from evaluators.tables.importers import tfrecord
-from evaluators.tables.importers.rows import Rows
-from evaluators.tables.importers.source import FINAL, Imported, Selection, Source, choose
+from evaluators.tables.importers.base import FINAL, BenchmarkFile, Imported, Rows, Selection, choose
 
 _SCHEDULES = ("4", "12", "36", "108", FINAL)
 _REPEATS = range(3)
 
+_HEADER = struct.Struct("<8sI")  # the payload's length, and the length's checksum
+_FOOTER = struct.Struct("<I")  # the payload's checksum
+_MAX_PAYLOAD_BYTES = 1 << 24
 
-def read(source: Source, selection: Selection) -> Imported:
+
+def read(source: BenchmarkFile, selection: Selection) -> Imported:
     dataset = choose("--dataset", selection.dataset, ["cifar10"])
     schedule = choose("--schedule", selection.schedule, _SCHEDULES, FINAL)
     if selection.seed is not None:
@@ -26,7 +32,7 @@ def read(source: Source, selection: Selection) -> Imported:
     rows = Rows(source.path.name)
     repeats: dict[int, Counter[str]] = defaultdict(Counter)
     with source.open() as file:
-        for payload in tfrecord.payloads(file):
+        for payload in tfrecord_payloads(file):
             _, epochs, adjacency, operations, metrics = json.loads(payload)
             arch = _notation(adjacency, operations)
             repeat = repeats[epochs][arch]  # a repeat is known only by its place in the file
@@ -63,7 +69,7 @@ def _evaluation(evaluation: Any, epoch: int) -> dict[str, float]:
 
 @cache
 def _metrics_message() -> Any:
-    """The benchmark's ModelMetrics, as far as a table needs it. Other fields are passed over."""
+    """Build the part of the benchmark's ModelMetrics that a table needs."""
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="nb101.proto")
     evaluation = file.message_type.add(name="Evaluation")
@@ -75,3 +81,33 @@ def _metrics_message() -> Any:
     )
     metrics.field.add(name="parameters", number=2, type=field.TYPE_INT32)
     return message_factory.GetMessages([file])["Metrics"]
+
+
+def checksum(content: bytes) -> int:
+    """Return the CRC-32C, rotated and offset as the format asks."""
+    crc: int = google_crc32c.value(content)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def tfrecord_payloads(file: IO[bytes]) -> Iterator[bytes]:
+    for number in count(1):
+        header = file.read(_HEADER.size)
+        if not header:
+            return
+        if len(header) < _HEADER.size:
+            raise _broken(number, "is cut short")
+        length, expected = _HEADER.unpack(header)
+        size = int.from_bytes(length, "little")
+        if checksum(length) != expected or size > _MAX_PAYLOAD_BYTES:
+            raise _broken(number, "has no valid header")
+        payload, footer = file.read(size), file.read(_FOOTER.size)
+        if len(footer) < _FOOTER.size:
+            raise _broken(number, "is cut short")
+        if _FOOTER.pack(checksum(payload)) != footer:
+            raise _broken(number, "fails its checksum")
+        yield payload
+
+
+def _broken(number: int, problem: str) -> InputError:
+    remedy = "Is this an uncompressed TFRecord file?" if number == 1 else "Download it again."
+    return InputError(f"Record {number:,} of the file {problem}. {remedy}")

@@ -79,7 +79,7 @@ class _Unpickler(pickle.Unpickler):
         return allowed
 
     def persistent_load(self, reference: object) -> None:
-        """A tensor's storage, which is left unread."""
+        """Leave a tensor's storage unread."""
 
 
 def load_pickle(file: IO[bytes]) -> Any:
@@ -87,7 +87,7 @@ def load_pickle(file: IO[bytes]) -> Any:
 
 
 def load_pth(file: IO[bytes]) -> Any:
-    """What `torch.save` wrote, in its zip format or its older one, without the tensors."""
+    """Load what `torch.save` wrote, in its zip format or its older one, without the tensors."""
     zipped = file.read(2) == b"PK"
     file.seek(0)
     if zipped:

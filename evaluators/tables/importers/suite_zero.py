@@ -1,4 +1,4 @@
-"""NAS-Bench-Suite-Zero's JSON: zero-cost scores for NAS-Bench-201 and TransNAS-Bench-101."""
+"""Import NAS-Bench-Suite-Zero's JSON of zero-cost scores for NAS-Bench-201 and TransNAS."""
 
 import json
 import math
@@ -8,8 +8,14 @@ from typing import Any
 from evaluators.architectures import Architecture, nb201, transnas_macro, transnas_micro
 from evaluators.errors import InputError
 from evaluators.tables import columns
-from evaluators.tables.importers.rows import Rows
-from evaluators.tables.importers.source import Imported, Selection, Source, choose, refuse_unused
+from evaluators.tables.importers.base import (
+    BenchmarkFile,
+    Imported,
+    Rows,
+    Selection,
+    choose,
+    refuse_unused,
+)
 
 _NB201_DATASETS = ("cifar10", "cifar100", "ImageNet16-120")
 # The file calls all of these `val_accuracy`. On NAS-Bench-201 it is one seed's test accuracy.
@@ -33,7 +39,7 @@ _FAILED = -1e8
 _FAILED_SYNFLOW = -math.log(1e8)  # its logarithm was taken after the failure was marked
 
 
-def read(source: Source, selection: Selection) -> Imported:
+def read(source: BenchmarkFile, selection: Selection) -> Imported:
     refuse_unused("--schedule", selection.schedule, "Suite-Zero has only one")
     refuse_unused("--seed", selection.seed, "Suite-Zero has only one")
     with source.open() as file:

@@ -1,4 +1,4 @@
-"""Syne Tune's tabular blackboxes: a folder with settings and arrays of results.
+"""Import Syne Tune's tabular blackboxes. Each is a folder with settings and arrays of results.
 
 Either all tasks share two such files, or, as in PD1 and HPO-B, each has its own.
 """
@@ -14,11 +14,17 @@ import pyarrow.parquet
 from evaluators.architectures import nb201
 from evaluators.errors import InputError
 from evaluators.tables import columns
-from evaluators.tables.importers.nb201_runs import held_out_split
-from evaluators.tables.importers.rows import labelled
-from evaluators.tables.importers.source import Imported, Selection, Source, choose, refuse_unused
-from evaluators.tables.limits import check_size
-from evaluators.tables.replicates import grouped
+from evaluators.tables.importers.base import (
+    BenchmarkFile,
+    Imported,
+    Selection,
+    choose,
+    labelled,
+    refuse_unused,
+)
+from evaluators.tables.importers.nb201 import held_out_split
+from evaluators.tables.table import check_size
+from evaluators.tables.trials import grouped
 
 _EDGES = [f"hp_x{edge}" for edge in range(6)]
 _NB201_SEEDS = (777, 888, 999)
@@ -28,7 +34,7 @@ _TABREPO = {"error": "test_error", "rank": "test_rank", "error_val": "val_error"
 _ELAPSED = "metric_elapsed_time"  # the usual name, and the metadata's key for the actual one
 
 
-def read(source: Source, selection: Selection) -> Imported:
+def read(source: BenchmarkFile, selection: Selection) -> Imported:
     refuse_unused("--schedule", selection.schedule, "a blackbox has only one")
     folder = source.path
     metadata = json.loads((folder / "metadata.json").read_bytes())
@@ -102,7 +108,7 @@ def _column_names(metadata: Mapping[str, Any], nb201_dataset: str | None) -> Ite
         elif nb201_dataset and name == "runtime":
             yield "train_runtime"
         elif "test" in name.split("_"):
-            yield columns.TEST + "_".join(word for word in name.split("_") if word != "test")
+            yield "test_" + "_".join(word for word in name.split("_") if word != "test")
         else:
             yield name.replace("valid_", "val_")
 
@@ -115,7 +121,7 @@ def _mean_over_seeds(results: np.ndarray) -> np.ndarray:
 
 
 def _objective(name: str, values: np.ndarray, epochs: list[int]) -> dict[str, np.ndarray]:
-    """A curve, or an attribute if it only repeats a figure, such as the size, at every epoch."""
+    """Return a curve's columns, or one attribute if the figure is the same at every epoch."""
     repeated = np.array_equal(values, np.broadcast_to(values[:, :1], values.shape), equal_nan=True)
     if repeated and len(epochs) > 1 and not name.startswith(("val_", columns.SECONDS)):
         return {name: values[:, 0].copy()}

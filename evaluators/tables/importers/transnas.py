@@ -1,16 +1,22 @@
-"""TransNAS-Bench-101's `.pth`: every epoch's metrics, for two spaces and seven tasks."""
+"""Import TransNAS-Bench-101's `.pth`, with every epoch's metrics for two spaces and seven tasks."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evaluators.architectures import NOTATIONS
 from evaluators.tables import columns
+from evaluators.tables.importers.base import (
+    BenchmarkFile,
+    Imported,
+    Rows,
+    Selection,
+    choose,
+    refuse_unused,
+)
 from evaluators.tables.importers.pickles import load_pth
-from evaluators.tables.importers.rows import Rows
-from evaluators.tables.importers.source import Imported, Selection, Source, choose, refuse_unused
 
 
-def read(space: str, source: Source, selection: Selection) -> Imported:
+def read(space: str, source: BenchmarkFile, selection: Selection) -> Imported:
     refuse_unused("--schedule", selection.schedule, "TransNAS-Bench-101 has one for each task")
     refuse_unused("--seed", selection.seed, "TransNAS-Bench-101 has only one")
     with source.open() as file:

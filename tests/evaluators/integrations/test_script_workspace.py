@@ -33,7 +33,7 @@ def test_all_that_a_script_wrote_is_kept_and_nothing_else(project):
 
 
 def test_a_download_is_shared_once_two_candidates_have_made_it(project):
-    sightings = {}
+    written_before = {}
     for key in "ab":
         assert not (project / "data").exists()
         own = Workspace(project, new_folder(project, key))
@@ -41,7 +41,7 @@ def test_a_download_is_shared_once_two_candidates_have_made_it(project):
         (own.folder / "data" / "images").write_bytes(bytes(10**6))
         (own.folder / "weights").write_text(key * 10**6)
         (own.folder / "done").touch()
-        own.share_what_recurs(sightings, key)
+        own.share_what_recurs(written_before, key)
     assert sorted(path.name for path in project.rglob("*")) == ["config.yaml", "data", "images"]
 
 

@@ -11,7 +11,7 @@ from evaluators.check.rehearsal import Rehearsal
 from evaluators.errors import ContractError, Killed, ScriptFailed, SetupError
 from evaluators.integrations.command import CommandSettings
 from evaluators.integrations.scripts import process
-from evaluators.integrations.scripts.logged import MetricsFile
+from evaluators.integrations.scripts.metrics import MetricsFile
 from evaluators.job import Job, JobSpec, StopRequested, conclude
 from evaluators.settings import Context
 from evo.cli.main import main
@@ -180,6 +180,12 @@ def test_files_as_scripts_write_them(run, tmp_path, text):
     (tmp_path / "given").write_bytes(text.encode())
     record = run('mkdir "$0/version_0"; cp given "$0/version_0/log"', 2, **FILE)
     assert record.reports == {1: {"loss": 0.5, "acc": 1}, 2: {"loss": 0.25, "acc": 2}}
+
+
+def test_a_log_marks_a_missing_value_as_a_table_does(tmp_path):
+    (tmp_path / "log.csv").write_text("n;loss\n1;--\n2;N.A.\n3;#N/A\n4;0,5\n")
+    records = MetricsFile(tmp_path, "log.csv", "loss").new_records()
+    assert list(records) == [{"n": 1}, {"n": 2}, {"n": 3}, {"n": 4, "loss": 0.5}]
 
 
 def test_a_file_that_grows_by_halves_or_is_written_anew_gives_each_row_once(tmp_path):

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evaluators.errors import InputError
-from evaluators.tables import Lookup, limits, read_table
-from evaluators.tables.writer import write_table
+from evaluators.tables import Lookup, read_table
+from evaluators.tables.formats import write_table
+from evaluators.tables.table import MAX_COLUMNS, MAX_ROWS
 
 CLEAN = """\
 gene:block,gene:heads,gene:lr,val_loss@1,val_loss@3,seconds@3,proxy:zen,params_m
@@ -173,16 +174,16 @@ def test_text_in_an_attribute_is_refused_only_where_a_number_is_needed(read):
 
 
 def test_too_many_columns_are_refused_from_the_header(read):
-    header = ",".join(f"loss@{epoch + 1}" for epoch in range(limits.MAX_COLUMNS))
+    header = ",".join(f"loss@{epoch + 1}" for epoch in range(MAX_COLUMNS))
     with pytest.raises(InputError, match="limit of 10,000 columns"):
         read(f"arch,{header}\n")
 
 
 def test_too_many_rows_are_refused_however_well_they_compress(read):
-    text = b"gene:x,loss@1\n" + b"1,1\n" * (limits.MAX_ROWS + 1)
+    text = b"gene:x,loss@1\n" + b"1,1\n" * (MAX_ROWS + 1)
     with pytest.raises(InputError, match="limit of 2,000,000 rows"):
         read(gzip.compress(text, 1), "large.csv.gz")
-    zeros = pd.DataFrame({"gene:x": 0}, index=range(limits.MAX_ROWS + 1))
+    zeros = pd.DataFrame({"gene:x": 0}, index=range(MAX_ROWS + 1))
     with pytest.raises(InputError, match="limit of 2,000,000 rows"):
         read(zeros.to_parquet(), "large.parquet")
 

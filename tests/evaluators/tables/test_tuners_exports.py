@@ -6,9 +6,10 @@ import pytest
 
 from evaluators.errors import InputError
 from evaluators.tables import Lookup, open_table, read_table
+from evaluators.tables.formats import write_table
 from evaluators.tables.importers import Imported, join
-from evaluators.tables.writer import write_table
 from evo.backends.simulated import Simulation
+from evo.cli.main import main
 from evo.config.config import parse_config
 from evo.session.assembly import open_benchmark, table_scheduler
 from evo.strategies import strategy_class
@@ -150,31 +151,33 @@ class TestStates:
             opened("gene:x,loss@1,status", "1,0.5,Stopped")
 
 
-@pytest.mark.parametrize(
-    ("lines", "digest", "is_read_otherwise"),
-    [
-        (
-            ("gene:x,loss@1", "1,0.5", "2,0.4", "1,0.5"),
-            "25727ce34cbe163e2019d30ce224a7854bc46ed6b4684ab9b825f9617a74778b",
-            False,
-        ),
-        (
-            ("gene:x,loss@1", "1,0.5", "NA,0.4"),
-            "dea547967e687a7eac27f45f1585e2ad88a144ccaf3f62dc320e8c40cf764049",
-            True,
-        ),
-        (
-            ("gene:x,loss@1,state", "1,0.5,COMPLETE", "2,0.4,PRUNED"),
-            "25727ce34cbe163e2019d30ce224a7854bc46ed6b4684ab9b825f9617a74778b",
-            True,
-        ),
-        (
-            ("gene:x,loss@1,state", "1,0.5,PRUNED"),
-            "81e438cc4409a5f0ca02d284aa47c6abc0e1d07e0053ea197d01fc99cc9870ec",
-            True,
-        ),
-    ],
-)
-def test_a_search_that_release_0_1_began_goes_on(opened, caplog, lines, digest, is_read_otherwise):
-    assert opened(*lines, resumed=digest).digest == digest
-    assert ("An earlier release" in caplog.text) == is_read_otherwise
+def test_a_table_that_reads_the_same_has_the_digest_that_release_0_1_stored(opened):
+    stored = "25727ce34cbe163e2019d30ce224a7854bc46ed6b4684ab9b825f9617a74778b"
+    assert opened("gene:x,loss@1", "1,0.5", "2,0.4", "1,0.5").digest == stored
+
+
+def test_a_search_that_took_a_pruned_trial_for_a_full_one_is_not_resumed(tmp_path, capsys):
+    config, table = tmp_path / "search.toml", tmp_path / "t.csv"
+    config.write_text(
+        "[search]\nmetric = 'loss'\ndirection = 'minimize'\nbudget = 2\nstrategy = 'random'\n"
+        "[evaluator]\ntable = 't.csv'"
+    )
+    # Release 0.1.0 gave no more meaning to a column `state` than any release gives to `note`.
+    rows = "\n1,0.5,COMPLETE\n2,0.4,PRUNED\n3,0.6,COMPLETE"
+    table.write_text(f"gene:x,loss@1,note{rows}")
+    assert main(["run", str(config), "--dir", str(tmp_path / "run")]) == 0
+    table.write_text(f"gene:x,loss@1,state{rows}")
+    for flags in ([], ["--keep-results"]):
+        assert main(["resume", str(tmp_path / "run"), *flags]) == 2
+        assert "--fresh" in capsys.readouterr().err
+    assert main(["export", str(tmp_path / "run")]) == 0
+
+
+@pytest.mark.parametrize("name", ["test_loss", "loss_test", "test/loss", "testloss"])
+def test_a_test_score_by_any_name_is_not_reported_and_starts_no_search(opened, tmp_path, name):
+    lookup = opened(f"gene:x,loss@1,{name}@1", "1,0.5,0.6")
+    assert lookup.train(0, 0, 1).metrics == {1: {"loss": 0.5}}
+    with pytest.raises(InputError, match="must not select on the test score"):
+        open_table(tmp_path / "t.csv", name, True)
+    begun = open_table(tmp_path / "t.csv", name, True, resumed=True)
+    assert begun.train(0, 0, 1).metrics[1][name] == 0.6

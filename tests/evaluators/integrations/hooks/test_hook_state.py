@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from evaluators.integrations.hooks.course import as_json
+from evaluators.integrations.hooks.progress import as_json
 from evaluators.integrations.hooks.state import Randomness, Snapshot, weights_of
 
 CALLS = []
@@ -78,7 +78,7 @@ def test_generators_of_every_kind_come_back_from_json():
         of_torch = [torch.rand((), generator=generator).item() for generator in (None, own[3])]
         return [source.random() for source in (random, np.random, *own[:3])] + of_torch
 
-    randomness = Randomness(Snapshot(own).sources)
+    randomness = Randomness(Snapshot(own).generators)
     saved, expected = as_json(randomness.state()), draws()
     randomness.restore(json.loads(saved))
     assert draws() == expected

@@ -1,6 +1,5 @@
-"""The example, the manual's program, and Optuna's own callbacks."""
+"""The example, and Optuna's own callbacks."""
 
-import re
 import shutil
 
 import numpy as np
@@ -27,13 +26,6 @@ def test_the_example_is_killed_and_resumes(project):
     assert run.best.value > 0.8
     assert ("l1_ratio" in run.best.config) == (run.best.config["penalty"] == "elasticnet")
     assert list(run.notes()) == ["zero_weights"]
-
-
-def test_the_stop_or_go_pages_program(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    program = re.search(r"```python\n(.*?)```", (ROOT / "docs/stop-or-go.md").read_text(), re.S)[1]
-    exec(program.replace("budget=6", "budget=6, backend='inline'"), {"__name__": "page"})
-    assert "'rate'" in capsys.readouterr().out
 
 
 X = np.random.default_rng(0).normal(size=(200, 3))

@@ -9,7 +9,7 @@ import struct
 import numpy as np
 import pandas as pd
 
-from evaluators.tables.importers.tfrecord import checksum
+from evaluators.tables.importers.nb101 import checksum
 
 CELLS = [
     f"|{op}~0|+|none~0|skip_connect~1|+|nor_conv_1x1~0|none~1|avg_pool_3x3~2|"

@@ -19,7 +19,8 @@ from hypothesis import strategies as st
 
 from evaluators.errors import InputError
 from evaluators.tables import Lookup, read_table
-from evaluators.tables.importers import FORMATS, Selection, Source, convert, join, tfrecord
+from evaluators.tables.importers import FORMATS, BenchmarkFile, Selection, convert, join
+from evaluators.tables.importers.nb101 import tfrecord_payloads
 
 PAYLOADS = built_files.nb101_payloads()
 RECORDS = b"".join(map(built_files.framed, PAYLOADS))
@@ -142,7 +143,7 @@ def test_nb101_schedules_and_repeats(load, tmp_path):
 def peak_bytes(format_name, path, **selection):
     tracemalloc.start()
     try:
-        convert(format_name, Source(path), Selection(**selection))
+        convert(format_name, BenchmarkFile(path), Selection(**selection))
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -232,7 +233,7 @@ def test_any_changed_byte_of_a_tfrecord_is_noticed(position, flip):
     damaged = bytearray(RECORDS)
     damaged[position] ^= flip
     with pytest.raises(InputError, match=r"Record \d+ of the file"):
-        list(tfrecord.payloads(io.BytesIO(damaged)))
+        list(tfrecord_payloads(io.BytesIO(damaged)))
 
 
 @seeded
@@ -240,7 +241,7 @@ def test_any_changed_byte_of_a_tfrecord_is_noticed(position, flip):
 def test_a_cut_tfrecord_gives_whole_records_or_an_error(payloads, size):
     content = b"".join(map(built_files.framed, payloads))[:size]
     try:
-        found = list(tfrecord.payloads(io.BytesIO(content)))
+        found = list(tfrecord_payloads(io.BytesIO(content)))
     except InputError as error:
         assert "cut short" in str(error)
     else:
@@ -254,7 +255,7 @@ def test_any_edited_nb101_record_gives_a_row_or_a_message(tmp_path_factory, star
     payload = PAYLOADS[0][:start] + text.encode() + PAYLOADS[0][start + length :]
     path.write_bytes(built_files.framed(payload))
     try:
-        table = convert("nb101", Source(path), Selection()).table
+        table = convert("nb101", BenchmarkFile(path), Selection()).table
     except InputError as error:
         assert 20 < len(str(error)) < 500
     else:
@@ -266,7 +267,7 @@ class TestJoin:
     def joined(self, nats, tmp_path):
         def to(text, **selection):
             (tmp_path / "other.csv").write_text(text)
-            imported = convert("nats", Source(nats), Selection("cifar100", **selection))
+            imported = convert("nats", BenchmarkFile(nats), Selection("cifar100", **selection))
             return join(imported, read_table(tmp_path / "other.csv")).table
 
         return to

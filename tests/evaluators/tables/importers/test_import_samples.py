@@ -10,7 +10,8 @@ from built_files import framed, nb101_payload
 
 from evaluators.architectures import nb101
 from evaluators.tables import read_table
-from evaluators.tables.importers import Selection, Source, convert, tfrecord
+from evaluators.tables.importers import BenchmarkFile, Selection, convert
+from evaluators.tables.importers.nb101 import tfrecord_payloads
 
 NATS = "formats/NATS-tss-v1_0-3ffb9-simple"
 
@@ -52,7 +53,7 @@ def test_the_nats_tar_equals_its_folder_and_reports_progress(load, shared, tmp_p
     with tarfile.open(tmp_path / "nats.tar", "w") as tar:
         tar.add(shared / NATS, "NATS-tss")
     read = []
-    source = Source(tmp_path / "nats.tar", read.append)
+    source = BenchmarkFile(tmp_path / "nats.tar", read.append)
     table = convert("nats", source, Selection()).table
     np.testing.assert_equal(table.columns, load("nats", shared / NATS).columns)
     assert sum(read) == source.size()
@@ -61,7 +62,7 @@ def test_the_nats_tar_equals_its_folder_and_reports_progress(load, shared, tmp_p
 def test_nb101_records_match_their_own_hashes(load, shared):
     path = shared / "formats/ecnas_energy_4V9E.tfrecord"
     with path.open("rb") as file:
-        hashes = {json.loads(payload)[0] for payload in tfrecord.payloads(file)}
+        hashes = {json.loads(payload)[0] for payload in tfrecord_payloads(file)}
     table = load("nb101", path)
     assert {nb101.parse(arch).identity() for arch in table.archs} == hashes
     finals = np.array(list(table.curves["val_acc"].values()))

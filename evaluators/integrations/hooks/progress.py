@@ -1,4 +1,4 @@
-"""Where a job lies on the training that a library is set up for, and whether it may pause.
+"""Track where a job lies in the training that a library is set up for, and whether it may pause.
 
 The library's length is the user's to set, and its schedules follow from it. The search's epochs
 are equal shares of that length, so the two need not count alike.
@@ -25,15 +25,20 @@ from evaluators.job import (
 )
 
 RESUME = "resume.json"
-"""What the library's own checkpoint lacks. Only a checkpoint that has this file is resumed."""
+"""This file holds what the library's own checkpoint lacks. Only a checkpoint with it is resumed."""
 
 logger = logging.getLogger("evoladder.job")
 
 Write = Callable[[Path], object]
 
+_SECONDS_BETWEEN_SAVES = 5.0  # writing all the trees costs more than a round does
 
-class Course:
-    """A position counts the library's epochs, steps or rounds that are done.
+Curves = Mapping[str, Mapping[str, list[float]]]
+"""Each data set maps to its metrics, round by round."""
+
+
+class Progress:
+    """This maps a job's epochs to positions, which count the library's epochs, steps or rounds.
 
     Attributes:
         resumed: what was saved beside the library's checkpoint, or None if the training starts.
@@ -87,7 +92,7 @@ class Course:
         return is_stopped(self._job) or self._reported >= self._positions[-1]
 
     def is_due(self, position: int) -> bool:
-        """The end of the training is not: `conclude` reports it, once the library has returned."""
+        """Whether to report this position. The end of the training is left to `conclude`."""
         is_new = bisect_right(self._positions, position) > self._passed
         return is_new and position < self._length and not self.is_over
 
@@ -95,7 +100,7 @@ class Course:
         return self._positions[-1] <= position < self._length
 
     def reports_only_at_multiples_of(self, period: int) -> bool:
-        """Rungs fall on reports, so this holds for every pause of the training."""
+        """Whether every report, and so every pause, falls on a multiple of `period`."""
         full = self._job.full_epochs
         epochs = reported_epochs(range(1, full + 1), self._job.report_every)[:-1]
         return all(epoch * self._length // full % period == 0 for epoch in epochs)
@@ -105,17 +110,17 @@ class Course:
         position: int,
         metrics: Mapping[str, Any],
         write: Write,
-        left_out: Callable[[], Mapping[str, Any] | None],
+        extra_state: Callable[[], Mapping[str, Any] | None],
     ) -> None:
         """Report a position on the way, and save it if it may be resumed or be the result.
 
-        `left_out` gives what resuming needs beside the files of `write`, or None if the training
+        `extra_state` gives what resuming needs beside the files of `write`, or None if the training
         has come to hold state that neither has.
         """
         self._report(position, metrics)
         is_time = time.monotonic() >= self._saved_at + self._seconds_between_saves
         if wants_checkpoint(self._job) or (is_time and not self.is_in_place and not self.is_over):
-            self._save(write, None if self.is_in_place else left_out())
+            self._save(write, None if self.is_in_place else extra_state())
         elif self.is_in_place and not self.is_over:
             stop_if_asked(self._job)
 
@@ -133,18 +138,18 @@ class Course:
         self.start = self._reported = (job.epochs[0] - 1) * self._length // job.full_epochs
 
     def _report(self, position: int, metrics: Mapping[str, Any]) -> None:
-        """It counts for the last epoch that the position has reached, or else for the next one."""
+        """Report for the last epoch that the position has reached, or else for the next one."""
         reached = bisect_right(self._positions, position)
         is_new = reached > self._passed or position == self._length
         index = reached - 1 if is_new else bisect_left(self._positions, position)
         self._reported, self._has_reported = self._positions[index], True
         self._job.report(self._epochs[index], numbers_in(metrics))
 
-    def _save(self, write: Write, left_out: Mapping[str, Any] | None) -> None:
+    def _save(self, write: Write, extra_state: Mapping[str, Any] | None) -> None:
         with self._job.save() as folder:
             write(folder)
-            if left_out is not None:
-                (folder / RESUME).write_text(as_json(left_out))
+            if extra_state is not None:
+                (folder / RESUME).write_text(as_json(extra_state))
         self._saved_at = time.monotonic()
 
     @property
@@ -157,7 +162,7 @@ def as_json(value: object) -> str:
 
 
 def numbers_in(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """Libraries also log lists and text."""
+    """Keep the metrics that are numbers, as libraries also log lists and text."""
     numbers = {}
     for name, value in metrics.items():
         with suppress(ContractError):
@@ -166,8 +171,8 @@ def numbers_in(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 
 @contextmanager
-def changed(owner: object, **attributes: object) -> Iterator[None]:
-    """The user's objects may serve the next job too, so they get their own settings back."""
+def patched(owner: object, **attributes: object) -> Iterator[None]:
+    """Set attributes only within a block, as the user's objects may serve the next job too."""
     before = {name: value for name, value in vars(owner).items() if name in attributes}
     vars(owner).update(attributes)
     try:
@@ -176,3 +181,56 @@ def changed(owner: object, **attributes: object) -> Iterator[None]:
         for name in attributes:
             del vars(owner)[name]
         vars(owner).update(before)
+
+
+class BoostingProgress(Progress):
+    """This is the progress in rounds that LightGBM and XGBoost share."""
+
+    def __init__(self, job: Job, obstacle: str) -> None:
+        super().__init__(job, obstacle, _SECONDS_BETWEEN_SAVES)
+
+    def whole(self, curves: Curves) -> Curves:
+        """Return this job's curves, after those of the jobs before it."""
+        earlier = self.resumed["curves"] if self.resumed else {}
+        return {
+            data: {
+                name: earlier.get(data, {}).get(name, []) + curve for name, curve in some.items()
+            }
+            for data, some in curves.items()
+        }
+
+    def complete(self, curves: Any) -> None:
+        """Put the earlier jobs' rounds into a record that the library has filled."""
+        for data, some in self.whole(curves).items():
+            curves[data].update(some)
+
+    def after_round(self, done: int, curves: Curves, write: Write, data: Callable[[], Any]) -> bool:
+        """Whether to end the call, which after a resume is set up for more rounds than are left.
+
+        `data` gives the digest by which the next job can tell that it has the same data.
+        """
+        metrics = metrics_at(curves, -1)
+        if self.is_due(position := self.start + done):
+            self.reach(
+                position, metrics, write, lambda: {"curves": self.whole(curves), "data": data()}
+            )
+        return self.is_over or (self.resumed is not None and position == self._length)
+
+
+def metrics_at(curves: Curves, index: int) -> dict[str, float]:
+    if not curves:
+        raise ContractError(
+            "the training evaluates nothing, so there is no metric to report: give it "
+            "validation data, in valid_sets, evals or eval_set."
+        )
+    return {f"{data}_{name}": c[index] for data, some in curves.items() for name, c in some.items()}
+
+
+def obstacle_in_params(
+    params: Mapping[str, Any], harmless: frozenset[str], only: Mapping[str, tuple[Any, ...]]
+) -> str:
+    """Name a parameter that is neither harmless at any value, nor at one of its `only` values."""
+    for name, value in params.items():
+        if value is not None and name not in harmless and value not in only.get(name, ()):
+            return f"{name} = {value!r:.40}"
+    return ""
