@@ -1,7 +1,12 @@
-"""The errors that name a user's mistake."""
+"""The errors that name a user's mistake, and the test that tells a device's fault from a model's.
+
+This module does not import torch.
+"""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
 
 
 class InputError(ValueError):
@@ -40,3 +45,57 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing where no known name is close."""
     close = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+class Fault(Enum):
+    MEMORY = auto()
+    """The candidate did not fit, which may be for its neighbours."""
+    DEVICE = auto()
+    """The GPU, its driver or this build of torch is unfit: any candidate would have failed."""
+    KERNEL = auto()
+    """Most likely the candidate's, such as a label out of range, but a GPU that is failing gives
+    these too. Every later call to the GPU may fail, for as long as the process lives."""
+
+
+_CALL = r"(CUDA|HIP) (driver )?error"
+# Only torch's own GPU allocator has a class for its error. The rest are told by their words.
+_WORDS = {
+    Fault.MEMORY: re.compile(
+        rf"DefaultCPUAllocator|{_CALL}: out of memory|(CUDA|HIP|MPS backend) out of memory"
+        r"|(CU|HIP)[A-Z]+_(STATUS_)?ALLOC_FAILED|CUDNN_STATUS_\w+_ALLOCATION_FAILED|std::bad_alloc"
+    ),
+    Fault.DEVICE: re.compile(
+        rf"{_CALL}: .*(uncorrectable (ECC|NVLink)|busy or unavailable|no CUDA-capable device"
+        r"|no kernel image|driver version is insufficient|driver is a stub|unsupported display"
+        r"|forward compatibility|system not yet initialized|launch timed out|unknown error)"
+        r"|No (CUDA|HIP) GPUs are available|Found no NVIDIA driver|driver on your system is too old"
+        r"|CUDA (unknown error|driver initialization failed)|Torch not compiled with CUDA"
+        r"|Unexpected error from cudaGetDeviceCount|is not compatible with devices with SM"
+    ),
+    Fault.KERNEL: re.compile(
+        rf"{_CALL}|CUDNN_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR|NOT_INITIALIZED)"
+    ),
+}
+
+
+def fault_of(error: BaseException | str) -> Fault | None:
+    """Of an exception, or of a command's last output. None if no device had a part in it.
+
+    Clean-up after a GPU's error fails too, so the first error of a chain decides.
+    """
+    if isinstance(error, str):
+        return next((fault for fault, words in _WORDS.items() if words.search(error)), None)
+    for link in reversed(list(_chain(error))):
+        if isinstance(link, MemoryError) or type(link).__name__ == "OutOfMemoryError":
+            return Fault.MEMORY
+        if fault := fault_of(str(link)):
+            return fault
+    return None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)

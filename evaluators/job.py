@@ -1,10 +1,12 @@
 """The Job contract: all that an evaluator sees of a search."""
 
 import copy
+import functools
 import json
 import math
 import operator
 import os
+import re
 import shutil
 import sys
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -15,7 +17,67 @@ from typing import Any, Literal, Protocol, Self
 
 from evaluators.errors import ContractError, Diverged, InfinitelyBad, SetupError, did_you_mean
 from evaluators.links import make_portable
-from evaluators.study_messages import StudyNews, StudyQuery
+
+GRAPH = "graph:"
+"""Begins the name of a score that describes a candidate, and does not say that more is better."""
+
+# Runs of letters, also split where camel case begins a word.
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_MEASURE = r"acc(?:uracy)?|loss|err(?:or)?|score|auc|f|r?mse|mae|ppl|perplexity|top"
+_TEST_WORD = re.compile(rf"(?:{_MEASURE})?test(?:ing|set|data)?(?:{_MEASURE})?")
+
+
+@functools.lru_cache(maxsize=4096)
+def is_test_metric(name: str) -> bool:
+    """True of `test_loss`, `Test/acc`, `loss_test` and `testAcc`, but not of `latest_loss`."""
+    words = [*_WORD.findall(name), *re.findall("[a-z]+", name.lower())]
+    return any(_TEST_WORD.fullmatch(word.lower()) for word in words)
+
+
+HIDDEN = "__optuna__/"
+"""The start of the names of the notes that are kept for the study, and not shown to the user."""
+RECORD = f"{HIDDEN}trial"
+"""The note that holds a trial's genes, config, steps, system attributes, times and values."""
+STUDY_NAME = f"{HIDDEN}study name"
+STUDY_SYSTEM_ATTR = f"{HIDDEN}study:"
+STUDY_USER_ATTR = "study:"
+ARTIFACT = "artifacts:"
+
+TrialState = Literal["WAITING", "RUNNING", "COMPLETE", "PRUNED", "FAIL"]
+Cursor = tuple[int, int, int]
+"""How many notes, ended attempts and candidates a worker has heard of."""
+
+
+@dataclass(frozen=True)
+class StudyQuery:
+    since: Cursor
+    enqueue: dict[str, Any] | None = None
+    """A config to be trained next."""
+    stop: str | None = None
+    """Why the search is to end with this trial."""
+    outcome: tuple[int, dict[str, float]] | None = None
+    """The last epoch and the results of a trial that was told to stop, and went on to its end."""
+
+
+@dataclass(frozen=True)
+class SharedTrial:
+    number: int
+    state: TrialState
+    values: list[float] | None
+    notes: dict[str, str]
+    """Each as JSON. The record is among them."""
+
+
+@dataclass(frozen=True)
+class StudyNews:
+    cursor: Cursor
+    trials: list[SharedTrial]
+    """Those that may have changed since the query's cursor."""
+    notes: dict[str, str]
+    """The study's own, each as JSON."""
+    is_fixed: bool
+    """Whether the asking trial must take its config as it is, even if another trial had it."""
+
 
 LONGEST_NOTE = 1 << 20
 MANY_EPOCHS = 200
@@ -105,7 +167,7 @@ class Channel(Protocol):
 
     def attached(self, folder: Path) -> None: ...
 
-    def met(self, met: Suggestions) -> None: ...
+    def suggested(self, suggestions: Suggestions) -> None: ...
 
     def consult(self, query: StudyQuery) -> StudyNews | None:
         """Wait for news of the other trials. None means that no search is listening."""
@@ -127,7 +189,6 @@ class Job:
         seed: the same for every job of this candidate and replicate.
         epochs: the epochs to train, counted from 1.
         full_epochs: the length of a full training, for learning-rate schedules.
-        report_every: how many epochs lie between reports, as where an epoch is one step.
         stop_or_go: whether `epochs` runs to the end, and `report` stops the job at a rung.
         checkpoint: the read-only folder last saved for this candidate, or None.
         device: "cpu" or "cuda". A worker sees only its own GPUs.
@@ -141,7 +202,6 @@ class Job:
         self.seed = spec.seed
         self._last = spec.full_epochs if spec.stop_or_go else spec.to_epoch
         self.epochs = range(spec.from_epoch + 1, self._last + 1)
-        self.report_every = spec.report_every
         self.stop_or_go = spec.stop_or_go
         self.full_epochs = spec.full_epochs
         self.checkpoint = checkpoint
@@ -159,6 +219,11 @@ class Job:
         self._is_stopped = False
         self._to_beat = -math.inf  # the goodness of the best earlier epoch that surely may count
         self._unchecked: dict[str, float] = {}  # the same, of those without a bounded metric
+
+    @property
+    def report_every(self) -> int:
+        """This many epochs lie between reports. It is above 1 where an epoch is one step."""
+        return self._spec.report_every
 
     @property
     def reports(self) -> Sequence[int]:
@@ -495,8 +560,8 @@ def attach_all(job: Job, folder: Path) -> None:
     job._channel.attached(folder)
 
 
-def announce(job: Job, met: Suggestions) -> None:
-    job._channel.met(met)
+def announce(job: Job, suggestions: Suggestions) -> None:
+    job._channel.suggested(suggestions)
 
 
 def consult(job: Job, query: StudyQuery) -> StudyNews | None:

@@ -1,6 +1,7 @@
-"""HOTNAS's surrogate: regression on distances, with the kernel exp(-distance / length)."""
+"""The numerics of HOTNAS: regression with the kernel exp(-distance / length), and its UCB."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,13 +62,16 @@ def choose_hyperparameters(
         median = float(np.median(apart)) if apart.size else 1.0
         lengths = [median * multiple for multiple in LENGTHS_IN_MEDIANS]
 
-    def misfit(hyperparameters: Hyperparameters) -> float:
+    def negative_log_likelihood(hyperparameters: Hyperparameters) -> float:
         """Up to a constant, with the signal's variance at its best."""
         process = _process(distances, standard, hyperparameters)
         signal = _signal_variance(process)
         return float((len(standard) + 1) * np.log(signal) + process.log_determinant)
 
-    return min((Hyperparameters(length, n) for length in lengths for n in NOISES), key=misfit)
+    return min(
+        (Hyperparameters(length, n) for length in lengths for n in NOISES),
+        key=negative_log_likelihood,
+    )
 
 
 def _process(distances: np.ndarray, targets: np.ndarray, given: Hyperparameters) -> GaussianProcess:
@@ -87,3 +91,44 @@ def _standardise(targets: np.ndarray) -> tuple[np.ndarray, float, float]:
     centre = float(np.clip(targets.mean(), targets.min(), targets.max()))
     scale = float(np.hypot.reduce(targets - centre, initial=0) / np.sqrt(len(targets))) or 1.0
     return (targets - centre) / scale, centre, scale
+
+
+@dataclass(frozen=True)
+class Pick:
+    row: int
+    mean: float
+    deviation: float
+
+
+def confidence(iteration: int) -> float:
+    """How many deviations the bound lies above the mean. It grows, as the supplement's does."""
+    return 2 * math.sqrt(0.5 * math.log(2 * (iteration + 1)))
+
+
+def choose_by_bound(
+    known: np.ndarray,
+    targets: np.ndarray,
+    pool: np.ndarray,
+    distances_to: Callable[[int], np.ndarray],
+    hyperparameters: Hyperparameters,
+    alpha: float,
+) -> Iterator[Pick]:
+    """The pool's rows, by falling `mean + alpha * deviation`, each in the light of those before.
+
+    `known` has the distances among the points with `targets`, followed by any still pending.
+    `pool` has each row's distances to all of those, and `distances_to(row)` the pool's to that row.
+    A pending or chosen point is believed to score its mean, which removes the doubt around it.
+    """
+    seen = len(targets)
+    model = DistanceRegression(known[:seen, :seen], targets, hyperparameters)
+    means, _ = model.predict(pool[:, :seen])
+    believed = np.append(targets, model.predict(known[seen:, :seen])[0])
+    free = np.ones(len(pool), dtype=bool)
+    while free.any():
+        _, deviations = DistanceRegression(known, believed, hyperparameters).predict(pool)
+        row = int(np.argmax(np.where(free, means + alpha * deviations, -np.inf)))
+        yield Pick(row, float(means[row]), float(deviations[row]))
+        free[row] = False
+        believed = np.append(believed, means[row])
+        known = np.block([[known, pool[row, :, None]], [pool[row], 0]])
+        pool = np.column_stack([pool, distances_to(row)])

@@ -1,4 +1,7 @@
-"""Points with several objectives. A row is a point, and higher is better."""
+"""Pareto fronts, and the expected gain to one. A row is a point, and higher is better."""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,3 +21,72 @@ def leaders(points: ArrayLike, count: int) -> np.ndarray:
     """The rows of the first few layers. Within a layer, later rows come first."""
     depths = layers(points)
     return np.lexsort((-np.arange(len(depths)), depths))[:count]
+
+
+# One objective is the score. A limit bounds each of the others, and has a record: the best score
+# that meets it. The mean of the records is the front's hypervolume, on the scale on which the
+# limits are spread evenly. So any number of objectives costs the same.
+
+_TINY = 1e-9
+# Steps whose multiples fill the unit square or cube evenly (Roberts's sequences).
+_RATIOS = {2: 1.618033988749895, 3: 1.324717957244746}
+
+
+def even_shares(count: int, objectives: int, shift: np.ndarray) -> np.ndarray:
+    """Rows that fill the unit cube of up to three objectives evenly, each moved on by its shift."""
+    steps = [1 / count, *(_RATIOS[objectives] ** -power for power in range(1, objectives))]
+    return np.asarray((np.outer(np.arange(count), steps) + shift) % 1)
+
+
+def chances_to_meet(means: np.ndarray, deviations: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Of being at least each limit, a row a candidate. With no deviation, they are 0 or 1."""
+    from scipy.special import ndtr
+
+    margins = means[:, None] - limits
+    chances, unsure = (margins >= 0).astype(float), deviations > 0
+    chances[unsure] = ndtr(margins[unsure] / deviations[unsure, None])
+    return np.asarray(chances)
+
+
+@dataclass(frozen=True)
+class Contenders:
+    means: np.ndarray
+    deviations: np.ndarray
+    """Of their scores."""
+    meets: np.ndarray
+    """The chance that each (a row) is viable, and meets each limit (a column)."""
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(self.means[rows], self.deviations[rows], self.meets[rows])
+
+    def gains(self, records: np.ndarray) -> np.ndarray:
+        """What each is expected to add to each record."""
+        from scipy.special import ndtr
+
+        levels, places = np.unique(records, return_inverse=True)
+        spread = self.deviations[:, None] + _TINY
+        lead = (self.means[:, None] - levels) / spread
+        excess = spread * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))
+        return np.asarray(self.meets * np.maximum(excess, 0)[:, places])
+
+    def records(self, before: np.ndarray) -> np.ndarray:
+        """Were each to turn out just as expected."""
+        scores = np.where(self.meets > 0.5, self.means[:, None], -np.inf)
+        return np.asarray(np.maximum(before, scores.max(axis=0, initial=-np.inf)))
+
+    def after(self, records: np.ndarray) -> np.ndarray:
+        """The records to expect once all of them have been trained."""
+        for row in range(len(self.means)):
+            records = records + self[np.array([row])].gains(records)[0]
+        return records
+
+    def in_turn(self, records: np.ndarray, prices: np.ndarray, count: int) -> np.ndarray:
+        """Up to `count` rows: each gains most for its price, after those before it."""
+        left, picks = np.arange(len(self.means)), list[int]()
+        while len(left) and len(picks) < count:
+            gains = self[left].gains(records)
+            place = int((gains.mean(axis=1) / prices[left]).argmax())
+            records = records + gains[place]
+            picks.append(left[place])
+            left = np.delete(left, place)
+        return np.array(picks, dtype=int)

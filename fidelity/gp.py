@@ -70,11 +70,11 @@ class GaussianProcess:
         return np.asarray((self.whitened @ self._whitener) / np.sum(self._whitener**2, axis=0))
 
     @property
-    def misfit(self) -> float:
+    def negative_log_likelihood(self) -> float:
         """The negative log marginal likelihood, up to a constant."""
         return float(self.whitened @ self.whitened + self.log_determinant) / 2
 
-    def misfit_gradient(self) -> np.ndarray:
+    def negative_log_likelihood_gradient(self) -> np.ndarray:
         """In each entry of the noisy covariance."""
         pull = self.whitened @ self._whitener
         return np.asarray((self._whitener.T @ self._whitener - np.outer(pull, pull)) / 2)

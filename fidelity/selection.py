@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr
 
-from fidelity.chain.kernel import Kernel, Points
-from fidelity.chain.regression import Belief, Sample, plain_kernel, tune
+from fidelity.chain.regression import CoefficientPrior, Kernel, Points, Sample, plain_kernel, tune
 from fidelity.gp import GaussianProcess
 
 DRAWS = 2000
@@ -45,7 +44,7 @@ def settled(values: np.ndarray, tails: Sequence[np.ndarray]) -> tuple[np.ndarray
     return values - luck * odd, jitter**0.5
 
 
-class Contest:
+class TrueValuePosterior:
     """The posterior of the candidates' true values. Each has one result or more; higher is better.
 
     A true value is a smooth function of the genes, plus something of the candidate's own. Repeats
@@ -67,12 +66,14 @@ class Contest:
             means = np.maximum(means, median - LOWEST * (means.max() - median))
         centre, unit = means.mean(), means.std() or 1.0
         targets = (means - centre) / unit
-        sample = Sample(points, np.ones((len(points), 1)), targets, Belief(np.zeros(1), np.ones(1)))
-        kernel, misfit = tune(sample, plain_kernel(points))
+        sample = Sample(
+            points, np.ones((len(points), 1)), targets, CoefficientPrior(np.zeros(1), np.ones(1))
+        )
+        kernel, loss = tune(sample, plain_kernel(points))
         noise = (jitter / unit) ** 2
         if not noise and kernel.noise >= LEAST_SCATTER:
             noiseless = Kernel(np.r_[plain_kernel(points).logs[:-1], np.log(ROUNDING)])
-            if tune(sample, noiseless)[1] > misfit + CONVINCING:
+            if tune(sample, noiseless)[1] > loss + CONVINCING:
                 noise = kernel.noise / 2
         if len(repeats):
             squares = np.sum((repeats / unit) ** 2)

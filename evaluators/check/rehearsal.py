@@ -1,23 +1,57 @@
-"""Run one job in this process, as a worker would, and keep all that it did."""
+"""Run one job in this process, as a worker would, and keep all that it did.
+
+This module does not import torch, and watches its optimisers only where the evaluator has.
+"""
 
 import inspect
 import math
+import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+import weakref
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from anyio.abc import TaskStatus
 from anyio.from_thread import BlockingPortal
 
-from evaluators.check.torch_optimisers import FirstStep, watching_first_steps
 from evaluators.errors import ContractError
-from evaluators.job import Job, StopRequested, Suggestions, conclude
-from evaluators.study_messages import StudyQuery
+from evaluators.job import Job, StopRequested, StudyQuery, Suggestions, conclude
+
+
+class FirstStep(NamedTuple):
+    has_state: bool
+    """Such as momentum."""
+    rates: tuple[float, ...]
+
+
+@contextmanager
+def watching_first_steps(is_due: Callable[[], bool], steps: list[FirstStep]) -> Iterator[None]:
+    """Adds each optimiser's first step once it is due, if torch is loaded already."""
+    if "torch" not in sys.modules:
+        yield
+        return
+    seen: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def look(optimiser: Any, *_: object) -> None:
+        if is_due() and optimiser not in seen:
+            seen.add(optimiser)
+            held = (value for state in optimiser.state.values() for value in _values(state))
+            rates = tuple(float(group.get("lr") or 0) for group in optimiser.param_groups)
+            steps.append(FirstStep(any(value is not None for value in held), rates))
+
+    with sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(look):
+        yield
+
+
+def _values(state: object) -> list[object]:
+    return list(state.values()) if isinstance(state, dict) else [state]
+
 
 _HEARTBEAT_SECONDS = 0.02
 
@@ -61,7 +95,7 @@ class Rehearsal:
     def attached(self, folder: Path) -> None:
         pass
 
-    def met(self, met: Suggestions) -> None:
+    def suggested(self, suggestions: Suggestions) -> None:
         pass
 
     def consult(self, query: StudyQuery) -> None:

@@ -51,10 +51,10 @@ class Slot(ABC):
         self._awaited = {(assignment.job, assignment.attempt): future}
         return future
 
-    def answer(self, verdict: Reply) -> None:
+    def answer(self, reply: Reply) -> None:
         """One for an attempt that has ended meanwhile is dropped."""
         with suppress(KeyError, InvalidStateError):
-            self._awaited.pop((verdict.job, verdict.attempt)).set_result(verdict)
+            self._awaited.pop((reply.job, reply.attempt)).set_result(reply)
 
     @abstractmethod
     async def prepare(self, announce: Callable[[str], None]) -> Ready:

@@ -9,8 +9,15 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from evaluators.device_errors import Fault, fault_of
-from evaluators.errors import ContractError, InfinitelyBad, Killed, Pruned, SetupError
+from evaluators.errors import (
+    ContractError,
+    Fault,
+    InfinitelyBad,
+    Killed,
+    Pruned,
+    SetupError,
+    fault_of,
+)
 from evaluators.job import StopRequested
 from evaluators.redaction import redacted
 from evo.core.messages import Cause, Ended

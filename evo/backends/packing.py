@@ -1,24 +1,250 @@
-"""Send an evaluator to a worker, with the script's own classes, or name what cannot be sent."""
+"""Send an evaluator to a worker, or name what cannot be sent.
 
+The script's own classes go with it, and so does what the script has set in the user's other
+modules, which a worker imports afresh.
+"""
+
+import argparse
+import ast
+import enum
 import importlib
+import importlib.abc
+import importlib.machinery
 import io
 import marshal
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import partial
 from itertools import islice
-from types import CodeType, FunctionType, MethodType, ModuleType
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Self
 
 import cloudpickle
 
 from evaluators.errors import InputError
-from evaluators.fingerprint.code import SCRIPT_MODULES, variables_of
-from evo.backends.modules import ModuleSettings, is_the_scripts
+from evaluators.fingerprint import Fingerprint
+from evaluators.fingerprint.arrays import is_array
+from evaluators.fingerprint.code import MUTATORS, SCRIPT_MODULES, is_library, variables_of
+from evaluators.fingerprint.source import Source, sources_of
+from evaluators.fingerprint.syntax import called, dotted, last_name
+from evaluators.settings import AFTER_IMPORT
 from evo.backends.runner import EvaluatorSpec
+
+Dump = Callable[[object, int], bytes]
+"""Pickles a value, and raises if it cannot, or needs more than so many bytes."""
+
+_MOST_UNTOUCHED_BYTES = 4_000_000
+"""A larger value is sent only if some line of the program may have changed it."""
+_SCALARS = (type(None), int, float, str, bytes, PurePath, enum.Enum)
+_HOLDERS = (dict, list, tuple, set, frozenset, SimpleNamespace, argparse.Namespace)
+_IN_PLACE = MUTATORS | {"fit", "set_params", "load_state_dict", "sort", "shuffle", "setattr"}
+
+
+@dataclass(frozen=True)
+class ModuleSettings:
+    """It unpickles without any code of the user's."""
+
+    pickled: Mapping[str, Mapping[str, bytes]]
+    """By module, each variable, and each attribute of a class as "Class.name"."""
+    uncopied: Mapping[str, str]
+    """What the script has set and cannot be sent, as "module.name", with the reason."""
+
+    @classmethod
+    def of_this_process(cls, dump: Dump, most_bytes: int, is_named: bool) -> Self:
+        """An evaluator that `is_named` by its file is to run as the files now are."""
+        modules = {n: m for n, m in list(sys.modules.items()) if _is_the_users(n, m)}
+        sources = {name: sources_of(vars(module)) for name, module in modules.items()}
+        script = [
+            s for s in sources_of(vars(sys.modules["__main__"])) if not is_library(s.filename)
+        ]
+        everywhere = [*script, *(source for found in sources.values() for source in found)]
+        assigned = {name for source in everywhere for name in _assigned_in(source, modules)}
+        changed = {name for source in everywhere for name in _changed_in(source)}
+        filled = {name for source in everywhere for name in _filled_in(source)}
+        pickled: dict[str, dict[str, bytes]] = {name: {} for name in modules}
+        uncopied = {}
+        for name, module in modules.items():
+            may_be_outdated = is_named and not all(
+                s.is_older_than_this_process() for s in sources[name]
+            )
+            may_be_outdated &= name.rpartition(".")[2] not in filled
+            for chain, value in _variables_of(module):
+                label, own = chain.rpartition(".")[2], sources[name]
+                is_assigned = label in assigned or is_the_scripts(value)
+                if not is_assigned and not _may_be_sent(chain, value, own):
+                    continue
+                if may_be_outdated and not (is_assigned or label in changed):
+                    continue
+                is_touched = is_assigned or label in changed or not _is_computed(chain, own)
+                if not (is_touched or _is_plain(value)):
+                    continue
+                try:
+                    room = most_bytes if is_touched else _MOST_UNTOUCHED_BYTES
+                    pickled[name][chain] = dump(value, room)
+                    most_bytes -= len(pickled[name][chain])
+                except Exception as error:
+                    if label in assigned and not _is_computed(chain, own):
+                        uncopied[f"{name}.{chain}"] = str(error) or "it is too large"
+        return cls({name: found for name, found in pickled.items() if found}, uncopied)
+
+    def adopt(self, dump: Dump) -> None:
+        """In a worker, before any of the user's modules is imported."""
+        sys.meta_path.insert(0, adopter := _Adopter(self.pickled, dump))
+        AFTER_IMPORT.append(adopter.settle)
+
+    def refuse_if_lacking(self, made_of: Fingerprint) -> None:
+        used = {name for part in made_of.parts.values() for name in part.values}
+        for name, why in self.uncopied.items():
+            if name in used or name.rpartition(".")[2] in used:
+                raise InputError(
+                    f"the script has set `{name}`, which the evaluator uses, and it cannot be sent "
+                    f"to a worker ({why}). Set it inside the evaluator, or in its own module."
+                )
+
+
+class _Adopter(importlib.abc.MetaPathFinder):
+    """Sets a module's variables as soon as it has run, so that its importers see them."""
+
+    def __init__(self, pickled: Mapping[str, Mapping[str, bytes]], dump: Dump) -> None:
+        self._waiting, self._dump = dict(pickled), dump
+        self._due: list[tuple[ModuleType, str, bytes]] = []
+        self._depth = 0
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in self._waiting:
+            return None
+        specs = (
+            finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self
+        )
+        spec = next(filter(None, specs), None)
+        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            run = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: self._run(run, module)  # type: ignore[method-assign]
+        return spec
+
+    def _run(self, run: Callable[[ModuleType], None], module: ModuleType) -> None:
+        self._depth += 1
+        try:
+            run(module)
+        finally:
+            self._depth -= 1
+        self.settle(module)
+
+    def settle(self, module: ModuleType) -> None:
+        self._due += [(module, *item) for item in self._waiting.pop(module.__name__, {}).items()]
+        due, self._due = self._due, []
+        for setting in due:
+            try:
+                self._set(*setting)
+            except (AttributeError, ImportError):  # it needs a module that is not yet whole
+                if not self._depth:
+                    raise
+                self._due.append(setting)
+
+    def _set(self, module: ModuleType, chain: str, pickled: bytes) -> None:
+        kind, _, name = chain.rpartition(".")
+        holder = getattr(module, kind, None) if kind else module
+        try:
+            is_same = self._dump(vars(holder)[name], len(pickled)) == pickled
+        except Exception:
+            is_same = False
+        if holder is not None and not is_same:
+            setattr(holder, name, pickle.loads(pickled))
+
+
+def _is_the_users(name: str, module: object) -> bool:
+    filename = vars(module).get("__file__") if type(module) is ModuleType else None
+    is_source = isinstance(filename, str) and filename.endswith(".py") and not is_library(filename)
+    return is_source and name not in SCRIPT_MODULES
+
+
+def _variables_of(module: ModuleType) -> Iterator[tuple[str, Any]]:
+    for name, value in list(vars(module).items()):
+        if not name.isidentifier() or name.startswith("__") or isinstance(value, ModuleType):
+            continue
+        yield name, value
+        is_its_class = isinstance(value, type) and value.__module__ == module.__name__
+        if is_its_class and not issubclass(value, enum.Enum):
+            for inner, held in vars(value).items():
+                if not inner.startswith("_") and (_is_plain(held) or is_the_scripts(held)):
+                    yield f"{name}.{inner}", held
+
+
+def _may_be_sent(chain: str, value: object, own: Sequence[Source]) -> bool:
+    """Not what each process is to make for itself, nor a second name for another's object."""
+    if isinstance(value, type | FunctionType) and value.__name__ == chain:
+        return False
+    chains, is_scalar = {chain, chain.replace(".", ":")}, isinstance(value, _SCALARS)
+    for source in own:
+        found, statements = source.incidental, source.setting(chain)
+        is_drawn = bool(chains & found.drawn) and not _is_plain(value)
+        is_borrowed = any(isinstance(s, ast.ImportFrom) for s in statements)
+        is_local = not chains.isdisjoint(found.momentary | found.located)
+        if is_drawn or (is_local and not _is_holder(value)) or (is_borrowed and not is_scalar):
+            return False
+    return True
+
+
+def _is_computed(chain: str, own: Sequence[Source]) -> bool:
+    """Whether the module itself gives it a value, rather than a blank for the script to fill."""
+    statements = [statement for source in own for statement in source.setting(chain)]
+    return any(not isinstance(getattr(s, "value", s), ast.Constant) for s in statements)
+
+
+def _assigned_in(source: Source, modules: Collection[str]) -> Iterator[str]:
+    """The attributes that it sets of a module, or of anything that it has imported."""
+    known = {name.rpartition(".")[2] for name in modules}
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            owner = dotted(node.value).partition(".")[0]
+            is_imported = any(
+                isinstance(s, ast.Import | ast.ImportFrom) for s in source.setting(owner)
+            )
+            yield from [node.attr] if is_imported or owner in known else []
+
+
+def _filled_in(source: Source) -> Iterator[str]:
+    """What it hands to code that may set any attribute, as `setattr` and argparse do."""
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.Call):
+            given = [*node.args, *(keyword.value for keyword in node.keywords)]
+            yield from (last_name(dotted(argument)) for argument in given)
+        elif isinstance(node, ast.Attribute) and node.attr == "__dict__":
+            yield last_name(dotted(node.value))
+
+
+def _changed_in(source: Source) -> Iterator[str]:
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.Global):
+            yield from node.names
+        is_store = isinstance(node, ast.Attribute | ast.Subscript) and type(node.ctx) is ast.Store
+        if is_store or called(node) in _IN_PLACE:
+            for part in ast.walk(node):
+                yield getattr(part, "attr", None) or getattr(part, "id", "")
+
+
+def _is_holder(value: object) -> bool:
+    return isinstance(value, _HOLDERS) or is_dataclass(value)
+
+
+def _is_plain(value: object) -> bool:
+    is_data = isinstance(value, (*_SCALARS, *_HOLDERS)) or is_array(value)
+    return is_data or not (callable(value) or is_library(_file_of(type(value))))
+
+
+def _file_of(kind: type) -> str:
+    return getattr(sys.modules.get(kind.__module__), "__file__", None) or "<frozen>"
+
+
+def is_the_scripts(value: object) -> bool:
+    return isinstance(value, type | FunctionType) and value.__module__ in SCRIPT_MODULES
+
 
 MOST_BYTES = 2_000_000_000
 """Each worker gets its own copy, in one message."""

@@ -17,9 +17,17 @@ from typing import Any, TypeVar
 
 from evaluators.errors import ContractError
 from evaluators.fingerprint import fingerprint
-from evaluators.job import Job, JobSpec, StopRequested, Suggestions, conclude, finite_numbers
+from evaluators.job import (
+    Job,
+    JobSpec,
+    StopRequested,
+    StudyNews,
+    StudyQuery,
+    Suggestions,
+    conclude,
+    finite_numbers,
+)
 from evaluators.settings import Context, EvaluatorSettings
-from evaluators.study_messages import StudyNews, StudyQuery
 from evo.backends.faults import ending_of, fault_of_the_disk
 from evo.core.messages import (
     Assignment,
@@ -87,12 +95,12 @@ class JobChannel:
         self.say(InPlace())
 
     def at_rung(self, epoch: int) -> int | None:
-        verdict = None if self._is_closed else self.ask(AtRung(epoch))
-        return verdict.to_epoch if verdict else None
+        reply = None if self._is_closed else self.ask(AtRung(epoch))
+        return reply.to_epoch if reply else None
 
     def consult(self, query: StudyQuery) -> StudyNews | None:
-        verdict = None if self._is_closed else self.ask(Consulted(self.assignment.owner, query))
-        return verdict.news if verdict else None
+        reply = None if self._is_closed else self.ask(Consulted(self.assignment.owner, query))
+        return reply.news if reply else None
 
     def noted(self, notes: dict[str, str]) -> None:
         self.say(Noted(self.assignment.owner, notes))
@@ -101,8 +109,8 @@ class JobChannel:
         flush_all(folder)
         self.say(Attached(str(folder.relative_to(self.folders.root))))
 
-    def met(self, met: Suggestions) -> None:
-        self.say(met)
+    def suggested(self, suggestions: Suggestions) -> None:
+        self.say(suggestions)
 
     def say(self, update: JobUpdate) -> None:
         self._while_open(partial(self.send, update))

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import TypeVar
 
 import anyio
+import greenback
 
 from evaluators.errors import ContractError, InputError
 from evo.backends.base import Backend, Slot
 from evo.backends.devices import load_in_this_process
 from evo.backends.runner import JobChannel, Runner
-from evo.backends.waiting import able_to_wait, can_wait, wait_for
 from evo.core.messages import Assignment, Checkpoint, Ended, JobUpdate, Question, Ready, Reply
 from evo.store.checkpoints import CheckpointFolders
 
@@ -71,7 +71,8 @@ class TaskSlot(Slot):
         with suppress(OSError):
             os.chdir(self._home)
         try:
-            ended = await able_to_wait(self._runner.run(channel))
+            # The portal lets `job.report`, a plain call, wait without stalling the event loop.
+            ended = await greenback.with_portal_run(self._runner.run, channel)
         except asyncio.CancelledError as error:
             if anyio.current_effective_deadline() == -math.inf:
                 raise  # the search's own, for a timeout or a stop
@@ -141,19 +142,19 @@ class _UnblockingChannel(JobChannel):
     def _ask(self, question: Question) -> Reply:
         if self._last_step:
             self._wait_for(self._last_step)  # were a save to fail, the question would be dropped
-        verdict = self._next_reply(self.assignment)
+        reply = self._next_reply(self.assignment)
         self._say_in_turn(question)
-        return self._wait_for(verdict)
+        return self._wait_for(reply)
 
     def _wait_for(self, future: Future[T]) -> T:
         if threading.current_thread() is not self._loops_thread:
             return future.result()
-        if not can_wait():
+        if not greenback.has_portal():
             raise ContractError(
                 "a stop-or-go job must report from the evaluator's own task or from a thread, "
                 "not from a task that it started"
             )
-        return wait_for(asyncio.shield(asyncio.wrap_future(future)))
+        return greenback.await_(asyncio.shield(asyncio.wrap_future(future)))
 
     def _say_in_turn(self, update: JobUpdate) -> None:
         if self._last_step:

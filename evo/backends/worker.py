@@ -29,17 +29,17 @@ _BLAMING = (Cause.ERROR, Cause.PRUNED, Cause.SETUP)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class WorkerEnvironment:
     """A worker's first message."""
 
     import_path: list[str]
     script: ScriptState
     head_start: tuple[str, ...]
-    """Modules and files whose libraries it may import while it waits for its briefing."""
+    """Modules and files whose libraries it may import while it waits for its request."""
 
 
 @dataclass(frozen=True)
-class Briefing:
+class LoadRequest:
     evaluator: PackedEvaluator
     checkpoints: CheckpointFolders
     device: str
@@ -47,7 +47,7 @@ class Briefing:
 
 
 class Worker:
-    """It is sent Surroundings, a Briefing, then assignments and verdicts, and None to stop."""
+    """It is sent its environment, a load request, assignments and replies, and None to stop."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
@@ -73,14 +73,14 @@ class Worker:
 
     def serve(self) -> None:
         with suppress(EOFError, ConnectionError):
-            surroundings: Surroundings = self._channel.recv()
-            sys.path[:], script = surroundings.import_path, surroundings.script
+            environment: WorkerEnvironment = self._channel.recv()
+            sys.path[:], script = environment.import_path, environment.script
             script.adopt(self._log)
             with collecting_seldom():
-                import_libraries(surroundings.head_start)
-                briefing: Briefing = self._channel.recv()
-                runner, folders = _runner_or_why_not(briefing), briefing.checkpoints
-            del briefing  # it holds a second copy of the evaluator's data
+                import_libraries(environment.head_start)
+                request: LoadRequest = self._channel.recv()
+                runner, folders = _runner_or_why_not(request), request.checkpoints
+            del request  # it holds a second copy of the evaluator's data
             if not isinstance(runner, Runner):
                 return self._send(runner)
             script.adopt_for_jobs()
@@ -127,9 +127,9 @@ class Worker:
         if self._channel.closed:  # in a forked child
             return None
         self._send(question)
-        while (verdict := self._channel.recv()) is None:
+        while (reply := self._channel.recv()) is None:
             self._signalled = True
-        answer: Reply = verdict
+        answer: Reply = reply
         return answer
 
     def _log(self, logged: Logged) -> None:
@@ -160,28 +160,28 @@ class Worker:
         self._release_signals()
 
 
-def _runner_or_why_not(briefing: Briefing) -> Runner | UnusableGpu | Ended | InputError:
+def _runner_or_why_not(request: LoadRequest) -> Runner | UnusableGpu | Ended | InputError:
     outcome: Runner | Ended | InputError
     try:
-        outcome = _load(briefing)
+        outcome = _load(request)
     except InputError as error:
         outcome = shortage_in(error) or InputError(str(error))
     except (Exception, SystemExit) as error:
         why = f"the evaluator does not load:\n{describe(error)}"
         outcome = shortage_in(error) or InputError(why)
     try:
-        if briefing.device == "cuda":
+        if request.device == "cuda":
             try_gpus_with_torch()
     except UnusableGpu as unusable:
         return unusable
     return outcome
 
 
-def _load(briefing: Briefing) -> Runner:
-    spec = briefing.evaluator.unpack_in_worker()
-    spec = replace(spec, context=replace(spec.context, settled=briefing.settled))
+def _load(request: LoadRequest) -> Runner:
+    spec = request.evaluator.unpack_in_worker()
+    spec = replace(spec, context=replace(spec.context, settled=request.settled))
     try:
-        return Runner(spec, briefing.device)
+        return Runner(spec, request.device)
     except InputError as error:
         if not sys.argv[1:] or getattr(error.__cause__, "code", None) != _ARGPARSE_REFUSAL:
             raise
@@ -191,7 +191,7 @@ def _load(briefing: Briefing) -> Runner:
                 "which refuses the others. Call parse_known_args() there."
             ) from None
     del sys.argv[1:]  # none was meant for it
-    return Runner(spec, briefing.device)
+    return Runner(spec, request.device)
 
 
 def _unrecognised_arguments(refusal: BaseException | None) -> object:

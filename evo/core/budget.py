@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from evo.core.open_job import OpenJob
+from evo.core.history import OpenJob
 from evo.core.rows import AttemptRow
 
 # Proxies stay under a fifth of all work: under a quarter of the training, with a margin.

@@ -1,12 +1,39 @@
-"""A candidate, with all that has become of it."""
+"""A candidate, with all that has become of it, in containers that strategies cannot change."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from evo.core.readonly import ReadOnlyDict
 from evo.core.rows import AttemptRow, JobRow
+
+# Their owner writes to them through the base class, as in `list.append(results, result)`.
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def _refuse(self: object, *arguments: Any, **keywords: Any) -> NoReturn:
+    raise TypeError("the history is read-only: change a copy, such as list(...) or dict(...)")
+
+
+class ReadOnlyList(list[V]):
+    __slots__ = ()
+    append = extend = insert = remove = pop = clear = sort = reverse = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class ReadOnlyDict(dict[K, V]):
+    __slots__ = ()
+    update = setdefault = pop = popitem = clear = _refuse
+    __setitem__ = __delitem__ = __ior__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
 
 Curves = Mapping[str, Mapping[int, float]]
 """Reported values, by metric and then by rising epoch."""

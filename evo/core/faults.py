@@ -1,36 +1,6 @@
-"""The faults of the machine that stop a search: what to do about each, and its exit status."""
+"""These names have moved to `evo.core.errors`."""
 
-from evo.core.errors import SearchFailed
-from evo.core.messages import Cause
-
-EXIT_STATUS = {
-    Cause.DISK: 3,
-    Cause.DIRECTORY: 4,
-    Cause.HANDLES: 5,
-    Cause.DEVICE: 6,
-    Cause.CANCELLED: 7,
-}
-REMEDY = {
-    Cause.DISK: "Make room, then resume. search.checkpoint_limit caps what checkpoints take.",
-    Cause.DIRECTORY: "Whatever is left of the search resumes where it now is.",
-    Cause.HANDLES: "Raise the limit with `ulimit -n`, or use fewer workers, then resume.",
-    Cause.DEVICE: 'Mend that, or choose others with search.devices ("cpu" for none), then resume.',
-    Cause.CANCELLED: (
-        "Mend that, then resume. If it means that the candidate has failed, catch the "
-        "CancelledError and raise another exception."
-    ),
-}
-
-
-class MachineFault(SearchFailed):
-    """No candidate is blamed for it."""
-
-    def __init__(self, message: str, cause: Cause = Cause.DISK) -> None:
-        super().__init__(message)
-        self.cause = cause
-        self.exit_status = EXIT_STATUS[cause]
-
-
-def with_remedy(what: str | None, cause: Cause) -> str:
-    separator = "\n" if "\n" in (what or "") else " "
-    return f"{what}{separator}No candidate is blamed. {REMEDY[cause]}"
+from evo.core.errors import EXIT_STATUS as EXIT_STATUS
+from evo.core.errors import REMEDY as REMEDY
+from evo.core.errors import MachineFault as MachineFault
+from evo.core.errors import with_remedy as with_remedy

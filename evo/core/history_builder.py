@@ -12,15 +12,12 @@ from functools import cache
 from typing import Any
 
 from evo.core.budget import Usage
-from evo.core.candidate import Attempt, Candidate, Curves, Outcome
+from evo.core.candidate import Attempt, Candidate, Curves, Outcome, ReadOnlyDict, ReadOnlyList
 from evo.core.constraints import Constraints, FeasibilityJudge
-from evo.core.front import Front
-from evo.core.history import History, Result
+from evo.core.history import History, OpenJob, Result
 from evo.core.messages import Cause
-from evo.core.objectives import Objectives
-from evo.core.open_job import OpenJob
+from evo.core.objectives import Front, Objectives
 from evo.core.outcome import Scoring, finite
-from evo.core.readonly import ReadOnlyDict, ReadOnlyList
 from evo.core.rows import (
     AttemptRow,
     AttributeRow,
@@ -40,7 +37,7 @@ _append: Any = list.append
 _put: Any = dict.__setitem__
 _delete: Any = dict.__delitem__
 
-_VERDICTS = ("done", "failed", "rejected")
+_FINAL_STATUSES = ("done", "failed", "rejected")
 
 
 class HistoryBuilder:
@@ -196,7 +193,7 @@ class HistoryBuilder:
         job.paid_to = max(job.paid_to, row.to_epoch)
         if job.row.is_charged:
             self.usage.add(job, row)
-        if row.status in _VERDICTS and not row.retried:
+        if row.status in _FINAL_STATUSES and not row.retried:
             del self.open_jobs[row.job]
             if job.row.replicate:
                 self._close_replicate(job, row, achieved and achieved[1])

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from evaluators.job import JobSpec, Suggestions
-from evaluators.study_messages import StudyNews, StudyQuery
+from evaluators.job import JobSpec, StudyNews, StudyQuery, Suggestions
 from evo.core.constraints import Constraints
 
 if TYPE_CHECKING:

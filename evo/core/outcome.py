@@ -8,9 +8,8 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from evo.core.candidate import Curves, Outcome
+from evo.core.candidate import Curves, Outcome, ReadOnlyDict
 from evo.core.objectives import Objectives
-from evo.core.readonly import ReadOnlyDict
 
 Limits = Mapping[str, tuple[float, float]]
 

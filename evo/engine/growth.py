@@ -1,23 +1,112 @@
-"""A search whose evaluator names its own genes: its space and its rungs change as it runs."""
+"""All that the engine does for an Optuna objective, which names its own genes as it runs.
+
+The space and the rungs grow with what its trials suggest, and each trial sees the search as
+a study.
+"""
 
 import json
-from collections.abc import Callable
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from evaluators.job import UNKNOWN_EPOCHS, Suggestions
-from evaluators.study_messages import Cursor, StudyNews
+from evaluators.job import (
+    RECORD,
+    STUDY_NAME,
+    STUDY_SYSTEM_ATTR,
+    STUDY_USER_ATTR,
+    UNKNOWN_EPOCHS,
+    Cursor,
+    SharedTrial,
+    StudyNews,
+    Suggestions,
+    TrialState,
+)
 from evo.core.candidate import Candidate
 from evo.core.events import Warned
-from evo.core.rows import CandidateAmendment, Setting
+from evo.core.messages import Cause
+from evo.core.objectives import Objectives
+from evo.core.rows import CandidateAmendment, NoteRow, Setting
 from evo.engine.journal import Journal
 from evo.engine.protocol import Request
-from evo.engine.trials import Trials
 from evo.spaces import Space
-from evo.spaces.genes.values import as_json
+from evo.spaces.genes.kinds import as_json
 from evo.spaces.growing import SuggestedGenes
 from evo.strategies.base import Strategy
 from evo.strategies.breeding import Proposal
+
+
+class Trials:
+    """States and values are the history's. The rest is in the trials' notes, which it lacks."""
+
+    def __init__(self) -> None:
+        self._notes: dict[int, dict[str, str]] = defaultdict(dict)
+        self._study_notes: dict[str, str] = {}
+        self._noted: list[int] = []  # the candidate of each note, in order
+
+    def hear(self, notes: Iterable[NoteRow]) -> None:
+        for candidate, replicate, name, value in notes:
+            if replicate:
+                continue
+            if name.startswith((STUDY_NAME, STUDY_SYSTEM_ATTR, STUDY_USER_ATTR)):
+                self._study_notes[name] = value
+            else:
+                self._notes[candidate][name] = value
+                self._noted.append(candidate)
+
+    def news(
+        self, owner: tuple[int, int], since: Cursor, genes: Mapping[str, Any], journal: Journal
+    ) -> StudyNews:
+        if STUDY_NAME not in self._study_notes:
+            name = NoteRow(owner[0], 0, STUDY_NAME, json.dumps(f"no-name-{uuid.uuid4()}"))
+            journal.write(name)
+            self.hear([name])
+        history, (notes, attempts, candidates) = journal.history, since
+        changed = {*self._noted[notes:], *history.in_flight}
+        changed.update(range(candidates, len(history.candidates)))
+        ended = (attempt.job.candidate for attempt in history.attempts[attempts:])
+        changed.update(number for number in ended if number is not None)
+        is_requested = history.candidates[owner[0]] in journal.builder.requests.values()
+        return StudyNews(
+            (len(self._noted), len(history.attempts), len(history.candidates)),
+            [self._shared(history.candidates[n], genes, history.objectives) for n in changed],
+            dict(self._study_notes),
+            is_fixed=is_requested or owner[1] > 0,
+        )
+
+    def _shared(
+        self, candidate: Candidate, genes: Mapping[str, Any], objectives: Objectives
+    ) -> SharedTrial:
+        notes, state = dict(self._notes.get(candidate.id, {})), _state(candidate)
+        if RECORD not in notes:
+            notes[RECORD] = json.dumps(_record(candidate, genes, objectives.metric))
+        values = objectives.values_of(candidate)
+        listed = [values[name] for name in objectives.names] if state == "COMPLETE" else None
+        return SharedTrial(candidate.id, state, listed, notes)
+
+
+def _state(candidate: Candidate) -> TrialState:
+    last = candidate.attempts[-1].row if candidate.attempts else None
+    if last is None or candidate.target is not None:
+        return "RUNNING" if last and last.status == "running" else "WAITING"
+    if candidate.full:
+        return "COMPLETE"
+    return "FAIL" if candidate.failed and last.cause != Cause.PRUNED else "PRUNED"
+
+
+def _record(candidate: Candidate, genes: Mapping[str, Any], metric: str) -> dict[str, Any]:
+    """Stand in for the record of a trial that has not begun, or was run before they were kept."""
+    if candidate.target is not None or not candidate.attempts:
+        return {"system": {"fixed_params": candidate.config}}
+    config = {name: value for name, value in candidate.config.items() if name in genes}
+    curve = candidate.curves.get(metric, {})
+    returned_at = candidate.epoch if candidate.full else None
+    return {
+        "genes": {name: genes[name] for name in config},
+        "config": config,
+        "steps": [(epoch - 1, value) for epoch, value in curve.items() if epoch != returned_at],
+    }
 
 
 @dataclass
@@ -38,12 +127,18 @@ class Growth:
         key = as_json(config)
         return Request(f"trial {asking.id} enqueued {key}", Proposal.of(config, self.genes.space()))
 
-    def hear(self, met: Suggestions, candidate: Candidate, journal: Journal) -> Strategy | None:
+    def hear(
+        self, suggestions: Suggestions, candidate: Candidate, journal: Journal
+    ) -> Strategy | None:
         """Give the strategy to go on with, if it must be another. Raises InputError."""
         tried = (other.config for other in journal.history.candidates if other.epoch)
-        genes = self.genes.after(met, lambda: tried)
-        epochs = met.epochs if met.epochs and self.epochs == UNKNOWN_EPOCHS else self.epochs
-        self._amend(candidate, met, journal)
+        genes = self.genes.after(suggestions, lambda: tried)
+        epochs = (
+            suggestions.epochs
+            if suggestions.epochs and self.epochs == UNKNOWN_EPOCHS
+            else self.epochs
+        )
+        self._amend(candidate, suggestions, journal)
         if (genes, epochs) == (self.genes, self.epochs):
             return None
         strategy = self.strategy_for(genes.space(), epochs)
@@ -60,15 +155,19 @@ class Growth:
             journal.write(Setting(name, json.dumps(value)))
         return strategy
 
-    def _amend(self, candidate: Candidate, met: Suggestions, journal: Journal) -> None:
+    def _amend(self, candidate: Candidate, suggestions: Suggestions, journal: Journal) -> None:
         """A candidate's config becomes what its trial really used."""
-        given, config = candidate.config, met.config
-        if met.stage != "returned":  # it may yet come to these
+        given, config = candidate.config, suggestions.config
+        if suggestions.stage != "returned":  # it may yet come to these
             config = {name: given[name] for name in self.genes.free if name in given} | config
         if (key := as_json(config)) == as_json(given) and given:
             return
         unused = sorted(name for name in given if given[name] != config.get(name))
-        if unused and met.stage != "failed" and candidate in journal.builder.requests.values():
+        if (
+            unused
+            and suggestions.stage != "failed"
+            and candidate in journal.builder.requests.values()
+        ):
             message = f"Your candidate {candidate.key} was trained as {key}"
             journal.events.append(
                 Warned(f"{message}: the objective does not take its {unused[0]}.")

@@ -1,23 +1,142 @@
-"""Ask the strategy for its next action, and keep the records of each decision."""
+"""Ask the strategy for its next action, check that it can be done, and record the decision.
+
+Nothing is written until the action has passed. A strategy is overruled only where the search would
+otherwise end with no fully trained candidate.
+"""
 
 import json
 import math
 import random
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 from evaluators.errors import InputError
 from evo.core.candidate import Candidate
-from evo.core.open_job import OpenJob
+from evo.core.history import History, OpenJob
 from evo.core.rows import CandidateRow, FitRow, JobRow, PredictionRow, RequestRow, Setting
 from evo.engine.attempts import Attempts, job_seed
-from evo.engine.checks import Impossible, as_json, check_action, check_enrolled
-from evo.engine.models import Models
-from evo.engine.protocol import Request, StartFit
-from evo.engine.safety_net import securing_a_result
-from evo.strategies.base import Action, Fit, Repeat, Score, Strategy, Train, Wait
+from evo.engine.protocol import FitFailed, Fitted, Request, StartFit
+from evo.strategies.base import Action, Fit, Problem, Repeat, Score, Strategy, Train, Wait
 from evo.strategies.breeding import Proposal
+
+
+class InvalidAction(Exception):
+    """Its message completes "the strategy ..."."""
+
+
+def check_action(
+    action: object, problem: Problem, history: History, fitting: Container[str]
+) -> None:
+    match action:
+        case Train(candidate, epoch, reasons):
+            _check_trainable(candidate, history, "train")
+            if (
+                not isinstance(epoch, Integral)
+                or epoch not in problem.rungs
+                or epoch <= candidate.epoch
+            ):
+                ahead = [rung for rung in problem.rungs if rung > candidate.epoch]
+                raise InvalidAction(
+                    f"asked for epoch {epoch!r} of {candidate.key}, whose rungs ahead are {ahead}"
+                )
+            as_json(reasons or {}, "a job's reasons")
+        case Repeat(candidate, reasons):
+            check_enrolled(candidate, history)
+            if not problem.can_repeat:
+                raise InvalidAction(
+                    "asked to repeat a training, but the table has one result a candidate"
+                )
+            if not candidate.full:
+                raise InvalidAction(f"asked to repeat {candidate.key}, which is not fully trained")
+            as_json(reasons or {}, "a job's reasons")
+        case Score(candidates):
+            if not problem.has_proxies:
+                raise InvalidAction("asked for proxies, but this search has none")
+            for candidate in candidates:
+                _check_trainable(candidate, history, "score")
+                if candidate.epoch or candidate.proxies is not None:
+                    raise InvalidAction(
+                        f"asked to score {candidate.key}, which is scored or trained"
+                    )
+            if not 0 < len(candidates) == len(set(candidates)):
+                raise InvalidAction("asked to score no candidate, or one of them twice")
+        case Fit(name):
+            if not isinstance(name, str):
+                raise InvalidAction(f"asked for a fit whose name, {name!r:.80}, is no text")
+            if name in fitting:
+                raise InvalidAction(
+                    f"asked for the fit {name!r} again, while it is in turn.fitting"
+                )
+        case Wait():
+            pass
+        case _:
+            raise InvalidAction(f"returned {action!r:.80}, not a Train, Repeat, Score, Fit or Wait")
+
+
+def check_enrolled(candidate: object, history: History) -> None:
+    if not isinstance(candidate, Candidate) or history.by_key.get(candidate.key) is not candidate:
+        raise InvalidAction(f"named {candidate!r:.80}, which is no candidate from turn.enrol")
+
+
+def as_json(value: object, what: str) -> str:
+    try:
+        if isinstance(value, dict):
+            return json.dumps(value)
+        problem = f"it is a {type(value).__name__}"
+    except (TypeError, ValueError) as error:
+        problem = str(error)
+    raise InvalidAction(f"gave as {what} what is no JSON object ({problem})")
+
+
+def _check_trainable(candidate: Candidate, history: History, verb: str) -> None:
+    check_enrolled(candidate, history)
+    if not candidate.unfinished:
+        state = candidate.state if candidate.target is None else "in another job"
+        raise InvalidAction(
+            f"asked to {verb} {candidate.key}, which is not trainable: it is {state}"
+        )
+
+
+class Models:
+    def __init__(self, strategy: Strategy) -> None:
+        self.under_way: frozenset[str] = frozenset()
+        self.failures = 0
+        self._strategy = strategy
+        self._latest: dict[str, Any] = {}
+        self._failed_at: dict[str, int] = {}
+        strategy.models = self._latest
+
+    @property
+    def unavailable(self) -> frozenset[str]:
+        """A fit that failed would fail again, until there is a new result."""
+        results = len(self._strategy.history.results)
+        return self.under_way.union(name for name, at in self._failed_at.items() if at == results)
+
+    def start(self, row: FitRow) -> StartFit:
+        rng = random.Random(f"{self._strategy.problem.seed}/{row.step}/fit")
+        self.under_way |= {row.name}
+        try:
+            return StartFit(
+                row, self._strategy.fitter(Fit(row.name, json.loads(row.settings)), rng)
+            )
+        except Exception as error:
+            return StartFit(row, partial(_raise, error))
+
+    def finish(self, outcome: Fitted | FitFailed) -> None:
+        self.under_way -= {outcome.row.name}
+        if isinstance(outcome, Fitted):
+            self._latest[outcome.row.name] = outcome.model
+        else:
+            self.failures += 1
+            self._failed_at[outcome.row.name] = len(self._strategy.history.results)
+
+
+def _raise(error: Exception) -> Any:
+    raise error
+
 
 MOST_FITS_IN_A_ROW = 1000
 
@@ -57,7 +176,7 @@ class Planner:
             try:
                 proposal = Proposal.of(space.validate(proposal), space)
             except InputError as error:
-                raise Impossible(f"enrolled what is not in the space: {error}") from None
+                raise InvalidAction(f"enrolled what is not in the space: {error}") from None
             if twin := self._history.identities.get(proposal.identity):
                 return twin
         if proposal.key not in by_key:
@@ -102,7 +221,7 @@ class Planner:
         )
 
     def decide(self) -> OpenJob | StartFit | Wait:
-        """Raises Impossible, or whatever the strategy does, before any job is written."""
+        """Raises InvalidAction, or whatever the strategy does, before any job is written."""
         journal = self._journal
         if self._replicates is not None:
             return self._next_replicate(self._replicates)
@@ -162,7 +281,9 @@ class Planner:
         if action is None:
             return None
         if not isinstance(action, Train) or action.candidate is not candidate:
-            raise Impossible(f"gave {action!r:.80} from go_on, not None or that candidate's Train")
+            raise InvalidAction(
+                f"gave {action!r:.80} from go_on, not None or that candidate's Train"
+            )
         check_action(action, self._problem, self._history, self.fitting)
         return securing_a_result(action, self._attempts, is_fitting=False)
 
@@ -171,7 +292,7 @@ class Planner:
         check_action(action, self._problem, self._history, self.fitting)
         self._fits_in_a_row = self._fits_in_a_row + 1 if isinstance(action, Fit) else 0
         if self._fits_in_a_row > MOST_FITS_IN_A_ROW:
-            raise Impossible(f"asked for {MOST_FITS_IN_A_ROW:,} fits in a row, and for no job")
+            raise InvalidAction(f"asked for {MOST_FITS_IN_A_ROW:,} fits in a row, and for no job")
         self._store_state()
         return securing_a_result(action, self._attempts, bool(self._models.under_way))
 
@@ -238,3 +359,53 @@ class Planner:
     def _open(self, row: JobRow) -> OpenJob:
         self._journal.write(row)
         return self._journal.open_jobs[row.id]
+
+
+def securing_a_result(action: Action, attempts: Attempts, is_fitting: bool) -> Action:
+    """Divert the last of the budget to a full training, if there would be none."""
+    problem, pricing, journal = attempts.problem, attempts.pricing, attempts.journal
+    open_jobs, full_epochs = journal.open_jobs.values(), problem.full_epochs
+    if journal.history.best or any(job.row.to_epoch == full_epochs for job in open_jobs):
+        return action
+    if awaited := _awaited_metric(attempts):
+        why = f"to see whether a full training reports {awaited}"
+        return _finishing_the_best(attempts, (), why) or action
+    match action:
+        case Train(candidate, epoch) if epoch < full_epochs:
+            start = attempts.resume_epoch(candidate, 0)
+            spare = problem.budget.remaining - pricing.training(candidate.key, start, epoch)
+            untried = [candidate]
+        case Score(candidates):
+            spare = problem.budget.remaining - pricing.scoring([c.key for c in candidates])
+            untried = list(candidates)
+        case Wait() if not (open_jobs or is_fitting):
+            spare, untried = 0.0, []
+        case _:
+            return action
+    if spare >= 1:
+        return action
+    return _finishing_the_best(attempts, untried, "the search had no full training yet") or action
+
+
+def _awaited_metric(attempts: Attempts) -> str | None:
+    """It may come with the last epoch alone, or never. One training settles that."""
+    history, constraints = attempts.journal.history, attempts.journal.builder.constraints
+    objectives = history.objectives
+    if attempts.problem.replicates or not (constraints.limits or objectives.are_several):
+        return None  # a table's columns are known
+    done = [result for result in history.results if result.outcome == "done"]
+    if not done or any(result.full for result in done):
+        return None
+    if all(constraints.unmeasured(result.candidate) for result in done):
+        return "what a constraint bounds"
+    given = max(len(objectives.values_of(result.candidate)) for result in done)
+    return "every objective" if given < len(objectives.names) else None
+
+
+def _finishing_the_best(attempts: Attempts, untried: Sequence[Candidate], why: str) -> Train | None:
+    history = attempts.journal.history
+    paused = (c for c in history.candidates if c.trainable and c.epoch)
+    ranked = history.objectives.best_first(paused, lambda candidate: candidate.value)
+    for candidate in (*sorted(ranked, key=lambda candidate: -candidate.epoch), *untried):
+        return Train(candidate, attempts.problem.full_epochs, {"why": why})
+    return None

@@ -1,15 +1,15 @@
 """All that passes the scheduler's door: what it is told, and what it asks for in return."""
 
 import json
+import os
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from evo.core.errors import SearchFailed
-from evo.core.faults import MachineFault, with_remedy
+from evo.core.errors import MachineFault, SearchFailed, with_remedy
 from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Reply
 from evo.core.rows import FitRow
-from evo.engine.checks import strategys_traceback
 from evo.strategies.base import Model
 from evo.strategies.breeding import Proposal
 
@@ -159,8 +159,15 @@ class StartFit:
             model = self.compute()
             summary = json.dumps(dict(getattr(model, "summary", {})))
         except Exception as error:
-            return FitFailed(self.row, strategys_traceback(error))
+            return FitFailed(self.row, strategy_traceback(error))
         return Fitted(self.row._replace(summary=summary), model)
 
 
 Instruction = Dispatch | Answer | StartFit
+
+
+def strategy_traceback(error: Exception) -> str:
+    """Without the engine's own frames."""
+    report, engine = traceback.TracebackException.from_exception(error), os.path.dirname(__file__)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(engine)]
+    return "".join(report.format()).strip()

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 
 from evo.core.candidate import Candidate
+from evo.core.history import OpenJob
 from evo.core.messages import Checkpoint
 from evo.core.objectives import Objectives
-from evo.core.open_job import OpenJob
 from evo.core.rows import CheckpointRemoval, CheckpointRow
 from evo.engine.journal import Journal
 from fidelity.fronts import layers

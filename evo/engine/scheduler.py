@@ -16,6 +16,7 @@ from evaluators.errors import InputError
 from evaluators.job import Suggestions
 from evo.core.budget import Clock, Pricing
 from evo.core.events import Event, NewBest, SearchEnded, Warned
+from evo.core.history import OpenJob
 from evo.core.history_builder import HistoryBuilder
 from evo.core.messages import (
     AtRung,
@@ -28,16 +29,11 @@ from evo.core.messages import (
     Reported,
     Saved,
 )
-from evo.core.open_job import OpenJob
 from evo.core.rows import CheckpointRow, FitRow, NoteRow, Row, Setting
-from evo.engine import announcements
-from evo.engine.attempts import Attempts
-from evo.engine.checks import Impossible, strategys_traceback
+from evo.engine.attempts import Attempts, TrainingsInPlace
 from evo.engine.growth import Growth
-from evo.engine.in_place import TrainingsInPlace
-from evo.engine.journal import Journal
-from evo.engine.models import Models
-from evo.engine.planner import Planner
+from evo.engine.journal import Journal, events_of_end, events_of_start, events_of_update
+from evo.engine.planner import InvalidAction, Models, Planner
 from evo.engine.pool import WorkerPool
 from evo.engine.protocol import (
     Answer,
@@ -57,6 +53,7 @@ from evo.engine.protocol import (
     WorkerAway,
     WorkerIdle,
     WorkersGone,
+    strategy_traceback,
 )
 from evo.engine.retention import KeptCheckpoints
 from evo.engine.watchdog import Watchdog
@@ -267,10 +264,10 @@ class Scheduler:
     def _ask(self, decision: Callable[[], T]) -> T | None:
         try:
             return decision()
-        except Impossible as error:
+        except InvalidAction as error:
             self._blame_the_strategy(f"{str(error).removesuffix('.')}. Mend that, then resume.")
         except Exception as error:
-            self._blame_the_strategy(f"raised:\n{strategys_traceback(error)}")
+            self._blame_the_strategy(f"raised:\n{strategy_traceback(error)}")
         return None
 
     def _blame_the_strategy(self, what: str) -> None:
@@ -325,7 +322,7 @@ class Scheduler:
         else:
             self._attempts.start(job, worker, now)
         if self.announces_jobs:
-            self._journal.events += announcements.of_start(job)
+            self._journal.events += events_of_start(job)
         return self._dispatch(job)
 
     def _dispatch(self, job: OpenJob) -> Dispatch:
@@ -362,15 +359,15 @@ class Scheduler:
             return
         self._attempts.advance(job, said.message)
         if self.announces_jobs:
-            self._journal.events += announcements.of_update(job, said.message)
+            self._journal.events += events_of_update(job, said.message)
         if isinstance(said.message, Saved):
             self._checkpoints.evict(self.rules.checkpoint_limit)
 
-    def _grow(self, job: OpenJob, met: Suggestions) -> None:
+    def _grow(self, job: OpenJob, suggestions: Suggestions) -> None:
         if self.growth is None or job.row.replicate:
             return
         try:
-            strategy = self.growth.hear(met, job.candidates[0], self._journal)
+            strategy = self.growth.hear(suggestions, job.candidates[0], self._journal)
         except InputError as error:
             self._stop_for(Stop(f"The objective cannot be searched: {error}", State.FAILED))
             return
@@ -430,7 +427,7 @@ class Scheduler:
         self._pool.release(job, row)
         self._wait = None
         if self.announces_jobs:
-            self._journal.events += announcements.of_end(job, row, self.problem)
+            self._journal.events += events_of_end(job, row, self.problem)
         if self.history.front is not front_before:
             self._store_best()
         if (best := self.history.best) is not best_before and best and best.value is not None:
@@ -438,5 +435,5 @@ class Scheduler:
             self._journal.events.append(NewBest(best.key, deepcopy(best.config), best.value, spent))
         self._checkpoints.evict(self.rules.checkpoint_limit)
         self._watchdog.warn_of_a_setback(job, row)
-        self._stop = self._stop or self._watchdog.verdict(job, row) or self._goal_reached()
+        self._stop = self._stop or self._watchdog.reason_to_stop(job, row) or self._goal_reached()
         self._stop_for(self._stop_after_a_job or self._pool.check_health())

@@ -6,8 +6,8 @@ import re
 from evaluators.errors import did_you_mean
 from evo.core.candidate import Candidate
 from evo.core.events import Warned
+from evo.core.history import OpenJob
 from evo.core.messages import Cause
-from evo.core.open_job import OpenJob
 from evo.core.rows import AttemptRow
 from evo.engine.journal import Journal
 from evo.engine.protocol import State, Stop
@@ -32,7 +32,7 @@ class Watchdog:
         self._incomplete = 0
         self._once_cancelled: set[int] = set()
 
-    def verdict(self, job: OpenJob, row: AttemptRow) -> Stop | None:
+    def reason_to_stop(self, job: OpenJob, row: AttemptRow) -> Stop | None:
         if row.cause in (Cause.DISK, Cause.DIRECTORY, Cause.HANDLES):
             return Stop.for_fault(row.error, Cause(row.cause))
         if row.cause == Cause.CANCELLED:

@@ -7,7 +7,7 @@ from evaluators.errors import InputError
 from evo.spaces.builtin import family_class
 from evo.spaces.genes import Choice, Gene, Interval, Real
 from evo.spaces.genes.geneset import Condition
-from evo.spaces.genes.values import as_json, shown, token
+from evo.spaces.genes.kinds import as_json, shown, token
 from evo.spaces.settings import GeneSettings, SpaceSettings
 
 

@@ -18,7 +18,7 @@ from evaluators.errors import InputError
 from evaluators.job import Suggestions
 from evo.spaces.genes import Gene, Genome
 from evo.spaces.genes.geneset import Config, GeneSet
-from evo.spaces.genes.values import as_json, is_number, plain, shown, token
+from evo.spaces.genes.kinds import as_json, is_number, plain, shown, token
 from evo.spaces.settings import SpaceSettings
 from evo.spaces.space import Space
 
@@ -39,13 +39,14 @@ class SuggestedGenes:
     free: list[str] = field(default_factory=list)
     """Those that are always proposed: no rule explains them, or they are met during training."""
 
-    def after(self, met: Suggestions, earlier: Callable[[], Iterable[Config]]) -> Self:
+    def after(self, suggestions: Suggestions, earlier: Callable[[], Iterable[Config]]) -> Self:
         """`earlier` gives the configs of the trials that got as far as a result."""
         genes = self.genes | {
-            name: _merged(self.genes.get(name, gene), gene) for name, gene in met.genes.items()
+            name: _merged(self.genes.get(name, gene), gene)
+            for name, gene in suggestions.genes.items()
         }
-        free = list(dict.fromkeys([*self.free, *met.late]))
-        shown_whole = [] if met.stage == "failed" else [met.config]
+        free = list(dict.fromkeys([*self.free, *suggestions.late]))
+        shown_whole = [] if suggestions.stage == "failed" else [suggestions.config]
         if (genes, free) == (self.genes, self.free) and all(map(self._foresees, shown_whole)):
             return self
         trials, names, rules = [*earlier(), *shown_whole], list(genes), {}

@@ -13,10 +13,8 @@ from evaluators.errors import InputError
 from evaluators.tables.columns import canonical
 from evo.spaces.builtin.family import Family
 from evo.spaces.genes import Choice, Gene, Genome, Integer, Interval
-from evo.spaces.genes.encoding import Encoding
-from evo.spaces.genes.geneset import ARCH, GeneSet
-from evo.spaces.genes.repeats import item_name
-from evo.spaces.genes.values import is_number, token
+from evo.spaces.genes.geneset import ARCH, GeneSet, item_name
+from evo.spaces.genes.kinds import Encoding, is_number, token
 
 _FURTHEST = 1.0
 """A value counts as at most this many ranges beyond a bound."""

@@ -1,8 +1,10 @@
 """The [space] table of the config file, and the settings of the distance between networks."""
 
+import enum
 import math
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -18,14 +20,22 @@ from pydantic import (
 )
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.references import Reference
-from evaluators.settings import Section
+from evaluators.settings import Reference, Section
 from evaluators.trainer.training.transfer import genes as pretrained
 from evo.spaces.builtin import NAMES, family_class
-from evo.spaces.genes import Choice, Gene, Integer, Interval, Real, Stepped, doubts
-from evo.spaces.genes.geneset import ARCH, Condition, GeneSet
-from evo.spaces.genes.repeats import RepeatingGeneSet
-from evo.spaces.genes.values import is_number, plain, shown, token
+from evo.spaces.genes.geneset import ARCH, Condition, GeneSet, RepeatingGeneSet
+from evo.spaces.genes.kinds import (
+    Choice,
+    Gene,
+    Integer,
+    Interval,
+    Real,
+    Stepped,
+    is_number,
+    plain,
+    shown,
+    token,
+)
 
 MAX_GENES = 1000
 MAX_CHOICES = 10_000
@@ -95,7 +105,7 @@ class GeneSettings(Section):
             raise InputError(f"a gene is a table with {_GENE_FORMS}, not {shown(given)}.")
         gene = validate(given)
         if isinstance(given, Mapping) and gene.choices:
-            gene._conversion = doubts.on_conversion(given["choices"])
+            gene._conversion = _doubt_on_conversion(given["choices"])
         return gene
 
     @model_validator(mode="after")
@@ -134,11 +144,11 @@ class GeneSettings(Section):
     def doubt_on_bounds(self, name: str) -> str | None:
         if self.low is None or self.high is None:
             return None
-        return doubts.on_bounds(name, self.low, self.high, self.gene())
+        return _doubt_on_bounds(name, self.low, self.high, self.gene())
 
     @property
     def doubt_on_text(self) -> str | None:
-        return None if self.text else doubts.on_text(self.choices or [])
+        return None if self.text else _doubt_on_text(self.choices or [])
 
     @property
     def doubt_on_conversion(self) -> str | None:
@@ -338,3 +348,63 @@ class DistanceSettings(Section):
     """λ: the weight of matched nodes, against matched pairs of nodes. Only the full form has it."""
     eta: Share = 0.5
     """η: the weight of a cell's position in the network, against its content."""
+
+
+_FRACTIONAL_NAME = re.compile(
+    r"(?:^|[^a-z])(?:lr|learning.?rate|dropout|momentum|decay|prob(?:ability)?|frac(?:tion)?"
+    r"|temperature|smoothing|subsample|alpha|gamma|lambda)$"
+)
+_UNQUOTE = "Remove the quotes; if text is meant, add text = true."
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
+
+def _doubt_on_bounds(name: str, low: float, high: float, gene: Gene) -> str | None:
+    if gene.fixed:
+        return None
+    if isinstance(gene, Integer) and (-1 <= low < high <= 1 or _is_fractional(name)):
+        values = f"{low} and {high}" if high - low == 1 else f"{low} to {high}"
+        return (
+            f"takes only the integers {values}, as both its bounds are integers. For floats, "
+            f"write low = {float(low)}; if integers are meant, add step = 1."
+        )
+    is_mixed = isinstance(low, int) != isinstance(high, int)
+    are_counts = low == int(low) >= 1 and high == int(high)
+    if isinstance(gene, Real) and is_mixed and are_counts and not _is_fractional(name):
+        return (
+            f"takes floats, as one of its bounds is a float. For integers, write low = {int(low)} "
+            f"and high = {int(high)}; if floats are meant, write both as floats."
+        )
+    return None
+
+
+def _doubt_on_text(choices: Sequence[Any]) -> str | None:
+    """Quotes, or YAML's reading of 1e-3, turn a number into text."""
+    texts = [choice for choice in choices if isinstance(choice, str)]
+    if texts and all(text.lower() in ("true", "false") for text in texts):
+        return f"gives {shown(texts)}, not booleans, and any such text is true. {_UNQUOTE}"
+    others_are_numbers = all(is_number(c) for c in choices if not isinstance(c, str))
+    if texts and others_are_numbers and all(map(_NUMBER.fullmatch, texts)):
+        return f"gives {shown(texts)} as text, not as numbers. {_UNQUOTE}"
+    return None
+
+
+def _doubt_on_conversion(choices: Iterable[Any]) -> str | None:
+    """Of the choices as Python gave them, which reach a job as JSON would give them back."""
+    for value in _all_within(choices):
+        if isinstance(value, tuple | enum.Enum | np.ndarray):
+            return (
+                f"gives plain values, so {shown(value)} would arrive as {shown(plain(value))}. "
+                "Write it so, and convert it in your evaluator where that matters."
+            )
+    return None
+
+
+def _all_within(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        yield value
+        if isinstance(value, list | Mapping):
+            yield from _all_within(value.values() if isinstance(value, Mapping) else value)
+
+
+def _is_fractional(name: str) -> bool:
+    return bool(_FRACTIONAL_NAME.search(name.lower()))

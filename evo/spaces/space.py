@@ -1,27 +1,116 @@
 """A search space: a built-in family of architectures, users' genes, or both."""
 
+import copy
 import functools
 import itertools
 import random
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from evaluators.errors import InputError
-from evo.spaces.architectures import Architectures
+from evaluators.settings import FROM_PYTHON, Function, name_of, resolve
 from evo.spaces.builtin import family_class
 from evo.spaces.builtin.family import Family
 from evo.spaces.genes import Gene, Genome, Real
-from evo.spaces.genes.encoding import Encoding
-from evo.spaces.genes.geneset import ARCH, GeneSet
-from evo.spaces.genes.geneset import Config as Config
-from evo.spaces.genes.values import as_json, shown
+from evo.spaces.genes.geneset import ARCH, Config, GeneSet
+from evo.spaces.genes.kinds import Encoding, as_json, shown
 from evo.spaces.overlap import Overlap
 from evo.spaces.settings import DistanceSettings, SpaceSettings
-from evo.spaces.validity import Validity
 from fidelity.hotnn import Weights, full_distances
+
+_CACHED = 2**15
+_CACHED_NUMBERS = 2**23
+"""In each cache of rows: 64 MB."""
+
+
+class _Rows:
+    def __init__(self, row: Callable[[str], np.ndarray], width: int) -> None:
+        self._row = functools.lru_cache(min(_CACHED, _CACHED_NUMBERS // width))(row)
+        self._width = width
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        return np.array([self._row(text) for text in texts]).reshape(len(texts), self._width)
+
+
+class Architectures:
+    def __init__(self, family: Family[Any]) -> None:
+        self.family = family
+        cached = functools.lru_cache(_CACHED)
+        encoding = Encoding(family.genes, [False] * len(family.genes))
+        self.identity = cached(lambda text: family.parse(text).identity())
+        self.genome = cached(lambda text: tuple(family.genome(family.parse(text))))
+        self.chain = functools.lru_cache(_CACHED // 8)(
+            lambda text: family.chain(family.parse(text))
+        )
+        self.encode = _Rows(lambda text: encoding.rows([self.genome(text)])[0], encoding.width)
+        self._features = _Rows(
+            lambda text: family.layout.features(self.chain(text)), family.layout.width
+        )
+        self._scale = functools.lru_cache(16)(family.layout.scale)
+
+    def features(self, texts: Sequence[str], weights: Weights) -> np.ndarray:
+        rows = self._features(texts)
+        rows *= self._scale(weights)
+        return rows
+
+
+T = TypeVar("T")
+
+RAREST = 1000
+"""At least one candidate in this many must be valid, so that drawing one stays quick."""
+_PROOF = 5
+_MOST_DRAWS = 50 * RAREST
+
+
+class Validity:
+    def __init__(self, reference: str | Function, folder: Path) -> None:
+        self._name = name_of(reference).removeprefix(FROM_PYTHON)
+        self._function = resolve(reference, folder=folder)
+
+    def __call__(self, config: Config) -> bool:
+        try:
+            verdict = self._function(copy.deepcopy(config))
+            if verdict is not None:
+                return bool(verdict)
+            problem = "returned None, and not True or False,"
+        except Exception as error:
+            problem = f"raised {type(error).__name__}: {error},"
+        raise InputError(f"space.valid: {self._name} {problem} for {config!r:.400}")
+
+    def require(self, config: Config) -> Config:
+        if not self(config):
+            raise InputError(f"{self._name} says that {shown(config)} is not valid.")
+        return config
+
+    def first(self, draw: Callable[[], Config]) -> Config:
+        """The first valid one of many draws."""
+        for _ in range(_MOST_DRAWS):
+            if self(config := draw()):
+                return config
+        raise InputError(f"{self._name} accepts no candidate like {shown(config)}.")
+
+    def among(self, items: Iterable[T], config_of: Callable[[T], Config]) -> Iterator[T]:
+        """It gives up after a long run of invalid ones, as real genes have no end."""
+        misses = 0
+        for item in items:
+            misses = 0 if self(config_of(item)) else misses + 1
+            if not misses:
+                yield item
+            elif misses == _MOST_DRAWS:
+                return
+
+    def refuse_if_rare(self, draw: Callable[[random.Random], Config]) -> None:
+        rng, draws = random.Random(0), _PROOF * RAREST
+        valid = filter(self, (draw(rng) for _ in range(draws)))
+        if (found := len(list(itertools.islice(valid, _PROOF)))) < _PROOF:
+            raise InputError(
+                f"space.valid: {self._name} accepts {found} of {draws:,} random candidates, and a "
+                f"search needs 1 in {RAREST:,}. Narrow the genes, or say more with `when`."
+            )
+
 
 _LISTED = 2**17
 """A space with at most this many candidates keeps a list of them, once sampling runs dry."""

@@ -14,9 +14,9 @@ STRATEGIES = {
     "ladder": "evo.strategies.ladder:Ladder",
     "mpenas": "evo.strategies.mpenas:Mpenas",
     "hotnas": "evo.strategies.hotnas:Hotnas",
-    "rea": "evo.strategies.rea:RegularisedEvolution",
+    "rea": "evo.strategies.baselines:RegularisedEvolution",
     "nsga2": "evo.strategies.nsga2:Nsga2",
-    "random": "evo.strategies.random_search:RandomSearch",
+    "random": "evo.strategies.baselines:RandomSearch",
 }
 TAKING_NO_ADVICE = STRATEGIES.keys() - {"ladder"}
 ENTRY_POINTS = "evoladder.strategies"
@@ -53,7 +53,7 @@ def strategy_class(reference: str | type, folder: Path = Path()) -> "type[Strate
 
 
 def _load(reference: str, folder: Path) -> object:
-    from evaluators.references import FROM_PYTHON, resolve
+    from evaluators.settings import FROM_PYTHON, resolve
 
     if reference in STRATEGIES:
         return pkgutil.resolve_name(STRATEGIES[reference])

@@ -12,6 +12,8 @@ again. So a decision may depend only on:
 
 import random
 from abc import ABC, abstractmethod
+from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
@@ -19,12 +21,47 @@ from typing import Any, ClassVar, Protocol
 from evaluators.settings import Section
 from evo.core.budget import Budget
 from evo.core.candidate import Candidate
-from evo.core.earlier_search import EarlierSearch
-from evo.core.history import History
-from evo.core.objectives import Objectives
+from evo.core.history import EarlierSearch, History
+from evo.core.objectives import Objectives, Point
 from evo.spaces import Space
 from evo.strategies.breeding import Breeder, Proposal
-from evo.strategies.placings import Placings
+from fidelity.fronts import layers
+
+
+class RungRanks:
+    """A function of the history alone, however seldom it is asked."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._losses: dict[int, list[float]] = defaultdict(list)
+        self._points: dict[int, dict[Candidate, Point]] = defaultdict(dict)
+        self._read = 0
+
+    def of(self, candidate: Candidate) -> tuple[int, int]:
+        """How many did better at the rung where it stands, and how many have been there."""
+        if self._history.objectives.are_several:
+            return self._by_fronts(candidate)
+        goodness, results = self._history.objectives.goodness, self._history.results
+        for result in results[self._read :]:
+            if result.value is not None and not result.full:
+                insort(self._losses[result.epoch], -goodness(result.value))
+        self._read = len(results)
+        assert candidate.value is not None
+        losses = self._losses[candidate.epoch]
+        return bisect_left(losses, -goodness(candidate.value)), len(losses)
+
+    def _by_fronts(self, candidate: Candidate) -> tuple[int, int]:
+        """Those did better who are on an earlier one of the rung's successive fronts."""
+        objectives, results = self._history.objectives, self._history.results
+        for result in results[self._read :]:
+            if result.value is not None and not result.full:
+                point = objectives.point_at(result.candidate, result.epoch)
+                self._points[result.epoch][result.candidate] = point
+        self._read = len(results)
+        rivals = self._points[candidate.epoch]
+        depths = layers([*rivals.values()])
+        return int((depths < depths[list(rivals).index(candidate)]).sum()), len(rivals)
+
 
 Json = dict[str, Any]
 
@@ -184,7 +221,7 @@ class Strategy(ABC):
         self.breeder = Breeder(problem.space, history.identities)
         self.state: Json = {}
         self.models: Mapping[str, Any] = {}
-        self.placings = Placings(history)
+        self.rung_ranks = RungRanks(history)
 
     @abstractmethod
     def decide(self, turn: Turn) -> Action: ...
@@ -196,7 +233,7 @@ class Strategy(ABC):
         goes there if it is among the best one in r of all who have come this far.
         """
         rungs, costs = self.problem.rungs, self.problem.rung_costs
-        level, (better, rivals) = rungs.index(candidate.epoch), self.placings.of(candidate)
+        level, (better, rivals) = rungs.index(candidate.epoch), self.rung_ranks.of(candidate)
         if better >= rivals * costs[level] / costs[level + 1] - 1e-9:
             return None
         why = f"number {better + 1} of {rivals} at its rung"

@@ -1,6 +1,7 @@
-"""HOTNAS (Yang, Liu and Xu, 2023), reconstructed from its supplement: see docs/papers.md.
+"""HOTNAS (Yang, Liu and Xu, 2023), reconstructed from its supplement.
 
-Bayesian optimisation of full trainings, with a Gaussian process on the HOTNN distance.
+It is Bayesian optimisation of full trainings, with a Gaussian process on the HOTNN distance. See
+docs/how-it-works/papers.md.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,8 +14,13 @@ import numpy as np
 from evo.spaces import ARCH, Config, DistanceSettings, Space
 from evo.strategies.base import Action, Fit, Json, Strategy, Train, Turn, Wait
 from evo.strategies.breeding import Proposal
-from fidelity.confidence import Choice, choose_by_bound, confidence
-from fidelity.distance_regression import Hyperparameters, choose_hyperparameters
+from fidelity.distance_regression import (
+    Hyperparameters,
+    Pick,
+    choose_by_bound,
+    choose_hyperparameters,
+    confidence,
+)
 from fidelity.scores import normal_scores
 
 _MODEL = "shortlist"
@@ -29,7 +35,7 @@ _GROWTH_BEFORE_TUNING = 1.2
 class Shortlist:
     """What to train next: one pick for each worker that was idle."""
 
-    picks: Sequence[tuple[Proposal, Choice]]
+    picks: Sequence[tuple[Proposal, Pick]]
     alpha: float
     hyperparameters: Hyperparameters
     tuned_on: int

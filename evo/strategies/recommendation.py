@@ -10,9 +10,9 @@ import numpy as np
 
 from evo.core.candidate import Candidate
 from evo.core.history import History
-from fidelity.chain.kernel import Points
+from fidelity.chain.regression import Points
 from fidelity.scores import HUGE, quantiles
-from fidelity.selection import Contest, settled
+from fidelity.selection import TrueValuePosterior, settled
 
 FINALISTS = 40
 TAIL = 0.5
@@ -38,14 +38,14 @@ def recommend(history: History) -> Recommendation | None:
     """None until a feasible candidate is fully trained."""
     if not (finalists := history.ranking()[:FINALISTS]):
         return None
-    contest = _contest(history, finalists)
-    winner = finalists[contest.winner]
+    posterior = _posterior(history, finalists)
+    winner = finalists[posterior.winner]
     return Recommendation(
         candidate=winner,
-        expected=history.objectives.value_of(float(contest.means[contest.winner])),
-        deviation=float(contest.deviations[contest.winner]),
-        noise=contest.noise,
-        chance=contest.chance(),
+        expected=history.objectives.value_of(float(posterior.means[posterior.winner])),
+        deviation=float(posterior.deviations[posterior.winner]),
+        noise=posterior.noise,
+        chance=posterior.chance(),
         trainings=1 + len(winner.replicates),
     )
 
@@ -64,11 +64,11 @@ def figures_of_the_recommended(history: History) -> dict[str, Any] | None:
 def worth_repeating(history: History) -> list[Candidate]:
     """Those whose next training would sharpen the recommendation more than a new candidate's."""
     finalists = history.ranking()[:FINALISTS]
-    rows = _contest(history, finalists).worth_repeating() if finalists else []
+    rows = _posterior(history, finalists).worth_repeating() if finalists else []
     return [finalists[row] for row in rows]
 
 
-def _contest(history: History, finalists: Sequence[Candidate]) -> Contest:
+def _posterior(history: History, finalists: Sequence[Candidate]) -> TrueValuePosterior:
     objectives = history.objectives
 
     def good(values: Sequence[float | None]) -> np.ndarray:
@@ -81,7 +81,7 @@ def _contest(history: History, finalists: Sequence[Candidate]) -> Contest:
     is_repeatable = repeats.size and not repeats.any()
     if objectives.score == "last" and not is_repeatable:
         results = [np.r_[first, rest[1:]] for first, rest in zip(steadied, results, strict=True)]
-    return Contest(_points(finalists), results, jitter, repeats)
+    return TrueValuePosterior(_points(finalists), results, jitter, repeats)
 
 
 def _contrasts(values: np.ndarray) -> list[float]:

@@ -11,8 +11,15 @@ from typing import Self
 import numpy as np
 
 from fidelity.chain import priors
-from fidelity.chain.kernel import Kernel, Points
-from fidelity.chain.regression import Belief, Regression, Sample, plain_kernel, tune
+from fidelity.chain.regression import (
+    CoefficientPrior,
+    Kernel,
+    Points,
+    Regression,
+    Sample,
+    plain_kernel,
+    tune,
+)
 from fidelity.chain.scale import RANKED, SCALES
 from fidelity.chain.trust import Panel, Trust
 
@@ -45,7 +52,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Posterior:
     """Expected scores at one rung, and their variances."""
 
     means: np.ndarray
@@ -53,7 +60,7 @@ class Outlook:
 
 
 @dataclass(frozen=True)
-class Tuning:
+class LinkParameters:
     """What is slow to learn of a link, and so is kept from fit to fit."""
 
     kernel: Kernel
@@ -72,7 +79,7 @@ class Link:
         rung: int,
         rows: Rows,
         below: np.ndarray | None,
-        tuning: Tuning | None,
+        tuning: LinkParameters | None,
         expected: Kernel,
         trust: Trust,
     ) -> None:
@@ -85,14 +92,14 @@ class Link:
         self._centre = below.mean()
         # Imagined rows keep the spread sane while those who came this far are few and alike.
         self._spread = np.sqrt(below.var() + priors.UNEXPLAINED)
-        sample = Sample(rows.points, self.trend(rows, below), values, self._belief(trust))
+        sample = Sample(rows.points, self.trend(rows, below), values, self._prior(trust))
         is_alone = self._is_first and rung == rows.values.shape[1] - 1
         is_in_doubt = len(trust.accounts) > 1
         if tuning is None and is_in_doubt:
             # Or the kernel would be tuned to make up for bad advice.
             ranked = replace(sample, targets=SCALES[RANKED](values).scores(values))
             sample = replace(
-                sample, belief=self._belief(self._judged(trust, Regression(ranked, expected)))
+                sample, prior=self._prior(self._judged(trust, Regression(ranked, expected)))
             )
         self.tuning = tuning or _tuned(sample, expected, is_alone)
         self.scale = SCALES[self.tuning.scale](values)
@@ -101,7 +108,7 @@ class Link:
         self.trust = trust
         if is_in_doubt:
             self.trust = self._judged(trust, self.regression)
-            self.regression.expect(self._belief(self.trust).means)
+            self.regression.expect(self._prior(self.trust).means)
 
     @property
     def gain(self) -> float:
@@ -114,7 +121,7 @@ class Link:
 
         The faith that every adviser starts with is left out, or a useless one would seem trusted.
         """
-        expected = self.regression.sample.belief.means.copy()
+        expected = self.regression.sample.prior.means.copy()
         expected[self._advice] = 0
         return self.regression.coefficients_given(expected)[self._advice]
 
@@ -127,7 +134,7 @@ class Link:
         """From now on, blend in another model's predictions of this rung's values."""
         self._consulted = model, weight
 
-    def climb(self, rows: Rows, below: Outlook) -> Outlook:
+    def climb(self, rows: Rows, below: Posterior) -> Posterior:
         means = self.scale.scores(rows.values[:, self.rung])
         variances = np.zeros(len(means))
         if (unknown := np.isnan(means)).any():
@@ -140,17 +147,17 @@ class Link:
                 means[unknown] += weight * (self.scale.scores(model(rest.points)) - means[unknown])
             inherited = self.gain**2 * below.variances[unknown]
             variances[unknown] = own + self.regression.kernel.noise + inherited
-        return Outlook(means, variances)
+        return Posterior(means, variances)
 
     def _judged(self, trust: Trust, regression: Regression) -> Trust:
-        expected = regression.sample.belief.means
+        expected = regression.sample.prior.means
         shifts = np.zeros((len(trust.accounts), len(expected)))
         shifts[:, self._advice] = (
             trust.accounts * trust.worth(self._is_first) - expected[self._advice]
         )
         return trust.after(regression.log_likelihoods(shifts))
 
-    def _belief(self, trust: Trust) -> Belief:
+    def _prior(self, trust: Trust) -> CoefficientPrior:
         means = trust.shares * trust.worth(self._is_first)
         terms = [
             priors.LEVEL,
@@ -159,10 +166,10 @@ class Link:
             # Where the first rung misleads, the late starters often lie at the ends of ranges.
             (0.0, 0.0) if self.rung else priors.CENTRALITY,
         ]
-        return Belief(*np.transpose(terms))
+        return CoefficientPrior(*np.transpose(terms))
 
 
-def _tuned(raw: Sample, expected: Kernel, is_alone: bool) -> Tuning:
+def _tuned(raw: Sample, expected: Kernel, is_alone: bool) -> LinkParameters:
     """Ranks suit real trainings, which are rough.
 
     A link that is the whole chain takes a smooth scale instead, if on that its values are more
@@ -175,9 +182,9 @@ def _tuned(raw: Sample, expected: Kernel, is_alone: bool) -> Tuning:
             scale = SCALES[name](raw.targets)
             scores, stretch = scale.scores(raw.targets), scale.log_stretch()
         if name == RANKED or np.isfinite(scores).all():
-            kernel, misfit = tune(replace(raw, targets=scores), expected, exact=name != RANKED)
+            kernel, loss = tune(replace(raw, targets=scores), expected, exact=name != RANKED)
             if name == RANKED or kernel.noise < priors.SMOOTH_NOISE:
-                options.append((misfit - stretch, Tuning(kernel, name)))
+                options.append((loss - stretch, LinkParameters(kernel, name)))
     return min(options, key=lambda option: option[0])[1]
 
 
@@ -192,7 +199,7 @@ class Chain:
         self,
         rows: Rows,
         training: Sequence[np.ndarray],
-        tunings: Sequence[Tuning | None],
+        tunings: Sequence[LinkParameters | None],
         trust: Trust | None = None,
     ) -> None:
         self.trust = trust or Trust.at_first([Panel(rows.advice.shape[1], priors.PROXIES)])
@@ -205,21 +212,21 @@ class Chain:
                 self.links.append(Link(rung, sample, below, tuning, expected, self.trust))
                 self.trust = self.links[-1].trust
 
-    def predict(self, rows: Rows) -> Outlook:
+    def predict(self, rows: Rows) -> Posterior:
         """The score at the highest rung that has results; before any, what the advisers expect."""
         count, trust = len(rows.points), self.trust
         if not self.links:
-            return Outlook((rows.advice * trust.opening()).sum(axis=1), np.ones(count))
-        outlook = self._climbed(rows)
+            return Posterior((rows.advice * trust.opening()).sum(axis=1), np.ones(count))
+        posterior = self._climbed(rows)
         if self.links[-1].rung == rows.values.shape[1] - 1:
-            return outlook
-        return Outlook(outlook.means + rows.advice @ trust.ahead(), outlook.variances)
+            return posterior
+        return Posterior(posterior.means + rows.advice @ trust.ahead(), posterior.variances)
 
-    def _climbed(self, rows: Rows) -> Outlook:
-        outlook = Outlook(np.zeros(len(rows.points)), np.zeros(len(rows.points)))
+    def _climbed(self, rows: Rows) -> Posterior:
+        posterior = Posterior(np.zeros(len(rows.points)), np.zeros(len(rows.points)))
         for link in self.links:
-            outlook = link.climb(rows, outlook)
-        return outlook
+            posterior = link.climb(rows, posterior)
+        return posterior
 
     def earned(self) -> np.ndarray:
         """The weight that each adviser has earned, through all the links."""

@@ -13,7 +13,7 @@ class Chances(NamedTuple):
     one_contrary: float = 0.0
 
 
-class Worth(NamedTuple):
+class AdviserPrior(NamedTuple):
     """What a panel of advisers adds to a score, if it is right."""
 
     chances: Chances
@@ -37,9 +37,9 @@ CENTRALITY = 0.3, 0.2
 """People choose a range around the value that they expect to be best."""
 
 DOUBTED = Chances(0.55, 0.2, 0.15, 0.06, 0.04)
-SOURCES = Worth(DOUBTED, (1.0, 0.3), (0.6, 0.2), opening=2.2, ahead=0.6)
-BELIEFS = Worth(DOUBTED, (0.5, 0.15), (0.1, 0.1), opening=1.1, ahead=0.1)
-PROXIES = Worth(Chances(1.0), (0.5, 0.3), (0.3, 0.2), opening=1.0, ahead=0.0)
+SOURCES = AdviserPrior(DOUBTED, (1.0, 0.3), (0.6, 0.2), opening=2.2, ahead=0.6)
+BELIEFS = AdviserPrior(DOUBTED, (0.5, 0.15), (0.1, 0.1), opening=1.1, ahead=0.1)
+PROXIES = AdviserPrior(Chances(1.0), (0.5, 0.3), (0.3, 0.2), opening=1.0, ahead=0.0)
 """With `DOUBTED`, they did no better on TransNAS."""
 
 UNEXPLAINED = 0.3

@@ -1,15 +1,14 @@
-"""Where learning curves are heading. It counts once the early leaders are seen to turn back.
-
-While curves only flatten, a curve's last value ranks the final results better than any
-extrapolation. Where they overfit, the best at the end are those that are still rising.
-"""
+"""Whether short runs mislead: where learning curves are heading, and how far two rungs agree."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from fidelity.scores import rank_correlation
+from fidelity.scores import normal_scores, rank_correlation
+
+# While curves only flatten, a curve's last value ranks the final results better than any
+# extrapolation. Where they overfit, the best at the end are those that are still rising.
 
 WINDOW = 0.45
 """A slope is read from the reports since this share of the epochs."""
@@ -21,28 +20,28 @@ CLEAR = 2.5
 LEADERS, TURNED_LEADERS = 6, 3
 
 
-class Heading(NamedTuple):
+class CurveTrend(NamedTuple):
     slope: float = 0.0
     """The gain for each e-fold of epochs, shrunk as far as jitter could explain it."""
     falling: bool = False
     """Whether it is clearly getting worse."""
 
 
-def heading(curve: Mapping[int, float], epoch: int, sign: float) -> Heading:
+def heading(curve: Mapping[int, float], epoch: int, sign: float) -> CurveTrend:
     """Of a curve at `epoch`. Times `sign`, its higher values are better."""
     epochs = sorted(at for at in curve if 0 < at <= epoch)
     recent = max(sum(at >= WINDOW * epoch for at in epochs), FEWEST_REPORTS)
     if len(epochs) < recent:
-        return Heading()
+        return CurveTrend()
     time, values = np.log(epochs[-recent:]), sign * np.array([curve[at] for at in epochs[-recent:]])
     unit = np.abs(values).max()
     if not 0 < unit < np.inf:
-        return Heading()
+        return CurveTrend()
     time, values = time - time.mean(), values / unit - (values / unit).mean()
     slope = time @ values / (time @ time)
     doubt = np.sum((values - slope * time) ** 2) / (recent - 2) / (time @ time) + 1e-24
     shrunk = slope**3 / (slope**2 + 4 * doubt)
-    return Heading(float(shrunk) * float(unit), bool(slope < -CLEAR * np.sqrt(doubt)))
+    return CurveTrend(float(shrunk) * float(unit), bool(slope < -CLEAR * np.sqrt(doubt)))
 
 
 def projected(values: np.ndarray, slopes: np.ndarray, rungs: tuple[int, ...]) -> np.ndarray:
@@ -82,3 +81,30 @@ def foresees_better(ahead: np.ndarray, values: np.ndarray) -> bool:
         )
         > 0
     )
+
+
+FEWEST = 4
+IMAGINED = 4
+"""What is expected counts for as much as this many candidates."""
+MOST_WIDENING = 2.0
+
+
+def agreement(here: np.ndarray, above: np.ndarray, expected: float) -> float:
+    """The correlation of two rungs' normal scores, over everyone `here`. NaN is unknown.
+
+    Those who went on are mostly leaders, and so alike that they understate it. Thorndike's
+    correction for a restricted range makes up for that.
+    """
+    scores = normal_scores(here, missing=np.nan)
+    both = np.isfinite(scores) & np.isfinite(above)
+    count = int(both.sum())
+    if count < FEWEST:
+        return expected
+    first, second = normal_scores(here[both]), normal_scores(above[both])
+    seen = 0.0
+    if first.std() > 1e-9 and second.std() > 1e-9:
+        seen = np.corrcoef(first, second)[0, 1]
+        widening = min(np.nanstd(scores) / scores[both].std(), MOST_WIDENING)
+        seen *= widening / np.sqrt(1 + seen**2 * (widening**2 - 1))
+    fisher = np.arctanh([np.clip(seen, -0.95, 0.95), expected])
+    return float(np.tanh(np.average(fisher, weights=[count - 3, IMAGINED])))

@@ -22,7 +22,7 @@ class Panel:
     """Advisers of one kind, who share what advice of that kind is worth."""
 
     size: int
-    worth: priors.Worth
+    worth: priors.AdviserPrior
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Trust:
         odds = np.exp(self.log_odds - self.log_odds.max())
         return np.asarray(odds @ self.accounts / odds.sum())
 
-    def credence(self, worth: priors.Worth) -> float:
+    def credence(self, worth: priors.AdviserPrior) -> float:
         """How far the panel of that worth is believed, from 0 to 1."""
         is_its = self._by_adviser([panel.worth is worth for panel in self.panels])
         return max(float(self.shares @ is_its), 0.0)

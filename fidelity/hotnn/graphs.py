@@ -89,5 +89,5 @@ class Block:
     traits: tuple[float, ...]
 
 
-Chain = tuple[Graph | Block, ...]
+CellSequence = tuple[Graph | Block, ...]
 """A network's graphs, or its blocks, in order. One that repeats a single cell has length one."""

@@ -13,7 +13,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from fidelity.hotnn.graphs import POSITION_DIVISOR, Block, Chain, Graph, Operation, Weights
+from fidelity.hotnn.graphs import POSITION_DIVISOR, Block, CellSequence, Graph, Operation, Weights
 
 _MAX_PIECES = 128
 
@@ -68,7 +68,7 @@ class Layout:
         self._cell_widths = (len(branches), self._quantiles.count * 3 * (inputs + 1), traits)
         self.width = sum(self._cell_widths) * self._segments.count + self._places.count
 
-    def features(self, chain: Chain) -> np.ndarray:
+    def features(self, chain: CellSequence) -> np.ndarray:
         """One network's row, which `scale` has yet to weigh."""
         distinct = {cell: self._cell_features(cell) for cell in dict.fromkeys(chain)}
         content = self._segments.integrals(np.array([distinct[cell] for cell in chain]))

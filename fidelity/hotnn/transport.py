@@ -1,13 +1,52 @@
 """The full form of HOTNN: iFGW between cells, and optimal transport between chains of them."""
 
 import functools
+import importlib
+import os
+import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from types import ModuleType
 
 import numpy as np
 
-from fidelity.hotnn.graphs import POSITION_DIVISOR, Block, Chain, Graph, Operation, Weights
-from fidelity.hotnn.solver import optimal_plan
+from fidelity.hotnn.graphs import POSITION_DIVISOR, Block, CellSequence, Graph, Operation, Weights
+
+_BACKENDS = {"torch": "PYTORCH", "jax": "JAX", "cupy": "CUPY", "tensorflow": "TENSORFLOW"}
+_importing = threading.Lock()
+
+
+@functools.cache
+def _pot() -> ModuleType:
+    """Import POT without the array libraries that it would load, which may claim GPU memory.
+
+    The switches are set only meanwhile: workers inherit the environment, and their POT is theirs.
+    """
+    with _importing:
+        wanted = [
+            f"POT_BACKEND_DISABLE_{b}" for lib, b in _BACKENDS.items() if lib not in sys.modules
+        ]
+        switches = [switch for switch in wanted if switch not in os.environ]
+        os.environ.update(dict.fromkeys(switches, "1"))
+        try:
+            return importlib.import_module("ot")
+        finally:
+            for switch in switches:
+                del os.environ[switch]
+
+
+def optimal_plan(cost: np.ndarray) -> np.ndarray:
+    rows, columns = cost.shape
+    plan: np.ndarray = _pot().emd(
+        np.full(rows, 1 / rows),
+        np.full(columns, 1 / columns),
+        cost,
+        center_dual=False,
+        check_marginals=False,
+    )
+    return plan
+
 
 _ROUNDS = 50
 _TOLERANCE = 1e-12
@@ -26,7 +65,9 @@ class _Nodes:
 _Cells = tuple[_Nodes | Block, ...]
 
 
-def full_distances(first: Sequence[Chain], second: Sequence[Chain], weights: Weights) -> np.ndarray:
+def full_distances(
+    first: Sequence[CellSequence], second: Sequence[CellSequence], weights: Weights
+) -> np.ndarray:
     """HOTNN between every pair. It is exactly symmetric, and no pair is solved twice."""
     rows, columns = ([tuple(map(_canonical, chain)) for chain in side] for side in (first, second))
     # The solvers find one of several optima, so each pair is always put in one order.

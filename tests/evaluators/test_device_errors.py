@@ -1,6 +1,6 @@
 import pytest
 
-from evaluators.device_errors import Fault, fault_of
+from evaluators.errors import Fault, fault_of
 
 
 @pytest.mark.parametrize(

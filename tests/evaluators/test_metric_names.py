@@ -1,6 +1,6 @@
 import pytest
 
-from evaluators.metric_names import is_test_metric
+from evaluators.job import is_test_metric
 
 SECRET = """test test_loss Test_loss TEST_ACC test/loss test-acc test.f1 testAcc TestLoss loss_test
 acc/test eval/test_acc metrics/test/top1 testing_error testloss test1_acc top5Test testset_auc"""

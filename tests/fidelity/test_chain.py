@@ -2,17 +2,21 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
-from fidelity.chain.agreement import agreement
-from fidelity.chain.ascent import REACH, ascend
-from fidelity.chain.batch import spread_out
-from fidelity.chain.kernel import Kernel, Points
 from fidelity.chain.links import Chain, Rows
-from fidelity.chain.prices import Prices
-from fidelity.chain.projection import heading, projected
-from fidelity.chain.regression import Belief, Regression, Sample, misfit, plain_kernel, tune
+from fidelity.chain.projection import agreement, heading, projected
+from fidelity.chain.proposals import REACH, ascend, spread_out
+from fidelity.chain.regression import (
+    CoefficientPrior,
+    Kernel,
+    Points,
+    Regression,
+    Sample,
+    negative_log_likelihood,
+    plain_kernel,
+    tune,
+)
 from fidelity.chain.scale import RankedScale
-from fidelity.chain.trees import Trees, earned_weight
-from fidelity.chain.viability import Viability
+from fidelity.chain.side_models import CostModel, Trees, ViabilityModel, earned_weight
 from fidelity.gp import GaussianProcess
 from fidelity.scores import HUGE, normal_scores, rank_correlation
 
@@ -27,7 +31,9 @@ def plain(columns):
 
 
 def sample_of(points, targets):
-    return Sample(points, np.ones((len(points), 1)), targets, Belief(np.zeros(1), np.ones(1)))
+    return Sample(
+        points, np.ones((len(points), 1)), targets, CoefficientPrior(np.zeros(1), np.ones(1))
+    )
 
 
 def rows_of(genes, values, proxies=None, centrality=None):
@@ -46,8 +52,12 @@ def test_the_likelihoods_gradient_matches_finite_differences(rng):
     points = Points(rng.random((20, 3)), rng.random((20, 4)))
     sample, logs = sample_of(points, rng.normal(size=20)), rng.normal(size=6) - 1
     distances = points.graph_distances(points)
-    numeric = approx_fprime(logs, lambda logs: misfit(sample, Kernel(logs), distances)[0])
-    assert misfit(sample, Kernel(logs), distances)[1] == pytest.approx(numeric, abs=1e-4)
+    numeric = approx_fprime(
+        logs, lambda logs: negative_log_likelihood(sample, Kernel(logs), distances)[0]
+    )
+    assert negative_log_likelihood(sample, Kernel(logs), distances)[1] == pytest.approx(
+        numeric, abs=1e-4
+    )
 
 
 def test_leave_one_out_errors_are_those_of_refitting(rng):
@@ -128,9 +138,9 @@ def test_a_batch_avoids_twins_of_pending_and_picked_rows():
 
 def test_viability_finds_a_failing_region_but_none_in_random_failures(rng):
     points, probes = plain(2 * rng.random((120, 2))), plain(np.array([[0.6, 1.0], [1.8, 1.0]]))
-    safe, doomed = Viability(points, points.columns[:, 0] < 1.4, None).chances(probes)
+    safe, doomed = ViabilityModel(points, points.columns[:, 0] < 1.4, None).chances(probes)
     assert safe > 0.95 and doomed < 0.05
-    assert Viability(points, rng.random(120) < 0.8, None).chances(probes).min() > 0.55
+    assert ViabilityModel(points, rng.random(120) < 0.8, None).chances(probes).min() > 0.55
 
 
 def test_trees_earn_a_weight_only_where_they_add_out_of_sample(rng):
@@ -193,7 +203,7 @@ def test_agreement_is_recovered_from_the_leaders_alone(rng, truth):
 @pytest.mark.parametrize("power", [1, 0.5])
 def test_prices_are_learnt_from_short_jobs(rng, power):
     genes, shares = 2 * rng.random((40, 2)), rng.choice([1 / 27, 2 / 27, 2 / 9], 40)
-    prices = Prices(plain(genes), shares, 10 ** genes[:, 0] * shares**power)
+    prices = CostModel(plain(genes), shares, 10 ** genes[:, 0] * shares**power)
     assert prices.power == pytest.approx(power, abs=0.1)
     probes = plain(np.array([[0.2, 1], [1.8, 1]]))
     assert prices.of_full_training(probes) == pytest.approx([10**0.2, 10**1.8], rel=0.35)

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from fidelity.confidence import choose_by_bound, confidence
-from fidelity.distance_regression import Hyperparameters
+from fidelity.distance_regression import Hyperparameters, choose_by_bound, confidence
 
 POOL = np.array([0.1, 5.0, 5.1, -4.0])
 

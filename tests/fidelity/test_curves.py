@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from fidelity.curves import curve_features
+from fidelity.mpenas import curve_features
 
 
 def test_features_of_a_curve_that_gains_two_per_e_fold():

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from fidelity.ranges import effective_range, next_rung, portions, round_up
+from fidelity.mpenas import effective_range, next_rung, portions, round_up
 
 PREDICTIONS = [89.0, 91.5, 90.0, 91.0, 85.0, 90.5, 70.0]
 SIZES = (5, 12, 25, 50, 100)

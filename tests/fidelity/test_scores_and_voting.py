@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
+from fidelity.mpenas import vote
 from fidelity.scores import normal_scores, quantiles, rank_correlation
-from fidelity.voting import vote
 
 
 def test_normal_scores_see_only_order():

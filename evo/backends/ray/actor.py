@@ -1,8 +1,10 @@
-"""The actor: on a node, it holds a process slot, and that slot's files."""
+"""The actor on a node, which holds a process slot and that slot's files."""
 
 import asyncio
 import subprocess
 import tempfile
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,12 +16,58 @@ from evo.backends.devices import UnusableGpu
 from evo.backends.logs import WorkerLog
 from evo.backends.process import PackedSetup, ProcessSlot, import_path
 from evo.backends.ray.cluster import live_nodes
-from evo.backends.ray.outbox import Outbox
-from evo.backends.ray.resources import SlotResources
-from evo.backends.ray.transfer import Parcel, unpack
-from evo.core.faults import MachineFault
-from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Ready, Reply
+from evo.backends.ray.options import SlotResources
+from evo.backends.ray.transfer import Parcel, parcels_of, unpack
+from evo.core.errors import MachineFault
+from evo.core.messages import Assignment, Attached, Cause, Ended, JobUpdate, Ready, Reply, Saved
 from evo.store.checkpoints import CheckpointFolders
+
+
+class Outbox:
+    """A job that saves faster than the network carries neither waits nor fills the disk.
+
+    A checkpoint that is not yet on its way is dropped for the next, as the coordinator would
+    keep only that one anyway.
+    """
+
+    def __init__(self, checkpoints: CheckpointFolders) -> None:
+        self.parcels: Iterator[Parcel] = iter(())
+        self._checkpoints = checkpoints
+        self._messages: deque[JobUpdate | Ended] = deque()
+        self._arrived = asyncio.Event()
+        self._waiting: Saved | None = None
+        self._on_its_way: Saved | None = None
+
+    def put(self, message: JobUpdate | Ended) -> None:
+        if isinstance(message, Saved):
+            if self._waiting:
+                self._messages.remove(self._waiting)
+                self._checkpoints.remove([self._waiting.checkpoint.name])
+            self._waiting = message
+        self._messages.append(message)
+        self._arrived.set()
+
+    async def take(self) -> list[JobUpdate | Ended]:
+        """Wait for messages. Any `parcels` of the last one are there until the next call."""
+        if self._on_its_way:
+            self._checkpoints.remove([self._on_its_way.checkpoint.name])
+            self._on_its_way = None
+        while not self._messages:
+            self._arrived.clear()
+            await self._arrived.wait()
+        taken = []
+        while self._messages and not self._on_its_way:
+            taken.append(message := self._messages.popleft())
+            if isinstance(message, Saved):
+                self._waiting, self._on_its_way = None, message
+                self.parcels = parcels_of(self._checkpoints.root / message.checkpoint.name)
+            elif isinstance(message, Attached):
+                self.parcels = parcels_of(self._checkpoints.root / message.draft)
+                break
+            elif isinstance(message, Ended):
+                self._checkpoints.sweep(committed=())
+        return taken
+
 
 UNSENT_OUTPUT_BYTES = 1_000_000
 # It waits for its standard input to close, and then a moment for the worker to be killed.
@@ -83,8 +131,8 @@ class NodeActor:
     async def stop(self) -> None:
         self._stopping.set()
 
-    async def answer(self, verdict: Reply) -> None:
-        self._slot.answer(verdict)
+    async def answer(self, reply: Reply) -> None:
+        self._slot.answer(reply)
 
     async def news(self) -> list[JobUpdate | Ended]:
         return await self._outbox.take()

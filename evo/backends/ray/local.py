@@ -80,7 +80,7 @@ def _serve(least_cpus: int) -> None:
         import ray
         from ray._private.authentication import authentication_token_setup
 
-        from evo.backends.limits import usable_cores
+        from evo.backends.devices import usable_cores
 
         # The token is made in the user's real home, where the coordinator will look for it.
         authentication_token_setup.ensure_token_if_auth_enabled()

@@ -1,6 +1,9 @@
-"""The [options.ray] table."""
+"""The [options.ray] table, and the resources that one slot takes of a node."""
 
+import math
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from pydantic import Field, field_validator
 
@@ -46,3 +49,32 @@ def checked_address(address: str) -> str:
             "The search runs on one of the cluster's nodes, not through ray://"
         )
     return match[0]
+
+
+@dataclass(frozen=True)
+class SlotResources:
+    cpus: float
+    gpus: float
+
+    def __str__(self) -> str:
+        return " and ".join(
+            f"{amount:g} {name}{'' if amount == 1 else 's'}" for name, amount in self.bundle.items()
+        )
+
+    @property
+    def bundle(self) -> dict[str, float]:
+        return {"CPU": self.cpus, "GPU": self.gpus} if self.gpus else {"CPU": self.cpus}
+
+    def slots_on(self, node: Mapping[str, float]) -> int:
+        """How many fit in a node's resources."""
+        by_cpus = _times(node.get("CPU", 0), self.cpus)
+        if not self.gpus:
+            return by_cpus
+        gpus = int(node.get("GPU", 0))
+        # A share never spans two GPUs.
+        by_gpus = gpus * _times(1, self.gpus) if self.gpus < 1 else _times(gpus, self.gpus)
+        return min(by_cpus, by_gpus)
+
+
+def _times(whole: float, part: float) -> int:
+    return math.floor(round(whole / part, 6))

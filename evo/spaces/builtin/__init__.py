@@ -6,11 +6,11 @@ from typing import Any
 from evo.spaces.builtin.family import Family
 
 _FAMILIES = {
-    "nb201": "nb201:Nb201",
-    "nb101": "nb101:Nb101",
+    "nb201": "nas_bench:Nb201",
+    "nb101": "nas_bench:Nb101",
     "darts": "darts:Darts",
-    "transnas-micro": "transnas_micro:TransnasMicro",
-    "transnas-macro": "transnas_macro:TransnasMacro",
+    "transnas-micro": "nas_bench:TransnasMicro",
+    "transnas-macro": "nas_bench:TransnasMacro",
     "mobile": "mobile:Mobile",
 }
 NAMES = tuple(_FAMILIES)

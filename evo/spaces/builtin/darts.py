@@ -9,10 +9,9 @@ from typing import Self
 from evaluators.architectures import darts, pasted
 from evaluators.architectures.darts import DEPTHS, OPERATIONS, STATES, Cell, Network
 from evaluators.errors import InputError
-from evo.spaces.builtin.family import Family
-from evo.spaces.builtin.operations import OUTPUT, leaf
+from evo.spaces.builtin.family import OUTPUT, Family, leaf
 from evo.spaces.genes import Choice, Gene, Genome, Integer
-from fidelity.hotnn import Chain, Graph, Layout, Operation
+from fidelity.hotnn import CellSequence, Graph, Layout, Operation
 
 _DEFAULT_DEPTH = {"low": 5, "high": 20}
 _SEGMENTS = 4
@@ -93,7 +92,7 @@ class Darts(Family[Network]):
         normal, reduction = (held or next(searched) for held in self._held.values())
         return Network(genome[0], normal, reduction)
 
-    def chain(self, arch: Network) -> Chain:
+    def chain(self, arch: Network) -> CellSequence:
         normal, reduction, places = _graph(arch.normal), _graph(arch.reduction), arch.reductions
         return tuple(reduction if place in places else normal for place in range(arch.depth))
 

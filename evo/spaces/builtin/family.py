@@ -1,5 +1,6 @@
 """What a built-in space must say of its architectures."""
 
+import functools
 import itertools
 import random
 from abc import ABC, abstractmethod
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from evaluators.architectures import Architecture, pasted
 from evo.spaces.genes import Gene, Genome
-from fidelity.hotnn import Chain, Layout
+from fidelity.hotnn import CellSequence, Layout, Operation
 
 A = TypeVar("A", bound=Architecture)
 
@@ -45,7 +46,7 @@ class Family(ABC, Generic[A]):
         """The architecture of a genome without None, if it is valid."""
 
     @abstractmethod
-    def chain(self, arch: A) -> Chain: ...
+    def chain(self, arch: A) -> CellSequence: ...
 
     def complete(self, genome: Genome, rng: random.Random) -> A | None:
         """`build`, with any missing allele drawn at random."""
@@ -74,3 +75,12 @@ class Family(ABC, Generic[A]):
     def narrowings(self, old: Any) -> list[str]:
         """What the same family under `old` options held, and this one does not."""
         return []
+
+
+INPUT, OUTPUT = Operation("input"), Operation("output")
+_FAMILIES = {"conv": "convolution", "pool": "pooling"}
+
+
+@functools.cache
+def leaf(name: str) -> Operation:
+    return Operation(name, next((f for part, f in _FAMILIES.items() if part in name), ""))

@@ -11,7 +11,7 @@ from evaluators.architectures.mobile import DOWNSAMPLINGS, EXPANSIONS, Network, 
 from evaluators.errors import InputError
 from evo.spaces.builtin.family import Family
 from evo.spaces.genes import Choice, Genome
-from fidelity.hotnn import Block, Chain, Layout
+from fidelity.hotnn import Block, CellSequence, Layout
 
 Bounds = int | Mapping[str, int]
 
@@ -154,7 +154,7 @@ class Mobile(Family[Network]):
         for width, stride in itertools.product(self._choices[_STEM_WIDTH].values, strides):
             yield from grown(Network(width, stride, ()))
 
-    def chain(self, arch: Network) -> Chain:
+    def chain(self, arch: Network) -> CellSequence:
         blocks = (
             _traits(
                 b.stage.width,

@@ -1,16 +1,61 @@
-"""The kinds of gene. A genome holds an allele for each: a choice's index, or a number itself."""
+"""The kinds of gene, the values that they take, and their encoding for surrogates.
+
+A genome holds an allele for each gene: a choice's index, or a number itself. Values are plain JSON,
+so that they survive the database unchanged.
+"""
 
 import copy
 import itertools
+import json
 import math
 import random
+import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
 from evaluators.errors import InputError, did_you_mean
-from evo.spaces.genes.values import as_json, is_number, shown, token
+
+MAX_NESTING = 16
+
+as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", ":")).encode
+
+_brief = reprlib.Repr()
+shown = _brief.repr
+"""A value as a message quotes it: never long."""
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def token(value: Any) -> Hashable:
+    """Equal for equal values: 1 is 1.0, but not True."""
+    return value if type(value) in (int, float, str) else (as_json(value),)
+
+
+def plain(value: Any, nesting: int = 0) -> Any:
+    """The value as JSON will give it back: tuples become lists, and numpy's numbers Python's."""
+    if nesting > MAX_NESTING:
+        raise InputError(f"a value may be nested at most {MAX_NESTING} deep.")
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [plain(item, nesting + 1) for item in value]
+    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+        return {name: plain(item, nesting + 1) for name, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{value} is not a finite number. Use a name for it, such as '{value}'.")
+    if value is None or isinstance(value, str | int | float):
+        return json.loads(as_json(value))  # sheds subclasses, such as enums
+    raise InputError(
+        f"{shown(value)} cannot be stored. Use text, numbers, booleans, lists or tables, "
+        "and map them to objects in your evaluator."
+    )
+
 
 Genome = list[Any]
 """An allele for each gene, or None where the gene is inactive."""
@@ -247,3 +292,62 @@ class Real(Interval):
     def allele(self, value: Any) -> float:
         self._check(value)
         return float(value)
+
+
+MOST_ONE_HOT = 200
+"""Past this many choices, a column for each would cost surrogates memory and time by the square."""
+_PRIME, _BLOCKS = 23, 8
+"""Three digits in this base number 12,167 choices, which is more than a gene may have."""
+
+
+class Encoding:
+    """An unordered gene is one-hot, or all zero while inactive. An ordered one lies in [0, 1].
+
+    An ordered gene that may be inactive has a second column that says whether it is active, and
+    stands at a half while it is not. A gene with very many choices has a code of fixed width.
+    """
+
+    def __init__(self, genes: Sequence[Gene], optional: Sequence[bool]) -> None:
+        flagged = [gene.ordered and maybe for gene, maybe in zip(genes, optional, strict=True)]
+        widths = [_width(gene) + flag for gene, flag in zip(genes, flagged, strict=True)]
+        *starts, self.width = itertools.accumulate(widths, initial=0)
+        self.starts = starts
+        """Each gene's first column."""
+        coded = list(map(_is_coded, genes))
+        self._columns = list(zip(genes, starts, flagged, coded, strict=True))
+
+    def rows(self, genomes: Sequence[Sequence[Any]]) -> np.ndarray:
+        rows = np.zeros((len(genomes), self.width))
+        for row, genome in zip(rows, genomes, strict=True):
+            for (gene, start, flagged, coded), allele in zip(self._columns, genome, strict=True):
+                if gene.ordered:
+                    row[start] = 0.5 if allele is None else gene.scaled(allele)
+                    if flagged:
+                        row[start + 1] = allele is not None
+                elif allele is not None and coded:
+                    row[start + _code(allele)] = 1 / _BLOCKS
+                elif allele is not None:
+                    row[start + allele] = 1
+        return rows
+
+
+def _is_coded(gene: Gene) -> bool:
+    return isinstance(gene, Choice) and not gene.ordered and len(gene.values) > MOST_ONE_HOT
+
+
+def _width(gene: Gene) -> int:
+    if gene.ordered:
+        return 1
+    assert isinstance(gene, Choice)
+    return _PRIME * _BLOCKS if _is_coded(gene) else len(gene.values)
+
+
+def _code(choice: int) -> np.ndarray:
+    """A column in each block, by a Reed-Solomon code.
+
+    The choice's digits are a quadratic, and two of those agree at two points at most. So any two
+    choices are 1.5 to 2 apart, where one-hot ones are 2.
+    """
+    a, b, c = choice // _PRIME**2, choice // _PRIME % _PRIME, choice % _PRIME
+    blocks = np.arange(_BLOCKS)
+    return np.asarray(blocks * _PRIME + (a * blocks**2 + b * blocks + c) % _PRIME)

@@ -1,20 +1,235 @@
-"""The bounded part of the history that one fit sees, copied so that the search can go on."""
+"""The history by rung, and the bounded part of it that one fit sees.
 
+That part is copied, so that the search can go on while the fit runs in another thread.
+"""
+
+import bisect
 import math
 import random
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from evaluators.metric_names import GRAPH
+from evaluators.job import GRAPH
 from evo.core.candidate import Candidate
-from evo.strategies.ladder import tuning
-from evo.strategies.ladder.curves import Headings
-from evo.strategies.ladder.forecast import Counts, FitMemory, FitRequest
-from evo.strategies.ladder.rung_errors import RungErrors
-from evo.strategies.ladder.rung_index import RungIndex, evenly
-from evo.strategies.ladder.tree_schedule import TreeSchedule, TreeTask
+from evo.core.history import History, Result
+from evo.strategies.base import Problem
+from evo.strategies.ladder import config
+from evo.strategies.ladder.forecast import Counts, FitMemory, FitRequest, TreeWeight
+from fidelity.chain.projection import CurveTrend, heading
+from fidelity.chain.regression import Points
+from fidelity.chain.side_models import Trees
+from fidelity.scores import HUGE
+
+
+def evenly(
+    candidates: Sequence[Candidate], count: int, first: int | None = None
+) -> list[Candidate]:
+    """At most `count` of them, at even steps through all, or through the `first` so many."""
+    total = len(candidates) if first is None else first
+    count = min(count, total)
+    return [candidates[step * total // count] for step in range(count)]
+
+
+@dataclass
+class Rung:
+    reached: list[Candidate] = field(default_factory=list)
+    """All who came this far, whether or not they stopped here, in order of arrival."""
+    best: list[tuple[float, int]] = field(default_factory=list)
+    """The loss and id of the best few feasible ones who stopped here, best first."""
+    stopped: int = 0
+    entered: int = 0
+    """Those whose first job was bound for this rung."""
+    left: int = 0
+    """Of those who stopped here, how many have since ended another job."""
+
+
+class RungIndex:
+    """A function of the history alone, however seldom it is brought up to date."""
+
+    def __init__(self, problem: Problem, history: History) -> None:
+        self.problem = problem
+        self.history = history
+        self.rungs = [Rung() for _ in problem.rungs]
+        self.tried: list[Candidate] = []
+        """Everyone with a result of any kind, in order of their first."""
+        self._levels: dict[int, int] = {}
+        self._read = 0
+
+    def update(self) -> None:
+        for result in self.history.results[self._read :]:
+            self._enter(result)
+        self._read = len(self.history.results)
+
+    def level(self, candidate: Candidate) -> int:
+        """The index of the highest rung that it has reached; -1 if none."""
+        return self._levels.get(candidate.id, -1)
+
+    def level_at(self, epoch: int) -> int:
+        return bisect.bisect_right(self.problem.rungs, epoch) - 1
+
+    def values(self, candidate: Candidate) -> list[float]:
+        """Its metric at each rung, signed so that higher is better; NaN where unknown."""
+        problem = self.problem
+        values = [math.nan] * len(problem.rungs)
+        if candidate.value is not None:
+            curve = candidate.curves.get(problem.objectives.metric, {})
+            for level, epoch in enumerate(problem.rungs[: self.level(candidate) + 1]):
+                # A run that converged early keeps its last value at every rung after that.
+                value = candidate.value
+                if epoch < candidate.epoch:
+                    value = curve.get(problem.objectives.scored_epoch(curve, epoch), math.nan)
+                values[level] = min(max(problem.objectives.goodness(value), -HUGE), HUGE)
+        return values
+
+    def leaders(self, rung: Rung) -> list[Candidate]:
+        return [self.history.candidates[number] for _, number in rung.best]
+
+    def starting(self, floor: int) -> list[Candidate]:
+        """Those in training that have not yet reached the rung `floor`."""
+        return [c for c in self.history.in_flight.values() if c.target and self.level(c) < floor]
+
+    def promoted(self) -> list[int]:
+        """For each rung, how many have been sent on from it, counting those still in flight."""
+        counts = [rung.left for rung in self.rungs]
+        for candidate in self.history.in_flight.values():
+            if (level := self.level(candidate)) >= 0:
+                counts[level] += 1
+        return counts
+
+    def counts(self) -> Counts:
+        reached = tuple(len(rung.reached) for rung in self.rungs)
+        return Counts(self._read, len(self.tried), len(self.history.scored), reached)
+
+    def _enter(self, result: Result) -> None:
+        candidate = result.candidate
+        if candidate.id not in self._levels:
+            self.tried.append(candidate)
+            self.rungs[self.level_at(result.epoch)].entered += 1
+        before = self._levels.setdefault(candidate.id, -1)
+        if before >= 0:
+            self.rungs[before].left += 1
+        if result.value is None or result.outcome != "done":
+            return
+        epoch = self.problem.full_epochs if result.full else result.epoch
+        level = self._levels[candidate.id] = self.level_at(epoch)
+        if level <= before:
+            return
+        for passed in self.rungs[before + 1 : level + 1]:
+            passed.reached.append(candidate)
+        rung = self.rungs[level]
+        rung.stopped += 1
+        if self._was_feasible(result):
+            self._place(rung, result)
+
+    def _place(self, rung: Rung, result: Result) -> None:
+        loss = -self.problem.objectives.goodness(result.value or 0.0)
+        bisect.insort(rung.best, (loss, result.candidate.id))
+        del rung.best[config.LEADERS :]
+
+    @staticmethod
+    def _was_feasible(result: Result) -> bool:
+        """When the result arrived: a candidate that was trained again must have been."""
+        candidate = result.candidate
+        trained_again = candidate.failed or candidate.epoch > result.epoch
+        return candidate.feasible or trained_again
+
+
+class CurveTrends:
+    """Remembers those of its last call, since most candidates are in many fits in a row."""
+
+    def __init__(self, index: RungIndex) -> None:
+        self._index = index
+        self._known: dict[tuple[int, int], CurveTrend] = {}
+
+    def __call__(self, candidates: Sequence[Candidate]) -> tuple[np.ndarray, np.ndarray]:
+        """Their slopes, and whether they are falling, by candidate and rung."""
+        problem = self._index.problem
+        found = np.zeros((len(candidates), len(problem.rungs), 2))
+        earlier, self._known = self._known, {}
+        # A candidate that counts at its best epoch loses nothing by turning back.
+        if len(problem.rungs) > 1 and problem.objectives.score == "last":
+            for row, candidate in enumerate(candidates):
+                for level in range(self._index.level(candidate) + 1):
+                    key = candidate.id, level
+                    self._known[key] = earlier.get(key) or self._at(candidate, problem.rungs[level])
+                    found[row, level] = self._known[key]
+        return found[..., 0], found[..., 1] > 0
+
+    def _at(self, candidate: Candidate, epoch: int) -> CurveTrend:
+        if epoch > candidate.epoch:
+            return CurveTrend()  # it converged before that
+        objectives = self._index.problem.objectives
+        return heading(candidate.curves[objectives.metric], epoch, objectives.goodness(1.0))
+
+
+class RungErrors:
+    """The errors on the latest of the `finished`, by the epoch at which they were predicted."""
+
+    def __init__(self, finished: Sequence[Candidate]) -> None:
+        self._errors = [
+            {epoch: abs(expected - c.value) for epoch, expected in c.predictions.items()}
+            for c in finished[-config.ERROR_WINDOW :]
+            if c.value is not None
+        ]
+
+    def mae(self, epoch: int) -> float | None:
+        errors = [errors[epoch] for errors in self._errors if epoch in errors]
+        return statistics.fmean(errors) if len(errors) >= config.FEWEST_FOR_ERROR else None
+
+
+# It is slow, so it is tried only when the first rung's results have multiplied, and is kept only
+# while it helps to predict the latest ones, which it has not seen.
+
+
+class TreeSample:
+    """What the trees learn from: a sample of the first rung's first `results`, bar the latest."""
+
+    def __init__(self, index: RungIndex, results: int) -> None:
+        self.results = results
+        sample = evenly(
+            index.rungs[0].reached, config.MOST_TREE_ROWS, first=results - config.HELD_OUT
+        )
+        self._candidates = sample
+        self._values = np.array([index.values(candidate)[0] for candidate in sample])
+        self._trees: Trees | None = None
+
+    def trees(self, encode: Callable[[list[Candidate]], Points]) -> Trees:
+        if self._trees is None:
+            self._trees = Trees(encode(self._candidates).columns, self._values)
+        return self._trees
+
+
+@dataclass(frozen=True)
+class TreeTask:
+    sample: TreeSample
+    held_out: list[Candidate]
+    weight: float | None
+    """What the trees have earned; None if that is to be measured now."""
+
+
+class TreeSchedule:
+    def __init__(self, index: RungIndex) -> None:
+        self._index = index
+        self._sample: TreeSample | None = None
+
+    def tree_task(self, last: TreeWeight | None) -> TreeTask | None:
+        """The trees' part in the next fit, if they have one."""
+        reached = self._index.rungs[0].reached
+        if len(reached) >= (
+            config.TREE_TRIAL_GROWTH * last["results"] if last else config.FIRST_TREE_TRIAL
+        ):
+            return TreeTask(self._sample_of(len(reached)), reached[-config.HELD_OUT :], None)
+        if last and last["weight"] and last["results"] <= len(reached):
+            return TreeTask(self._sample_of(last["results"]), [], last["weight"])
+        return None
+
+    def _sample_of(self, results: int) -> TreeSample:
+        if self._sample is None or self._sample.results != results:
+            self._sample = TreeSample(self._index, results)
+        return self._sample
 
 
 @dataclass(frozen=True)
@@ -58,7 +273,7 @@ class EvidenceSampler:
 
     def __init__(self, index: RungIndex) -> None:
         self._index = index
-        self._headings = Headings(index)
+        self._curve_trends = CurveTrends(index)
         self._tree_schedule = TreeSchedule(index)
 
     def gather(self, request: FitRequest, rng: random.Random) -> Evidence:
@@ -66,13 +281,13 @@ class EvidenceSampler:
         training = [
             _unique(
                 index.leaders(rung),
-                rung.reached[-tuning.RECENT :],
-                evenly(rung.reached, tuning.EARLIER),
+                rung.reached[-config.RECENT :],
+                evenly(rung.reached, config.EARLIER),
             )
             for rung in index.rungs
         ]
-        tried = _unique(index.tried[-2 * tuning.RECENT :], evenly(index.tried, tuning.EARLIER))
-        starting = index.starting(len(index.rungs))[-tuning.MOST_PENDING :]
+        tried = _unique(index.tried[-2 * config.RECENT :], evenly(index.tried, config.EARLIER))
+        starting = index.starting(len(index.rungs))[-config.MOST_PENDING :]
         burst = index.rungs[0].reached[-index.problem.workers :]
         audited = index.rungs[0].reached[: request["audited"]]
         candidates = _unique(*training, tried, starting, burst, audited, self._pool(memory, rng))
@@ -83,7 +298,7 @@ class EvidenceSampler:
 
         values = np.reshape([index.values(c) for c in candidates], (-1, len(training)))
         names, traced = self._score_names()
-        slopes, falling = self._headings(candidates)
+        slopes, falling = self._curve_trends(candidates)
         unselected = np.array([self._skipped_a_stop(c) for c in candidates], dtype=bool)
         unselected[rows(audited)] = True
         cold = self._first_jobs() if request["timed"] else set()
@@ -119,7 +334,7 @@ class EvidenceSampler:
 
     def _first_jobs(self) -> set[int]:
         """Each worker's first training, whose seconds are largely those of its imports."""
-        earliest = self._index.history.attempts[: tuning.RECENT * self._index.problem.workers]
+        earliest = self._index.history.attempts[: config.RECENT * self._index.problem.workers]
         trainings = [a.row for a in reversed(earliest) if a.job.candidate is not None]
         return set({row.worker: row.job for row in trainings}.values())
 
@@ -134,16 +349,16 @@ class EvidenceSampler:
         history = self._index.history
         scored = history.scored
         kept = [history.candidates[number] for number in memory.get("shortlist", ())]
-        new = scored[max(memory.get("scored", 0), len(scored) - tuning.MOST_NEWLY_SCORED) :]
+        new = scored[max(memory.get("scored", 0), len(scored) - config.MOST_NEWLY_SCORED) :]
         # The breeder never repeats a candidate, so those dropped earlier need a way back in.
-        return [*kept, *new, *rng.sample(scored, min(tuning.LOTTERY, len(scored)))]
+        return [*kept, *new, *rng.sample(scored, min(config.RESAMPLED, len(scored)))]
 
     def _score_names(self) -> tuple[list[str], list[str]]:
         """Of the proxies, and of the traced features."""
-        sample = evenly(self._index.history.scored, tuning.RECENT)
+        sample = evenly(self._index.history.scored, config.RECENT)
         names = {name for c in sample for name in c.proxies or ()}
         traced = {name for name in names if name.startswith(GRAPH)}
-        return sorted(names - traced)[: tuning.MOST_PROXIES], sorted(traced)[: tuning.MOST_PROXIES]
+        return sorted(names - traced)[: config.MOST_PROXIES], sorted(traced)[: config.MOST_PROXIES]
 
 
 def _proxies(candidates: Sequence[Candidate], names: Sequence[str]) -> np.ndarray:

@@ -28,7 +28,7 @@ class FitMemory(TypedDict, total=False):
     kernels: dict[str, TunedKernel]
     floor: int
     turning: bool
-    """The verdict under which those were tuned."""
+    """The assessment under which those were tuned."""
     hurried: bool
     """Whether first jobs have proved very short, against the clock."""
     trees: TreeWeight
@@ -76,7 +76,7 @@ class Prospect:
 
 
 @dataclass(frozen=True)
-class Standing:
+class RungForecast:
     """The candidates paused at one rung, most promising first."""
 
     prospects: list[tuple[Candidate, Prospect]] = field(default_factory=list)
@@ -85,7 +85,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class Forecast:
-    standings: list[Standing]
+    standings: list[RungForecast]
     """One for each rung but the last."""
     costs: tuple[float, ...]
     """Of training from scratch to each rung, as shares of a full training."""
@@ -108,4 +108,4 @@ class Forecast:
     @classmethod
     def blank(cls, problem: Problem) -> Self:
         """What decisions go by while the first fit is running."""
-        return cls([Standing() for _ in problem.rungs[:-1]], problem.rung_costs)
+        return cls([RungForecast() for _ in problem.rungs[:-1]], problem.rung_costs)

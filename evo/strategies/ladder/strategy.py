@@ -9,21 +9,12 @@ from typing import Any, ClassVar
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.strategies.base import Action, Fit, Problem, Strategy, Train, Turn, Wait
-from evo.strategies.ladder.acquisition import Acquire, Acquisition
-from evo.strategies.ladder.advisers import Advisers
-from evo.strategies.ladder.deadline import Deadline
-from evo.strategies.ladder.evidence import EvidenceSampler
-from evo.strategies.ladder.features import Encoder
-from evo.strategies.ladder.fit_schedule import FitSchedule
+from evo.strategies.ladder.acquisition import Acquire, Acquisition, Forecaster
+from evo.strategies.ladder.evidence import EvidenceSampler, RungIndex
 from evo.strategies.ladder.forecast import FitRequest, Forecast
-from evo.strategies.ladder.forecaster import Forecaster
-from evo.strategies.ladder.front.gain import FrontGain
-from evo.strategies.ladder.front.index import FrontIndex
-from evo.strategies.ladder.front.measures import MeasureSampler
-from evo.strategies.ladder.promotion import Promoter
-from evo.strategies.ladder.repeats import Repeater
-from evo.strategies.ladder.rung_index import RungIndex
-from evo.strategies.ladder.starts import Starter
+from evo.strategies.ladder.front import FrontGain, FrontIndex, MeasureSampler
+from evo.strategies.ladder.model import Advisers, Encoder
+from evo.strategies.ladder.policy import Deadline, FitSchedule, Promoter, Repeater, Starter
 
 FORECAST = "forecast"
 

@@ -1,19 +1,172 @@
-"""Generations that climb the ladder by Algorithm 1."""
+"""The warm start of MPENAS, and the generations that climb the rungs by its Algorithm 1."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from random import Random
 
+import numpy as np
 from pydantic import Field
 
 from evaluators.settings import Section
+from evo.core.budget import Budget
 from evo.core.candidate import Candidate
 from evo.core.history import History
-from evo.strategies.base import Action, Fit, Json, Problem, Strategy, Train, Turn, Wait
-from evo.strategies.mpenas.supply import Supply, score_some
-from evo.strategies.mpenas.surrogates import Surrogates, labelled, prepare_fit, reported
-from evo.strategies.mpenas.warm_start import WarmStart
-from fidelity.ranges import next_rung, portions, round_up
+from evo.spaces import Space
+from evo.strategies.base import Action, Fit, Json, Problem, Score, Strategy, Train, Turn, Wait
+from evo.strategies.breeding import Breeder, Proposal
+from evo.strategies.mpenas.surrogates import (
+    Surrogates,
+    labelled,
+    prepare_fit,
+    proxy_matrix,
+    proxy_names,
+    reported,
+)
+from fidelity.mpenas import next_rung, portions, round_up, vote
+from fidelity.scores import rank_correlation
+
+_SCORES_A_JOB = 25
+
+
+class CandidatePool:
+    """Breeds candidates that can be trained, whether they are new or were passed over before.
+
+    The warm start samples thousands and a generation drops most of its members. If none of those
+    could be bred again, evolution would have to avoid the best part of a small space.
+    """
+
+    def __init__(self, space: Space, history: History) -> None:
+        self._known = history.identities.get
+        self._breeder = Breeder(space, taken=self)
+
+    def __contains__(self, identity: object) -> bool:
+        """Whether the breeder must avoid this network."""
+        known = self._known(str(identity))
+        return known is not None and not known.trainable
+
+    def random(self, count: int, turn: Turn) -> list[Candidate]:
+        return self._admit(self._breeder.random(count, turn.rng), turn)
+
+    def offspring(self, ranked: Sequence[Candidate], count: int, turn: Turn) -> list[Candidate]:
+        parents = [parent.config for parent in ranked]
+        children = self._admit(self._breeder.offspring(parents, count, turn.rng), turn)
+        # No child is its own parent, so the last untrained candidates must be drawn.
+        return children or self.random(count, turn)
+
+    def _admit(self, proposals: Iterable[Proposal], turn: Turn) -> list[Candidate]:
+        return [self._known(proposal.identity) or turn.enrol(proposal) for proposal in proposals]
+
+
+def scoring_batch(budget: Budget) -> int:
+    """How many candidates the next job of scoring may take."""
+    return min(_SCORES_A_JOB, budget.affordable_scores)
+
+
+def score_some(candidates: Iterable[Candidate], budget: Budget) -> Score | None:
+    """A job for as many of the unscored among these as the budget can afford, if any."""
+    unscored = [c for c in candidates if c.proxies is None and c.trainable and not c.epoch]
+    batch = unscored[: scoring_batch(budget)]
+    return Score(batch) if batch else None
+
+
+_SAMPLES_A_MEMBER = 30
+_SHARE_OF_SCORES = 0.75  # The generations need the rest.
+_RESULTS_TO_LEARN_A_SIGN = 4
+_MOST_SPENT_ON_RESTARTS = 0.5
+_PUBLISHED_PROXIES = frozenset(
+    {"epe_nas", "fisher", "flops", "grad_norm", "grasp", "jacov", "l2_norm", "logsynflow"}
+    | {"nwot", "params", "plain", "snip", "synflow", "zen"}
+)
+"""Higher is better for these. The sign of any other proxy is learnt from the first results."""
+
+
+class WarmStart:
+    """Keeps no state: where it stands can be read from the history."""
+
+    def __init__(self, problem: Problem, history: History, pool: CandidatePool, size: int) -> None:
+        self._problem = problem
+        self._history = history
+        self._pool = pool
+        self._size = size
+        self._newcomers = Breeder(problem.space, history.identities)
+        self._ballot: tuple[int, list[int]] | None = None
+        self._elected: list[Candidate] = []
+
+    def decide(self, turn: Turn) -> Action | None:
+        """The next step, or None once evolution can begin."""
+        labels = labelled(self._history)
+        targets = [c.target for c in self._history.in_flight.values() if c.target]
+        # Spare workers go further down the vote until there is something to learn from.
+        if len(labels) + len(targets) < self._size or 2 * len(labels) < self._size:
+            return self._sample(turn) or self._train(labels, turn)
+        if any(target < self._problem.full_epochs for target in targets):
+            return Wait("the warm start's last candidates are still climbing")
+        return None
+
+    def _sample(self, turn: Turn) -> Score | None:
+        if not self._problem.has_proxies:
+            return None
+        sampled = len(self._history.candidates)
+        affordable = int(_SHARE_OF_SCORES * (sampled + self._problem.budget.affordable_scores))
+        missing = min(_SAMPLES_A_MEMBER * self._size, affordable) - sampled
+        count = min(missing, scoring_batch(self._problem.budget))
+        proposals = self._newcomers.random(count, turn.rng) if count > 0 else []
+        return Score([turn.enrol(proposal) for proposal in proposals]) if proposals else None
+
+    def _train(self, labels: list[Candidate], turn: Turn) -> Action:
+        paused = (result.candidate for result in self._history.results if result.outcome == "done")
+        candidate = next((c for c in paused if c.trainable), None)
+        why = "The warm start trains all its candidates fully."
+        if candidate is None:
+            candidate = next((c for c in self._vote(labels) if c.trainable), None)
+            why = "Warm start: first in the proxies' vote among the untrained."
+        if candidate is None and all(c.target for c in self._history.in_flight.values()):
+            candidate = next(iter(self._pool.random(1, turn)), None)
+            why = "Warm start: drawn at random."
+        if candidate is None:
+            return Wait("no candidate is ready to be trained")
+        return Train(candidate, self._next_stop(candidate, labels), {"why": why})
+
+    def _vote(self, labels: list[Candidate]) -> list[Candidate]:
+        scored = self._history.scored
+        pool = scored[-_SAMPLES_A_MEMBER * self._size :]  # A resume may have lowered the size.
+        names = proxy_names(pool)
+        signs = [self._sign(name, labels) for name in names]
+        if self._ballot != (len(scored), signs):
+            self._ballot = (len(scored), signs)
+            scores = (proxy_matrix(pool, names) * signs)[:, np.flatnonzero(signs)]
+            self._elected = [pool[row] for row in vote(scores)]
+        return self._elected
+
+    def _sign(self, proxy: str, labels: list[Candidate]) -> int:
+        """Which way a proxy votes; 0 while it abstains."""
+        if proxy in _PUBLISHED_PROXIES:
+            return 1
+        scored = [label for label in labels if proxy in (label.proxies or ())]
+        if len(scored) < _RESULTS_TO_LEARN_A_SIGN:
+            return 0
+        values = np.array([label.value for label in scored], dtype=float)
+        goodness = self._problem.objectives.goodness(values)
+        return int(np.sign(rank_correlation(proxy_matrix(scored, [proxy]), goodness)))
+
+    def _next_stop(self, candidate: Candidate, labels: list[Candidate]) -> int:
+        """Full training, unless that would leave the rungs' surrogates nothing to learn from.
+
+        Some evaluators report only a job's last epoch, so their curves need a stop at each rung.
+        """
+        problem = self._problem
+        stops = problem.rungs[:-1]
+        if not self._history.resumes:
+            wasted = np.cumsum(problem.rung_costs)
+            stops = stops[: np.count_nonzero(wasted <= _MOST_SPENT_ON_RESTARTS)]
+        silent = (
+            rung
+            for rung in stops
+            if rung > candidate.epoch
+            and not all(reported(c, rung, problem.objectives.metric) for c in labels)
+        )
+        return next(silent, problem.full_epochs)
+
 
 _MODEL = "surrogates"
 
@@ -55,8 +208,8 @@ class Mpenas(Strategy):
         self._portions = portions(self._population)
         self._fallback_size = self._portions[:2][-1]
         """How many are trained fully when no rung can cut the survivors any further."""
-        self._supply = Supply(problem.space, history)
-        self._warm_start = WarmStart(problem, history, self._supply, self._population)
+        self._pool = CandidatePool(problem.space, history)
+        self._warm_start = WarmStart(problem, history, self._pool, self._population)
 
     @property
     def surrogates(self) -> Surrogates:
@@ -168,7 +321,7 @@ class Mpenas(Strategy):
         size = self._population
         if self.problem.has_proxies:
             size = min(size, max(self.problem.budget.affordable_scores, 2 * self._fallback_size))
-        children = [child.id for child in self._supply.offspring(parents, size, turn)]
+        children = [child.id for child in self._pool.offspring(parents, size, turn)]
         if not children:
             return Wait("every candidate has been tried")
         generation = Generation(last.number + 1, last.visitors, children, children)

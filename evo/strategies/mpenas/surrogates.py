@@ -12,8 +12,7 @@ from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.strategies.base import Json, Problem
 from fidelity.boosting import Booster, out_of_fold
-from fidelity.curves import FEATURES, curve_features
-from fidelity.ranges import effective_range
+from fidelity.mpenas import FEATURES, curve_features, effective_range
 from fidelity.scores import HUGE
 
 ERROR_WINDOW = 50

@@ -10,8 +10,8 @@ from support.rig import EPOCHS, ON_RAY, is_running, until
 
 import evo
 from evaluators.errors import InputError
+from evo.backends.process import EXIT_SECONDS
 from evo.backends.ray.transfer import PARCEL_BYTES
-from evo.backends.worker_process import EXIT_SECONDS
 from evo.core.messages import Cause, Ended, Measured, Noted, Scored
 from evo.store.reading import read_trainings
 

@@ -11,10 +11,9 @@ from pydantic import ValidationError
 import evo
 from benchmarks.loopback import LoopbackCluster, Unavailable
 from evaluators.errors import InputError
-from evo.backends.ray import project as sending
-from evo.backends.ray.options import RayOptions
-from evo.backends.ray.outbox import Outbox
-from evo.backends.ray.resources import SlotResources
+from evo.backends.ray import transfer as sending
+from evo.backends.ray.actor import Outbox
+from evo.backends.ray.options import RayOptions, SlotResources
 from evo.backends.ray.transfer import PARCEL_BYTES, parcels_of, unpack
 from evo.core.messages import Ended, Reported, Saved
 from evo.store.checkpoints import CheckpointFolders

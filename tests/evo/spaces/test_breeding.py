@@ -11,8 +11,7 @@ import pytest
 
 from evo.spaces import SpaceSettings, build_space
 from evo.spaces.builtin import NAMES
-from evo.strategies.breeding import Breeder
-from evo.strategies.breeding.operators import Operators
+from evo.strategies.breeding import Breeder, Operators
 
 GENES = {
     "block": {"choices": ["conv", "attention"]},

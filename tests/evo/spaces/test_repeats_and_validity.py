@@ -116,7 +116,7 @@ class TestValidity:
         ]
 
     def test_a_given_candidate_is_completed_to_a_valid_one_or_refused(self, monkeypatch):
-        monkeypatch.setattr("evo.spaces.validity._MOST_DRAWS", 500)
+        monkeypatch.setattr("evo.spaces.space._MOST_DRAWS", 500)
         space = space_of(WIDTHS, valid=widens)
         assert widens(space.complete({"depth": 4}, random.Random(0)))
         with pytest.raises(InputError, match="accepts no candidate like"):

@@ -9,7 +9,7 @@ from evaluators.architectures import nb101
 from evaluators.errors import InputError
 from evo.spaces import SpaceSettings, build_space, table_space
 from evo.spaces.builtin import NAMES
-from evo.spaces.nearest import SEARCHED_ROWS
+from evo.spaces.table import SEARCHED_ROWS
 from evo.strategies.breeding import Breeder
 
 MACRO = SpaceSettings(name="transnas-macro")

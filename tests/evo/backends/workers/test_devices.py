@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import evo
-from evo.backends import devices, limits
+from evo.backends import devices
 
 ECC = "CUDA error: uncorrectable ECC error encountered"
 ILLEGAL = "CUDA error: an illegal memory access was encountered"
@@ -271,9 +271,9 @@ def test_cores_and_memory_are_those_of_the_cgroup(tmp_path, monkeypatch, members
     for name, text in (files | {"membership": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
-    monkeypatch.setattr(limits, "MEMBERSHIPS", tmp_path / "membership")
+    monkeypatch.setattr(devices, "CGROUPS", tmp_path)
+    monkeypatch.setattr(devices, "MEMBERSHIPS", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64))
-    assert (limits.usable_cores(), limits.usable_memory()) == (2, 5000)
+    assert (devices.usable_cores(), devices.usable_memory()) == (2, 5000)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {7})
-    assert limits.usable_cores() == 1
+    assert devices.usable_cores() == 1

@@ -9,8 +9,9 @@ import pytest
 from support.toy_searches import FULL, forgetful, hill, search
 
 from evo.core.rows import FitRow
-from evo.strategies.ladder import Ladder, tuning
-from fidelity.chain import trees
+from evo.strategies.ladder import Ladder
+from evo.strategies.ladder import config as ladder_config
+from fidelity.chain import side_models
 
 
 def ladder(columns, **keys):
@@ -201,10 +202,10 @@ def test_no_cache_changes_a_decision():
 
 
 def test_ngboost_joins_in_once_it_has_earned_a_place_and_survives_a_resume(monkeypatch):
-    monkeypatch.setattr(tuning, "FIRST_TREE_TRIAL", 90)
-    monkeypatch.setattr(trees, "LEAST_ERROR", 0)
-    monkeypatch.setattr(trees, "WEIGHTS", np.array([0.5]))
-    monkeypatch.setattr(trees, "LEAST_GAIN", -1)
+    monkeypatch.setattr(ladder_config, "FIRST_TREE_TRIAL", 90)
+    monkeypatch.setattr(side_models, "LEAST_ERROR", 0)
+    monkeypatch.setattr(side_models, "WEIGHTS", np.array([0.5]))
+    monkeypatch.setattr(side_models, "LEAST_GAIN", -1)
     columns = hill(epochs=[FULL])
     searched = ladder(columns, budget=100)
     weights = [json.loads(fit.summary)["ngboost"] for fit in searched.rows(FitRow)]

@@ -12,8 +12,8 @@ from evo.core.messages import Checkpoint, Ended, Reported, Saved
 from evo.engine.protocol import JobSaid, StartFit, TimeLimit, WorkerIdle
 from evo.session.assembly import live_scheduler
 from evo.spaces import build_space
-from evo.strategies.ladder import tuning
-from evo.strategies.ladder.spacing import kept_apart, least_gap, spaced
+from evo.strategies.ladder import config as ladder_config
+from evo.strategies.ladder.acquisition import kept_apart, least_gap, spaced
 
 GENES = {name: {"low": 0.0, "high": 1.0} for name in "abcde"}
 
@@ -57,9 +57,9 @@ def nearest_short_trainings(scheduler):
 
 
 def test_short_trainings_are_no_near_copies_though_their_gap_yields(unhurried, monkeypatch):
-    monkeypatch.setattr(tuning, "DEAREST_GAP", np.inf)
+    monkeypatch.setattr(ladder_config, "DEAREST_GAP", np.inf)
     unyielding = nearest_short_trainings(search(epoch_seconds=10, trainings=14))
-    monkeypatch.setattr(tuning, "GAP", 0)
+    monkeypatch.setattr(ladder_config, "GAP", 0)
     gapless = nearest_short_trainings(search(epoch_seconds=10, trainings=14))
     assert unyielding > 0.2
     assert unyielding > nearest_short_trainings(unhurried) > 2 * gapless
@@ -89,16 +89,16 @@ def test_the_gap_narrows_as_a_search_goes_on_and_with_fewer_genes():
 
 
 def test_the_most_promising_of_each_crowd_is_kept():
-    young = np.array([[0.05], [0.5], [0.55], [0.9], [0.3]])
-    assert kept_apart(young, np.zeros((1, 1)), gap=0.1, count=2) == [1, 3]
-    assert kept_apart(young, np.zeros((0, 1)), gap=0.1, count=9) == [0, 1, 3, 4]
+    proposals = np.array([[0.05], [0.5], [0.55], [0.9], [0.3]])
+    assert kept_apart(proposals, np.zeros((1, 1)), gap=0.1, count=2) == [1, 3]
+    assert kept_apart(proposals, np.zeros((0, 1)), gap=0.1, count=9) == [0, 1, 3, 4]
 
 
 def test_the_gap_narrows_rather_than_leave_only_poor_candidates():
-    young, started = np.array([[0.01], [0.05], [-0.06], [0.9]]), np.zeros((1, 1))
-    assert spaced(young, np.array([2, 2, 1.9, -1]), started, gap=0.1, count=9) == [1, 2, 3]
+    proposals, started = np.array([[0.01], [0.05], [-0.06], [0.9]]), np.zeros((1, 1))
+    assert spaced(proposals, np.array([2, 2, 1.9, -1]), started, gap=0.1, count=9) == [1, 2, 3]
 
 
 def test_the_gap_holds_while_promising_candidates_lie_beyond_it():
-    young, started = np.array([[0.01], [0.05], [-0.5], [0.9]]), np.zeros((1, 1))
-    assert spaced(young, np.array([2, 2, 1.9, 1.8]), started, gap=0.1, count=9) == [2, 3]
+    proposals, started = np.array([[0.01], [0.05], [-0.5], [0.9]]), np.zeros((1, 1))
+    assert spaced(proposals, np.array([2, 2, 1.9, 1.8]), started, gap=0.1, count=9) == [2, 3]

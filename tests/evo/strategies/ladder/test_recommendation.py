@@ -9,8 +9,8 @@ from support.toy_searches import FULL, hill, search
 
 import evo
 from evo.strategies.recommendation import recommend
-from fidelity.chain.kernel import Points
-from fidelity.selection import Contest, settled
+from fidelity.chain.regression import Points
+from fidelity.selection import TrueValuePosterior, settled
 
 EPOCHS = range(1, FULL + 1)
 
@@ -49,7 +49,7 @@ def test_repeats_overrule_one_lucky_result_and_make_the_winner_surer():
 
     def contest(first, second):
         results = [np.array(values) for values in (first, second, [0.5], [0.4])]
-        return Contest(points, results, 0.05, np.zeros(0))
+        return TrueValuePosterior(points, results, 0.05, np.zeros(0))
 
     once, often = contest([0.92], [0.9]), contest([0.92, 0.8, 0.78], [0.9, 0.91, 0.89])
     assert (once.winner, often.winner) == (0, 1)

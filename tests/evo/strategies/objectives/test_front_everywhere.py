@@ -20,13 +20,13 @@ from evo.reports.page.verdicts import verdicts
 from evo.reports.record import read_record
 from evo.store.directory import RunDirectory
 
-HOSTILE = '"><b>heat'
+HOSTILE = '"><b>entrants'
 OBJECTIVES = {"gain": "maximize", "size": "minimize", HOSTILE: "minimize"}
 
 
 def train(job):
-    heat = round(job.config["y"]) + job.seed % 100 / 1e4
-    return {"gain": gain_of(job.config), HOSTILE: heat, "test_gain": 0.0}
+    entrants = round(job.config["y"]) + job.seed % 100 / 1e4
+    return {"gain": gain_of(job.config), HOSTILE: entrants, "test_gain": 0.0}
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +87,7 @@ def test_the_live_view_shows_its_reach_and_its_newcomers(run, capsys):
 def test_each_point_of_the_report_names_its_candidate_where_it_lies(run, command, tmp_path):
     command("report", "--out", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "<b>heat" not in page
+    assert "<b>entrants" not in page
     against_size, _ = re.findall(r'<div class="spots">(.*?)</div>', page, re.DOTALL)
     spots = re.findall(r'title="#(\d+):.*?left: (\S+)%; top: (\S+)%', against_size, re.DOTALL)
     places = {int(number): (float(left), float(top)) for number, left, top in spots}

@@ -13,7 +13,7 @@ from evo.backends.simulated import Simulation
 from evo.reports.record import read_record
 from evo.session.assembly import open_benchmark, table_scheduler
 from evo.store.directory import RunDirectory
-from fidelity.gains import Contenders, chances_to_meet, even_shares
+from fidelity.fronts import Contenders, chances_to_meet, even_shares
 
 
 @pytest.mark.parametrize("objectives", [2, 3, 4])

@@ -64,13 +64,13 @@ PARENTS = 30
 MUTATED = 5
 OFFSPRING = 40
 MUTANTS = 30
-STRANGERS = 20
+RANDOM_IMMIGRANTS = 20
 MOST_EDITS = 2
 STARTS_PER_BROOD = 60
-HEAT = 2
+TOURNAMENT_SIZE = 2
 """An explorer is the best of this many random candidates."""
-HEAT_WITH_PROXIES = 4
-HEAT_WITH_GAPS = 6
+TOURNAMENT_SIZE_WITH_PROXIES = 4
+TOURNAMENT_SIZE_WITH_GAPS = 6
 """Starts that are kept apart explore already."""
 GAP, GAP_STARTS = 0.65, 30
 """Short trainings of real genes keep about three quarters as far apart as so many random ones."""
@@ -96,13 +96,13 @@ POOR, FIRST_RECORD = 0.1, 1.0
 """A limit that nobody meets has a record this far below that quantile of scores, and the front."""
 FRONT_THRIFT = 0.5
 """A gain is divided by its price to this power."""
-RANGERS, LOOKED_UP = 96, 1024
+RANGE_SAMPLES, TABLE_RANGE_SAMPLES = 96, 1024
 """The random candidates that show an objective's range: by its model, or in a table."""
 RIVALS = 32
 PROMOTED_IN_TURN = 6
 MOST_MEASURED = 200
 
-# Tuning the models
+# LinkParameters the models
 RETUNE_GROWTH = 1.25
 LONGEST_UNTUNED = 300
 CAUTION = 1.0
@@ -133,7 +133,7 @@ EARLY_RESULTS = 40
 LEADERS = 60
 RECENT = 50
 EARLIER = 40
-LOTTERY = 50
+RESAMPLED = 50
 MOST_NEWLY_SCORED = 400
 MOST_PENDING = 128
 MOST_PROXIES = 32

@@ -1,4 +1,4 @@
-"""Regularised evolution (Real et al., 2019): mutate a tournament's winner; the oldest dies."""
+"""The two simplest strategies: random search, and regularised evolution (Real et al., 2019)."""
 
 from itertools import islice
 
@@ -6,6 +6,16 @@ from pydantic import Field
 
 from evaluators.settings import Section
 from evo.strategies.base import Action, Strategy, Train, Turn, Wait
+
+
+class RandomSearch(Strategy):
+    takes_several_objectives = True
+
+    def decide(self, turn: Turn) -> Action:
+        proposals = self.breeder.random(1, turn.rng)
+        if not proposals:
+            return Wait("every candidate has been tried")
+        return Train(turn.enrol(proposals[0]), self.problem.full_epochs)
 
 
 class ReaOptions(Section):

@@ -1,0 +1,370 @@
+"""With several objectives, `ladder` starts, promotes and breeds by the expected gain to the front.
+
+The first objective that needs training is the score, and the rest are bounded by limits, spread
+as the candidates of the space are. See `fidelity/fronts.py`.
+"""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Protocol, Self
+
+import numpy as np
+
+from evo.core.candidate import Candidate
+from evo.core.history import History, Result
+from evo.core.objectives import Point
+from evo.strategies.base import Problem
+from evo.strategies.breeding import Proposal
+from evo.strategies.ladder import config
+from evo.strategies.ladder.acquisition import Acquisition, Subjects, best_first
+from evo.strategies.ladder.evidence import Evidence, Rung, RungIndex
+from evo.strategies.ladder.model import Features, Prediction, Surrogate
+from fidelity import fronts
+from fidelity.chain import priors
+from fidelity.chain.links import Chain, LinkParameters, Rows
+from fidelity.chain.side_models import ConstantModel, SizeScale, is_constant
+from fidelity.fronts import Contenders, chances_to_meet, even_shares
+from fidelity.scores import HUGE
+
+
+class FrontIndex(RungIndex):
+    def __init__(self, problem: Problem, history: History) -> None:
+        super().__init__(problem, history)
+        self._best: dict[int, dict[Candidate, Point]] = defaultdict(dict)
+
+    def leaders(self, rung: Rung) -> list[Candidate]:
+        best = self._best[id(rung)]
+        if not (members := list(best)):
+            return []
+        return [members[row] for row in fronts.leaders([*best.values()], config.LEADERS)]
+
+    def _place(self, rung: Rung, result: Result) -> None:
+        objectives, best = self.problem.objectives, self._best[id(rung)]
+        best[result.candidate] = objectives.point_at(result.candidate, result.epoch)
+        if len(best) > 2 * config.LEADERS:
+            for candidate in best.keys() - self.leaders(rung):
+                del best[candidate]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One objective, for each row of the evidence. Higher is better, and NaN is unknown."""
+
+    name: str
+    values: np.ndarray
+    """As reported, a column a rung."""
+    attributes: np.ndarray
+    front: np.ndarray
+    """Of each member of the front."""
+    look_up: Callable[[str], float] | None
+    """Gives it for any key, where a table has it beforehand."""
+    usual: np.ndarray | None
+    """Such a table's values, at random."""
+
+    @property
+    def is_attribute(self) -> bool:
+        return self.look_up is not None or bool(np.isfinite(self.attributes).any())
+
+
+@dataclass(frozen=True)
+class Measures:
+    objectives: list[Measure]
+    random_sample: list[Proposal]
+    """Random candidates, which show what range the objectives have."""
+    finishing: np.ndarray
+    """The rows that are on their way to the last epoch."""
+
+
+class MeasureSampler:
+    def __init__(self, index: RungIndex) -> None:
+        self._index = index
+        problem, rng = index.problem, random.Random(index.problem.seed)
+        space, objectives = problem.space, problem.objectives
+        self._random_sample = [
+            Proposal.of(space.sample(rng), space) for _ in range(config.RANGE_SAMPLES)
+        ]
+        signs = objectives.point(dict.fromkeys(objectives.names, 1.0))
+        self._signs = dict(zip(objectives.names, signs, strict=True))
+        keys = [
+            space.key(space.sample(rng))
+            for _ in range(config.TABLE_RANGE_SAMPLES * bool(problem.known))
+        ]
+        self._usual = {
+            name: self._signed(name, [*map(value, keys)]) for name, value in problem.known.items()
+        }
+
+    def gather(self, evidence: Evidence) -> Measures:
+        problem, candidates = self._index.problem, evidence.candidates
+        objectives = problem.objectives
+        points = np.reshape(
+            [self._by_rung(candidate) for candidate in candidates],
+            (len(candidates), len(problem.rungs), len(objectives.names)),
+        ).clip(-HUGE, HUGE)
+        front = [objectives.values_of(member) for member in self._index.history.front]
+        measures = [
+            Measure(
+                name,
+                points[:, :, column],
+                self._signed(name, [c.attributes.get(name, math.nan) for c in candidates]),
+                self._signed(name, [values[name] for values in front]),
+                self._look_up(name),
+                self._usual.get(name),
+            )
+            for column, name in enumerate(objectives.names)
+        ]
+        finishing = [candidate.target == problem.full_epochs for candidate in candidates]
+        return Measures(measures, self._random_sample, np.flatnonzero(finishing))
+
+    def _by_rung(self, candidate: Candidate) -> list[tuple[float, ...]]:
+        rungs, objectives = self._index.problem.rungs, self._index.problem.objectives
+        reached = rungs[: self._index.level(candidate) + 1]
+        unknown = [(math.nan,) * len(self._signs)] * (len(rungs) - len(reached))
+        return [*(objectives.point_at(candidate, epoch) for epoch in reached), *unknown]
+
+    def _signed(self, name: str, values: Sequence[float]) -> np.ndarray:
+        return np.asarray(self._signs[name] * np.array(values, dtype=float).clip(-HUGE, HUGE))
+
+    def _look_up(self, name: str) -> Callable[[str], float] | None:
+        value, sign = self._index.problem.known.get(name), self._signs[name]
+        return None if value is None else lambda key: sign * value(key)
+
+
+class Estimate(Protocol):
+    """On a scale of its own, where higher is better."""
+
+    def scores(self, values: np.ndarray) -> np.ndarray: ...
+
+    def predict(self, rows: Rows, subjects: Subjects) -> tuple[np.ndarray, np.ndarray]:
+        """Means and deviations."""
+
+
+def estimate_of(measure: Measure, surrogate: Surrogate, evidence: Evidence) -> Estimate:
+    if measure.look_up:
+        return _LookedUp(measure)
+    if measure.is_attribute or is_constant(measure.values):
+        return _Constant(measure, surrogate, evidence)
+    return Trained(measure, surrogate, evidence)
+
+
+class _LookedUp:
+    def __init__(self, measure: Measure) -> None:
+        assert measure.look_up is not None
+        self._look_up = measure.look_up
+
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def predict(self, rows: Rows, subjects: Subjects) -> tuple[np.ndarray, np.ndarray]:
+        values = np.array([self._look_up(subject.key) for subject in subjects], dtype=float)
+        return values, np.zeros(len(values))
+
+
+class _Constant:
+    """Exact for whoever has been measured, at any rung. The rest are guessed from those."""
+
+    def __init__(self, measure: Measure, surrogate: Surrogate, evidence: Evidence) -> None:
+        values = measure.attributes
+        for at_rung in measure.values.T:
+            values = np.where(np.isnan(at_rung), values, at_rung)
+        rows = np.flatnonzero(np.isfinite(values))
+        self._scale = SizeScale(values[rows] if len(rows) else np.ones(1))
+        scores = self.scores(values)
+        self._measured = {evidence.candidates[row].key: scores[row] for row in rows}
+        self._model = None
+        if len(rows):
+            rows, name = rows[:: len(rows) // config.MOST_MEASURED + 1], f"{measure.name}, steady"
+            seen = evidence.counts.scored * measure.is_attribute + evidence.counts.tried
+            kept = surrogate.kept(name, seen)
+            self._model = ConstantModel(
+                surrogate.known.points[rows], scores[rows], kept.kernel if kept else None
+            )
+            surrogate.keep(name, LinkParameters(self._model.regression.kernel), seen)
+
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        return self._scale.scores(values)
+
+    def predict(self, rows: Rows, subjects: Subjects) -> tuple[np.ndarray, np.ndarray]:
+        means, deviations = np.full(len(rows.points), np.nan), np.zeros(len(rows.points))
+        means[: len(subjects)] = [self._measured.get(s.key, np.nan) for s in subjects]
+        if (unknown := np.isnan(means)).any():
+            guesses = self._model.predict(rows.points[unknown]) if self._model else (0.0, 1.0)
+            means[unknown], deviations[unknown] = guesses
+        return means, deviations
+
+
+class Trained:
+    """One that changes with training has a chain, as the first objective has."""
+
+    def __init__(self, measure: Measure, surrogate: Surrogate, evidence: Evidence) -> None:
+        self._values = dict(zip((c.key for c in evidence.candidates), measure.values, strict=True))
+        known = replace(surrogate.known, values=measure.values)
+        self._chain = surrogate.fit_chain(known, f"{measure.name}, ")
+
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        return scores_on(self._chain, values)
+
+    def predict(self, rows: Rows, subjects: Subjects) -> tuple[np.ndarray, np.ndarray]:
+        values = np.full_like(rows.values, np.nan)
+        for row, subject in enumerate(subjects):
+            values[row] = self._values.get(subject.key, np.nan)
+        posterior = self._chain.predict(replace(rows, values=values))
+        return posterior.means, final_deviations(self._chain, posterior.variances, rows)
+
+
+def scores_on(chain: Chain, values: np.ndarray) -> np.ndarray:
+    return chain.links[-1].scale.scores(values) if chain.links else np.zeros(len(values))
+
+
+def final_deviations(chain: Chain, variances: np.ndarray, rows: Rows) -> np.ndarray:
+    """A chain that does not reach the last rung yet is surer than it should be."""
+    is_short = bool(chain.links) and chain.links[-1].rung < rows.values.shape[1] - 1
+    return np.asarray(np.sqrt(variances + priors.UNEXPLAINED * is_short))
+
+
+@dataclass(frozen=True)
+class FrontPrediction(Prediction):
+    contenders: Contenders
+    gains: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(*(getattr(self, part.name)[rows] for part in fields(self)))
+
+    def bounds(self, optimism: float) -> np.ndarray:
+        """An expected gain allows for doubt by itself."""
+        return np.asarray(np.log(self.gains / _weighed(self.prices) + 1e-300))
+
+
+class FrontGain(Acquisition):
+    known: FrontPrediction
+
+    def __init__(
+        self,
+        measures: Measures,
+        surrogate: Surrogate,
+        features: Features,
+        evidence: Evidence,
+        rng: random.Random,
+    ) -> None:
+        objectives = measures.objectives
+        self._measures = measures
+        self._scored = next((m for m in objectives if not m.is_attribute), objectives[0])
+        is_first = self._scored is objectives[0]
+        self._own_chain = None if is_first else Trained(self._scored, surrogate, evidence)
+        self._bounded = [
+            (measure, estimate_of(measure, surrogate, evidence))
+            for measure in objectives
+            if measure is not self._scored
+        ]
+        self.needs_scoring = any(m.is_attribute and not m.look_up for m in objectives)
+        super().__init__(surrogate, features, evidence, rng)
+
+    def predict(self, rows: Rows, subjects: Subjects = ()) -> FrontPrediction:
+        plain = self._surrogate.predict(rows)
+        contenders = self._contenders(plain, rows, subjects)
+        gains = contenders.gains(self._to_start).mean(axis=1)
+        return FrontPrediction(**vars(plain), contenders=contenders, gains=gains)
+
+    def parents(self) -> np.ndarray:
+        """The best under each of some random limits, so that all of the front is bred from."""
+        contenders, chosen = self.known.contenders, []
+        scores = contenders.means[:, None] + config.CAUTION * np.log(contenders.meets + 1e-300)
+        scores[~self._evidence.viable] = -np.inf
+        for _ in range(min(config.PARENTS, self._evidence.viable.sum())):
+            chosen.append(row := scores[:, self._rng.randrange(scores.shape[1])].argmax())
+            scores[row] = -np.inf
+        return np.array(chosen, dtype=int)
+
+    def ranked(self, rows: np.ndarray, optimism: float) -> np.ndarray:
+        """The first few are promoted together, and so must not fill the same gap."""
+        rows = super().ranked(rows, optimism)
+        if not len(rows) or (level := self._evidence.levels[rows[0]]) not in self._to_climb:
+            return rows
+        first = self.known[rows[: config.RIVALS]]
+        picks = first.contenders.in_turn(
+            self._to_climb[level], _weighed(first.prices), config.PROMOTED_IN_TURN
+        )
+        return np.concatenate([rows[picks], np.delete(rows, picks)])
+
+    def batch(self, rows: Rows, prediction: Prediction, pending: int, count: int) -> np.ndarray:
+        assert isinstance(prediction, FrontPrediction)
+        others = np.arange(pending, len(prediction.means))
+        others = others[best_first(prediction[others].bounds(0))][: count + config.RIVALS]
+        # Those on their way to the last epoch are in the records already.
+        is_one_rung = self._surrogate.assessment.floor == rows.values.shape[1] - 1
+        started = prediction.contenders[np.arange(0 if is_one_rung else pending)]
+        new = prediction[others]
+        picks = new.contenders.in_turn(started.after(self._to_start), _weighed(new.prices), count)
+        return np.asarray(others[picks])
+
+    def _predict_the_known(self) -> FrontPrediction:
+        """Each must beat the front, those about to join it, and those paused at higher rungs."""
+        evidence, rows = self._evidence, self._surrogate.known
+        self._limits = self._draw_limits()
+        plain = self._surrogate.predict(rows)
+        contenders = self._contenders(plain, rows, evidence.candidates)
+        poor = np.quantile(contenders.means, config.POOR) if len(plain.means) else 0.0
+        records = contenders[self._measures.finishing].after(self._records_of_the_front(poor))
+        floor, gains = self._surrogate.assessment.floor, np.zeros(len(plain.means))
+        waiting = evidence.trainable.copy()
+        waiting[np.setdiff1d(evidence.starting, self._measures.finishing)] = True
+        self._to_climb: dict[int, np.ndarray] = {}
+        for level in reversed(range(floor, rows.values.shape[1] - 1)):
+            paused = np.flatnonzero(waiting & (evidence.levels == level))
+            self._to_climb[level] = records
+            gains[paused] = contenders[paused].gains(records).mean(axis=1)
+            records = contenders[paused].records(records)
+        self._to_start = records
+        new = np.flatnonzero(evidence.levels < floor)
+        gains[new] = contenders[new].gains(records).mean(axis=1)
+        return FrontPrediction(**vars(plain), contenders=contenders, gains=gains)
+
+    def _contenders(self, plain: Prediction, rows: Rows, subjects: Subjects) -> Contenders:
+        meets = plain.chances[:, None]
+        for (_, estimate), limits in zip(self._bounded, self._limits, strict=True):
+            meets = meets * chances_to_meet(*estimate.predict(rows, subjects), limits)
+        if self._own_chain:
+            return Contenders(*self._own_chain.predict(rows, subjects), meets)
+        deviations = final_deviations(self._surrogate.chain, plain.variances, rows)
+        return Contenders(plain.means, deviations, meets)
+
+    def _records_of_the_front(self, poor: float) -> np.ndarray:
+        values, chain = self._scored.front, self._own_chain
+        scores = chain.scores(values) if chain else scores_on(self._surrogate.chain, values)
+        meets = np.ones((len(values), self._limits.shape[1]))
+        for (measure, estimate), limits in zip(self._bounded, self._limits, strict=True):
+            meets *= estimate.scores(measure.front)[:, None] >= limits
+        with_none = np.full(meets.shape[1], scores.min(initial=poor) - config.FIRST_RECORD)
+        return Contenders(scores, np.zeros(len(scores)), meets).records(with_none)
+
+    def _draw_limits(self) -> np.ndarray:
+        """A row an objective. Each fit draws anew, so that no narrow gap is missed for long."""
+        count = len(self._bounded)
+        shifts = np.array([self._rng.random() for _ in range(count)])
+        shares = even_shares(config.LIMITS * count, count, shifts).T * (1 + config.UNLIMITED)
+        return np.array(
+            [
+                np.where(share < 1, np.quantile(self._usual(*bounded), 1 - share % 1), -np.inf)
+                for bounded, share in zip(self._bounded, shares, strict=True)
+            ]
+        )
+
+    def _usual(self, measure: Measure, estimate: Estimate) -> np.ndarray:
+        """The values that feasible candidates have, at random, and those of the front."""
+        front = estimate.scores(measure.front)
+        if measure.usual is not None:
+            return np.concatenate([measure.usual, front])
+        random_sample = self._measures.random_sample
+        means, deviations = estimate.predict(self._features.of(random_sample), random_sample)
+        usual = means + deviations * [self._rng.gauss() for _ in random_sample]
+        seen = estimate.scores(np.fmax(measure.attributes, np.fmax.reduce(measure.values, axis=1)))
+        worst = np.nanmin(seen[self._evidence.viable], initial=np.inf)
+        if worst < np.inf and (seen < worst).any():  # a constraint cuts the range short
+            usual = np.append(usual[usual > worst], worst)
+        return np.concatenate([usual, front])
+
+
+def _weighed(prices: np.ndarray) -> np.ndarray:
+    return np.asarray(prices**config.FRONT_THRIFT)
