@@ -2,8 +2,10 @@
 
 import os
 import signal
+import statistics
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,14 @@ from evaluators.errors import InputError
 from evo.config.config import SearchConfig, parse_config
 from evo.config.sections import TableSettings
 from evo.config.stored import stored_config
+from evo.core.candidate import Candidate
+from evo.core.history import History
+from evo.core.objectives import deviation
 from evo.engine.protocol import Ending, State
 from evo.reports.record import read_record
 from evo.reports.run import Run, load
-from evo.session.blocking import run_blocking
-from evo.session.confirmation import Confirmation, Confirmed
-from evo.session.invocation import Invocation
+from evo.session.blocking import run_async, run_blocking
+from evo.session.invocation import Confirmation, Invocation
 from evo.store.directory import RunDirectory
 
 PathLike = str | os.PathLike[str]
@@ -27,6 +31,28 @@ NO_EVALUATOR: Mapping[str, Any] = {}
 """For ask and tell."""
 # Keys of [evaluator] that are common enough to be arguments too.
 _EVALUATOR_ARGUMENTS = ("proxies", "attributes", "resumable")
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    key: str
+    config: dict[str, Any]
+    searched: float
+    """The value that the search saw. It is no part of the mean, as it won by it."""
+    values: tuple[float, ...]
+    """One for each fresh seed that did not fail."""
+    objectives: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """The same for every objective, by name. An attribute keeps the value that it has."""
+    breaches: tuple[str, ...] = ()
+    """How each fresh seed that breaks a constraint does so."""
+
+    @property
+    def mean(self) -> float | None:
+        return statistics.mean(self.values) if self.values else None
+
+    @property
+    def std(self) -> float | None:
+        return deviation(self.values) if len(self.values) > 1 else None
 
 
 def search(space: SpaceLike, evaluator: EvaluatorLike, **settings: Any) -> Run:
@@ -57,7 +83,7 @@ def search(space: SpaceLike, evaluator: EvaluatorLike, **settings: Any) -> Run:
 async def search_async(space: SpaceLike, evaluator: EvaluatorLike, **settings: Any) -> Run:
     """`search`, in your event loop. It handles no signals: cancel it to stop it."""
     invocation = invocation_of(space, evaluator, settings)
-    _raise_unless_ended_well(invocation, await invocation.run())
+    _raise_unless_ended_well(invocation, await run_async(invocation))
     return load(invocation.directory.path)
 
 
@@ -78,7 +104,28 @@ def confirm(
     directory, confirmation = RunDirectory.at(dir), Confirmation(top, seeds)
     invocation = confirming(directory, confirmation, evaluator, keep_results)
     _raise_unless_ended_well(invocation, run_blocking(invocation))
-    return confirmation.results(read_record(directory).history)
+    return confirmed_in(read_record(directory).history, confirmation)
+
+
+def confirmed_in(history: History, confirmation: Confirmation) -> list[Confirmed]:
+    """Gather the results that a confirmation has so far, for each of its candidates."""
+    seeds = confirmation.seeds
+
+    def fresh(candidate: Candidate, name: str) -> tuple[float, ...]:
+        replicates = candidate.replicate_values.items()
+        return tuple(values[name] for n, values in replicates if n <= seeds and name in values)
+
+    return [
+        Confirmed(
+            candidate.key,
+            dict(candidate.config),
+            candidate.value or 0.0,
+            tuple(value for n, value in candidate.replicates.items() if n <= seeds),
+            {name: fresh(candidate, name) for name in history.objectives.names},
+            tuple(why for n, why in candidate.replicate_breaches.items() if n <= seeds),
+        )
+        for candidate in history.finalists(confirmation.top)
+    ]
 
 
 def confirming(
@@ -151,8 +198,8 @@ def _evaluator_table(evaluator: EvaluatorLike) -> dict[str, Any]:
 
 
 def _raise_unless_ended_well(invocation: Invocation, ending: Ending) -> None:
-    if invocation.steering.error:
-        raise invocation.steering.error
+    if invocation.callback_error:
+        raise invocation.callback_error
     stopped_by = invocation.control.signal
     if stopped_by == signal.SIGINT:
         raise KeyboardInterrupt

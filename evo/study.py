@@ -14,7 +14,7 @@ from evo.backends.runner import JobChannel
 from evo.core.messages import Cause, Ended
 from evo.engine.protocol import State
 from evo.reports.run import Run, load
-from evo.session.asking import AskedSearch, Offer
+from evo.session.stepwise import AskedSearch, Offer
 from evo.store.reading import Best
 
 
@@ -176,8 +176,7 @@ class Study:
             raise InputError("this study is closed. Open it again to go on.")
 
     def _raise_what_a_callback_did(self) -> None:
-        steering = self._invocation.steering
-        error, steering.error = steering.error, None
+        error, self._invocation.callback_error = self._invocation.callback_error, None
         if error:
             raise error
 

@@ -6,7 +6,7 @@ import random
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from evaluators.errors import ContractError
@@ -24,11 +24,12 @@ from evo.core.messages import (
     Saved,
     Scored,
 )
-from evo.core.rows import Row, Setting
+from evo.core.rows import Setting
 from evo.engine.protocol import JobSaid, StartFit, State, WorkerIdle
 from evo.engine.scheduler import Scheduler
 from evo.session import assembly
-from evo.session.opening import open_run
+from evo.session.invocation import Invocation
+from evo.session.session import Session
 from evo.spaces import build_space
 from evo.store.directory import RunDirectory
 from evo.store.writer import BlockingWriter
@@ -108,17 +109,17 @@ class _Trial:
     has_failures: bool = True
     _now: float = 0.0
     _rounds: int = 0
-    _rows: list[Row] = field(default_factory=list)
 
     def run(self) -> list[Any]:
         """Give its jobs, or raise ContractError if it does not end well."""
         with tempfile.TemporaryDirectory() as folder:
             directory = RunDirectory.at(folder)
             while True:
-                scheduler = self._open(directory)
-                if self._run_for_a_while(scheduler):
-                    break
-                self._commit(scheduler, directory)
+                with self._session(directory) as session:
+                    session.restore()
+                    if self._run_for_a_while(scheduler := session.scheduler):
+                        break
+                    self._commit(session)
         ending = scheduler.ending()
         if ending is None or ending.state != State.FINISHED:
             why = ending.message if ending else "the search neither goes on nor ends"
@@ -127,21 +128,19 @@ class _Trial:
         jobs = [(attempt.job.candidate, attempt.job.to_epoch) for attempt in history.attempts]
         return [*jobs, *(candidate.key for candidate in history.candidates)]
 
-    def _open(self, directory: RunDirectory) -> Scheduler:
+    def _session(self, directory: RunDirectory) -> Session:
         config, workers = self.config, self.config.search.workers or 1
         scheduler = assembly.live_scheduler(
             config, build_space(config.space, config.folder), True, workers
         )
         identity = assembly.identity_of(config, scheduler, "made up", "")
-        self._rows += open_run(directory, config, identity, scheduler).rows
-        return scheduler
+        return Session(Invocation(config, directory), scheduler, identity, is_simulated=True)
 
-    def _commit(self, scheduler: Scheduler, directory: RunDirectory) -> None:
-        rows = [*self._rows, *scheduler.take_rows()]
+    def _commit(self, session: Session) -> None:
+        rows = session.transaction().rows
         rows += [Setting("strategy_version", json.dumps(None))] if self.forgets else []
-        with closing(BlockingWriter(directory, "wal")) as writer:
+        with closing(BlockingWriter(session.directory, "wal")) as writer:
             writer.commit(rows)
-        self._rows = []
 
     def _run_for_a_while(self, scheduler: Scheduler) -> bool:
         """Say whether there is nothing more to do."""

@@ -16,10 +16,9 @@ from evo.reports.wording import number
 from evo.session.assembly import open_benchmark
 from evo.spaces import Space, SpaceSettings, build_space
 from evo.spaces.growing import SuggestedGenes
-from evo.store.database import read_settings, snapshot
-from evo.store.directory import RunDirectory
-from evo.store.queue import CandidateQueue
+from evo.store.directory import CandidateQueue, RunDirectory
 from evo.store.reading import read_status
+from evo.store.settings import stored_settings
 from evo.strategies.breeding import Proposal
 
 
@@ -50,13 +49,12 @@ def _fully_trained(
 
 
 def _space_of(directory: RunDirectory) -> Space:
-    with snapshot(directory) as db:
-        config = read_settings(db)["config"]
-    if "table" in config["evaluator"]:
-        return open_benchmark(stored_config(directory)).space
-    if "optuna" in config["evaluator"]:
+    stored = stored_settings(directory)
+    if stored.is_table:
+        return open_benchmark(stored_config(directory), resumed_data=stored.identity.data).space
+    if "optuna" in stored.config.evaluator:
         return SuggestedGenes().space()  # only its trial can tell what fits
-    space = SpaceSettings(**config["space"])
+    space = SpaceSettings(**stored.config.space)
     if space.valid is None or str(space.valid).startswith(FROM_PYTHON):
         return build_space(space.unfiltered())  # the search itself asks that function
     return build_space(space, stored_config(directory, is_asked=True).folder)

@@ -15,9 +15,9 @@ from evo.config.files import read_config
 from evo.config.stored import stored_config
 from evo.core.messages import Assignment
 from evo.engine.protocol import State
-from evo.session.asking import AskedSearch, Offer
-from evo.session.faults import explaining_shortages
 from evo.session.invocation import Invocation
+from evo.session.session import explaining_shortages
+from evo.session.stepwise import AskedSearch, Offer
 from evo.store.directory import RunDirectory
 
 
@@ -42,7 +42,7 @@ def taking_a_turn(path: Path, asking: argparse.Namespace | None = None) -> Itera
     config = read_config(config_file, is_asked=True) if config_file else None
     if config is None:
         stored_config(directory, is_asked=True)  # a wrong path is refused before anything is made
-    with explaining_shortages(), directory.in_turn():
+    with explaining_shortages(), directory.queued_access():
         config = (config or stored_config(directory, is_asked=True)).with_search(budget=budget)
         # What the user's proxies print must not pass for the answer.
         with chdir(config.folder), redirect_stdout(sys.stderr):

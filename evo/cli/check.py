@@ -18,7 +18,7 @@ from evo.session.assembly import open_benchmark, starting_requests, table_schedu
 
 def run(args: argparse.Namespace) -> int:
     config = read_config(args.config)
-    refuse_doubts(config, {})
+    refuse_doubts(config)
     if not isinstance(config.evaluator, EvaluatorSettings):
         table_scheduler(config, open_benchmark(config))
         print("The table opens, and fits the config.")
@@ -40,7 +40,7 @@ def _check_one_candidate(config: SearchConfig, settings: EvaluatorSettings) -> l
     )
 
     def load(device: str) -> tuple[Evaluator, Context]:
-        context = replace(config.context, device=device)
+        context = replace(config.context(), device=device)
         print(f"Trying {space.key(candidate) if candidate else 'a trial'} on {device}.", flush=True)
         return settings.load(context), context
 

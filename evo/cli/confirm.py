@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
-from evo.api import confirming
+from evo.api import Confirmed, confirmed_in, confirming
 from evo.cli.run import exit_status
 from evo.core.front import Front
 from evo.core.history import FINALISTS, History
@@ -14,7 +14,7 @@ from evo.engine.protocol import State
 from evo.reports.record import read_record
 from evo.reports.wording import aligned, counted, number, printable
 from evo.session.blocking import run_blocking
-from evo.session.confirmation import Confirmation, Confirmed
+from evo.session.invocation import Confirmation
 from evo.store.directory import RunDirectory
 
 
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     print(f"Retraining {who} with {args.seeds} fresh seeds each.", flush=True)
     ending = run_blocking(invocation)
     history = read_record(directory).history
-    results = confirmation.results(history)
+    results = confirmed_in(history, confirmation)
     lines = (
         _of_the_front(history, results)
         if objectives.are_several

@@ -251,3 +251,4 @@ def _add_import(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--schedule", help="the training schedule's epochs, or 'final'")
     parser.add_argument("--seed", type=int, help="one seed's runs (default: the mean)")
     parser.add_argument("--join", type=Path, metavar="TABLE", help="add this table's columns")
+    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")

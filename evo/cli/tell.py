@@ -14,7 +14,7 @@ from evo.backends.runner import JobChannel
 from evo.cli.ask import name_of, taking_a_turn
 from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Saved
 from evo.engine.protocol import State
-from evo.session.asking import AskedSearch
+from evo.session.stepwise import AskedSearch
 
 _FORMS = "a number, name=value, name@epoch=value, or a JSON object"
 

@@ -20,6 +20,7 @@ from evo.core.constraints import Constraints
 from evo.core.earlier_search import EarlierSearch
 from evo.spaces import Space, SpaceSettings, build_space
 from evo.spaces.growing import SuggestedGenes
+from evo.store.settings import StoredConfig
 from evo.strategies import STRATEGIES, short_name, strategy_class
 
 TABLES = ("search", "space", "evaluator", "constraints", "options")
@@ -40,7 +41,28 @@ Location = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
+class Carryover:
+    """What a search takes over from its earlier invocations, and from earlier searches."""
+
+    data: str = ""
+    """The data's fingerprint, as the run directory has it."""
+    settled: Mapping[str, float] = field(default_factory=dict)
+    """What the evaluator measured when the search began."""
+    genes: SuggestedGenes = field(default_factory=SuggestedGenes)
+    """The genes that an Optuna objective has suggested so far."""
+    epochs: int = UNKNOWN_EPOCHS
+    """The length of a full training, as an Optuna objective has shown it."""
+    sources: Mapping[str, Sequence[EarlierSearch]] = field(default_factory=dict)
+    """What was read of each entry of `search.warm_start`, by the entry's key."""
+
+
+NO_CARRYOVER = Carryover()
+
+
+@dataclass(frozen=True)
 class SearchConfig:
+    """What the user asked for, in a file, in flags or in a call. `parse_config` makes one."""
+
     search: SearchSettings
     space: SpaceSettings
     evaluator: EvaluatorSettings | TableSettings
@@ -51,14 +73,7 @@ class SearchConfig:
     own_time: float | None
     """The time limit as the file gives it, whatever a flag has since made of it."""
     resumed_data: str = ""
-    """The data's fingerprint, as the run directory has it."""
     settled: Mapping[str, float] = field(default_factory=dict)
-    """What the evaluator measured when the search began."""
-    suggested_genes: SuggestedGenes = field(default_factory=SuggestedGenes)
-    observed_epochs: int = UNKNOWN_EPOCHS
-    """Likewise, what an evaluator that names its own genes has shown so far."""
-    sources: Mapping[str, Sequence[EarlierSearch]] = field(default_factory=dict)
-    """What was read of each of `search.warm_start`, by its key."""
     file: Path | None = None
     """The TOML file that it came from, if any."""
 
@@ -76,30 +91,30 @@ class SearchConfig:
     def grows(self) -> bool:
         return isinstance(self.evaluator, EvaluatorSettings) and self.evaluator.names_its_genes
 
-    def live_space(self, is_filtered: bool = True) -> Space:
+    def live_space(self, carryover: Carryover = NO_CARRYOVER, is_filtered: bool = True) -> Space:
         """For any evaluator but a table."""
         if self.grows:
-            return self.suggested_genes.space()
+            return carryover.genes.space()
         return build_space(self.space if is_filtered else self.space.unfiltered(), self.folder)
 
-    @property
-    def context(self) -> Context:
+    def context(self, carryover: Carryover = NO_CARRYOVER) -> Context:
+        """Gather what an evaluator is told of the search as it loads."""
         return Context(
             space=self.space.name,
-            genes=frozenset(self.space.genes or self.suggested_genes.genes),
+            genes=frozenset(self.space.genes or carryover.genes.genes),
             metric=self.search.metric,
             epochs=self.search.epochs
-            or (self.search.rungs or [self.observed_epochs if self.grows else 1])[-1],
+            or (self.search.rungs or [carryover.epochs if self.grows else 1])[-1],
             wanted=frozenset(self.bounds),
             any_epoch_counts=self.search.score == "best",
-            resumed=self.resumed_data,
+            resumed=carryover.data,
             report_every=self.search.report_every,
             stop_or_go=self.stop_or_go,
             directions=tuple(self.search.goals.directions.values()),
             objectives=tuple(self.search.objectives or ()),
             choices={name: g.choices for name, g in self.space.genes.items() if g.choices},
             highs={name: g.high for name, g in self.space.genes.items() if g.high is not None},
-            settled=self.settled,
+            settled=carryover.settled,
             is_parallel=self.search.workers != 1 and self.search.backend != INLINE,
         )
 
@@ -117,8 +132,12 @@ class SearchConfig:
         options = {name: table for name, table in self.options.items() if name in known}
         return replace(self, search=search, options=options)
 
+    def as_stored(self) -> StoredConfig:
+        """Give the keys that the user gave, as a run directory keeps them."""
+        return StoredConfig(**json.loads(self.as_json()))
+
     def as_json(self) -> str:
-        """What the user gave, in a form that `parse_config` takes back."""
+        """Give the keys that the user gave, in a form that `parse_config` takes back."""
 
         def given(section: Section) -> dict[str, Any]:
             return section.model_dump(mode="json", exclude_unset=True, fallback=_plain)

@@ -4,7 +4,6 @@ What a stored search already has is past doubt: its results rest on one reading,
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from evaluators.errors import InputError
 from evaluators.integrations.command import CommandSettings
@@ -14,9 +13,9 @@ from evo.config.config import SearchConfig
 from evo.spaces.genes import Real
 from evo.spaces.genes.geneset import ARCH
 from evo.spaces.settings import GeneSettings
+from evo.store.settings import StoredConfig
 from evo.strategies import TAKING_NO_ADVICE
 
-_NOTHING_STORED: Mapping[str, Any] = {"search": {}, "space": {}, "constraints": {}}
 _ON_TESTS = (
     "a search may not select on a test metric, which {!r} is by its name. Use one of a validation "
     "set, or if it is one, rename it."
@@ -35,10 +34,12 @@ _MAY_BE_NONE = (
 )
 
 
-def refuse_doubts(config: SearchConfig, stored: Mapping[str, Any]) -> None:
-    """`stored` is the `search` table of the run that is resumed, and empty for a new one."""
-    before = stored.get("config", _NOTHING_STORED)
-    settled = {*before["space"].get("genes", ()), *[ARCH] * bool(before["space"].get("name"))}
+def refuse_doubts(config: SearchConfig, before: StoredConfig | None = None) -> None:
+    """Raise one InputError for all that is ambiguous, but for what the config `before` had."""
+    if isinstance(before, dict):
+        before = StoredConfig(**before.get("config", {}))
+    before = before or StoredConfig()
+    settled = {*before.space.get("genes", ()), *[ARCH] * bool(before.space.get("name"))}
     problems = [
         *(f"{key}: {_ON_TESTS.format(name)}" for key, name in _test_metrics(config, before)),
         *_without_effect(config, before),
@@ -48,9 +49,9 @@ def refuse_doubts(config: SearchConfig, stored: Mapping[str, Any]) -> None:
         raise InputError("\n  ".join([f"in {config.file or 'the settings'}:", *problems]))
 
 
-def _test_metrics(config: SearchConfig, before: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    search, earlier = config.search, before["search"]
-    known = {earlier.get("metric"), *(earlier.get("objectives") or ()), *before["constraints"]}
+def _test_metrics(config: SearchConfig, before: StoredConfig) -> Iterator[tuple[str, str]]:
+    search, earlier = config.search, before.search
+    known = {earlier.get("metric"), *(earlier.get("objectives") or ()), *before.constraints}
     known |= {source.get("metric") for source in earlier.get("warm_start", ())}
     selecting = {
         "search.objectives" if search.objectives else "search.metric": search.goals.names,
@@ -61,11 +62,11 @@ def _test_metrics(config: SearchConfig, before: Mapping[str, Any]) -> Iterator[t
         yield from ((key, name) for name in names if is_test_metric(name) and name not in known)
 
 
-def _without_effect(config: SearchConfig, before: Mapping[str, Any]) -> Iterator[str]:
-    search, script, space = config.search, config.evaluator, before["space"]
+def _without_effect(config: SearchConfig, before: StoredConfig) -> Iterator[str]:
+    search, script, space = config.search, config.evaluator, before.space
     had_a_belief = any("near" in table for table in (space, *space.get("genes", {}).values()))
     advice = {
-        "search.warm_start": search.warm_start and not before["search"].get("warm_start"),
+        "search.warm_start": search.warm_start and not before.search.get("warm_start"),
         "near": config.space.belief and not had_a_belief,
     }
     for key, is_new in advice.items():

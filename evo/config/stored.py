@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,62 +15,54 @@ from evaluators.errors import InputError
 from evaluators.redaction import restored, secrets_in
 from evaluators.references import FROM_PYTHON
 from evaluators.settings import ASKED, AskedSettings, EvaluatorSettings
-from evo.config.config import EVALUATORS, SearchConfig, evaluator_class, parse_config
+from evo.config.config import EVALUATORS, Carryover, SearchConfig, evaluator_class, parse_config
 from evo.config.sections import TableSettings
-from evo.core.objectives import Direction
 from evo.core.rows import Setting
 from evo.spaces import SpaceSettings, narrowings
 from evo.spaces.growing import SuggestedGenes
-from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
-
-_OF_THE_EVALUATOR = ("evaluator", "data")
-
-
-@dataclass(frozen=True)
-class Identity:
-    """What the results so far rest on, beside the user's code and the files that it names."""
-
-    metric: str
-    direction: str
-    epochs: int
-    rungs: list[int]
-    evaluator: str
-    data: str
-    strategy: str
-    seed: int
-    score: str
-    objectives: dict[str, Direction] | None = None
+from evo.store.settings import Identity, ProjectFolder, StoredSettings, stored_settings
 
 
 def config_rows(
-    config: SearchConfig, identity: Identity, directory: RunDirectory, stored: Mapping[str, Any]
+    config: SearchConfig,
+    identity: Identity,
+    carryover: Carryover,
+    directory: RunDirectory,
+    stored: StoredSettings | None,
 ) -> list[Setting]:
-    folder = config.folder.resolve()
-    values: dict[str, Any] = {
-        "config": json.loads(config.as_json()),
+    """Make the rows that store this invocation's config, in place of the `stored` ones."""
+    path, tables = config.folder.resolve(), config.as_stored()
+    folder = ProjectFolder(str(path), os.path.relpath(path, directory.path))
+    if stored and identity.evaluator == ASKED:  # it stands in for the search's own evaluator
+        identity = replace(identity, evaluator=stored.identity.evaluator, data=stored.identity.data)
+        if isinstance(config.evaluator, AskedSettings) and _has_evaluator(stored):
+            tables, folder = replace(tables, evaluator=stored.config.evaluator), stored.folder
+    values = {
+        "config": asdict(tables),
         "identity": asdict(identity),
-        "folder": {"absolute": str(folder), "relative": os.path.relpath(folder, directory.path)},
+        "folder": asdict(folder),
         "own_time": config.own_time,
         "budget": config.search.budget,
         "config_file": config.file and os.path.relpath(config.file, config.folder),
-        "sources": {key: list(map(vars, sources)) for key, sources in config.sources.items()},
+        "sources": {key: list(map(vars, sources)) for key, sources in carryover.sources.items()},
     }
-    if stored and identity.evaluator == ASKED:  # it stands in for the search's own evaluator
-        values["identity"] |= {name: stored["identity"][name] for name in _OF_THE_EVALUATOR}
-        if isinstance(config.evaluator, AskedSettings) and _has_evaluator(stored):
-            values["config"]["evaluator"] = stored["config"]["evaluator"]
-            values["folder"] = stored["folder"]
     return [Setting(name, json.dumps(value)) for name, value in values.items()]
 
 
 def stored_config(
     directory: RunDirectory, evaluator: Mapping[str, Any] = {}, is_asked: bool = False
 ) -> SearchConfig:
-    """The run's last config. Functions that came from Python must be given again."""
-    with snapshot(directory) as db:
-        stored = read_settings(db)
-    data = stored["config"]
+    """Read the config of a run's last invocation.
+
+    Args:
+        directory: The run directory.
+        evaluator: Keys that replace those of [evaluator]. Functions that came from Python are
+            not stored, so they must be given again.
+        is_asked: Whether it is for ask and tell, which needs no evaluator.
+    """
+    stored = stored_settings(directory)
+    data = asdict(stored.config)
     loadable = {k: v for k, v in data["evaluator"].items() if not str(v).startswith(FROM_PYTHON)}
     if not (evaluator or is_asked or _has_evaluator(stored)):
         raise InputError(
@@ -89,87 +81,87 @@ def stored_config(
             'to evo.confirm. For `evoladder model`, search with them named as "file.py:name".'
         )
     data["evaluator"] = loadable | dict(evaluator)
-    if stored["budget"] is not None:
-        data["search"]["time"] = stored["own_time"]  # --time was for that invocation alone
-    folder = _locate(stored["folder"], directory, data["evaluator"])
-    name = stored.get("config_file")
+    if stored.budget is not None:
+        data["search"]["time"] = stored.own_time  # --time was for that invocation alone
+    folder = _locate(stored.folder, directory, data["evaluator"])
+    name = stored.config_file
     file = Path(os.path.normpath(folder / name)) if name else None
     if "command" in data["evaluator"] and not is_asked:
         data["evaluator"]["command"] = restored(data["evaluator"]["command"], file)
     config = replace(parse_config(data, folder, "the stored config", is_asked), file=file)
+    config = replace(config, resumed_data=stored.identity.data, settled=stored.settled)
     return with_stored_defaults(config, stored)
 
 
-def with_stored_defaults(config: SearchConfig, stored: Mapping[str, Any]) -> SearchConfig:
+def with_stored_defaults(config: SearchConfig, stored: StoredSettings) -> SearchConfig:
     """Keep what the search began with, where a later release's default would differ."""
-    unset = {"strategy", "seed", "rungs"} - config.search.model_fields_set
-    if config.search.epochs not in (None, stored["identity"]["epochs"]):
+    search = config.search
+    unset = {"strategy", "seed", "rungs"} - search.model_fields_set
+    if search.epochs not in (None, stored.identity.epochs):
         unset.discard("rungs")  # the change of epochs is the one to report
-    if config.search.epochs is None and "table" not in stored["config"]["evaluator"]:
+    if search.epochs is None and not stored.is_table:
         unset.discard("rungs")
-    config = replace(config, resumed_data=stored["identity"]["data"])
-    if settled := stored.get("program", {}).get("settled"):
-        config = replace(config, settled=settled)
-    if "met" in stored:
-        genes, epochs = SuggestedGenes(**stored["met"]), stored["identity"]["epochs"]
-        config = replace(config, suggested_genes=genes, observed_epochs=epochs)
-    if "warm_start" not in config.search.model_fields_set:  # a flag may have given it
-        config = config.with_search(warm_start=stored["config"]["search"].get("warm_start"))
-    return config.with_search(**{key: stored["identity"][key] for key in unset})
+    if "warm_start" not in search.model_fields_set:  # a flag may have given it
+        config = config.with_search(warm_start=stored.config.search.get("warm_start"))
+    return config.with_search(**{key: getattr(stored.identity, key) for key in unset})
 
 
-def search_changes(
-    config: SearchConfig, identity: Identity, stored: Mapping[str, Any]
-) -> list[str]:
-    """Those under which no earlier result can be kept."""
-    before, now = {"score": "last", "objectives": None} | stored["identity"], asdict(identity)
-    if stored.get("best") is None:  # no front rests on them yet, so a slip can be mended
+def carryover_of(stored: StoredSettings) -> Carryover:
+    """Gather what earlier invocations learnt of the evaluator."""
+    carryover = Carryover(stored.identity.data, stored.settled)
+    if stored.met is None:
+        return carryover
+    return replace(carryover, genes=SuggestedGenes(**stored.met), epochs=stored.identity.epochs)
+
+
+def search_changes(config: SearchConfig, identity: Identity, stored: StoredSettings) -> list[str]:
+    """Describe the changes under which no earlier result can be kept."""
+    before, now = asdict(stored.identity), asdict(identity)
+    if stored.best is None:  # no front rests on them yet, so a slip can be mended
         before["objectives"] = identity.objectives
-    is_table = (
-        isinstance(config.evaluator, TableSettings) or "table" in stored["config"]["evaluator"]
-    )
-    changed = [
-        n for n in before if before[n] != now[n] and (is_table or n not in _OF_THE_EVALUATOR)
-    ]
-    names = [name for name in changed if name != "rungs" or "epochs" not in changed]
-    found = _phrases({name: before[name] for name in names}, now)
-    return found + narrowings(SpaceSettings(**stored["config"]["space"]), config.space)
+    if not (isinstance(config.evaluator, TableSettings) or stored.is_table):
+        del before["evaluator"], before["data"]  # `evaluator_changes` compares these
+    if before["epochs"] != now["epochs"]:
+        del before["rungs"]
+    changed = {name: value for name, value in before.items() if value != now[name]}
+    found = _phrases({name: value for name, value in changed.items() if name != "data"}, now)
+    if "data" in changed:
+        found.append("the table's data has changed, or an earlier release read it otherwise")
+    return found + narrowings(SpaceSettings(**stored.config.space), config.space)
 
 
 def evaluator_changes(
-    config: SearchConfig, identity: Identity, stored: Mapping[str, Any]
+    config: SearchConfig, identity: Identity, stored: StoredSettings
 ) -> list[str]:
     """Of its name, its data and its settings. The user may say that the results still hold."""
     old, new = _stored_evaluator(stored), config.evaluator
-    if not isinstance(new, EvaluatorSettings) or "table" in stored["config"]["evaluator"]:
+    if not isinstance(new, EvaluatorSettings) or stored.is_table:
         return []
     before: dict[str, object] = {}
     now: dict[str, object] = {"data": identity.data} | new.deciding()
-    if ASKED not in (stored["identity"]["evaluator"], identity.evaluator):
-        before["data"] = stored["identity"]["data"]
+    if ASKED not in (stored.identity.evaluator, identity.evaluator):
+        before["data"] = stored.identity.data
     if _has_evaluator(stored) and not isinstance(new, AskedSettings):
-        name = old.name if old else stored["identity"]["evaluator"]
+        name = old.name if old else stored.identity.evaluator
         now["evaluator"] = _anywhere(new.name, str(config.folder.resolve()))
-        before = {"evaluator": _anywhere(name, stored["folder"]["absolute"])} | before
+        before = {"evaluator": _anywhere(name, stored.folder.absolute)} | before
         before |= old.deciding() if type(old) is type(new) and old else {}
     return _phrases(before, now)
 
 
-def without_secrets(stored: Mapping[str, Any]) -> list[Setting]:
-    """The rows that replace those in which an earlier release kept a command's secrets."""
+def masked_settings(stored: StoredSettings) -> dict[str, Any]:
+    """Give the keys to overwrite where an earlier release stored a command's secrets."""
     old = _stored_evaluator(stored)
-    if old is None or not secrets_in(stored["config"]["evaluator"].get("command", ())):
-        return []
-    table = old.model_dump(mode="json", exclude_unset=True)
-    name = ASKED if stored["identity"]["evaluator"] == ASKED else old.name
-    return [
-        Setting("config", json.dumps(stored["config"] | {"evaluator": table})),
-        Setting("identity", json.dumps(stored["identity"] | {"evaluator": name})),
-    ]
+    if old is None or not secrets_in(stored.config.evaluator.get("command", ())):
+        return {}
+    return {
+        "config": {"evaluator": old.model_dump(mode="json", exclude_unset=True)},
+        "identity": {"evaluator": ASKED if stored.identity.evaluator == ASKED else old.name},
+    }
 
 
-def _stored_evaluator(stored: Mapping[str, Any]) -> EvaluatorSettings | None:
-    table = stored["config"]["evaluator"]
+def _stored_evaluator(stored: StoredSettings) -> EvaluatorSettings | None:
+    table = stored.config.evaluator
     for kind in EVALUATORS.keys() & table.keys():
         with suppress(ValidationError):
             if isinstance(found := evaluator_class(kind).model_validate(table), EvaluatorSettings):
@@ -195,15 +187,13 @@ def _phrases(before: Mapping[str, object], now: Mapping[str, object]) -> list[st
     ]
 
 
-def _has_evaluator(stored: Mapping[str, Any]) -> bool:
-    return any(kind in stored["config"]["evaluator"] for kind in EVALUATORS)
+def _has_evaluator(stored: StoredSettings) -> bool:
+    return any(kind in stored.config.evaluator for kind in EVALUATORS)
 
 
-def _locate(
-    places: Mapping[str, str], directory: RunDirectory, evaluator: Mapping[str, Any]
-) -> Path:
+def _locate(places: ProjectFolder, directory: RunDirectory, evaluator: Mapping[str, Any]) -> Path:
     """The project may have moved together with the run directory, or stayed behind."""
-    options = [(directory.path / places["relative"]).resolve(), Path(places["absolute"])]
+    options = [(directory.path / places.relative).resolve(), Path(places.absolute)]
     words = [word for v in evaluator.values() for word in (v if isinstance(v, list) else [v])]
     paths = [word.rpartition(":")[0] or word for word in words if isinstance(word, str)]
     relative = [path for path in paths if not os.path.isabs(path)]

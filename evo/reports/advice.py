@@ -13,10 +13,11 @@ from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.reports.record import Record, read_record
 from evo.reports.wording import counted, number, one_line
-from evo.store.database import read_settings, snapshot
+from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import checkpoints_of
 from evo.store.reading import Best, Status, read_trained
+from evo.store.settings import StoredSettings, stored_settings
 
 MOST_JOBS = 2_000
 """The notes read the whole history, and `status` must stay quick."""
@@ -54,9 +55,7 @@ class Advice:
 
 def quick_advice(directory: RunDirectory, status: Status) -> Advice:
     """With the recommendation that the search stored as it last ended, if it has."""
-    with snapshot(directory) as db:
-        stored = read_settings(db)
-    recommended = _recommended(directory, _figures(stored))
+    recommended = _recommended(directory, _figures(stored_settings(directory)))
     if status.best is None or sum(status.trainings.values()) > MOST_JOBS:
         return Advice(recommended)
     return Advice(recommended, _notes(directory, read_record(directory)))
@@ -69,8 +68,8 @@ def advice_on(directory: RunDirectory, record: Record) -> Advice:
     return Advice(_recommended(directory, figures), _notes(directory, record))
 
 
-def _figures(stored: dict[str, Any]) -> dict[str, Any] | None:
-    return None if stored.get("front_is_stale") else stored.get("recommended")
+def _figures(stored: StoredSettings) -> dict[str, Any] | None:
+    return None if stored.front_is_stale else stored.recommended
 
 
 def _recommended(directory: RunDirectory, figures: dict[str, Any] | None) -> Recommended | None:

@@ -17,7 +17,7 @@ class Adviser:
 
 def advisers(record: Record) -> list[Adviser]:
     """The most trusted first."""
-    stored = record.settings.get("sources", {}).values()
+    stored = record.settings.sources.values()
     trials = {source["name"]: source["trials"] for sources in stored for source in sources}
     weighed = record.latest_figure("advisers") or {}
     rows = [Adviser(name, trials.get(name), **weighed.get(name, {})) for name in trials | weighed]

@@ -9,17 +9,16 @@ from evaluators.architectures import NOTATIONS
 from evo.core.candidate import Attempt, Candidate
 from evo.core.history import History
 from evo.core.rows import AttemptRow
-from evo.store.database import read_settings, snapshot
+from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import fit_summaries
-from evo.store.reading import is_waiting
-from evo.store.replay import history_builder, no_garbage_collection, rows_in_order
+from evo.store.replay import no_garbage_collection, rows_in_order
+from evo.store.settings import StoredSettings, read_stored
 
 
 @dataclass(frozen=True)
 class Record:
-    settings: dict[str, Any]
-    """The `search` table."""
+    settings: StoredSettings
     history: History
     attempts: list[Attempt]
     """Of trainings and of proxies, running ones too, in order, without those of `confirm`."""
@@ -37,7 +36,7 @@ class Record:
     @property
     def space(self) -> str | None:
         """That of the candidates' architecture, if they have one."""
-        name: str | None = self.settings["config"]["space"].get("name")
+        name: str | None = self.settings.config.space.get("name")
         return name if name in NOTATIONS else None
 
     def latest_figure(self, name: str) -> Any:
@@ -47,7 +46,7 @@ class Record:
     @cached_property
     def seconds(self) -> float:
         """On the search's clock, up to its last job: `confirm` moves the clock on."""
-        now = self.settings.get("clock", 0.0)
+        now = self.settings.clock
         ends = (now if a.row.finished_s is None else a.row.finished_s for a in self.attempts)
         return max(ends, default=0.0)
 
@@ -68,9 +67,9 @@ class Record:
 def read_record(directory: RunDirectory) -> Record:
     is_in_use = directory.is_in_use()
     with snapshot(directory) as db, no_garbage_collection():
-        settings = read_settings(db)
-        is_live = is_in_use or is_waiting(settings)
-        builder = history_builder(settings)
+        settings = read_stored(db)
+        is_live = is_in_use or settings.is_waiting
+        builder = settings.history_builder()
         for row in rows_in_order(db, fits_since=math.inf):
             if type(row) is AttemptRow and row.status == "running" and not is_live:
                 row = row._replace(status="interrupted", error="the search was killed")

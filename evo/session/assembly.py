@@ -17,21 +17,21 @@ from evaluators.job import UNKNOWN_EPOCHS, reported_epochs
 from evaluators.references import name_of
 from evaluators.tables import Lookup, Table, open_table
 from evo.backends.simulated import Benchmark
-from evo.config.config import SearchConfig
+from evo.config.config import NO_CARRYOVER, Carryover, SearchConfig
 from evo.config.sections import SearchSettings, TableSettings
-from evo.config.stored import Identity
 from evo.core.budget import Budget, Clock, EpochPricing, Pricing
 from evo.core.history_builder import HistoryBuilder
 from evo.engine.growth import Growth
 from evo.engine.protocol import Request
 from evo.engine.scheduler import Rules, Scheduler
 from evo.spaces import ARCH, Space, table_space
+from evo.store.settings import Identity
 from evo.strategies import short_name, strategy_class
 from evo.strategies.base import Problem, Strategy
 from evo.strategies.breeding import Proposal
 from evo.strategies.random_search import RandomSearch
 from evo.strategies.scout import Scout
-from evo.warm_start import unmatched_sources
+from evo.warm_start import source_mismatches
 from fidelity.rungs import geometric_rungs
 
 SIMULATED_WORKERS = 4
@@ -50,13 +50,15 @@ class _Shape(NamedTuple):
     workers: int
 
 
-def open_benchmark(config: SearchConfig, table: Table | None = None) -> Benchmark:
+def open_benchmark(
+    config: SearchConfig, table: Table | None = None, resumed_data: str = ""
+) -> Benchmark:
     """Read the config's table, unless one is given. It can serve any number of searches."""
     settings, names = config.evaluator, config.search.goals.names
     assert isinstance(settings, TableSettings)
     if table is None:
         path = config.folder / settings.table
-        lookup = open_table(path, names, settings.resumable, config.resumed_data)
+        lookup = open_table(path, names, settings.resumable, resumed_data)
     else:
         lookup = Lookup(table, names, settings.resumable)
     table = lookup.table
@@ -65,8 +67,12 @@ def open_benchmark(config: SearchConfig, table: Table | None = None) -> Benchmar
 
 
 def table_scheduler(
-    config: SearchConfig, benchmark: Benchmark, strategy: type[Strategy] | None = None
+    config: SearchConfig,
+    benchmark: Benchmark,
+    strategy: type[Strategy] | None = None,
+    carryover: Carryover = NO_CARRYOVER,
 ) -> Scheduler:
+    """Make the scheduler for a table, with `strategy` in place of the config's if it is given."""
     search, lookup = config.search, benchmark.lookup
     if search.backend:
         raise InputError("a table is searched on a simulated clock: remove search.backend")
@@ -85,7 +91,7 @@ def table_scheduler(
     costs = tuple(lookup.mean_seconds(rung) / lookup.unit_seconds for rung in rungs)
     workers = search.workers or SIMULATED_WORKERS
     shape = _Shape(benchmark.space, rungs, costs, lookup.has_proxies, workers)
-    return _scheduler(config, shape, benchmark, strategy)
+    return _scheduler(config, carryover, shape, benchmark, strategy)
 
 
 def live_scheduler(
@@ -94,12 +100,16 @@ def live_scheduler(
     has_proxies: bool,
     workers: int,
     confirming: tuple[int | None, int] | None = None,
+    carryover: Carryover = NO_CARRYOVER,
 ) -> Scheduler:
-    search, epochs = config.search, config.context.epochs
+    """Make the scheduler for an evaluator that really trains, or for a confirmation."""
+    search, epochs = config.search, config.context(carryover).epochs
     shape = _Shape(space, *_live_rungs(search, epochs), has_proxies, workers)
     pricing = EpochPricing(epochs, workers * (search.time or math.inf))
     # A confirmation asks no strategy, so it need not load the search's own.
-    return _scheduler(config, shape, pricing, RandomSearch if confirming else None, confirming)
+    return _scheduler(
+        config, carryover, shape, pricing, RandomSearch if confirming else None, confirming
+    )
 
 
 def identity_of(config: SearchConfig, scheduler: Scheduler, evaluator: str, data: str) -> Identity:
@@ -147,6 +157,7 @@ def _rungs(search: SearchSettings, epochs: Sequence[int]) -> tuple[int, ...]:
 
 def _scheduler(
     config: SearchConfig,
+    carryover: Carryover,
     shape: _Shape,
     pricing: Pricing,
     strategy: type[Strategy] | None,
@@ -160,7 +171,7 @@ def _scheduler(
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
     problem = Problem(*shape, search.goals, budget, search.seed, report_every=search.report_every)
     start = starting_requests(search, shape.space)
-    problem = _advised(problem, config, start)
+    problem = _advised(problem, config, carryover, start)
     if isinstance(pricing, Benchmark):
         has_any = pricing.lookup.table.replicates is not None
         problem = replace(
@@ -194,26 +205,30 @@ def _scheduler(
         builder.note_rungs(rungs)
         grown = replace(problem, space=space, rungs=rungs, rung_costs=costs)
         is_blind = epochs == UNKNOWN_EPOCHS or not space.genes
-        for sentence in () if is_blind else unmatched_sources(config, space):
+        for sentence in () if is_blind else source_mismatches(config, carryover.sources, space):
             if (source := sentence.partition("\n")[0]) not in warned:
                 warned.add(source)
                 logger.warning(sentence)
         return _made(Scout if is_blind else kind, grown, builder, config)
 
-    growth = Growth(config.suggested_genes, problem.full_epochs, strategy_for)
+    growth = Growth(carryover.genes, problem.full_epochs, strategy_for)
     first = strategy_for(problem.space, problem.full_epochs)
     return Scheduler(first, builder, pricing, clock, rules, growth)
 
 
-def _advised(problem: Problem, config: SearchConfig, start: Sequence[Request]) -> Problem:
+def _advised(
+    problem: Problem, config: SearchConfig, carryover: Carryover, start: Sequence[Request]
+) -> Problem:
     # A space that grows may yet meet a source's genes.
-    for sentence in () if config.grows else unmatched_sources(config, problem.space):
+    for sentence in (
+        () if config.grows else source_mismatches(config, carryover.sources, problem.space)
+    ):
         raise InputError(sentence)
     beliefs = {"near": config.space.belief}
     for at, given in enumerate(config.search.start[:MOST_BELIEVED_STARTS]):
         named, whole = [ARCH] if isinstance(given, str) else given, start[at].proposal.config
         beliefs[f"start {at + 1}"] = {name: whole[name] for name in named if name in whole}
-    sources = [source for sources in config.sources.values() for source in sources]
+    sources = [source for sources in carryover.sources.values() for source in sources]
     return replace(problem, sources=sources, beliefs={n: b for n, b in beliefs.items() if b})
 
 

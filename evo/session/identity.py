@@ -3,10 +3,12 @@
 Every way in checks that here, before anything is written or spent.
 """
 
+import itertools
 import json
 import os
+import shlex
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from functools import partial
@@ -20,18 +22,21 @@ from evaluators.fingerprint.objects import SEARCH_KEYS, number_digest
 from evaluators.fingerprint.program import PROGRAM
 from evaluators.fingerprint.record import Part, differing, listed
 from evaluators.fingerprint.syntax import last_name
-from evaluators.redaction import MASK, secrets_in
+from evaluators.redaction import secrets_in
 from evaluators.references import resolve
 from evaluators.settings import ASKED, EvaluatorSettings
 from evo.config.config import SearchConfig
-from evo.config.restart_advice import restart_advice
-from evo.config.stored import Identity, evaluator_changes, search_changes, without_secrets
+from evo.config.files import DEFAULT_SEARCH, read_config
+from evo.config.stored import evaluator_changes, masked_settings, search_changes
 from evo.core.messages import Ready
 from evo.core.rows import Setting
 from evo.session.inputs import Inputs
-from evo.store import amending
-from evo.store.database import read_settings, snapshot
+from evo.store import queries, writer
+from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
+from evo.store.migrations import in_current_format
+from evo.store.settings import Identity, StoredProgram, StoredSettings, read_stored, stored_settings
+from evo.strategies import TAKING_NO_ADVICE
 
 _BESIDE_TRAINING = ("proxies", "attributes")
 
@@ -53,7 +58,7 @@ class Program:
         self._made_of, self._facts, self._again = made_of, dict(facts), again
         self._settled = dict(settled)
         self.inputs = Inputs(made_of, config.folder, directory)
-        self._record: dict[str, Any] = {}
+        self._record = StoredProgram()
 
     @classmethod
     def loaded(
@@ -86,20 +91,20 @@ class Program:
                     )
         return cls(config, directory, made_of, ready.facts, again, ready.settled)
 
-    def changes(self, stored: Mapping[str, Any]) -> list[str]:
+    def changes(self, stored: StoredSettings) -> list[str]:
         """Since the stored results came about. It reads the data."""
-        self._record = record = stored.get("program", {})
-        self.inputs.take_up(record.get("outputs", ()), record.get("edited", {}))
-        before = {key: Part(**part) for key, part in record.get("parts", {}).items()}
-        found = self._made_of.changes_since(before) + self._changes_of_hands(before)
+        self._record = record = stored.program or StoredProgram()
+        self.inputs.take_up(record.outputs, record.edited)
+        before = {key: Part(**part) for key, part in record.parts.items()}
+        found = self._made_of.changes_since(before) + self._changes_of_trainer(before)
         if not found and self._made_of.parts.keys() <= before.keys():
-            self.inputs.note_newcomers(known=record.get("contents", {}))
-        found += self.inputs.changes_since(record.get("contents", {}))
+            self.inputs.note_newcomers(known=record.contents)
+        found += self.inputs.changes_since(record.contents)
         if not _trainers(before):
-            self.inputs.outputs |= set(stored.get("evaluator_outputs", ()))
-            since_each = sorted(map(self._changes_since_format3, _format3(stored)), key=len)
+            self.inputs.outputs |= set(stored.evaluator_outputs)
+            since_each = sorted(map(self._changes_since_format3, stored.earlier_programs), key=len)
             found += since_each[0] if since_each else []
-        facts = record.get("facts", {})
+        facts = record.facts
         return [f"{name} has changed" for name in dict.fromkeys(found)] + [
             f"{name} was {facts[name]}, and is now {self._facts[name]}"
             for name in differing(facts, self._facts)
@@ -108,20 +113,22 @@ class Program:
     def row(self) -> Setting:
         """What this program lacks stays on record, as when `confirm` is given no proxies."""
         parts = {key: asdict(self._counted(key, part)) for key, part in self._made_of.parts.items()}
-        self._record |= {
-            "parts": self._record.get("parts", {}) | parts,
-            "contents": self._record.get("contents", {}) | self.inputs.contents(),
-            "outputs": sorted(self.inputs.outputs),
-            "edited": self.inputs.edited,
-            "facts": self._record.get("facts", {}) | self._facts,
-            "settled": self._record.get("settled", {}) | self._settled,
-        }
-        return Setting("program", json.dumps(self._record))
+        before = self._record
+        self._record = StoredProgram(
+            parts=before.parts | parts,
+            contents=before.contents | self.inputs.contents(),
+            outputs=sorted(self.inputs.outputs),
+            edited=self.inputs.edited,
+            facts=before.facts | self._facts,
+            settled=before.settled | self._settled,
+            changing=before.changing,
+        )
+        return Setting("program", json.dumps(asdict(self._record)))
 
     def last_row(self) -> Setting:
         """Whatever changed while the search ran is the program's own state or output."""
         self.inputs.note_outputs()
-        changing = self._record.setdefault("changing", {})
+        changing = self._record.changing
         for key, after in self._again().parts.items() if self._again else ():
             names = differing(self._made_of.parts[key].values, after.values)
             changing[key] = sorted({*changing.get(key, ()), *names})
@@ -130,7 +137,7 @@ class Program:
     def _counted(self, key: str, part: Part) -> Part:
         """A variable that holds the search's own budget or time may grow with it."""
         limits = {number_digest(limit) for limit in self._limits if limit}
-        changing = self._record.get("changing", {}).get(key, ())
+        changing = self._record.changing.get(key, ())
         values = {
             name: found
             for name, found in part.values.items()
@@ -139,7 +146,7 @@ class Program:
         }
         return replace(part, values=values)
 
-    def _changes_of_hands(self, before: Mapping[str, Part]) -> list[str]:
+    def _changes_of_trainer(self, before: Mapping[str, Part]) -> list[str]:
         """A search passes between a study and an evaluator if the study's loop calls that."""
         now, earlier = _trainers(self._made_of.parts), _trainers(before)
         if (
@@ -179,7 +186,7 @@ def check_identity(
 ) -> bool:
     """Refuse another's results, or say whether the program has changed. Hold the lock."""
     with snapshot(directory) as db:
-        stored, has_results = read_settings(db), amending.has_results(db)
+        stored, has_results = read_stored(db), queries.has_results(db)
     changes = evaluator_changes(config, identity, stored) if program else []
     changes += program.changes(stored) if program else []
     is_asked = identity.evaluator == ASKED
@@ -187,27 +194,26 @@ def check_identity(
         raise InputError(
             "\n  ".join([f"{directory.path} holds a different search:", *other, *listed(changes)])
             + "\nChange that back, choose another directory, or start anew with --fresh.\n"
-            + restart_advice(config, directory, is_asked)
+            + _restart_advice(config, directory, is_asked)
         )
     if changes and has_results and not keep_results:
         raise InputError(
             "\n  ".join([f"{directory.path} holds a different search's results:", *listed(changes)])
             + "\nIf they still hold, as after mending a crash, go on with --keep-results (in "
             "Python, keep_results=True). If not, change that back, choose another directory, or "
-            "start anew with --fresh.\n" + restart_advice(config, directory, is_asked)
+            "start anew with --fresh.\n" + _restart_advice(config, directory, is_asked)
         )
-    if program and "program" not in stored and "earlier_programs" not in stored:
+    if program and stored.program is None:
         _scrub(directory)
     if changes and not has_results and not keep_results:
-        amending.forget_measurements(directory.database)
+        writer.forget_measurements(directory.database)
     return bool(changes)
 
 
 def refuse_changed_code(config: SearchConfig, directory: RunDirectory) -> None:
     """For what uses a search's weights. Call it in the config's folder, as it loads the code."""
     assert isinstance(config.evaluator, EvaluatorSettings)
-    with snapshot(directory) as db:
-        stored = read_settings(db)
+    stored = stored_settings(directory)
     program = Program(config, directory, fingerprint(config.evaluator.sources()))
     if changes := program.changes(stored):
         lead = f"the search in {directory.path} ran other code:"
@@ -236,15 +242,39 @@ def _trainers(parts: Mapping[str, Part]) -> dict[str, Part]:
     return {key: part for key, part in parts.items() if key not in _BESIDE_TRAINING}
 
 
-def _format3(stored: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Its records of the evaluator, with digests in place of the numbers that it kept in clear."""
-    yield from stored.get("earlier_programs", ())
-    for version in stored.get("evaluator_versions", ()):
-        yield version | {"values": {n: digest(v) for n, v in version["values"].items() if v}}
+_FLAGS = ("strategy", "seed", "budget", "time", "workers", "devices")
+
+
+def _restart_advice(config: SearchConfig, old: RunDirectory, is_asked: bool) -> str:
+    names = (Path(f"{old.path}-{number}") for number in itertools.count(2))
+    new = next(name for name in names if not os.path.lexists(name))
+    lead = "To start a new search that is warm from this one"
+    if config.search.strategy in TAKING_NO_ADVICE:
+        config = config.with_search(strategy="ladder")
+        lead = 'To start a new search, with strategy="ladder", that is warm from this one'
+    if config.file is None or is_asked:
+        return f'{lead}, give it dir="{new}" and warm_start=["{old.path}"].'
+    file = [] if config.file == DEFAULT_SEARCH else [config.file]
+    words = ["evoladder", "run", *file, "--dir", new, "--warm-start", old.path]
+    with suppress(InputError):  # the file has gone, or changed, since a resume's config was stored
+        words += _flags(config, read_config(config.file))
+    return f"{lead}:\n  {shlex.join(map(str, words))}"
+
+
+def _flags(config: SearchConfig, as_written: SearchConfig) -> list[object]:
+    """Those that make the file's search this one."""
+    flags: list[object] = []
+    for name in _FLAGS:
+        value = getattr(config.search, name)
+        if value is not None and value != getattr(as_written.search, name):
+            if name == "strategy" and ".py:" in value:
+                value = config.folder / value
+            flags += [f"--{name}", ",".join(map(str, value)) if isinstance(value, list) else value]
+    return flags
 
 
 def _scrub(directory: RunDirectory) -> None:
-    """Up to format 3, a run kept variables and commands in clear, and so do its copies."""
+    """Remove the variables and commands that formats up to 3 kept in clear, also from copies."""
     for copy in directory.path.glob("search.db.format[0-9]"):
         with suppress(sqlite3.DatabaseError):  # a damaged copy must not hold up the search
             _scrub_file(copy)
@@ -252,11 +282,11 @@ def _scrub(directory: RunDirectory) -> None:
 
 
 def _scrub_file(database: Path) -> None:
-    with closing(sqlite3.connect(database)) as db:
-        stored = read_settings(db)
-    rows = without_secrets(stored)
-    secrets = secrets_in(stored["config"]["evaluator"]["command"]) if rows else set()
-    if "evaluator_versions" in stored:
-        rows.append(Setting("earlier_programs", json.dumps(list(_format3(stored)))))
-    if rows:
-        amending.overwrite(database, rows, "evaluator_versions", dict.fromkeys(secrets, MASK))
+    with closing(sqlite3.connect(database)) as file, in_current_format(file) as db:
+        stored = read_stored(db)
+    changes = masked_settings(stored)
+    secrets = secrets_in(stored.config.evaluator["command"]) if changes else set()
+    if stored.earlier_programs:
+        changes["earlier_programs"] = stored.earlier_programs
+    if changes:
+        writer.scrub(database, changes, secrets)

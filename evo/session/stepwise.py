@@ -1,23 +1,29 @@
-"""A search with no event loop, which moves only when its caller does.
+"""The loop with no event loop, which moves only when its caller does.
 
 Ask and tell, from Python and from a shell, and the inline backend are thin layers over it.
 """
 
 import itertools
-import json
+import logging
 import math
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from bdb import BdbQuit
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, chdir, closing, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from evaluators.job import Suggestions
-from evo.backends.runner import JobChannel, Runner
+from evaluators.errors import InputError
+from evaluators.fingerprint import Fingerprint
+from evaluators.fingerprint.program import calling_program
+from evaluators.job import Job, Suggestions
+from evaluators.settings import AskedSettings, UserCodeSettings
+from evo.backends.devices import load_in_this_process
+from evo.backends.runner import EvaluatorSpec, JobChannel, Runner
+from evo.config.sections import TableSettings
 from evo.core.errors import SearchFailed
-from evo.core.faults import MachineFault, with_remedy
 from evo.core.messages import (
     Assignment,
     Attached,
@@ -29,92 +35,43 @@ from evo.core.messages import (
     Reply,
     Reported,
 )
-from evo.core.rows import CheckpointRemoval, Row, Setting
 from evo.engine.protocol import (
     Dispatch,
     Ending,
     Input,
     JobSaid,
     StartFit,
-    Stop,
-    TimeLimit,
     WorkerAway,
     WorkerIdle,
-    WorkersGone,
 )
-from evo.session import assembly
-from evo.session.actors.steering import request_for
-from evo.session.actors.worker import stop_for_edits
-from evo.session.blas import OneBlasThread
-from evo.session.faults import in_its_place
-from evo.session.identity import Program, check_identity
+from evo.session.identity import Program
 from evo.session.invocation import Invocation
-from evo.session.opening import sweep_checkpoints
-from evo.store.checkpoints import CheckpointFolders
+from evo.session.session import Session, explaining_shortages, is_the_only_thread, stop_for_edits
 from evo.store.writer import BlockingWriter
 
 REPORTS_WAIT_SECONDS = 0.1
 
+logger = logging.getLogger("evoladder")
+
 
 class StepwiseSearch:
-    """It holds the directory until it is closed. Any thread may use it."""
+    """Drives a session one step at a time, and holds it until `close`. Any thread may use it."""
 
-    def __init__(
-        self,
-        invocation: Invocation,
-        runner: Runner,
-        evaluator: str,
-        program: Program | None,
-        jobs_stay_out: bool = False,
-    ) -> None:
-        """With `jobs_stay_out`, the jobs and the clock run on from one opening to the next."""
-        config, directory = invocation.config, invocation.directory
+    def __init__(self, session: Session) -> None:
         self.lock = threading.RLock()
-        self.folders = CheckpointFolders(directory.checkpoints)
-        self._invocation = invocation
-        self._jobs_stay_out = jobs_stay_out
-        self._scheduler = scheduler = assembly.live_scheduler(
-            config,
-            config.live_space().without(runner.ready.left_out),
-            runner.ready.has_proxies,
-            config.search.workers or 1,
-            invocation.confirmation,
-        )
-        self.history = scheduler.history
-        self._identity = assembly.identity_of(config, scheduler, evaluator, runner.ready.data)
-        self._one_blas_thread = OneBlasThread()
+        self.folders, self.history = session.folders, session.scheduler.history
+        self._session, self._scheduler = session, session.scheduler
         self._is_sound = True
         self._committed = 0.0
         with ExitStack() as held:
-            held.enter_context(invocation.holding_the_directory(program))
-            opened = invocation.open(scheduler, self._identity, program, jobs_stay_out)
-            self._presence = held.enter_context(in_its_place(directory))
-            self._writer = held.enter_context(
-                closing(BlockingWriter(directory, config.search.journal))
-            )
-            self._origin = time.monotonic() - opened.clock
-            if jobs_stay_out and config.search.time is not None:
-                invocation.control.limit_time(config.search.time - opened.clock)
-            self._handle(TimeLimit(invocation.control.seconds_left))
-            if not opened.has_jobs_out:
-                self._handle(WorkersGone("the search was killed"))
-            self._commit(opened.rows)
-            self._program = program
-            self._watch = held.enter_context(ExitStack())
-            if program and not jobs_stay_out:
-                self._watch.enter_context(program.inputs.watched())
+            held.enter_context(session).restore()
+            session.start()
+            writer = BlockingWriter(session.directory, session.invocation.config.search.journal)
+            self._writer = held.enter_context(closing(writer))
+            self._origin = time.monotonic() - session.began
+            session.tell_time_left(self.now)
+            self._commit()
             self._held = held.pop_all()
-
-    def identify(self, program: Program) -> None:
-        """Check a program that has shown itself only after the search was opened."""
-        invocation = self._invocation
-        with self.lock:
-            config, keeps = invocation.config, invocation.keep_results
-            check_identity(invocation.directory, config, self._identity, program, keeps)
-            self.store([program.row()])
-            self._program = program
-            self._watch.close()
-            self._watch.enter_context(program.inputs.watched())
 
     @property
     def now(self) -> float:
@@ -130,20 +87,20 @@ class StepwiseSearch:
 
     def should_stop(self) -> bool:
         with self._step():
-            self._steer()
+            self._session.steer(self.now)
             return self._scheduler.is_stopping
 
     def next_assignment(self) -> Assignment | None:
         """One that is on disk, or None where nothing can start now. Models are fitted meanwhile."""
         scheduler = self._scheduler
         with self._step():
-            self._steer()
-            if self._program and (edits := self._program.inputs.edits()):
+            self._session.steer(self.now)
+            if edits := self._session.edits():
                 self._handle(stop_for_edits(edits))
             busy = {dispatch.worker for dispatch in scheduler.running()}
             worker = next(number for number in itertools.count() if number not in busy)
             self._handle(WorkerIdle(worker, f"worker {worker}"))
-            with self._one_blas_thread():
+            with self._session.one_blas_thread(is_the_only_thread()):
                 while isinstance(instruction := scheduler.next_instruction(self.now), StartFit):
                     self._handle(instruction.run())
             if instruction is None:
@@ -174,13 +131,8 @@ class StepwiseSearch:
             if is_due or not isinstance(last, Reported | Noted | Suggestions):
                 self._commit()
 
-    def store(self, rows: Sequence[Row]) -> None:
-        if rows:
-            with self._step():
-                self._commit(rows)
-
     def add(self, given: Mapping[str, Any] | str) -> None:
-        request = request_for(uuid.uuid4().hex, given, self._scheduler.problem.space)
+        request = self._session.request_for(uuid.uuid4().hex, given)
         with self._step():
             self._handle(request)
             self._commit()
@@ -191,7 +143,7 @@ class StepwiseSearch:
 
     def end_overdue_jobs(self, handed_out: Mapping[int, float]) -> set[int]:
         """For jobs that run elsewhere, and so cannot be killed. The times are like `now`."""
-        timeout = self._invocation.config.search.timeout or math.inf
+        timeout = self._session.invocation.config.search.timeout or math.inf
         with self.lock:
             late = {job for job, since in handed_out.items() if self.now - since > timeout}
             ended = [d for d in self.running() if d.first_job in late]
@@ -203,19 +155,17 @@ class StepwiseSearch:
     def close(self, reason: str = "Closed.") -> None:
         """Jobs that are running are interrupted, unless they are to stay out."""
         with self.lock, self._held:
-            if self._is_sound and not self._jobs_stay_out:
+            if self._is_sound and not self._session.jobs_stay_out:
                 with self._step():
-                    self._steer()
-                    if not self._scheduler.ending():
-                        self._handle(Stop(reason))
-                    self._handle(WorkersGone())
-                    self._commit([self._program.last_row()] if self._program else [])
-                sweep_checkpoints(self._invocation.directory)
+                    self._session.steer(self.now)
+                    self._session.wind_up(self.now, reason)
+                    self._commit()
+                self._session.sweep()
             self._is_sound = False
 
     def _answer(self, assignment: Assignment, question: Question) -> Reply | None:
         with self._step():
-            self._steer()
+            self._session.steer(self.now)
             self._handle(JobSaid(assignment.job, assignment.attempt, question))
             answer = self._scheduler.take_answer()
             if self._scheduler.has_rows:
@@ -242,22 +192,143 @@ class StepwiseSearch:
                 self._is_sound = False
                 raise
 
-    def _steer(self) -> None:
-        if reason := self._invocation.control.reason_to_stop():
-            self._handle(Stop(reason))
-        self._invocation.steering.steer(self._scheduler, self.now)
-
     def _handle(self, told: Input) -> None:
         self._scheduler.handle(told, self.now)
 
-    def _commit(self, first: Sequence[Row] = ()) -> None:
-        if loss := self._presence.loss():
-            raise MachineFault(with_remedy(loss, Cause.DIRECTORY), Cause.DIRECTORY)
-        taken = self._invocation.steering.transaction(self._scheduler)
-        rows = [*first, *taken.rows]
-        if self._jobs_stay_out:
-            rows.append(Setting("waiting_since", json.dumps(time.time())))
-        self._writer.commit(rows)
+    def _commit(self) -> None:
+        self._session.check_presence()  # or a result would pass for stored
+        transaction = self._session.transaction()
+        self._writer.commit(transaction.rows)
         self._committed = time.monotonic()
-        self.folders.remove(row.name for row in rows if isinstance(row, CheckpointRemoval))
-        taken.on_commit()
+        self.folders.remove(transaction.removed_checkpoints)
+        transaction.on_commit()
+
+
+class Offer(NamedTuple):
+    job: Job
+    channel: JobChannel
+
+
+class AskedSearch(StepwiseSearch):
+    """Hands out trainings for the user to run, and computes proxies itself on the way.
+
+    Of the config's evaluator it loads only the proxies and the attributes.
+
+    Args:
+        invocation: What to search.
+        jobs_stay_out: Whether jobs run on after it is closed, as those of `evoladder ask` do.
+        only_hears: Whether it is only told results. The user's code is then not compared with
+            the stored code, so that no edit can lose a result.
+    """
+
+    def __init__(
+        self, invocation: Invocation, jobs_stay_out: bool = False, only_hears: bool = False
+    ) -> None:
+        config, given = invocation.config, invocation.config.evaluator
+        if isinstance(given, TableSettings):
+            raise InputError("a table has every result already, so there is nothing to ask for")
+        if jobs_stay_out and config.stop_or_go:
+            raise InputError(
+                "a stop-or-go job waits for its verdict at each rung, which `ask` and `tell` "
+                "cannot give. Use `evoladder run` or evo.Study, or remove search.stop_or_go."
+            )
+        extras = UserCodeSettings.sources(given) if isinstance(given, UserCodeSettings) else {}
+        settings = AskedSettings.model_validate(extras)
+        invocation.begin()
+        config = invocation.config
+        load = partial(Runner, EvaluatorSpec(settings, config.context(invocation.carryover)))
+        self._runner = (
+            load("cpu") if jobs_stay_out else load_in_this_process(load, config.search.devices)
+        )
+        self._loop = None if jobs_stay_out else calling_program(config.folder)
+        program = None if only_hears else self._program_of(invocation)
+        space, ready, workers = invocation.live_space(), self._runner.ready, config.search.workers
+        super().__init__(
+            Session.of_an_evaluator(
+                invocation, space, settings.name, ready, workers or 1, program, jobs_stay_out
+            )
+        )
+
+    def look_for_the_loop(self) -> None:
+        """Where a study was opened elsewhere, as in another cell, its loop shows when it asks."""
+        invocation = self._session.invocation
+        if self._loop is None:
+            self._loop = calling_program(invocation.config.folder)
+            if self._loop:
+                self._session.identify(self._program_of(invocation))
+                with self._step():
+                    self._commit()
+
+    def _program_of(self, invocation: Invocation) -> Program:
+        made_of = self._runner.ready.made_of | (self._loop() if self._loop else Fingerprint())
+        return Program(invocation.config, invocation.directory, made_of, again=self._loop)
+
+    def next_offer(self) -> Offer | None:
+        while assignment := self.next_assignment():
+            channel = self.channel(assignment)
+            run = self._runner.run_blocking if assignment.scoring else self._runner.begin
+            try:
+                outcome = run(channel)
+            except KeyboardInterrupt:  # or it would be out, with nobody to tell it
+                self.hear(assignment, Ended(Cause.STOPPED))
+                raise
+            if isinstance(outcome, Job):
+                return Offer(outcome, channel)
+            self.hear(assignment, outcome)
+        return None
+
+
+def run_inline(invocation: Invocation) -> Ending:
+    """Run the jobs in the caller's own thread, where a debugger can follow.
+
+    No signal is caught, and no view is drawn over a debugger's prompt.
+    """
+    invocation.check_limits()
+    invocation.begin()
+    config = invocation.config
+    if isinstance(config.evaluator, TableSettings):
+        raise InputError("a table is searched on a simulated clock: remove search.backend")
+    if config.search.timeout:
+        raise InputError(
+            "the inline backend cannot kill a job: remove search.timeout, or search.backend"
+        )
+    with explaining_shortages(), chdir(config.folder):
+        spec = EvaluatorSpec(config.evaluator, config.context(invocation.carryover))
+        runner = load_in_this_process(partial(Runner, spec), config.search.devices)
+        if runner.ready.account:
+            logger.warning(runner.ready.account)
+        program = Program.loaded(config, invocation.directory, runner.ready, is_here=True)
+        name, workers = config.evaluator.name, config.search.workers or 1
+        search = StepwiseSearch(
+            Session.of_an_evaluator(
+                invocation, invocation.live_space(), name, runner.ready, workers, program
+            )
+        )
+        try:
+            while assignment := search.next_assignment():
+                with chdir(config.folder):  # the job may change it
+                    _run_job(assignment, search, runner, invocation)
+        finally:
+            search.close("Stopped from the keyboard.")
+    ending = search.ending()
+    assert ending is not None
+    return ending
+
+
+def _is_from_the_keyboard(error: BaseException | None) -> bool:
+    """Libraries catch Ctrl-C, and raise an error of their own in its place."""
+    is_it = isinstance(error, BdbQuit | KeyboardInterrupt)
+    return is_it or (error is not None and _is_from_the_keyboard(error.__context__))
+
+
+def _run_job(
+    assignment: Assignment, search: StepwiseSearch, runner: Runner, invocation: Invocation
+) -> None:
+    channel = search.channel(assignment, search.should_stop)
+    ended = runner.run_blocking(channel)
+    if _is_from_the_keyboard(channel.error):
+        raise KeyboardInterrupt from None
+    search.hear(assignment, ended)
+    if ended.cause in (Cause.ERROR, Cause.MEMORY) and not assignment.scoring:
+        invocation.last_failure = channel.error
+        logger.warning(f"Job {assignment.job} failed:\n{ended.error}")

@@ -10,6 +10,8 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from evaluators.files import flush
+from evaluators.files import flush_all as flush_all
 from evo.core.messages import Checkpoint
 from evo.store.directory import RunDirectory
 
@@ -105,17 +107,3 @@ def _fingerprint(folder: Path) -> tuple[int, str]:
             digest.update(os.fsencode(path.relative_to(folder)) + b"\0" + content)
             size += path.stat().st_size
     return size, digest.hexdigest()
-
-
-def flush_all(folder: Path) -> None:
-    for path in (*folder.rglob("*"), folder):
-        if not path.is_symlink():
-            flush(path)
-
-
-def flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

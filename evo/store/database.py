@@ -14,7 +14,7 @@ from evo.core.faults import MachineFault, with_remedy
 from evo.core.messages import Cause
 from evo.core.rows import Setting
 from evo.store.directory import RunDirectory, has_room
-from evo.store.migrations import current_format, format_of, migrate
+from evo.store.migrations import current_format, format_of, in_current_format
 
 APPLICATION_ID = int.from_bytes(b"EvoL")
 
@@ -33,14 +33,9 @@ def snapshot(directory: RunDirectory) -> Iterator[sqlite3.Connection]:
     try:
         with closing(sqlite3.connect(address, uri=True, timeout=60)) as connection:
             connection.execute("PRAGMA query_only = ON")
-            if _checked_format(connection, path) == current_format():
-                connection.execute("BEGIN")
-                yield connection
-                return
-            with closing(sqlite3.connect(":memory:")) as copy:
-                connection.backup(copy)
-                migrate(copy)
-                yield copy
+            _check_format(connection, path)
+            with in_current_format(connection) as db:
+                yield db
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise _damaged(path, str(error)) from None
@@ -100,7 +95,7 @@ def _lacks_file_handles() -> bool:
     return False
 
 
-def _checked_format(connection: sqlite3.Connection, path: Path) -> int:
+def _check_format(connection: sqlite3.Connection, path: Path) -> None:
     found = format_of(connection)
     if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID or found < 1:
         raise _damaged(path, "it is empty, or another program's")
@@ -109,7 +104,6 @@ def _checked_format(connection: sqlite3.Connection, path: Path) -> int:
             f"{path} has format {found}, from a newer release; this one reads up to format "
             f"{current_format()}. Upgrade evoladder to open it."
         )
-    return found
 
 
 def _damaged(path: Path, detail: str) -> InputError:

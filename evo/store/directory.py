@@ -1,17 +1,21 @@
-"""The run directory's layout, and the lock that keeps it to one search at a time."""
+"""The run directory: its layout, its lock, its queue of candidates, and whether it is in place."""
 
 import errno
 import fcntl
 import itertools
+import json
 import os
 import socket
 import time
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 from evaluators.errors import InputError
+from evaluators.files import whole_file
 
 # A reader holds the lock for an instant, to learn whether a search does.
 LOCK_PATIENCE_SECONDS = 1.0
@@ -84,7 +88,7 @@ class RunDirectory:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Make the directory and hold it. The system frees the lock when its holder dies."""
-        self._refuse_strangers_files()
+        self._refuse_orphaned_checkpoints()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o666)
@@ -105,7 +109,7 @@ class RunDirectory:
             os.close(descriptor)
 
     @contextmanager
-    def in_turn(self) -> Iterator[None]:
+    def queued_access(self) -> Iterator[None]:
         """Wait for the other commands that hold the directory for a moment, as `ask` does."""
         with ExitStack() as stack:
             try:
@@ -141,9 +145,69 @@ class RunDirectory:
             "Stop that one, or choose another directory."
         )
 
-    def _refuse_strangers_files(self) -> None:
+    def _refuse_orphaned_checkpoints(self) -> None:
         if not self.database.exists() and any(self.checkpoints.glob("*")):
             raise InputError(
                 f"{self.path} has checkpoints but no search.db. "
                 "Put the database back, or choose another directory."
             )
+
+
+class Presence:
+    """Notices that a run directory was moved or deleted, which SQLite itself would not.
+
+    Enter it once the database exists.
+    """
+
+    def __init__(self, directory: RunDirectory) -> None:
+        self._directory = directory
+
+    def __enter__(self) -> Self:
+        self._database = self._directory.database.stat()
+        self._folder = os.open(self._directory.path, os.O_RDONLY)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        os.close(self._folder)
+
+    def loss(self) -> str | None:
+        """What has become of it, or None while it is in its place."""
+        path = self._directory.path
+        try:
+            if os.path.samestat(self._directory.database.stat(), self._database):
+                return None
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:  # a network's hiccup; if it lasts, the next commit says so
+            return None
+        with suppress(OSError):
+            place = RunDirectory(Path(os.readlink(f"/proc/self/fd/{self._folder}")))
+            if os.path.samestat(place.database.stat(), self._database):
+                return f"The run directory {path} was moved to {place.path} during the search."
+        return f"The run directory {path}, or its database, was deleted or moved during the search."
+
+
+@dataclass(frozen=True)
+class CandidateQueue:
+    """Candidates that wait to join a search. Each is a file, as only the search may write SQL."""
+
+    folder: Path
+
+    def put(self, given: dict[str, Any] | str) -> None:
+        file = self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
+        try:
+            self.folder.mkdir(exist_ok=True)
+            with whole_file(file) as draft:
+                draft.write_text(json.dumps(given))
+        except OSError as error:
+            raise InputError(f"cannot write to {self.folder}: {error.strerror}") from None
+
+    def names(self) -> list[str]:
+        """Oldest first."""
+        return sorted(path.stem for path in self.folder.glob("*.json"))
+
+    def read(self, name: str) -> Any:
+        return json.loads((self.folder / f"{name}.json").read_bytes())
+
+    def remove(self, name: str) -> None:
+        (self.folder / f"{name}.json").unlink(missing_ok=True)

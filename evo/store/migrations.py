@@ -2,8 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from evaluators.redaction import redacted, secrets_in
@@ -53,6 +53,27 @@ def _keep_whole_results(db: sqlite3.Connection) -> None:
         AND json_extract(value, '$.noise') = 0 AND json_extract(value, '$.trainings') = 1"""
     )
     _redact_errors(db)
+    _complete_the_settings(db)
+
+
+def _complete_the_settings(db: sqlite3.Connection) -> None:
+    """Add the settings that readers rely on, and keep the program's variables only as digests."""
+    stored = {name: json.loads(value) for name, value in db.execute("SELECT * FROM search")}
+    new = {
+        "identity": {"score": "last", "objectives": None} | stored["identity"],
+        "config_file": stored.get("config_file"),
+        "sources": stored.get("sources", {}),
+    }
+    if versions := stored.get("evaluator_versions"):
+        from evaluators.fingerprint.code import digest  # `status` should seldom wait for it
+
+        new["earlier_programs"] = [
+            version | {"values": {n: digest(v) for n, v in version["values"].items() if v}}
+            for version in versions
+        ]
+    db.execute("DELETE FROM search WHERE name = 'evaluator_versions'")
+    rows = [(name, json.dumps(value)) for name, value in new.items()]
+    db.executemany("INSERT OR REPLACE INTO search VALUES (?, ?)", rows)
 
 
 def _redact_errors(db: sqlite3.Connection) -> None:
@@ -88,6 +109,19 @@ def migrate(connection: sqlite3.Connection) -> None:
         for migration in MIGRATIONS[format_of(connection) - 1 :]:
             migration(connection)
         connection.execute(f"PRAGMA user_version = {current_format()}")
+
+
+@contextmanager
+def in_current_format(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+    """Yield a snapshot of the database, which is migrated in memory if its format is older."""
+    if format_of(connection) == current_format():
+        connection.execute("BEGIN")
+        yield connection
+        return
+    with closing(sqlite3.connect(":memory:")) as copy:
+        connection.backup(copy)
+        migrate(copy)
+        yield copy
 
 
 def upgrade(database: Path) -> None:

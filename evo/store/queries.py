@@ -140,3 +140,15 @@ def checkpoints_of(db: sqlite3.Connection, jobs: Iterable[int]) -> dict[int, str
 
 def workers(db: sqlite3.Connection) -> list[WorkerRow]:
     return [WorkerRow(*row) for row in db.execute("SELECT * FROM workers")]
+
+
+def has_results(db: sqlite3.Connection) -> bool:
+    """Say whether a training is done, or has a checkpoint that it could go on from."""
+    query = """SELECT EXISTS (SELECT * FROM trainings WHERE status = 'done')
+        OR EXISTS (SELECT * FROM checkpoints WHERE NOT damaged
+                   AND job NOT IN (SELECT job FROM attempts WHERE status = 'failed'))"""
+    return bool(db.execute(query).fetchone()[0])
+
+
+def running_attempts(db: sqlite3.Connection) -> list[tuple[int, int]]:
+    return db.execute("SELECT job, attempt FROM trainings WHERE status = 'running'").fetchall()

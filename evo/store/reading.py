@@ -12,10 +12,11 @@ from typing import Any
 from evo.core.candidate import Outcome
 from evo.core.objectives import Direction, Objectives
 from evo.core.outcome import Scoring, until
-from evo.store.database import read_settings, snapshot
+from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import FINITE, checkpoints_of, reports_by_metric
-from evo.store.replay import history_builder, rows_in_order
+from evo.store.replay import rows_in_order
+from evo.store.settings import StoredSettings, read_stored
 
 TRAINING_FIELDS = (
     *("job", "attempt", "key", "config", "from_epoch", "to_epoch", "status", "value", "cost"),
@@ -67,52 +68,47 @@ class Status:
 
 
 def stored_objectives(stored: dict[str, Any]) -> Objectives:
-    return history_builder(stored).history.objectives
+    it = stored["identity"]
+    others = tuple((it["objectives"] or {}).items())[1:]
+    return Objectives(it["metric"], it["direction"], it["score"], others)
 
 
-def _front_ids(db: sqlite3.Connection, stored: dict[str, Any]) -> list[int]:
+def _front_ids(db: sqlite3.Connection, stored: StoredSettings) -> list[int]:
     """As the search last stored them, which spares folding its history."""
-    if stored.get("front_is_stale"):
-        builder = history_builder(stored)
+    if stored.front_is_stale:
+        builder = stored.history_builder()
         for row in rows_in_order(db, fits_since=math.inf):
             builder.add(row)
         return [member.id for member in builder.history.front]
-    if stored.get("best") is None:
+    if stored.best is None:
         return []
-    has_several = stored["identity"].get("objectives")
-    return [id_ for id_, _ in stored["front"]] if has_several else [stored["best"]]
-
-
-def is_waiting(stored: dict[str, Any]) -> bool:
-    """For the next `ask` or `tell` from a shell. Its jobs run on, though no process holds it."""
-    return bool(stored.get("waiting_since")) and stored["state"] == "running"
+    return [id_ for id_, _ in stored.front] if stored.identity.objectives else [stored.best]
 
 
 def read_status(directory: RunDirectory) -> Status:
     is_in_use = directory.is_in_use()
     with snapshot(directory) as db:
-        stored = read_settings(db)
-        is_live = is_in_use or is_waiting(stored)
-        identity = stored["identity"]
-        objectives = stored_objectives(stored)
+        stored = read_stored(db)
+        is_live = is_in_use or stored.is_waiting
+        identity = stored.identity
         front = read_trained(db, _front_ids(db, stored), directory)
-        state = stored.get("state", "running").replace("running", "interrupted")
-        spent, trainings, rungs = _tally(db, identity["rungs"], is_live)
+        state = stored.state.replace("running", "interrupted")
+        spent, trainings, rungs = _tally(db, identity.rungs, is_live)
         return Status(
-            state="waiting" if is_waiting(stored) else "running" if is_live else state,
-            message="" if is_live else stored.get("message", ""),
-            metric=identity["metric"],
-            direction=identity["direction"],
-            strategy=identity["strategy"],
+            state="waiting" if stored.is_waiting else "running" if is_live else state,
+            message="" if is_live else stored.message,
+            metric=identity.metric,
+            direction=identity.direction,
+            strategy=identity.strategy,
             spent=spent,
-            budget=stored["budget"],
-            clock_s=stored.get("clock", 0.0),
+            budget=stored.budget,
+            clock_s=stored.clock,
             best=front[0] if front else None,
-            start=_starting_values(db, identity["epochs"], directory),
+            start=_starting_values(db, identity.epochs, directory),
             trainings=trainings,
             rungs=rungs,
             workers=_activities(db) if is_live else {},
-            objectives=objectives.directions,
+            objectives=stored.objectives.directions,
             front=front,
         )
 
@@ -126,8 +122,8 @@ def read_trainings(directory: RunDirectory) -> Iterator[dict[str, Any]]:
     """
     is_in_use = directory.is_in_use()
     with snapshot(directory) as db:
-        stored = read_settings(db)
-        is_live, scoring = is_in_use or is_waiting(stored), history_builder(stored).scoring
+        stored = read_stored(db)
+        is_live, scoring = is_in_use or stored.is_waiting, stored.history_builder().scoring
         objectives, jobs = scoring.objectives, defaultdict[tuple[str, int], list[int]](list)
         known = _known_objectives(db, objectives) if objectives.are_several else None
         on_the_front = _last_jobs(db, _front_ids(db, stored))
@@ -208,7 +204,7 @@ def read_trained(
     ids, jobs, ends = list(candidates), defaultdict[int, list[int]](list), {}
     if not ids:
         return []
-    scoring = history_builder(read_settings(db, ("identity", "config"))).scoring
+    scoring = read_stored(db).history_builder().scoring
     for candidate, job, *end in db.execute(
         """SELECT candidate, job, key, config, to_epoch FROM trainings WHERE status = 'done'
         AND job IN (SELECT id FROM jobs

@@ -3,15 +3,12 @@
 import gc
 import heapq
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from evo.core.constraints import Constraints
-from evo.core.history_builder import HistoryBuilder
-from evo.core.objectives import Objectives
 from evo.core.rows import (
     AttemptRow,
     AttributeRow,
@@ -20,12 +17,31 @@ from evo.core.rows import (
     FitRow,
     JobRow,
     MetricRow,
+    NoteRow,
     PredictionRow,
     ProxyRow,
     RequestRow,
     Row,
+    Setting,
+    WorkerRow,
 )
-from evo.store.tables import TABLES
+
+TABLES: dict[type, str] = {
+    Setting: "search",
+    CandidateRow: "candidates",
+    JobRow: "jobs",
+    AttemptRow: "attempts",
+    MetricRow: "metrics",
+    ProxyRow: "proxies",
+    AttributeRow: "attributes",
+    NoteRow: "notes",
+    PredictionRow: "predictions",
+    FitRow: "fits",
+    CheckpointRow: "checkpoints",
+    RequestRow: "requests",
+    WorkerRow: "workers",
+}
+
 
 _LATEST_FITS = "WHERE step IN (SELECT max(step) FROM fits WHERE step > ? GROUP BY name)"
 
@@ -62,15 +78,6 @@ def rows_in_order(
         yield row
         # Again, as they tell how far it had got.
         yield from _select(db, MetricRow, "WHERE job = ? AND attempt = ? ORDER BY epoch", *row[:2])
-
-
-def history_builder(stored: Mapping[str, Any]) -> HistoryBuilder:
-    """An empty one for a stored search, which keeps test metrics too."""
-    identity = stored["identity"]
-    score, others = identity.get("score", "last"), (identity.get("objectives") or {}).items()
-    objectives = Objectives(identity["metric"], identity["direction"], score, tuple(others)[1:])
-    constraints = Constraints.of(stored["config"]["constraints"])
-    return HistoryBuilder(objectives, constraints, tuple(identity["rungs"]), identity=None)
 
 
 def failures_to_retry(db: sqlite3.Connection, most: int) -> list[AttemptRow]:

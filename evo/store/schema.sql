@@ -1,4 +1,4 @@
--- Format 4. docs/run-directory.md describes every column.
+-- Format 4. docs/reference/run-directory.md describes every column.
 
 CREATE TABLE search (
     name TEXT PRIMARY KEY,

@@ -1,20 +1,23 @@
 """The one connection that writes to a run's database: the recorder's, or else a blocking one."""
 
+import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import aiosqlite
 import psutil
 
+from evaluators.redaction import MASK, redacted
 from evo.core.rows import CandidateAmendment, CheckpointRemoval, Row
 from evo.store.database import storage_failure
 from evo.store.directory import RunDirectory
-from evo.store.tables import TABLES
+from evo.store.replay import TABLES
 
 NETWORK_FILE_SYSTEMS = (
     *("nfs", "cifs", "smb", "afs", "afp", "9p", "virtiofs", "lustre", "gpfs", "beegfs"),
@@ -110,3 +113,35 @@ class BlockingWriter:
             yield
         except sqlite3.DatabaseError as error:
             raise storage_failure(self._directory, error) from None
+
+
+def forget_measurements(database: Path) -> None:
+    """Of a search with no result, whose program has changed. Checkpoints stay, but are not used."""
+    with closing(sqlite3.connect(database, timeout=READER_PATIENCE_SECONDS)) as db, db:
+        db.execute("DELETE FROM proxies")
+        db.execute("DELETE FROM attributes")
+        db.execute("UPDATE checkpoints SET damaged = 1")
+
+
+def scrub(database: Path, changes: Mapping[str, Any], secrets: Collection[str]) -> None:
+    """Overwrite what an earlier format kept in clear, leaving none in free pages or journals.
+
+    Args:
+        database: A run's database, or a copy of it, in any format.
+        changes: New values for settings. A table's keys are merged into the stored table.
+        secrets: Texts to mask in the jobs' errors and in the search's last message.
+    """
+    with closing(sqlite3.connect(database, timeout=READER_PATIENCE_SECONDS)) as db:
+        db.execute("PRAGMA secure_delete = ON")
+        db.execute("VACUUM")  # it comes first, so that a kill leaves the rows for another try
+        with db:
+            stored = {name: json.loads(value) for name, value in db.execute("SELECT * FROM search")}
+            new = {n: stored[n] | v if isinstance(v, dict) else v for n, v in changes.items()}
+            if "message" in stored:
+                new["message"] = redacted(stored["message"], secrets)
+            masks = [(secret, MASK) for secret in secrets]
+            db.executemany("UPDATE attempts SET error = replace(error, ?, ?)", masks)
+            db.execute("DELETE FROM search WHERE name = 'evaluator_versions'")
+            rows = [(name, json.dumps(value)) for name, value in new.items()]
+            db.executemany("INSERT OR REPLACE INTO search VALUES (?, ?)", rows)
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -4,10 +4,11 @@ import time
 from dataclasses import dataclass
 
 from evo.reports.wording import counted, duration, headline, named_values, number, one_line
-from evo.store.database import read_settings, snapshot
+from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import latest_failures
 from evo.store.reading import Status, read_status
+from evo.store.settings import stored_settings
 
 FAILURES_KEPT = 3
 LEAST_SPENT_FOR_A_PACE = 1.0
@@ -81,8 +82,7 @@ class Tracker:
         self._began = time.monotonic()
         self._first: Progress | None = None
         self._last: Progress | None = None
-        with snapshot(directory) as db:
-            self._time_limit: float | None = read_settings(db)["config"]["search"].get("time")
+        self._time_limit: float | None = stored_settings(directory).config.search.get("time")
 
     def read(self) -> Progress:
         status = read_status(self._directory)

@@ -7,7 +7,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -78,12 +78,12 @@ def _sections(search: Search) -> dict[str, Any]:
     record, best = search.record, search.record.best
     ascent, curves = findings.ascent(record), sample_curves(search.directory, record)
     review = read_review(search.status.best.checkpoint) if search.status.best else None
-    config = record.settings["config"]  # an earlier release stored a command's secrets
-    secrets = secrets_in(config["evaluator"].get("command", []))
+    config = record.settings.config  # an earlier release stored a command's secrets
+    secrets = secrets_in(config.evaluator.get("command", []))
     return {
         "name": search.name,
-        "config": redacted(config, secrets),
-        "evaluator": redacted(record.settings["identity"]["evaluator"], secrets),
+        "config": redacted(asdict(config), secrets),
+        "evaluator": redacted(record.settings.identity.evaluator, secrets),
         "status": search.status,
         "ending": _in_short(search.status.message),
         "record": record,
@@ -122,8 +122,8 @@ def _comparisons(searches: list[Search]) -> list[dict[str, Any]]:
     comparisons = []
     for objectives, group in groups.items():
         ascents = [findings.ascent(search.record) for search in group]
-        identities = [search.record.settings["identity"] for search in group]
-        problems = {(i["evaluator"], i["data"], i["epochs"]) for i in identities}
+        identities = [search.record.settings.identity for search in group]
+        problems = {(i.evaluator, i.data, i.epochs) for i in identities}
         comparisons.append(
             {
                 "metric": objectives.metric,

@@ -52,7 +52,7 @@ def architecture_diagrams(record: Record, candidate: Candidate) -> list[Diagram]
 def traits(record: Record, candidate: Candidate) -> dict[str, Any]:
     """The candidate's genes, with its architecture taken apart."""
     own = {name: v for name, v in candidate.config.items() if name != ARCH or not record.space}
-    for name, gene in record.settings["config"]["space"].get("genes", {}).items():
+    for name, gene in record.settings.config.space.get("genes", {}).items():
         if gene.get("repeat") is not None:
             own |= {item_name(name, at): item for at, item in enumerate(own.pop(name, ()))}
     match _architecture(record, candidate):

@@ -191,6 +191,13 @@ def test_fresh_does_not_move_away_what_the_evaluator_reads(search):
         search({"command": [sys.executable, "run/fit.py"]}, fresh=True)
 
 
+def back_to_format3(db):
+    db.execute("ALTER TABLE attempts DROP COLUMN in_place")
+    db.execute("ALTER TABLE requests DROP COLUMN step")
+    db.execute("DELETE FROM search WHERE name IN ('front_is_stale', 'program')")
+    db.execute("PRAGMA user_version = 3")
+
+
 def as_format3_left_it(function, penalty):
     version = {
         "python": sys.implementation.cache_tag,
@@ -200,7 +207,7 @@ def as_format3_left_it(function, penalty):
         "results_before": 0,
     }
     with closing(sqlite3.connect("run/search.db")) as db, db:
-        assert db.execute("DELETE FROM search WHERE name = 'program'").rowcount
+        back_to_format3(db)
         db.execute("INSERT INTO search VALUES ('evaluator_versions', ?)", [json.dumps([version])])
 
 
@@ -222,7 +229,8 @@ def test_a_secret_that_an_earlier_release_stored_is_gone_after_a_resume(search):
     with pytest.raises((evo.SearchFailed, evaluators.errors.ScriptFailed)):
         search({"command": command}, budget=1)
     with closing(sqlite3.connect("run/search.db")) as db, db:
-        db.execute("DELETE FROM search WHERE name = 'program'")
+        back_to_format3(db)
+        db.execute("UPDATE search SET value = ? WHERE name = 'message'", [f'"Failed: {key}"'])
         db.execute("UPDATE search SET value = replace(value, '<secret>', ?)", [key])
         db.execute("UPDATE attempts SET error = replace(error, '<secret>', ?)", [key])
     assert key.encode() in Path("run/search.db").read_bytes()

@@ -1,20 +1,21 @@
-"""The scheduler's actor, for real workers: it starts the other actors, and routes between them."""
+"""The scheduler's actor for real workers. It starts the other actors, and routes between them.
+
+Each actor owns its state, and talks to the others only through mailboxes.
+"""
 
 import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectSendStream
 
-from evo.backends.base import Backend, Slot
+from evo.backends.base import Slot
 from evo.backends.relay import Relay
-from evo.config.sections import SearchSettings
-from evo.core.messages import Assignment, Ended, Ready, Saved
+from evo.core.messages import Assignment, Ended, Saved
 from evo.engine.protocol import (
     Answer,
     Dispatch,
@@ -23,16 +24,9 @@ from evo.engine.protocol import (
     Instruction,
     JobSaid,
     StartFit,
-    Stop,
-    TimeLimit,
-    WorkersGone,
 )
-from evo.engine.scheduler import Scheduler
-from evo.session.actors.awake import AwakeClock
-from evo.session.actors.control import Control
-from evo.session.actors.modeller import fit_models
-from evo.session.actors.steering import Steering
-from evo.session.actors.worker import Crew
+from evo.session.session import Session
+from evo.session.workers import AwakeClock, Crew, Workforce
 
 TICK_SECONDS = 0.1
 SHORTEST_PAUSE_SHOWN = 2.0
@@ -41,17 +35,6 @@ logger = logging.getLogger("evoladder")
 
 Commit = Callable[[Callable[[], None]], None]
 """Commit the scheduler's rows, and then call back."""
-
-
-@dataclass(frozen=True)
-class Workforce:
-    """An open backend, whose first slot has shown that the evaluator loads."""
-
-    backend: Backend
-    first_slot: Slot
-    ready: Ready
-    edits: Callable[[], list[str]] = list
-    """What has been edited, of the files that jobs read."""
 
 
 @dataclass(frozen=True)
@@ -87,19 +70,11 @@ class Mailbox:
 
 
 class Coordinator:
-    def __init__(
-        self,
-        workforce: Workforce,
-        settings: SearchSettings,
-        control: Control,
-        steering: Steering,
-        logs: Path,
-    ) -> None:
-        self._workforce = workforce
-        self._settings = settings
-        self._control = control
-        self._steering = steering
-        self._logs = logs
+    """Carries out each of the scheduler's instructions once the rows behind it are on disk."""
+
+    def __init__(self, session: Session, workforce: Workforce) -> None:
+        self._session, self._scheduler, self._workforce = session, session.scheduler, workforce
+        self._settings, self._control = session.invocation.config.search, session.invocation.control
         self._mailbox = Mailbox()
         self._to_modeller, self._fits = anyio.create_memory_object_stream[StartFit](math.inf)
         self._to_workers: list[MemoryObjectSendStream[Assignment]] = []
@@ -107,58 +82,46 @@ class Coordinator:
         self._stopping = anyio.Event()
         self._grace_ends = math.inf
         self._clock = AwakeClock()
-        self._origin = 0.0
         self._relay = Relay()
-        self._is_abandoned = False
 
     @property
     def now(self) -> float:
-        return self._origin + self._clock.now()
+        return self._session.began + self._clock.now()
 
-    def abandon(self, stop: Stop) -> None:
-        """Stop without waiting for the jobs to save."""
-        self._is_abandoned = True
-        self._mailbox.post(stop)
-
-    async def drive(self, scheduler: Scheduler, clock: float, commit: Commit) -> Ending:
-        self._origin = clock
-        scheduler.handle(TimeLimit(self._control.seconds_left), clock)
+    async def drive(self, commit: Commit) -> Ending:
+        self._session.tell_time_left(self._session.began)
         try:
             with self._clock.running(), self._relay.watching_this_process():
                 async with anyio.create_task_group() as actors:
                     actors.start_soon(self._tick)
-                    actors.start_soon(fit_models, self._fits, self._mailbox.post)
+                    actors.start_soon(self._fit_models)
                     actors.start_soon(self._hire, actors)
-                    await self._schedule(scheduler, commit)
+                    await self._schedule(commit)
                     actors.cancel_scope.cancel()
         finally:
-            self._wind_up(scheduler, commit)
-        ending = scheduler.ending()
+            self._wind_up(commit)
+        ending = self._scheduler.ending()
         assert ending is not None
         return ending
 
-    async def _schedule(self, scheduler: Scheduler, commit: Commit) -> None:
+    async def _schedule(self, commit: Commit) -> None:
+        scheduler = self._scheduler
         while True:
             messages = await self._mailbox.receive()
             now = self.now
-            if reason := self._control.reason_to_stop():
-                scheduler.handle(Stop(reason), now)
-            self._steering.steer(scheduler, now)
+            self._session.steer(now)
             for message in messages:
-                self._receive(message, scheduler, now)
+                if isinstance(message, Committed):
+                    for instruction in message.instructions:
+                        self._carry_out(instruction)
+                elif not isinstance(message, Tick):
+                    scheduler.handle(message, now)
             instructions = list(iter(lambda: scheduler.next_instruction(self.now), None))
             # Reports wait for the next commit, so that they never delay one that a job waits for.
             if instructions or (scheduler.has_rows and any(map(_is_pressing, messages))):
                 commit(partial(self._mailbox.post, Committed(instructions)))
-            if scheduler.ending() or self._grace_is_over(scheduler):
+            if scheduler.ending() or self._grace_is_over():
                 return
-
-    def _receive(self, message: Message, scheduler: Scheduler, now: float) -> None:
-        if isinstance(message, Committed):
-            for instruction in message.instructions:
-                self._carry_out(instruction)
-        elif not isinstance(message, Tick):
-            scheduler.handle(message, now)
 
     def _carry_out(self, instruction: Instruction) -> None:
         if isinstance(instruction, Dispatch):
@@ -168,35 +131,39 @@ class Coordinator:
         else:
             self._to_modeller.send_nowait(instruction)
 
-    def _grace_is_over(self, scheduler: Scheduler) -> bool:
-        if scheduler.is_stopping and not self._stopping.is_set():
+    def _grace_is_over(self) -> bool:
+        is_stopping = self._scheduler.is_stopping
+        if is_stopping and not self._stopping.is_set():
             self._stopping.set()
             self._grace_ends = self.now + self._settings.grace
             if self._control.signal:
                 grace = self._settings.grace
                 logger.warning(f"Stopping: jobs have {grace:g} s to save. Again to stop at once.")
-        is_urgent = self._control.is_urgent or self._is_abandoned
-        return (scheduler.is_stopping and is_urgent) or self.now >= self._grace_ends
+        is_urgent = self._control.is_urgent or self._session.loss is not None
+        return (is_stopping and is_urgent) or self.now >= self._grace_ends
 
-    def _wind_up(self, scheduler: Scheduler, commit: Commit) -> None:
+    def _wind_up(self, commit: Commit) -> None:
         """Keep all that the workers said before they ended, however the search did."""
         last_words = [m for m in self._mailbox.take() if isinstance(m, JobSaid)]
-        if last_words or not scheduler.ending():
-            scheduler.handle(Stop("Cancelled."), self.now)
-        for message in last_words:
-            scheduler.handle(message, self.now)
-        scheduler.handle(WorkersGone(), self.now)
-        commit(lambda: None)
+        try:
+            self._session.wind_up(self.now, "Cancelled.", last_words)
+        finally:
+            commit(lambda: None)
         for to_worker in self._to_workers:
             to_worker.close()
         self._to_modeller.close()
         self._fits.close()
 
+    async def _fit_models(self) -> None:
+        """Fit surrogates off the event loop, one at a time."""
+        async for fit in self._fits:
+            self._mailbox.post(await anyio.to_thread.run_sync(fit.run, abandon_on_cancel=True))
+
     async def _tick(self) -> None:
         while True:
             await anyio.sleep(TICK_SECONDS)
             if pause := self._clock.take_pause():
-                self._mailbox.post(TimeLimit(self._control.seconds_left))
+                self._session.tell_time_left(self.now)
             if pause >= SHORTEST_PAUSE_SHOWN:
                 logger.warning(
                     f"The search was suspended for {pause:.0f} s. No job is charged for that, "
@@ -208,14 +175,16 @@ class Coordinator:
         backend, ready = self._workforce.backend, self._workforce.ready
         checkpoints = backend.setup.checkpoints
         timeout, tell = self._settings.timeout, self._mailbox.post
-        shared = (self._stopping, self._clock, self._relay, self._workforce.edits)
-        crew = Crew(ready, timeout, checkpoints, tell, *shared)
+        edits = list if backend.sends_its_files else self._session.edits
+        crew = Crew(
+            ready, timeout, checkpoints, tell, self._stopping, self._clock, self._relay, edits
+        )
         while True:
             number = len(self._to_workers)
             if number >= backend.workers:
                 await backend.room_for_another(number)
             slot = backend.new_slot(number) if number else self._workforce.first_slot
-            slot.log.attach(self._logs / f"worker-{number}.log")
+            slot.log.attach(self._session.directory.logs / f"worker-{number}.log")
             to_worker, mailbox = anyio.create_memory_object_stream[Assignment](1)
             self._to_workers.append(to_worker)
             self._slots.append(slot)
