@@ -12,7 +12,8 @@ from evaluators.errors import InputError
 from evaluators.trainer.data import pictures
 from evaluators.trainer.data.doubts import SIGNAL_LIKE
 from evaluators.trainer.data.errors import OtherKind
-from evaluators.trainer.data.images import Examples, Reading, Source
+from evaluators.trainer.data.images import Examples, Source
+from evaluators.trainer.data.preprocessing import Decoded
 from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.data.splits import open_source
 from evaluators.trainer.training.recipe import TrainingSettings
@@ -135,7 +136,7 @@ def _usual_size(examples: Examples) -> tuple[int, ...] | None:
     return None if isinstance(first := _first(examples), str) else first.shape[:2]
 
 
-def _first(examples: Examples) -> Reading:
+def _first(examples: Examples) -> Decoded:
     (first,) = examples.read(np.zeros(1, int))
     return first
 

@@ -1,4 +1,4 @@
-"""Keep resized images in files that all workers map, so that they share the memory or need none.
+"""Load inputs into files that all workers map, so that they share the memory or need none.
 
 An entry is one file: the pixels, a footer of JSON, and the footer's length. It appears whole, and
 one that is replaced or removed stays good for those who have it mapped.
@@ -9,10 +9,10 @@ import json
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -21,18 +21,23 @@ import numpy as np
 from filelock import FileLock
 
 from evaluators.errors import InputError
-from evaluators.trainer.caches import private_file, private_folder
-from evaluators.trainer.data.images import Reading, some_of
+from evaluators.files import DRAFT_SUFFIX, whole_file
+from evaluators.trainer.caches import KEPT_DAYS as KEPT_DAYS
+from evaluators.trainer.caches import cache_folder, private_folder, sweep
+from evaluators.trainer.data.errors import some_of
+from evaluators.trainer.data.images import Examples, content_signature
+from evaluators.trainer.data.preprocessing import Decoded, Inputs, Preprocessing, Size, all_readable
+from evaluators.trainer.data.samples import Samples
+from evaluators.trainer.data.settings import DataSettings
 
 IN_MEMORY_BYTES = 2**23
 """Less than this is not worth a file."""
-KEPT_DAYS = 30
 _FORMAT = 2  # raise it whenever the same source would give other pixels
 _LENGTH_BYTES = 8
 
 
 @dataclass(frozen=True)
-class Stored:
+class CacheEntry:
     pixels: np.ndarray
     """Of the images that could be read."""
     unreadable: dict[int, str] = field(default_factory=dict)
@@ -48,8 +53,8 @@ class ImageCache:
     notes: list[str] = field(default_factory=list)
 
     def fetch(
-        self, name: str, signature: str, count: int, read: Callable[[], Iterable[Reading]]
-    ) -> Stored:
+        self, name: str, signature: str, count: int, read: Callable[[], Iterable[Decoded]]
+    ) -> CacheEntry:
         """The entry of that name, which is written anew if it has another signature."""
         file = self._file(name)
         return _signed(file, signature) or self._store(file, signature, count, read())
@@ -79,14 +84,14 @@ class ImageCache:
         return self.folder / f"{key}.pixels"
 
     def _store(
-        self, file: Path, signature: str | None, count: int, readings: Iterable[Reading]
-    ) -> Stored:
+        self, file: Path, signature: str | None, count: int, readings: Iterable[Decoded]
+    ) -> CacheEntry:
         first, readings = _first_image(iter(readings))
         size = count * first.nbytes
         if size <= IN_MEMORY_BYTES:
             held = list(readings)
             unreadable = {at: why for at, why in enumerate(held) if isinstance(why, str)}
-            return Stored(np.array([i for i in held if not isinstance(i, str)]), unreadable)
+            return CacheEntry(np.array([i for i in held if not isinstance(i, str)]), unreadable)
         try:
             if problem := self._problem(size):
                 return self._store_alone(readings, size, problem)
@@ -99,7 +104,7 @@ class ImageCache:
                 f"the resized images cannot be stored in {self.folder}: {error}"
             ) from error
 
-    def _store_alone(self, readings: Iterable[Reading], size: int, problem: str) -> Stored:
+    def _store_alone(self, readings: Iterable[Decoded], size: int, problem: str) -> CacheEntry:
         if size > shutil.disk_usage(tempfile.gettempdir()).free:
             raise InputError(
                 f"the images take {size / 1e9:,.1f} GB, and {problem}: "
@@ -116,16 +121,14 @@ class ImageCache:
             tempfile.TemporaryFile(dir=private_folder(self.folder)).close()
         except OSError as error:
             return f"{self.folder} cannot be written ({error.strerror})"
-        for suffix in ("pixels", "partial"):
-            for file in self.folder.glob(f"{'[0-9a-f]' * 32}.{suffix}"):
-                with suppress(OSError):
-                    if time.time() - file.stat().st_mtime > KEPT_DAYS * 86_400:
-                        file.unlink()
+        name = "[0-9a-f]" * 32
+        for pattern in (f"{name}.pixels", f".{name}.*{DRAFT_SUFFIX}"):
+            sweep(self.folder, pattern)
         free = shutil.disk_usage(self.folder).free
         return f"{self.folder} has only {free / 1e9:,.1f} GB free" if size > free else None
 
 
-def _first_image(readings: Iterator[Reading]) -> tuple[np.ndarray, Iterator[Reading]]:
+def _first_image(readings: Iterator[Decoded]) -> tuple[np.ndarray, Iterator[Decoded]]:
     """Returns the first readable image, and the readings from their start."""
     problems: list[str] = []
     for reading in readings:
@@ -139,19 +142,16 @@ def _equal(one: np.ndarray, other: np.ndarray) -> bool:
     return one.dtype == other.dtype and np.array_equal(one, other)
 
 
-def _replace(file: Path, readings: Iterable[Reading], signature: str) -> Stored:
-    partial = file.with_suffix(".partial")
-    try:
-        with private_file(partial) as stream:
-            _write(stream, readings, signature)
-            os.fsync(stream.fileno())
-            partial.replace(file)
-            return _mapped(stream)
-    finally:
-        partial.unlink(missing_ok=True)
+def _replace(file: Path, readings: Iterable[Decoded], signature: str) -> CacheEntry:
+    """Write an entry anew. The caller holds its lock, so any draft of it is a killed worker's."""
+    for stale in file.parent.glob(f".{file.name}.*{DRAFT_SUFFIX}"):
+        stale.unlink(missing_ok=True)
+    with whole_file(file, private=True) as draft, draft.open("w+b") as stream:
+        _write(stream, readings, signature)
+        return _mapped(stream)
 
 
-def _write(stream: IO[bytes], readings: Iterable[Reading], signature: str) -> None:
+def _write(stream: IO[bytes], readings: Iterable[Decoded], signature: str) -> None:
     """Not through a mapping, where a full disk would kill the process."""
     unreadable, count = {}, 0
     for at, reading in enumerate(readings):
@@ -166,7 +166,7 @@ def _write(stream: IO[bytes], readings: Iterable[Reading], signature: str) -> No
     stream.flush()
 
 
-def _mapped(stream: IO[bytes]) -> Stored:
+def _mapped(stream: IO[bytes]) -> CacheEntry:
     end = stream.seek(-_LENGTH_BYTES, os.SEEK_END)
     length = int.from_bytes(stream.read())
     start = stream.seek(end - length)
@@ -174,10 +174,10 @@ def _mapped(stream: IO[bytes]) -> Stored:
     pixels = np.memmap(stream, dtype, "r", shape=tuple(shape))
     if pixels.nbytes != start:
         raise ValueError("the footer does not fit the file")
-    return Stored(np.asarray(pixels), dict(unreadable), signature)
+    return CacheEntry(np.asarray(pixels), dict(unreadable), signature)
 
 
-def _opened(file: Path) -> Stored | None:
+def _opened(file: Path) -> CacheEntry | None:
     """None for an entry that is absent or damaged."""
     try:
         with file.open("rb") as stream:
@@ -189,6 +189,72 @@ def _opened(file: Path) -> Stored | None:
     return entry
 
 
-def _signed(file: Path, signature: str) -> Stored | None:
+def _signed(file: Path, signature: str) -> CacheEntry | None:
     entry = _opened(file)
     return entry if entry and entry.signature == signature else None
+
+
+@dataclass
+class Loader:
+    """Reads a source's inputs at one size, through the cache."""
+
+    settings: DataSettings
+    picture_side: int | None = None
+    """Without `image_size`, files keep their usual size up to about this, instead of 32."""
+    skipped: dict[str, None] = field(default_factory=dict)
+    """The unreadable images so far, in order."""
+
+    @property
+    def inputs(self) -> Inputs:
+        return Preprocessing.of(self.settings).kind
+
+    @cached_property
+    def cache(self) -> ImageCache:
+        settings = self.settings
+        reader = (settings.inputs, settings.bit_depth, settings.pages, self.picture_side)
+        return ImageCache(cache_folder(settings.data_dir, "resized"), repr(reader))
+
+    def load(
+        self, examples: Examples, subset: np.ndarray | None = None, size: Size | None = None
+    ) -> Samples:
+        """Without any that cannot be read, if the settings allow that."""
+        settings, noun = self.settings, self.inputs.noun
+        size = settings.size if size is None else size
+        rows = examples.rows if subset is None else subset
+        if not len(rows):
+            raise InputError(f"`ignore_classes` leaves nothing of {examples.where}")
+        if examples.stored is not None and size in (None, examples.stored.shape[1:-1]):
+            return Samples(examples.stored, rows, examples.labels[rows])
+
+        def read() -> Iterable[Decoded]:
+            readings = self.inputs.alike(
+                examples.read(rows), size, lambda at: examples.name_of(rows[at])
+            )
+            return readings if settings.skip_unreadable else all_readable(readings, noun)
+
+        # An entry replaces the one of its name, so that edits to the data leave no stale copies.
+        choice = "" if subset is None else f"{settings.subset} {settings.split_seed}"
+        name = f"{Path(examples.where).absolute()} {size} {choice}"
+        try:
+            signature = f"{examples.signature()} {content_signature(rows)}"
+            stored = self.cache.fetch(name, signature, len(rows), read)
+        except OSError as error:
+            raise InputError(f"{examples.where} cannot be read: {error}") from None
+        if not settings.skip_unreadable:
+            # Another search may have skipped some.
+            list(all_readable(stored.unreadable.values(), noun))
+        self.skipped |= dict.fromkeys(stored.unreadable.values())
+        kept = np.delete(rows, list(stored.unreadable))
+        return Samples(stored.pixels, np.arange(len(kept)), examples.labels[kept], kept)
+
+    def load_like(
+        self, train: Samples, examples: Examples, part: str, subset: np.ndarray | None = None
+    ) -> Samples:
+        channels, noun = train.shape[0], self.inputs.noun
+        images = self.load(examples, subset, train.shape[1:])
+        if (images.shape[0], images.stored.dtype) != (channels, train.stored.dtype):
+            raise InputError(
+                f"the {part} {noun}s have {images.shape[0]} channels of {images.stored.dtype}, "
+                f"but the training {noun}s {channels} of {train.stored.dtype}: make them alike"
+            )
+        return images

@@ -1,10 +1,9 @@
-"""The user's function that returns a torch `Dataset`, or a dict of them."""
+"""Read the torch `Dataset`, or the dict of them, that a function of the user's returns."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,35 +11,32 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data import ConcatDataset, Subset
 
 from evaluators.errors import InputError
 from evaluators.references import Function
-from evaluators.trainer.data import pictures, released
-from evaluators.trainer.data.dataset_attributes import (
-    class_names,
-    columns_of,
-    groups_of,
-    leaves,
-    origins_of,
-    renumbered,
-)
-from evaluators.trainer.data.errors import accepting
+from evaluators.trainer.data import pictures
+from evaluators.trainer.data.cache import Loader
+from evaluators.trainer.data.errors import accepting, skipped_note, some_of
 from evaluators.trainer.data.images import (
-    Edition,
     Examples,
-    Reading,
+    Part,
     Source,
-    all_readable,
     content_signature,
     copy_key,
-    skipped_note,
-    some_of,
+    part_of,
 )
-from evaluators.trainer.data.inputs import Arrays
-from evaluators.trainer.data.labels import are_placeholders
-from evaluators.trainer.data.loading import Loader
-from evaluators.trainer.data.parts import Part, part_of
-from evaluators.trainer.data.targets import targets_of
+from evaluators.trainer.data.preprocessing import Arrays, Decoded, Preprocessing, all_readable
+from evaluators.trainer.data.settings import DataSettings
+from evaluators.trainer.data.targets import (
+    IGNORED,
+    TARGETS,
+    UnknownClass,
+    are_placeholders,
+    flat,
+    loosely,
+    targets_of,
+)
 from evaluators.trainer.networks.seeding import seeded
 
 
@@ -48,12 +44,12 @@ def dataset_source(function: Function, name: str, loader: Loader) -> Source:
     """Each item is an (input, label) pair, and is read once."""
     settings, notes = loader.settings, list[str]()
     parts = _parts(function, name, notes)
-    reader, is_first_edition = _Reader(loader, notes), loader.edition is Edition.FIRST
+    reader = _Reader(loader, notes)
     where = f"{name} (train)"
     pixels, labels, rows = reader.read(parts["train"], where)
-    names = (released.names_of_classes if is_first_edition else class_names)(parts["train"])
-    matched = None if is_first_edition or settings.task != "classes" else names
-    labels = renumbered(parts["train"], labels, rows, matched, where, settings)
+    names = _class_names(parts["train"])
+    matched = names if TARGETS[settings.task].is_single_class else None
+    labels = _renumbered(parts["train"], labels, rows, matched, where, settings)
     targets = targets_of(settings, labels, where, names)
     key_of: dict[object, int] = {}
 
@@ -62,45 +58,35 @@ def dataset_source(function: Function, name: str, loader: Loader) -> Source:
     ) -> Examples:
         found = Examples.of(where, pixels, targets.encode(labels, where))
         with _users_code(where):
-            pairs = zip(origins_of(dataset, rows), pixels, strict=True)
+            pairs = zip(_origins_of(dataset, rows), pixels, strict=True)
         keys = [key_of.setdefault(origin, copy_key(one)) for origin, one in pairs]
         return replace(
             found,
             keys=np.array(keys, np.int64),
-            groups=groups_of(dataset, settings.groups, rows, where) if settings.groups else None,
-            columns=columns_of(dataset, rows, where) if settings.groups is None else {},
+            groups=_groups_of(dataset, settings.groups, rows, where) if settings.groups else None,
+            columns=_columns_of(dataset, rows, where) if settings.groups is None else {},
         )
 
     def held_out(dataset: Any, where: str) -> Examples | None:
         if not _holds_bare_images(dataset, where):
             pixels, labels, rows = reader.read(dataset, where)
             if not are_placeholders(labels):
-                labels = renumbered(dataset, labels, rows, matched, where, settings)
+                labels = _renumbered(dataset, labels, rows, matched, where, settings)
                 return examples(dataset, where, pixels, labels, rows)
         notes.append(f"Left out {where}: it has no labels.")
         return None
 
     train = examples(parts["train"], where, pixels, labels, rows)
     validation = held_out(parts["val"], f"{name} (val)") if "val" in parts else None
-    given = [parts.get("test")] if loader.is_present else []
-
-    @cache
-    def test() -> Examples | None:
-        # No worker holds on to the user's copy of the data, once it is read or if it never is.
-        if given:
-            return held_out(given.pop(), f"{name} (test)")
-        key_of.clear()  # the objects that it names are gone
-        return held_out(_parts(function, name, [])["test"], f"{name} (test)")
-
-    has_test = "test" in parts and (not loader.is_present or test() is not None)
+    test = held_out(parts["test"], f"{name} (test)") if "test" in parts else None
     return Source(
         targets,
+        replace(Preprocessing.of(settings), depth=reader.depth or 8),
         train,
         validation,
-        test if has_test else None,
-        f"{name} (test)" if has_test else "",
+        (lambda: test) if test else None,
+        test.where if test else "",
         notes,
-        decoding=loader.decoding(reader.depth or 8),
     )
 
 
@@ -179,7 +165,7 @@ class _Reader:
     def _store(
         self, dataset: Any, where: str, labels: dict[int, np.ndarray], skipped: list[str]
     ) -> np.ndarray:
-        def readable(readings: Iterator[Reading]) -> Iterator[np.ndarray]:
+        def readable(readings: Iterator[Decoded]) -> Iterator[np.ndarray]:
             for reading in readings:
                 if isinstance(reading, str):
                     skipped.append(reading)
@@ -202,12 +188,14 @@ class _Reader:
 
     def _readings(
         self, dataset: Any, where: str, labels: dict[int, np.ndarray]
-    ) -> Iterator[Reading]:
+    ) -> Iterator[Decoded]:
         for row in range(len(dataset)):
             try:
                 item = dataset[row]
                 if isinstance(item, tuple | list) and item and isinstance(item[0], Image.Image):
-                    decoding = self._loader.decoding(self._depth(dataset, item[0]))
+                    decoding = pictures.Decoding(
+                        self._depth(dataset, item[0]), self._settings.pages
+                    )
                     pixels = pictures.pixels_of(item[0], decoding, f"{where}, item {row},")
                     item = (pixels, *item[1:])
             except (OSError, SyntaxError, Image.DecompressionBombError) as error:
@@ -235,15 +223,13 @@ class _Reader:
             rows = pictures.sampled_rows(len(dataset)) if pictures.is_deep_grey(first) else ()
             with _users_code("reading a sample of the images"):
                 sample = _deep_items(dataset, rows)
-                self.depth = pictures.choose_depth(
-                    sample, self._settings, self._loader.is_present, self._notes
-                )
+                self.depth = pictures.choose_depth(sample, self._settings, self._notes)
         return self.depth
 
     def _refuse_lossy_loader(self, dataset: Any, where: str) -> None:
         """torchvision's loader converts each file to RGB before it is seen here."""
         settings = self._settings
-        for folder, *_ in leaves(dataset, np.empty(0, int)):
+        for folder, *_ in _leaves(dataset, np.empty(0, int)):
             module = getattr(getattr(folder, "loader", None), "__module__", None) or ""
             if "loader" in settings.accept or not module.startswith("torchvision"):
                 continue
@@ -291,3 +277,150 @@ def _holds_bare_images(dataset: Any, where: str) -> bool:
 
 def _as_array(value: Any) -> np.ndarray:
     return value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+_CELLS = (str, int, np.generic)
+
+
+def _leaves(dataset: Any, rows: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+    """The data sets inside any `Subset` and `ConcatDataset`.
+
+    Each comes with a mask of those `rows` that are its own, and with their indices in it.
+    """
+    if isinstance(dataset, Subset):
+        yield from _leaves(
+            dataset.dataset, np.asarray(dataset.indices)[rows] % len(dataset.dataset)
+        )  # type: ignore[arg-type]
+    elif isinstance(dataset, ConcatDataset):
+        ends = dataset.cumulative_sizes
+        for inner, start, end in zip(dataset.datasets, [0, *ends], ends, strict=False):
+            inside = (start <= rows) & (rows < end)
+            for leaf, among, indices in _leaves(inner, rows[inside] - start):
+                mask = inside.copy()
+                mask[inside] = among
+                yield leaf, mask, indices
+    else:
+        yield dataset, np.ones(len(rows), bool), rows
+
+
+def _origins_of(dataset: Any, rows: np.ndarray) -> list[object]:
+    """What each item is made from. A random transform makes copies look different."""
+    origins = np.empty(len(rows), object)
+    for leaf, mask, indices in _leaves(dataset, rows):
+        for row, index in zip(np.flatnonzero(mask), indices.tolist(), strict=True):
+            origins[row] = _origin(leaf, index)
+    return list(origins)
+
+
+def _origin(leaf: Any, index: int) -> object:
+    """Only torchvision's own data sets are known to make an item from one file or row."""
+    if getattr(leaf, "transform", None) and type(leaf).__module__.startswith("torchvision"):
+        if hasattr(leaf, "samples"):
+            return copy_key(Path(leaf.samples[index][0]).read_bytes())
+        if getattr(getattr(leaf, "data", None), "shape", ())[:1] == (len(leaf),):
+            return copy_key(np.asarray(leaf.data[index]))
+    return id(leaf), index
+
+
+def _groups_of(dataset: Any, name: str, rows: np.ndarray, where: str) -> np.ndarray:
+    """The group of each of those items, from an attribute or from a data frame's column."""
+    groups = np.empty(len(rows), object)
+    for leaf, mask, indices in _leaves(dataset, rows):
+        own = np.asarray(
+            getattr(leaf, name) if hasattr(leaf, name) else _frame_columns(leaf).get(name)
+        )
+        if own.shape != (len(leaf),):
+            raise InputError(
+                f"`groups`: {where} needs an attribute {name!r}, with one for each item"
+            )
+        groups[mask] = own[indices].astype(str)
+    return groups.astype(str)
+
+
+def _columns_of(dataset: Any, rows: np.ndarray, where: str) -> dict[str, np.ndarray]:
+    """All that `groups` could name, with its value for each of those items."""
+    leaf, *_ = next(_leaves(dataset, rows[:0]))
+    found = {}
+    for name, values in (_frame_columns(leaf) | getattr(leaf, "__dict__", {})).items():
+        if isinstance(values, list | tuple):
+            is_column = len(values) == len(leaf) > 0 and isinstance(values[0], _CELLS)
+        else:
+            is_column = getattr(values, "shape", None) == (len(leaf),)
+        if is_column:
+            with suppress(ValueError, TypeError, RuntimeError):
+                found[name] = _groups_of(dataset, name, rows, where)
+    return found
+
+
+def _frame_columns(leaf: Any) -> dict[str, Any]:
+    """The columns of numbers and short texts in any data frame that has a row for each item."""
+    return {
+        str(name): frame[name]
+        for frame in getattr(leaf, "__dict__", {}).values()
+        if type(frame).__name__ == "DataFrame" and len(frame) == len(leaf) > 0
+        for name in frame.columns
+        if isinstance(first := next(iter(frame[name])), _CELLS) and len(str(first)) < 100
+    }
+
+
+def _class_names(dataset: Any) -> list[str] | None:
+    """What its labels index, if torchvision's `classes` says."""
+    found = [_own_names(leaf) for leaf, *_ in _leaves(dataset, np.empty(0, int))]
+    lists = [names for names in found if names is not None]
+    if len(lists) < len(found):
+        return None
+    are_alike = all(names == lists[0] for names in lists)
+    return lists[0] if are_alike else sorted({name for names in lists for name in names})
+
+
+def _renumbered(
+    dataset: Any,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    names: Sequence[str] | None,
+    where: str,
+    settings: DataSettings,
+) -> np.ndarray:
+    """The labels of those rows, as indices into the training data's `names`.
+
+    Classes are matched by name, as each `ImageFolder` numbers its own from 0.
+    """
+    if names is None:
+        return labels
+    labels = flat(labels, where).copy()
+    if labels.dtype.kind != "i":
+        return labels
+    places = {loosely(name): at for at, name in enumerate(names)}
+    places |= {name: at for at, name in enumerate(names)}
+    for leaf, mask, _ in _leaves(dataset, rows):
+        own = _own_names(leaf)
+        if own is None or own == names:
+            continue
+        matched = np.array([places.get(name, places.get(loosely(name), -1)) for name in own])
+        if len(own) == len(names) and (matched < 0).all():
+            if "numbering" in settings.accept:
+                continue
+            raise InputError(
+                f"{where} calls its classes {some_of(own)}, and the training data "
+                f"{some_of(names)}. Name them alike, or to match them in that order, set "
+                f"{accepting(settings, 'numbering')}."
+            )
+        given = labels[mask]
+        for label in np.unique(given).tolist():
+            name = own[label] if 0 <= label < len(own) else label
+            if isinstance(name, str) and matched[label] >= 0:
+                index = matched[label]
+            elif loosely(str(name)) in map(loosely, settings.ignore_classes):
+                index = IGNORED
+            else:
+                raise UnknownClass(where, name, settings.ignore_classes)
+            labels[np.flatnonzero(mask)[given == label]] = index
+    return labels
+
+
+def _own_names(dataset: Any) -> list[str] | None:
+    """None also where the labels are transformed, and may no longer index them."""
+    names = getattr(dataset, "classes", None)
+    if getattr(dataset, "target_transform", None) or not hasattr(names, "__len__"):
+        return None
+    return [name.decode() if isinstance(name, bytes) else str(name) for name in dataset.classes]

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.trainer.data.copies import Subset
-from evaluators.trainer.data.errors import accepting, setting
-from evaluators.trainer.data.images import Examples, Source, some_of
-from evaluators.trainer.data.labels import Classes, UnknownClass
-from evaluators.trainer.data.loading import Loader
+from evaluators.trainer.data.cache import Loader
+from evaluators.trainer.data.errors import accepting, setting, some_of
+from evaluators.trainer.data.images import Examples, Source
+from evaluators.trainer.data.leakage import LoadedPart
 from evaluators.trainer.data.samples import Samples
+from evaluators.trainer.data.targets import Classes, Targets, UnknownClass
 
 SIGNAL_LIKE = 12
 """An array that is this many times longer than wide is seldom an image."""
@@ -61,13 +61,13 @@ class _Levels(NamedTuple):
         return bool(is_brighter or is_signed) and min(len(self.means), len(other.means)) >= _ENOUGH
 
 
-def refuse_idle_settings(source: Source, loader: Loader) -> None:
+def refuse_unused_settings(source: Source, loader: Loader) -> None:
     settings, given = loader.settings, loader.settings.model_fields_set
     has_parts, has_test = source.validation is not None, source.test is not None
     is_split = not has_parts or settings.test or settings.subset or settings.validation_subset
     usual = type(settings).model_fields["validation"].default
     has_pictures = bool(source.train.files) or source.train.stored is not None
-    for key, is_idle, reason in (
+    for key, is_unused, reason in (
         (
             "validation",
             has_parts and settings.validation != usual,
@@ -80,11 +80,11 @@ def refuse_idle_settings(source: Source, loader: Loader) -> None:
         ("bit_depth", not has_pictures, "has no picture files"),
         ("pages", not has_pictures, "has no picture files"),
     ):
-        if is_idle and key in given and getattr(settings, key):
+        if is_unused and key in given and getattr(settings, key):
             raise InputError(f"`{key}` would change nothing, as the data {reason}. Remove it.")
 
 
-def refuse_doubtful_labels(source: Source, loader: Loader) -> None:
+def refuse_suspect_labels(source: Source, loader: Loader) -> None:
     """Every part must have been listed by now, so that each ignored class has been met."""
     settings, noun = loader.settings, loader.inputs.noun
     if not isinstance(source.targets, Classes):
@@ -116,7 +116,7 @@ def refuse_doubtful_labels(source: Source, loader: Loader) -> None:
         )
 
 
-def refuse_doubtful_inputs(train: Subset, loader: Loader) -> None:
+def refuse_suspect_inputs(train: LoadedPart, loader: Loader) -> None:
     settings, where = loader.settings, train.examples.where
     some = train.samples[:: 1 + len(train) // _SCALED_SAMPLES].read()
     if not np.ptp(some, axis=0).any() and all((c == some[0]).all() for c in train.samples.chunks()):
@@ -133,31 +133,32 @@ def refuse_doubtful_inputs(train: Subset, loader: Loader) -> None:
         )
 
 
-def refuse_mismatch(parts: Sequence[Subset], names: Sequence[str], loader: Loader) -> None:
+def refuse_mismatch(parts: Sequence[LoadedPart], targets: Targets, loader: Loader) -> None:
     """Compare each part that the user made with the first, even if they are then pooled."""
+    names = targets.names
     (_, train), *others = (piece for part in parts for piece in _pieces(part))
     for examples, samples in others:
         if not len(samples):
             continue
         if "scale" not in loader.settings.accept:
             _refuse_other_scale(train, samples, examples.where, loader)
-            if loader.settings.task == "regression":
+            if not targets.has_classes:
                 _refuse_other_units(train, samples, examples.where, names, loader)
-        if loader.settings.task == "classes" and "numbering" not in loader.settings.accept:
+        if targets.is_single_class and "numbering" not in loader.settings.accept:
             _refuse_other_numbering(train, samples, examples.where, names, loader)
 
 
-def refuse_untrained_classes(parts: Sequence[Subset], names: Sequence[str], loader: Loader) -> None:
+def refuse_untrained_classes(parts: Sequence[LoadedPart], targets: Targets, loader: Loader) -> None:
     """A list of names may have a class of which the first part, to train on, has no sample."""
-    if loader.settings.task == "classes":
+    if targets.is_single_class:
         for part in parts[1:]:
             for label in np.setdiff1d(part.samples.targets, parts[0].samples.targets).tolist():
                 raise UnknownClass(
-                    part.examples.where, names[label], loader.settings.ignore_classes
+                    part.examples.where, targets.names[label], loader.settings.ignore_classes
                 )
 
 
-def _sides_of_array(train: Subset) -> tuple[int, ...]:
+def _sides_of_array(train: LoadedPart) -> tuple[int, ...]:
     """Those of an image of one channel that was given as an array; otherwise nothing."""
     if train.samples.shape[0] != 1:
         return ()
@@ -168,7 +169,7 @@ def _sides_of_array(train: Subset) -> tuple[int, ...]:
     return shape if len(shape) == 2 else ()
 
 
-def _pieces(part: Subset) -> list[tuple[Examples, Samples]]:
+def _pieces(part: LoadedPart) -> list[tuple[Examples, Samples]]:
     found, start, places = [], 0, part.samples.places
     for piece in part.examples.pieces or [part.examples]:
         end = start + len(piece.labels)

@@ -1,15 +1,33 @@
-"""How a message about data names a setting: as a config's key, or as a flag of `fit`."""
+"""Errors about data, and the words that their messages share.
+
+A message names a setting as a config's key, and `with_flags` turns that into a flag of `fit`.
+"""
 
 import json
 import re
 import shlex
+from collections.abc import Sequence
 
 from evaluators.errors import InputError
-from evaluators.trainer.data.settings import DataSettings, Doubt
+from evaluators.trainer.data.settings import DataCheck, DataSettings
 
+NAMED_AT_MOST = 5
 _SETTING = re.compile(
     rf"`({'|'.join(DataSettings.model_fields)})(?: = ([^`]+))?`(?: under \[evaluator\])?"
 )
+
+
+def skipped_note(problems: Sequence[str], noun: str) -> str:
+    return f"Left out {counted(len(problems), f'unreadable {noun}')}: {some_of(problems)}."
+
+
+def some_of(names: Sequence[object], most: int = NAMED_AT_MOST) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def setting(key: str, value: object) -> str:
@@ -18,9 +36,9 @@ def setting(key: str, value: object) -> str:
     return f"`{key} = {written}` under [evaluator]"
 
 
-def accepting(settings: DataSettings, doubt: Doubt) -> str:
+def accepting(settings: DataSettings, check: DataCheck) -> str:
     """The setting that accepts this doubt, with those that are accepted already."""
-    return setting("accept", [*settings.accept, doubt])
+    return setting("accept", [*settings.accept, check])
 
 
 def with_flags(message: str) -> str:

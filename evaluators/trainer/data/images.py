@@ -1,36 +1,53 @@
-"""The sources that inputs are read from."""
+"""What every data source gives: labelled parts whose inputs are listed, but not yet read."""
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
 from itertools import accumulate
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from evaluators.errors import InputError
-from evaluators.trainer.data.errors import setting
-from evaluators.trainer.data.pictures import Decoding
+from evaluators.trainer.data.preprocessing import Decoded, Preprocessing
 from evaluators.trainer.data.targets import Targets
 
-Size = tuple[int, ...]
-"""All the sides of an input but its channels: an image's height and width."""
-Reading = np.ndarray | str
-"""An input with its channels last, or else which one cannot be read, and why."""
+Part = Literal["train", "val", "test", "unlabelled"]
 
-_NAMED_AT_MOST = 5
+_SPELLINGS: dict[Part, tuple[str, ...]] = {
+    "train": ("train", "training", "trn", "trainval"),
+    "val": ("val", "valid", "validation", "validate", "dev", "eval", "evaluation"),
+    "test": ("test", "testing", "tst", "holdout"),
+    "unlabelled": ("unlabelled", "unlabeled", "pred", "predict", "prediction", "inference"),
+}
+_PARTS = {
+    spelling + ending: part
+    for part, spellings in _SPELLINGS.items()
+    for spelling in spellings
+    for ending in ("", "s", "set", "data", "dataset", "images", "imgs")
+}
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 
 
-class Edition(IntEnum):
-    """A way to read and split data. A stored search goes on with the one that it began with."""
+def words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
 
-    FIRST = 1
-    """It knew few layouts, and cut every picture to 8 bits."""
-    SECOND = 2
-    """It split copies like any samples, and only noted its doubts."""
-    PRESENT = 3
+
+def part_of(name: str) -> Part | None:
+    """As in `seg_train`, `Validation Set` or `test2017`. None for `train_test` and `constraint`."""
+    found = {_PARTS[word] for word in words(name) if word in _PARTS}
+    if "unlabelled" in found:
+        return "unlabelled"
+    if found == {"train", "val"}:  # both together, to be split
+        return "train"
+    return found.pop() if len(found) == 1 else None
+
+
+def names_only_a_part(name: str) -> bool:
+    """`train` does, whereas `freight_train` may be a class."""
+    return "".join(words(name)) in _PARTS
 
 
 @dataclass(frozen=True)
@@ -40,7 +57,7 @@ class Examples:
     where: str
     """What the user calls them."""
     labels: np.ndarray
-    read: Callable[[np.ndarray], Iterable[Reading]]
+    read: Callable[[np.ndarray], Iterable[Decoded]]
     """Gives those rows' inputs."""
     signature: Callable[[], str]
     """Changes whenever `read` would give other inputs."""
@@ -70,7 +87,7 @@ class Examples:
         """The rows of each piece follow those of the one before."""
         first, starts = pieces[0], [0, *accumulate(len(piece.labels) for piece in pieces)]
 
-        def read(rows: np.ndarray) -> Iterator[Reading]:
+        def read(rows: np.ndarray) -> Iterator[Decoded]:
             for piece, start, end in zip(pieces, starts, starts[1:], strict=False):
                 yield from piece.read(rows[(start <= rows) & (rows < end)] - start)
 
@@ -109,7 +126,10 @@ class Examples:
 
 @dataclass(frozen=True)
 class Source:
+    """The parts of the user's data, as a folder, a CSV, an archive or a Dataset lists them."""
+
     targets: Targets
+    preprocessing: Preprocessing
     train: Examples
     validation: Examples | None = None
     test: Callable[[], Examples | None] | None = None
@@ -119,17 +139,10 @@ class Source:
     """What was left out, or read otherwise than the user may expect."""
     mirrors: bool = False
     """Whether a mirrored image is known to keep its class."""
-    decoding: Decoding = field(default_factory=Decoding)
-    """How its files became arrays."""
     test_share: float | None = None
     """The share that its test set had, if that was pooled with the rest."""
     shrunk_to: int | None = None
     """The side to which its pictures were shrunk by default, if they were."""
-
-    @property
-    def sixteen_bits(self) -> bool:
-        """Whether the pixels are floats that were divided by 65,535."""
-        return self.decoding.depth == 16
 
     @property
     def classes(self) -> list[str]:
@@ -150,33 +163,3 @@ def copy_key(content: np.ndarray | bytes) -> int:
 def file_signature(about: os.stat_result) -> str:
     """Copying can keep the time of modification, but not that of the last change."""
     return f"{about.st_size} {about.st_mtime_ns} {about.st_ctime_ns}"
-
-
-def all_readable(readings: Iterable[Reading], noun: str) -> Iterator[np.ndarray]:
-    """Goes on past an unreadable image, so that one message names several."""
-    problems = []
-    for image in readings:
-        if not isinstance(image, str):
-            yield image
-            continue
-        problems.append(image)
-        if len(problems) == _NAMED_AT_MOST:
-            break
-    if problems:
-        raise InputError(
-            f"these {noun}s cannot be read; convert or remove them, or set "
-            f"{setting('skip_unreadable', True)}:\n  " + "\n  ".join(problems)
-        )
-
-
-def skipped_note(problems: Sequence[str], noun: str) -> str:
-    return f"Left out {counted(len(problems), f'unreadable {noun}')}: {some_of(problems)}."
-
-
-def some_of(names: Sequence[object], most: int = _NAMED_AT_MOST) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"

@@ -9,9 +9,10 @@ import numpy as np
 from filelock import FileLock
 
 from evaluators.errors import InputError
+from evaluators.files import whole_file
 from evaluators.trainer.data.images import Examples, Source, content_signature
-from evaluators.trainer.data.inputs import Images
-from evaluators.trainer.data.labels import Classes
+from evaluators.trainer.data.preprocessing import Images, Preprocessing
+from evaluators.trainer.data.targets import Classes
 
 _TORCHVISION = {
     "cifar10": "CIFAR10",
@@ -30,6 +31,7 @@ def named_source(name: str, root: Path) -> Source:
     dataset = _torchvision(name, root, train=True)
     return Source(
         Classes(np.arange(len(dataset.classes)), name, dataset.classes),
+        Preprocessing(),
         _examples(dataset, name, root),
         test=lambda: _examples(_torchvision(name, root, train=False), name, root),
         test_origin=f"{name}'s own",
@@ -42,7 +44,11 @@ def _digits() -> Source:
 
     digits = load_digits()
     pixels, labels = (digits.images[..., None] / 16).astype(np.float32), digits.target
-    return Source(Classes(labels, "digits"), Examples.of("digits", pixels, labels.astype(np.int64)))
+    return Source(
+        Classes(labels, "digits"),
+        Preprocessing(),
+        Examples.of("digits", pixels, labels.astype(np.int64)),
+    )
 
 
 def _examples(dataset: Any, name: str, root: Path) -> Examples:
@@ -77,6 +83,5 @@ def _unpack_missing(source: Path, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     for archive in source.glob("*.gz"):
         if not (target / archive.stem).exists():
-            partial = target / "partial"
-            partial.write_bytes(gzip.decompress(archive.read_bytes()))
-            partial.replace(target / archive.stem)
+            with whole_file(target / archive.stem) as draft:
+                draft.write_bytes(gzip.decompress(archive.read_bytes()))

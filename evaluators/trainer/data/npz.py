@@ -13,22 +13,20 @@ import numpy as np
 from numpy.lib import format as npy
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.trainer.data import released
-from evaluators.trainer.data.cache import IN_MEMORY_BYTES, ImageCache
+from evaluators.trainer.data.cache import IN_MEMORY_BYTES, ImageCache, Loader
+from evaluators.trainer.data.errors import counted, some_of
 from evaluators.trainer.data.images import (
-    Edition,
     Examples,
+    Part,
     Source,
-    counted,
     file_signature,
-    some_of,
+    names_only_a_part,
+    part_of,
+    words,
 )
-from evaluators.trainer.data.inputs import Arrays, fit_in_bytes
-from evaluators.trainer.data.labels import are_placeholders
-from evaluators.trainer.data.loading import Loader
-from evaluators.trainer.data.parts import Part, names_only_a_part, part_of, words
+from evaluators.trainer.data.preprocessing import Arrays, Preprocessing, fit_in_bytes
 from evaluators.trainer.data.settings import DataSettings
-from evaluators.trainer.data.targets import Targets, targets_of
+from evaluators.trainer.data.targets import Targets, are_placeholders, targets_of
 
 _Role = Literal["x", "y"]
 _ROLES: dict[str, _Role] = {
@@ -42,8 +40,8 @@ _CLASS_NAMES = ("classnames", "labelnames", "targetnames")
 def npz_source(path: Path, loader: Loader) -> Source:
     """`x_train` and `y_train`, with `x_val`, `y_val`, `x_test`, `y_test` and `classes` optional."""
     settings, archive, inputs = loader.settings, _Archive(path, loader.cache), loader.inputs
-    keys = [k for k in archive.keys if loader.edition > Edition.FIRST or released.reads_array(k)]
-    arrays = _arrays_by_meaning(keys)
+    keys = archive.keys
+    arrays = _arrays_by_meaning(keys, path)
 
     def key(role: _Role, part: Part) -> str:
         if (role, part) not in arrays:
@@ -105,13 +103,14 @@ def npz_source(path: Path, loader: Loader) -> Source:
     for part, name in group_keys.items():
         if len(groups[part]) != len(archive.read(key("y", part))):
             raise InputError(f"{path}: {name} must have one group for each of {key('y', part)}")
-    understood = {names_key, *group_keys.values()}
-    understood |= {name for (_, part), name in arrays.items() if part != "unlabelled"}
-    unused = [k for k in archive.keys if k not in understood and _meaning(k) != ("x", "test")]
+    used = {names_key, *group_keys.values()}
+    used |= {name for (_, part), name in arrays.items() if part != "unlabelled"}
+    unused = [k for k in archive.keys if k not in used and _meaning(k) != ("x", "test")]
     if unused:
         notes.append(f"Left out {counted(len(unused), 'other array')}: {some_of(unused)}.")
     return Source(
         targets,
+        Preprocessing.of(settings),
         examples("train"),
         examples("val") if "val" in parts else None,
         (lambda: examples("test")) if test_origin else None,
@@ -123,7 +122,7 @@ def npz_source(path: Path, loader: Loader) -> Source:
 def array_to_predict(path: Path) -> np.ndarray:
     """Its only array, or else its inputs: those without labels, or of the test set, first."""
     archive = _Archive(path, ImageCache(Path(tempfile.gettempdir())))
-    arrays = _arrays_by_meaning(archive.keys)
+    arrays = _arrays_by_meaning(archive.keys, path)
     parts: tuple[Part, ...] = ("unlabelled", "test", "val", "train")
     keys = [arrays["x", part] for part in parts if ("x", part) in arrays]
     if not keys and len(archive.keys) != 1:
@@ -184,10 +183,24 @@ def _meaning(key: str) -> tuple[_Role, Part] | None:
     return None
 
 
-def _arrays_by_meaning(keys: list[str]) -> dict[tuple[_Role, Part], str]:
-    """Of two arrays with one meaning, that which is spelt as in the manual counts."""
-    ranked = sorted(keys, key=lambda key: (key.lower().startswith(("x_", "y_")), len(words(key))))
-    return {meaning: key for key in ranked if (meaning := _meaning(key))}
+def _arrays_by_meaning(keys: list[str], path: Path) -> dict[tuple[_Role, Part], str]:
+    """Of two arrays with one meaning, the one that is spelt as in the manual counts."""
+
+    def rank(key: str) -> tuple[bool, int]:
+        return key.lower().partition("_")[0] in ("x", "y"), len(words(key))
+
+    found = {meaning: key for key in sorted(keys, key=rank) if (meaning := _meaning(key))}
+    for key in keys:
+        if (
+            (meaning := _meaning(key))
+            and key != found[meaning]
+            and rank(key) == rank(found[meaning])
+        ):
+            raise InputError(
+                f"{path} has the arrays {key} and {found[meaning]}, and either could be meant. "
+                f"Call the right one {'_'.join(meaning)}."
+            )
+    return found
 
 
 def _read_header(packed: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

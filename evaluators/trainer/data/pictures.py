@@ -18,7 +18,14 @@ from evaluators.trainer.data.errors import setting
 from evaluators.trainer.data.settings import DataSettings, Pages
 
 BitDepth = Literal[8, 16]
-DECODING_ERRORS = (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError)
+DECODING_ERRORS = (
+    OSError,
+    EOFError,
+    ValueError,
+    SyntaxError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 
 _TURNED = (5, 6, 7, 8)
 _WHITE = 2**16 - 1
@@ -34,16 +41,12 @@ _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L
 
 @dataclass(frozen=True)
 class Decoding:
-    """How a file becomes an array. An exported model keeps it, for the files that it is given."""
+    """The choices that decide how a picture's file becomes an array."""
 
     depth: BitDepth = 8
     pages: Pages | None = None
     always_on_white: bool = False
-    """Whether white shapes on transparency are laid on white too, as they once were."""
-    sample_rate: int | None = None
-    """What recordings are resampled to."""
-    channels: int | None = None
-    """Of most recordings. Stereo is mixed down to match mono, and mono repeated to match stereo."""
+    """Whether even white shapes on transparency are laid on white, as older models learnt."""
 
 
 def decode(file: Path, decoding: Decoding) -> np.ndarray:
@@ -178,13 +181,8 @@ def deep_images(files: Iterable[Path]) -> Iterable[np.ndarray]:
                 yield decode(file, Decoding(16, "first"))
 
 
-def choose_depth(
-    deep: Iterable[np.ndarray], settings: DataSettings, by_each: bool, notes: list[str]
-) -> BitDepth:
-    """Floats take four times the room, so bytes are kept where they leave levels enough.
-
-    With `by_each` the usual image must have those levels, and not only all of them together.
-    """
+def choose_depth(deep: Iterable[np.ndarray], settings: DataSettings, notes: list[str]) -> BitDepth:
+    """Choose bytes where they leave the usual image enough levels, as floats take more room."""
     rng, wanted = np.random.default_rng(0), settings.bit_depth
     sample = [rng.choice(image.ravel(), _SAMPLED_VALUES) for image in deep]
     if not sample:
@@ -193,7 +191,7 @@ def choose_depth(
     low, high = np.percentile(values, [1, 99])
     only_bytes = not (values % 256).any() or not (values % 257).any()
     each = np.median(np.diff(np.percentile(sample, [1, 99], axis=1), axis=0)) * _WHITE
-    has_levels = only_bytes or (each if by_each else high - low) >= 256 * _ENOUGH_LEVELS
+    has_levels = only_bytes or each >= 256 * _ENOUGH_LEVELS
     # A further page may use a narrower band than the first.
     depth = wanted or (8 if has_levels and settings.pages != "channels" else 16)
     treatment = "keep their depth" if depth == 16 else "are cut to 8 bits, unless `bit_depth = 16`"

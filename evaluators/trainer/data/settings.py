@@ -14,6 +14,7 @@ from pydantic import (
 
 from evaluators.references import Function, name_of
 from evaluators.settings import Section
+from evaluators.trainer.caches import DEFAULT_DATA_DIR
 
 
 def _check_source(source: object) -> object:
@@ -42,8 +43,10 @@ def _as_names(given: object) -> object:
 
 
 Side = Annotated[int, Field(ge=1, le=2048)]
+TaskName = Literal["classes", "labels", "regression"]
+InputKind = Literal["images", "signals", "arrays"]
 Pages = Literal["first", "channels"]
-Doubt = Literal["copies", "scale", "numbering", "negative", "folders", "loader"]
+DataCheck = Literal["copies", "scale", "numbering", "negative", "folders", "loader"]
 
 
 class DataSettings(Section):
@@ -55,9 +58,9 @@ class DataSettings(Section):
     ]
     """`digits`, `cifar10`, `cifar100`, `mnist`, `fashion-mnist`, a folder, an .npz file, a CSV of
     files and labels, or "data.py:function" that returns a Dataset."""
-    task: Literal["classes", "labels", "regression"] = "classes"
+    task: TaskName = "classes"
     """What to predict of a sample: one class, any number of labels, or numbers."""
-    inputs: Literal["images", "signals", "arrays"] = "images"
+    inputs: InputKind = "images"
     """What a sample is. `arrays` have any shape, and need a model of your own."""
     labels: Annotated[str | list[str] | None, BeforeValidator(_as_text)] = None
     """A CSV that labels the files in the folder `data`; or one for each part, as `val.csv`."""
@@ -67,7 +70,7 @@ class DataSettings(Section):
     """Samples of one group stay on one side of the split. It names a CSV's column, an .npz
     file's array or a Dataset's attribute; for a folder it is a pattern to find in each path.
     `false` says that the samples are independent, though they look grouped."""
-    data_dir: str = "~/.cache/evoladder"
+    data_dir: str = DEFAULT_DATA_DIR
     """Where named data sets are downloaded, and where workers share the resized images."""
     image_size: Side | tuple[Side, Side] | None = None
     """A side, or [height, width], to resize to. By default the first array's. For files it is
@@ -83,7 +86,7 @@ class DataSettings(Section):
     conflicts: Literal["drop", "keep"] | None = None
     """Whether to train on copies whose labels differ. By default a few are dropped and many are
     refused, but those of `arrays` or of a regression are kept."""
-    accept: Annotated[tuple[Doubt, ...], BeforeValidator(_as_list)] = ()
+    accept: Annotated[tuple[DataCheck, ...], BeforeValidator(_as_list)] = ()
     """What looks like a mistake in the data, but is meant. Each refusal gives its word."""
     resplit: bool = False
     """Pool the data's own training, validation and test sets, and split them anew."""

@@ -1,8 +1,7 @@
-"""Open the data that the settings name, and split it."""
+"""Open the data that the settings name, split it, and describe the result."""
 
 import hashlib
 import logging
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,30 +11,53 @@ import numpy as np
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.references import name_of, resolve
-from evaluators.trainer.data import doubts, released
-from evaluators.trainer.data.copies import Subset, set_apart, without_conflicts
+from evaluators.trainer.caches import cache_folder
+from evaluators.trainer.data import doubts
+from evaluators.trainer.data.cache import Loader
 from evaluators.trainer.data.datasets import dataset_source
-from evaluators.trainer.data.errors import TooFewSamples, accepting, setting
+from evaluators.trainer.data.errors import (
+    TooFewSamples,
+    accepting,
+    counted,
+    setting,
+    skipped_note,
+    some_of,
+)
 from evaluators.trainer.data.folders import folder_source
-from evaluators.trainer.data.groups import refuse_straddling, refuse_unnamed_groups
 from evaluators.trainer.data.holding_out import by_group, by_unit, stratified
-from evaluators.trainer.data.images import Edition, Examples, Source, counted, some_of
-from evaluators.trainer.data.loading import Loader
+from evaluators.trainer.data.images import Examples, Source
+from evaluators.trainer.data.leakage import (
+    LoadedPart,
+    refuse_straddling,
+    refuse_unnamed_groups,
+    set_apart,
+    without_conflicts,
+)
 from evaluators.trainer.data.named import NAMES, named_source
 from evaluators.trainer.data.npz import npz_source
+from evaluators.trainer.data.preprocessing import Preprocessing
 from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.data.settings import DataSettings
+from evaluators.trainer.data.targets import TARGETS
 
 logger = logging.getLogger("evoladder")
+
+_CANNOT_RESUME = (
+    "The stored search cannot go on until that is settled. It resumes if its samples then stay as "
+    "they were. Otherwise start a new search that is warm from it: give `evoladder run` a new "
+    "--dir, and this search's directory as --warm-start."
+)
 
 
 @dataclass(frozen=True)
 class Splits:
+    """The loaded data of a search, which it trains and validates on."""
+
     source: Source
-    trained: Subset
-    validated: Subset
+    trained: LoadedPart
+    validated: LoadedPart
     loader: Loader
-    held_test: Subset | None = None
+    held_test: LoadedPart | None = None
     """The test set, if it was held out here and is not the data's own."""
 
     @property
@@ -53,9 +75,14 @@ class Splits:
         for images in (self.train, self.validation):
             digest.update(repr((len(images), *images.stored.shape[1:])).encode())
             for chunk in images.chunks():
-                digest.update(np.ascontiguousarray(chunk).data)
+                digest.update(np.ascontiguousarray(_by_value(chunk)).data)
             digest.update(np.ascontiguousarray(images.targets).data)
         return digest.hexdigest()[:16]
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        """This turns new files into inputs like those of the training data."""
+        return self.source.preprocessing.as_trained_on(self.train)
 
     def name_of_validated(self, row: int) -> str:
         """Its file, or its place in an array."""
@@ -65,7 +92,7 @@ class Splits:
         """A number for each of some samples of that part, equal for copies and within a group."""
         whole = self.validated if part == "validation" else self._tested
         assert whole is not None
-        return Subset.of(whole.examples, samples, self.loader).units()
+        return LoadedPart.of(whole.examples, samples, self.loader).units()
 
     def load_everything(self, but: Samples | None = None) -> Samples:
         """All that may be trained on: the validation set too, and those outside the subset.
@@ -76,11 +103,11 @@ class Splits:
         if self.source.validation is not None:
             examples = Examples.joined(examples, self.source.validation)
         samples = loader.load_like(self.train, examples, "training")
-        everything = without_conflicts(Subset.of(examples, samples, loader), loader)
+        everything = without_conflicts(LoadedPart.of(examples, samples, loader), loader)
         if self._tested is not None:
             everything = everything.apart_from(self._tested)
         if but is not None:
-            everything = everything.apart_from(Subset.of(self.validated.examples, but, loader))
+            everything = everything.apart_from(LoadedPart.of(self.validated.examples, but, loader))
         return everything.samples
 
     def load_test(self) -> Samples | None:
@@ -95,12 +122,12 @@ class Splits:
             )
 
     @cached_property
-    def _tested(self) -> Subset | None:
+    def _tested(self) -> LoadedPart | None:
         if self.held_test is not None or not (examples := self.source.test and self.source.test()):
             return self.held_test
         loader = self.loader
-        test = Subset.of(examples, loader.load_like(self.train, examples, "test"), loader)
-        # A search on a subset, or by an earlier release, has not compared the whole test set.
+        test = LoadedPart.of(examples, loader.load_like(self.train, examples, "test"), loader)
+        # A search on a subset has not compared the whole test set.
         is_seen = np.isin(test.keys, np.concatenate([self.trained.keys, self.validated.keys]))
         if names := [test.name_of(row) for row in np.flatnonzero(is_seen).tolist()]:
             count = counted(len(names), f"test {loader.inputs.noun}")
@@ -108,32 +135,28 @@ class Splits:
         return None if is_seen.all() else test[~is_seen]
 
 
+def _by_value(inputs: np.ndarray) -> np.ndarray:
+    """Whole numbers have the same digest as floats that equal them, so their type is no change."""
+    is_exact = inputs.dtype == np.int64 and -(2**24) <= inputs.min() <= inputs.max() <= 2**24
+    return inputs.astype(np.float32) if is_exact else inputs
+
+
 def load_splits(
     settings: DataSettings, resumed: str = "", picture_side: int | None = None
 ) -> Splits:
-    """`resumed` holds the digest of a search that goes on, whose way of reading is then kept.
+    """Read the data and split it, or raise InputError.
 
-    With `picture_side`, files keep their usual size up to about that, unless `image_size` is set.
+    Args:
+        settings: which data it is, and how to split it.
+        resumed: the data's fingerprint, if a stored search goes on. It never changes what is read.
+        picture_side: without `image_size`, files keep their usual size up to about this side.
     """
     try:
-        splits = _split(Loader(settings, picture_side=picture_side))
+        return _split(Loader(settings, picture_side), is_new=not resumed)
     except InputError as error:
-        if resumed and (earlier := _as_released(settings, resumed, f"is refused: {error}")):
-            return earlier
+        if resumed:
+            raise InputError(f"{error}\n{_CANNOT_RESUME}") from error
         raise
-    if resumed and splits.digest not in resumed:
-        return _as_released(settings, resumed, "reads or splits it otherwise.") or splits
-    return splits
-
-
-def _as_released(settings: DataSettings, resumed: str, today: str) -> Splits | None:
-    for edition in (Edition.SECOND, Edition.FIRST):
-        with suppress(InputError):
-            splits = _split(released.loader_of(edition, settings))
-            if splits.digest in resumed:
-                splits.source.notes.append(released.NOTE + " ".join(today.split()))
-                return splits
-    return None
 
 
 def open_source(settings: DataSettings) -> Source:
@@ -153,15 +176,15 @@ def _pooled(source: Source, settings: DataSettings) -> Source:
     )
 
 
-def _split(loader: Loader) -> Splits:
+def _split(loader: Loader, is_new: bool) -> Splits:
     settings, source = loader.settings, _pooled(_open(loader), loader.settings)
     rng = np.random.default_rng(settings.split_seed)
     test_rng = np.random.default_rng([settings.split_seed, 1])  # so that it changes no other draw
     given = {"train": source.train} | ({"val": source.validation} if source.validation else {})
-    if loader.is_present:
-        given |= {"test": test} if source.test and (test := source.test()) else {}
-        doubts.refuse_idle_settings(source, loader)
-        doubts.refuse_doubtful_labels(source, loader)
+    given |= {"test": test} if source.test and (test := source.test()) else {}
+    if is_new:  # a setting without effect does no harm to a search that has begun with it
+        doubts.refuse_unused_settings(source, loader)
+    doubts.refuse_suspect_labels(source, loader)
     refuse_straddling(given)
 
     def some_rows(part: str, count: int | None, rng: np.random.Generator) -> np.ndarray | None:
@@ -180,13 +203,12 @@ def _split(loader: Loader) -> Splits:
     if "test" in given:
         rows = some_rows("test", settings.subset, test_rng)
         loaded["test"] = loader.load_like(train, given["test"], "test", rows)
-    parts = {part: Subset.of(given[part], samples, loader) for part, samples in loaded.items()}
-    if loader.is_present:
-        doubts.refuse_doubtful_inputs(parts["train"], loader)
-        doubts.refuse_mismatch(list(parts.values()), source.classes, loader)
-        parts = set_apart(parts, source.classes, loader, source.notes)
-        _refuse_one_target(parts["train"].samples, loader)
-        doubts.refuse_untrained_classes(list(parts.values()), source.classes, loader)
+    parts = {part: LoadedPart.of(given[part], samples, loader) for part, samples in loaded.items()}
+    doubts.refuse_suspect_inputs(parts["train"], loader)
+    doubts.refuse_mismatch(list(parts.values()), source.targets, loader)
+    parts = set_apart(parts, source, loader)
+    _refuse_one_target(parts["train"].samples, loader)
+    doubts.refuse_untrained_classes(list(parts.values()), source.targets, loader)
     held_test = None
     if share := settings.test or source.test_share:
         donor = "val" if "val" in parts else "train"
@@ -196,7 +218,7 @@ def _split(loader: Loader) -> Splits:
         parts["train"], parts["val"] = _cut(
             parts["train"], settings.validation, rng, source, loader, "validate"
         )
-    if loader.is_present and settings.groups is None:
+    if settings.groups is None:
         refuse_unnamed_groups(list(parts.values()), loader.inputs.noun)
     return Splits(source, parts["train"], parts["val"], loader, held_test)
 
@@ -204,33 +226,31 @@ def _split(loader: Loader) -> Splits:
 def _refuse_one_target(train: Samples, loader: Loader) -> None:
     if (train.targets == train.targets[:1]).all():
         settings = loader.settings
-        kinds = "classes" if settings.task == "classes" else "different targets"
+        kinds = "classes" if TARGETS[settings.task].is_single_class else "different targets"
         raise InputError(
             f"{name_of(settings.data)} needs {loader.inputs.noun}s of at least two {kinds}"
         )
 
 
 def _cut(
-    whole: Subset,
+    whole: LoadedPart,
     share: float,
     rng: np.random.Generator,
     source: Source,
     loader: Loader,
     purpose: str,
-) -> tuple[Subset, Subset]:
+) -> tuple[LoadedPart, LoadedPart]:
     """Hold out that share, in whole groups and sets of copies. Gives the rest, and the share."""
     settings, noun = loader.settings, loader.inputs.noun
     strata = source.targets.strata(whole.samples.targets)
     if settings.groups:
-        held = by_group(strata, whole.units() if loader.is_present else whole.groups, share, rng)
-    elif loader.is_present:
-        held = by_unit(strata, whole.keys, share, rng)
+        held = by_group(strata, whole.units(), share, rng)
     else:
-        held = stratified(strata, share, rng)
-    copies = len(whole) - len(np.unique(whole.keys)) if loader.is_present else 0
-    rest = whole[~held].apart_from(whole[held]) if loader.is_present else whole[~held]
+        held = by_unit(strata, whole.keys, share, rng)
+    copies = len(whole) - len(np.unique(whole.keys))
+    rest = whole[~held].apart_from(whole[held])
     if not held.any() or len(rest) < 2:
-        each = " a class" * (settings.task == "classes")
+        each = " a class" * source.targets.is_single_class
         problem = f"{name_of(settings.data)} has too few {noun}s{each} to {purpose} on any"
         if copies:
             problem += (
@@ -270,18 +290,18 @@ def _open(loader: Loader) -> Source:
     if not isinstance(data, str):
         return dataset_source(data, name_of(data), loader)
     if data in NAMES and not tables:
-        is_plain = (settings.task, settings.inputs) == ("classes", "images")
+        is_plain = TARGETS[settings.task].is_single_class and settings.inputs == "images"
         if not is_plain or settings.groups or settings.ignore_classes:
             raise InputError(
                 f"{data} has classes of images: remove `task`, `inputs`, `groups` and "
                 "`ignore_classes`"
             )
-        return named_source(data, Path(settings.data_dir).expanduser())
+        return named_source(data, cache_folder(settings.data_dir))
     try:
         if tables or _is_table(path):
-            from evaluators.trainer.data.listed.source import listed_source  # Arrow is slow to load
+            from evaluators.trainer.data.csv_labels import csv_source  # Arrow is slow to load
 
-            return listed_source(path if tables else path.parent, tables or [path], loader)
+            return csv_source(path if tables else path.parent, tables or [path], loader)
         if path.is_dir():
             return folder_source(path, loader)
         if path.is_file() and path.suffix.lower() == ".npz":
@@ -297,3 +317,38 @@ def _open(loader: Loader) -> Source:
         return dataset_source(resolve(data), data, loader)
     hint = did_you_mean(data.lower(), NAMES) or f" The named data sets are {', '.join(NAMES)}."
     raise InputError(f"data: there is no folder or file {path.absolute()}.{hint}")
+
+
+def describe(splits: Splits) -> str:
+    """Say how the data was read and split, and what was left out."""
+    source, train, validation = splits.source, splits.train, splits.validation
+    settings, inputs = splits.loader.settings, splits.loader.inputs
+    noun = inputs.noun
+    origin = f"in {source.validation.where}" if source.validation else "held out from the same"
+    test = source.test_origin
+    if splits.held_test is not None:
+        test = f"{counted(len(splits.held_test.samples), noun)} held out from the same"
+    lines = [
+        f"train: {counted(len(train), noun)} in {source.train.where}",
+        f"validation: {counted(len(validation), noun)} {origin}",
+        f"test: {test}, to score the exported model alone" if test else "test: none",
+        *source.targets.summary(train.targets, validation.targets, noun),
+    ]
+    if settings.groups:
+        trained, validated = (len(np.unique(p.groups)) for p in (splits.trained, splits.validated))
+        lines.append(f"groups: {trained:,} to train on, and {validated:,} others to validate on")
+    if ignored := len(source.train.labels) - len(source.train.rows):
+        names = some_of(settings.ignore_classes)
+        lines.append(f"Left out {counted(ignored, f'training {noun}')} of the classes {names}.")
+    if settings.subset and settings.subset < len(source.train.labels):
+        lines.append(f"The search takes a subset of {len(source.train.labels):,} {noun}s.")
+    lines += [*source.notes, *dict.fromkeys(splits.loader.cache.notes)]
+    if splits.loader.skipped:
+        lines.append(skipped_note(list(splits.loader.skipped), noun))
+    title = f"Data: {name_of(settings.data)}, as {inputs.in_words(train.shape)}"
+    return "\n  ".join(map(_printable, [title, *lines]))
+
+
+def _printable(line: str) -> str:
+    """A file's name may hold a terminal's control codes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

@@ -1,1 +1,3 @@
-"""Hand over a search's winner as files that need nothing of this project."""
+"""Hand over a search's best model as files that need nothing of this project."""
+
+PROGRAM, ONNX, CLASSES, CARD = "model.pt2", "model.onnx", "classes.json", "model-card.md"

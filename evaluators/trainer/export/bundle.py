@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import torch
 
 from evaluators.errors import InputError
+from evaluators.files import whole_folder
 from evaluators.trainer.data.samples import Samples
+from evaluators.trainer.export import CARD, CLASSES, ONNX, PROGRAM
 from evaluators.trainer.export.card import Card
-from evaluators.trainer.export.files import CARD, CLASSES, ONNX, PROGRAM
 from evaluators.trainer.export.formats import as_onnx, require_onnx, traced
-from evaluators.trainer.export.preparation import INSIDE_THE_PROGRAM, Preparation
+from evaluators.trainer.export.prediction import INSIDE_THE_PROGRAM, InputRecord
 from evaluators.trainer.export.retraining import kept_back, retrained
-from evaluators.trainer.export.whole import write_whole
 from evaluators.trainer.networks.pretrained import Transferred
 from evaluators.trainer.training.batches import Feed
 from evaluators.trainer.training.evaluator import size_of
@@ -190,7 +190,14 @@ def write_model(
         CARD: card.markdown().encode(),
     }
     check_target(out, onnx)  # again, as files may have come there during a long training
-    write_whole(out, files)
+    try:
+        with whole_folder(out) as draft:
+            for name, content in files.items():
+                (draft / name).write_bytes(content)
+    except OSError as error:
+        raise InputError(
+            f"{out} could not be written, and is unchanged: {error.strerror or error}"
+        ) from error
     return card
 
 
@@ -264,8 +271,8 @@ def _checked_programs(
 ) -> dict[str, bytes]:
     """In memory, since torch's own writers report a full disk as a fault of theirs."""
     program, archive = traced(model, task.train.shape), io.BytesIO()
-    preparation = Preparation.of(task.splits).model_dump_json()
-    torch.export.save(program, archive, extra_files={INSIDE_THE_PROGRAM: preparation})
+    record = InputRecord(task=task.settings.task, preprocessing=task.splits.preprocessing)
+    torch.export.save(program, archive, extra_files={INSIDE_THE_PROGRAM: record.model_dump_json()})
     files = {PROGRAM: archive.getvalue()}
     files |= {ONNX: as_onnx(program, task.wording())} if onnx else {}
     if check:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from evaluators.trainer.data.images import some_of
+from evaluators.trainer.data.errors import some_of
 from evaluators.trainer.review import ClassResult, never_predicted
-from evaluators.trainer.training.wording import Wording
+from evaluators.trainer.training.task import Wording
 
 _MOST_CLASSES = 30
 _PAGE = """\

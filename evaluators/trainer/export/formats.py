@@ -12,7 +12,7 @@ from evaluators.errors import InputError
 from evaluators.trainer.networks.programs import program_of
 from evaluators.trainer.training.model import Model
 from evaluators.trainer.training.precision import plain_float32
-from evaluators.trainer.training.wording import Wording
+from evaluators.trainer.training.task import Wording
 
 
 def traced(model: Model, shape: tuple[int, ...]) -> ExportedProgram:

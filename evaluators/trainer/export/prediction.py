@@ -2,58 +2,127 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 
 from evaluators.errors import InputError
-from evaluators.trainer.export.files import CARD, CLASSES, PROGRAM
+from evaluators.trainer.data import pictures
+from evaluators.trainer.data.layout import ARRAYS, PICTURES, list_folder
+from evaluators.trainer.data.npz import array_to_predict
+from evaluators.trainer.data.preprocessing import Decoded, Preprocessing
+from evaluators.trainer.data.settings import TaskName
+from evaluators.trainer.export import CARD, CLASSES, PROGRAM
 from evaluators.trainer.export.loading import load_program
-from evaluators.trainer.export.preparation import INSIDE_THE_PROGRAM, Preparation
 from evaluators.trainer.training.batches import for_torch
 from evaluators.trainer.training.precision import plain_float32
+from evaluators.trainer.training.tasks import TASKS
 
+INSIDE_THE_PROGRAM = "evoladder.json"
 _BATCH_VALUES, _MOST_IN_A_BATCH = 2**21, 256
 
 
+class InputRecord(BaseModel):
+    """An exported program stores this, so that new files are read as its training data was."""
+
+    task: TaskName
+    preprocessing: Preprocessing
+
+
+def _migrated(stored: str, shape: tuple[int, ...], folder: Path) -> InputRecord:
+    """Bring the record of a model that any release exported up to date. The folder is not changed.
+
+    Release 0.1.0 stored none, and named the scale of its images on the card. The next stored a flat
+    one. Both read only a picture's first page, and laid all transparency on white.
+    """
+    if stored:
+        record = json.loads(stored)
+    else:
+        has_bytes = "with bytes divided by 255" in (folder / CARD).read_text("utf-8")
+        record = {"task": "classes", "values": "bytes" if has_bytes else "other"}
+    if "preprocessing" not in record:
+        older = {"pages": "first", "always_on_white": True} | record
+        older |= {"channels": shape[0], "size": shape[1:]}
+        older["depth"] = 8 if record["values"] == "bytes" else 16
+        record = {"task": older.pop("task"), "preprocessing": older}
+    return InputRecord.model_validate(record)
+
+
 class Predictor:
+    """Runs the model in an exported folder, and runs no code from that folder."""
+
     def __init__(self, folder: Path) -> None:
         inside = {INSIDE_THE_PROGRAM: ""}
         try:
             self.names: list[str] = json.loads((folder / CLASSES).read_bytes())
             program = load_program(folder / PROGRAM, inside)
-            if written := inside[INSIDE_THE_PROGRAM]:
-                self.preparation = Preparation.model_validate_json(written)
-            else:
-                self.preparation = Preparation.from_card((folder / CARD).read_text("utf-8"))
             (name,) = program.graph_signature.user_inputs
             (output,) = program.graph_signature.user_outputs
             values = {node.name: node.meta.get("val") for node in program.graph.nodes}
             self._shape, self._dtype = tuple(map(int, values[name].shape[1:])), values[name].dtype
             if len(self.names) != (width := values[output].shape[1]):
                 raise ValueError(f"{CLASSES} has {len(self.names)} names, for {width} outputs")
+            record = _migrated(inside[INSIDE_THE_PROGRAM], self._shape, folder)
             self._model = program.module()
         except Exception as error:  # torch has many ways to say that a file is damaged
             raise InputError(f"the model in {folder} cannot be loaded: {error!s:.300}") from error
+        self.task, self.preprocessing = TASKS[record.task], record.preprocessing
+
+    def files_in(self, path: Path) -> list[Path]:
+        """List a folder's inputs, at any depth. A file stands for itself."""
+        if not path.is_dir():
+            return [path]
+        takes_pictures = self.preprocessing.inputs == "images"
+        for kind in [PICTURES] * takes_pictures + [ARRAYS]:
+            if found := list_folder(path, [], kind).all_images():
+                return found
+        raise InputError(f"{path} has no {'pictures' if takes_pictures else '.npy or .wav files'}")
 
     def outputs(self, files: Iterable[Path]) -> Iterator[tuple[str, np.ndarray | str]]:
-        """Each input's name, with the model's outputs or else why it has none."""
+        """Yield each input's name, with the model's outputs or else the reason why it has none."""
         size = min(max(_BATCH_VALUES // int(np.prod(self._shape)), 1), _MOST_IN_A_BATCH)
         batch: list[tuple[str, np.ndarray]] = []
         for file in files:
-            for name, reading in self.preparation.read(file, self._shape):
-                if not (self._dtype.is_floating_point or isinstance(reading, str)):
-                    reading = "the model takes whole numbers" if (reading % 1).any() else reading
-                if isinstance(reading, str):
-                    yield name, reading
+            for name, one in self._inputs(file):
+                if not (self._dtype.is_floating_point or isinstance(one, str)):
+                    one = "the model takes whole numbers" if (one % 1).any() else one
+                if isinstance(one, str):
+                    yield name, one
                     continue
-                batch.append((name, reading))
+                batch.append((name, one))
                 if len(batch) == size:
                     yield from self._run(batch)
                     batch = []
         if batch:
             yield from self._run(batch)
+
+    def _inputs(self, file: Path) -> Iterator[tuple[str, Decoded]]:
+        try:
+            if file.suffix.lower() == ".npz":
+                yield from self._inputs_in(array_to_predict(file), str(file))
+            elif file.suffix.lower() == ".npy":
+                yield from self._inputs_in(np.load(file, "r"), str(file))
+            else:
+                yield str(file), self.preprocessing.read(file)
+        except pictures.DECODING_ERRORS as error:
+            yield str(file), pictures.why_unreadable(error)
+
+    def _inputs_in(self, array: np.ndarray, name: str) -> Iterator[tuple[str, Decoded]]:
+        """An array is one input if it can be, and otherwise a batch of them."""
+        each_of = partial(self.preprocessing.each_of, where="it")
+        try:
+            (single,) = each_of(array[None])
+        except InputError as as_one:
+            try:
+                next(each_of(np.atleast_1d(array)[:1]))
+            except InputError as as_many:
+                raise (as_many if array.ndim > len(self._shape) else as_one) from None
+            yield from ((f"{name}[{row}]", one) for row, one in enumerate(each_of(array)))
+        else:
+            yield name, single
 
     def _run(self, batch: list[tuple[str, np.ndarray]]) -> Iterator[tuple[str, np.ndarray | str]]:
         names, inputs = zip(*batch, strict=True)
@@ -69,23 +138,3 @@ class Predictor:
             return
         for name, row in zip(names, outputs.numpy(), strict=True):
             yield name, "the model gives NaN for it" if np.isnan(row).any() else row
-
-    def columns(self, in_full: bool) -> list[str]:
-        """`in_full` adds each class's or label's probability."""
-        if self.preparation.task == "regression":
-            return self.names
-        chief = ["class", "probability"] if self.preparation.task == "classes" else ["labels"]
-        return chief + [f"probability:{name}" for name in self.names] * in_full
-
-    def cells(self, outputs: np.ndarray, in_full: bool) -> list[str | float]:
-        if self.preparation.task == "regression":
-            return [float(str(value)) for value in outputs]  # float32's own digits
-        logits = torch.from_numpy(outputs).double()
-        chief: list[str | float]
-        if self.preparation.task == "classes":
-            chances = [round(chance, 6) for chance in logits.softmax(0).tolist()]
-            chief = [self.names[outputs.argmax()], chances[outputs.argmax()]]
-        else:
-            chances = [round(chance, 6) for chance in logits.sigmoid().tolist()]
-            chief = [";".join(self.names[at] for at in np.flatnonzero(outputs > 0))]
-        return chief + chances * in_full

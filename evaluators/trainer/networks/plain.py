@@ -5,11 +5,9 @@ from itertools import pairwise
 
 from torch import nn
 
+from evaluators.trainer.networks.dense import LAYERS_BY_DIMENSIONS
+
 _WIDENING = (1, 2, 4, 4)
-_LAYERS: dict[int, tuple[type[nn.Module], ...]] = {
-    1: (nn.Conv1d, nn.BatchNorm1d, nn.MaxPool1d, nn.AdaptiveAvgPool1d),
-    2: (nn.Conv2d, nn.BatchNorm2d, nn.MaxPool2d, nn.AdaptiveAvgPool2d),
-}
 _KERNELS = {1: 7, 2: 3}
 _LONGEST_SIDES = {1: 512, 2: 40}
 """The first layer strides over longer inputs, so that they cost no more."""
@@ -18,7 +16,7 @@ _LONGEST_SIDES = {1: 512, 2: 40}
 def build(shape: Sequence[int], outputs: int, width: int) -> nn.Module:
     """Four convolutions, each with batch norm, and pooling between them."""
     channels, *sides = shape
-    convolution, norm, pool, average = _LAYERS[len(sides)]
+    convolution, norm, pool, average = LAYERS_BY_DIMENSIONS[len(sides)]
     stride = -(-max(sides) // _LONGEST_SIDES[len(sides)])
     layers: list[nn.Module] = []
     for inputs, made in pairwise([channels, *(width * times for times in _WIDENING)]):

@@ -40,13 +40,13 @@ def review_of(task: Task, outputs: Tensor) -> Review:
         for row in worst[badness[worst] > 0].tolist()
     ]
     review = Review(samples=len(targets), mistakes=mistakes)
-    if task.settings.task == "regression":
+    if not task.has_classes:
         pairs = np.stack([targets, given])[:, :: 1 + (len(targets) - 1) // _MOST_POINTS].T
         named = zip(task.output_names[:_MOST_NUMBERS], pairs.tolist(), strict=False)
         numbers = {_storable(name): list(map(tuple, points)) for name, points in named}
         return review.model_copy(update={"numbers": numbers})
     confusions = Counter[tuple[int, int]]()
-    if task.settings.task == "classes":
+    if task.is_single_class:
         confusions.update(zip(targets.tolist(), given.argmax(1).tolist(), strict=True))
     return review.model_copy(
         update={
@@ -57,14 +57,10 @@ def review_of(task: Task, outputs: Tensor) -> Review:
 
 
 def class_results(task: Task, outputs: np.ndarray, targets: np.ndarray) -> list[ClassResult]:
-    """A regression has none."""
-    if task.settings.task == "regression":
+    """Count how each class or label fares. A regression has none."""
+    if (marked := task.marks(outputs, targets)) is None:
         return []
-    if task.settings.task == "labels":
-        present, predicted = targets > 0, outputs > 0
-    else:
-        every = np.arange(len(task.output_names))
-        present, predicted = targets[:, None] == every, outputs.argmax(1)[:, None] == every
+    present, predicted = marked
     counts = (marks.sum(0).tolist() for marks in (present, predicted, present & predicted))
     return [
         ClassResult(name=_storable(name), present=having, predicted=claimed, right=right)

@@ -1,7 +1,9 @@
-"""What the trainer learns: data, a loss and metrics. The rest of it knows only this class."""
+"""What the trainer learns: data, a loss and metrics. The rest of the trainer knows only `Task`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
 
@@ -9,27 +11,58 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evaluators.errors import InputError, did_you_mean
-from evaluators.references import name_of
-from evaluators.trainer.data.description import describe
+from evaluators.errors import ContractError, InputError, did_you_mean
+from evaluators.job import as_number
+from evaluators.references import Function, name_of, resolve, short_name
 from evaluators.trainer.data.samples import Samples
-from evaluators.trainer.data.splits import load_splits
+from evaluators.trainer.data.splits import describe, load_splits
 from evaluators.trainer.training.augmentation import ShiftAndMirror, ShiftAndReverse
 from evaluators.trainer.training.batches import Augmentation
 from evaluators.trainer.training.distortion import Distorted
-from evaluators.trainer.training.own_scores import OwnLoss, OwnMetrics
 from evaluators.trainer.training.recipe import Recipe, TrainingSettings
-from evaluators.trainer.training.wording import Reading, Wording, wording_of
+
+Marks = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class OutputWording:
+    """How a model's outputs are read."""
+
+    model: str
+    output: str
+    code: str
+    """Turns one input's `outputs` and their `names` into an answer."""
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Wording:
+    """Messages and the model's card speak of a task in these words."""
+
+    title: str
+    one_input: str
+    inputs: str
+    outputs: str
+    metrics: Mapping[str, tuple[str, str]]
+    """Each one's title and format, the chief one first."""
+    usage: str
+    """Markdown on how to prepare inputs and read outputs."""
+    answer: str
+    """Code that turns one input's `outputs` and their `names` into an answer."""
 
 
 class Task(ABC):
+    """A task holds its data, and knows how to score a model's outputs and how to read them."""
+
     metric_titles: ClassVar[Mapping[str, tuple[str, str]]]
     """What `metrics` gives, each with its title and format."""
     headline: ClassVar[str]
     """The first of them, which is reported for the training data too."""
     direction: ClassVar[Literal["maximize", "minimize"]]
     """The headline's."""
-    reading: ClassVar[Reading]
+    output_wording: ClassVar[OutputWording]
+    constant_title: ClassVar[str]
+    """A report calls the answer of `constant_outputs` this."""
     survives_shifts: ClassVar[bool] = True
     """Whether an input that is moved a little is taken to keep its target."""
 
@@ -54,6 +87,16 @@ class Task(ABC):
         validation = (f"val_{name}" for name in (*cls.metric_titles, "loss"))
         return (*validation, f"train_{cls.headline}", "train_loss")
 
+    @property
+    def is_single_class(self) -> bool:
+        """Whether each sample has exactly one class."""
+        return self.splits.source.targets.is_single_class
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether each output stands for a class or a label, and not for an amount."""
+        return self.splits.source.targets.has_classes
+
     def reported_names(self) -> tuple[str, ...]:
         return (*self.built_in_names(), *(f"val_{name}" for name in self._own_names))
 
@@ -68,7 +111,7 @@ class Task(ABC):
         """Of what is trained and validated on. Run directories keep it, so it must not change."""
         settings = self.settings
         words = [f"{settings.inputs} {self.splits.digest}"]
-        words += [f"task {settings.task}"] * (settings.task != "classes")
+        words += [f"task {settings.task}"] * (not self.is_single_class)
         words += [f"loss {name_of(settings.loss)}"] if settings.loss else []
         return ", ".join(words)
 
@@ -79,7 +122,18 @@ class Task(ABC):
     def wording(self) -> Wording:
         metrics = {**self.metric_titles, "loss": ("loss", "{:.4f}")}
         metrics |= {name: (name, "{:.4g}") for name in self._own_names}
-        return wording_of(self.splits, self.reading, metrics)
+        preprocessing, words = self.splits.preprocessing, self.output_wording
+        noun = preprocessing.kind.noun
+        return Wording(
+            title=f"{noun.capitalize()} {words.model}",
+            one_input=f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}",
+            inputs=f"{noun}s",
+            outputs=f"{words.output}s",
+            metrics=metrics,
+            usage=f"{preprocessing.in_words()} Normalisation is inside.\n"
+            f"It gives one {words.output} for each name in `classes.json`.{words.remark}",
+            answer=words.code,
+        )
 
     def augmentation(self, recipe: Recipe) -> Augmentation:
         if self.settings.inputs == "arrays":
@@ -146,12 +200,26 @@ class Task(ABC):
     def badness(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """How far off each sample's answer is; 0 if it is right."""
 
-    @abstractmethod
-    def truth_in_words(self, target: np.ndarray) -> str: ...
+    def marks(self, outputs: np.ndarray, targets: np.ndarray) -> Marks | None:
+        """Mark the classes that each sample has, and those that it gets. A regression has none."""
+        return None
 
-    @abstractmethod
+    def truth_in_words(self, target: np.ndarray) -> str:
+        return self.splits.source.targets.in_words(target)
+
     def answer_in_words(self, outputs: np.ndarray) -> str:
-        """Of one sample."""
+        """Spell out what a model says of one sample."""
+        return self.truth_in_words(outputs)
+
+    @staticmethod
+    @abstractmethod
+    def columns(names: Sequence[str], probabilities: bool) -> list[str]:
+        """Return the headers that `evoladder predict` prints for outputs of those names."""
+
+    @staticmethod
+    @abstractmethod
+    def cells(names: Sequence[str], outputs: np.ndarray, probabilities: bool) -> list[str | float]:
+        """Return what `evoladder predict` prints under `columns` for one input's outputs."""
 
     @abstractmethod
     def _loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None) -> Tensor: ...
@@ -183,6 +251,56 @@ class Task(ABC):
     @cached_property
     def _fill(self) -> float:
         """Pictures that use a narrow band of their 16 bits would be swamped by a black border."""
-        if not self.splits.source.sixteen_bits:
+        if self.splits.preprocessing.values != "16 bits":
             return 0
         return float(self.train[:: 1 + len(self.train) // 64].read().mean(dtype=float))
+
+
+class OwnLoss:
+    def __init__(self, reference: str | Function) -> None:
+        self._name, self._function = short_name(reference), resolve(reference)
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if hasattr(self._function, "to"):  # a module, which may hold weights
+            self._function.to(outputs.device)
+        loss = self._function(outputs, targets)
+        if not isinstance(loss, Tensor):
+            raise ContractError(f"a loss must return a tensor, not {loss!r:.80}")
+        return loss.mean()
+
+    def try_on(self, outputs: Tensor, targets: Tensor) -> None:
+        with _trying(f"loss: {self._name}", outputs, targets):
+            if not self(outputs.clone().requires_grad_(), targets.clone()).requires_grad:
+                raise ContractError("it has no gradient: compute it with torch, from the outputs")
+
+
+class OwnMetrics:
+    """A bare number takes the function's name."""
+
+    def __init__(self, reference: str | Function) -> None:
+        self._name, self._function = short_name(reference), resolve(reference)
+        self.names: Sequence[str] = ()
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
+        given = self._function(outputs.to("cpu", copy=True), targets.to("cpu", copy=True))
+        named = given if isinstance(given, Mapping) else {self._name: given}
+        return {str(k).removeprefix("val_"): as_number(k, value) for k, value in named.items()}
+
+    def try_on(self, outputs: Tensor, targets: Tensor, taken: Collection[str]) -> None:
+        with _trying(f"metrics: {self._name}", outputs, targets):
+            self.names = list(self(outputs, targets))
+        for name in self.names:
+            if name in taken:
+                raise InputError(f"metrics: the trainer has a {name!r} of its own. Rename yours.")
+
+
+@contextmanager
+def _trying(who: str, outputs: Tensor, targets: Tensor) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, ContractError) else f"{type(error).__name__}: {error}"
+        raise InputError(
+            f"{who} fails on outputs of shape {tuple(outputs.shape)} and {targets.dtype} targets "
+            f"of shape {tuple(targets.shape)}: {cause}"
+        ) from error

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -16,11 +17,9 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import RandomCrop
 
 from evaluators.errors import InputError
-from evaluators.trainer.data.description import describe
 from evaluators.trainer.data.errors import setting, with_flags
 from evaluators.trainer.data.settings import DataSettings
-from evaluators.trainer.data.splits import load_splits
-from evaluators.trainer.export.preparation import Preparation
+from evaluators.trainer.data.splits import describe, load_splits
 
 FLOATS = PIXELS / 255
 NOISE = np.random.default_rng(0).integers(0, 256, (240, 8, 8, 3), np.uint8)
@@ -359,9 +358,8 @@ class TestMismatches:
             load(npz(x=PIXELS[:60], y=LABELS[:60], **(parts if has_parts else {})), **settings)
 
 
-def as_predicted(data, file, preparation=None):
-    ((_, reading),) = (preparation or Preparation.of(data)).read(file, data.train.shape)
-    return reading
+def as_predicted(data, file, **changes):
+    return replace(data.preprocessing, **changes).read(file)
 
 
 class TestFiles:
@@ -404,7 +402,7 @@ class TestFiles:
         read = data.load_everything().read()[0]
         assert (read[0, 0, 0], read[3, 3, 0]) == (backdrop, ink)
         assert np.array_equal(as_predicted(data, file), read)
-        assert as_predicted(data, file, Preparation(values="bytes"))[0, 0, 0] == 255
+        assert as_predicted(data, file, always_on_white=True)[0, 0, 0] == 255
 
     @pytest.mark.parametrize("usual", [1, 2])
     def test_a_recording_takes_the_channels_of_the_others(self, tmp_path, usual):
@@ -431,7 +429,6 @@ class TestFiles:
         whole.refuse_enlarging(384)
         with pytest.raises(InputError, match="image_size = 64"):
             shrunk.refuse_enlarging(64)
-        assert load_splits(settings, load(tmp_path).digest, 224).train.shape == (3, 32, 32)
 
     def test_integers_stay_integers_unless_a_part_has_floats(self, npz):
         ids = np.random.default_rng(0).integers(2**40, size=(30, 5))
@@ -483,24 +480,47 @@ def _with_named_patients(root):
 
 def _with_integers(root):
     np.savez(root / "a.npz", x=NOISE[:90, 0, 0], y=LABELS - 1)
-    return root / "a.npz", {"inputs": "arrays"}
+    return root / "a.npz", {"inputs": "arrays", "accept": "negative"}
 
 
-@pytest.mark.parametrize(
-    ("write", "digest"),
-    [
-        (_with_copies, "c0efd7bd0eb234ef"),
-        (_validated_on_itself, "e571a28d813012ec"),
-        (_with_pages_and_transparency, "a68fae449c56aaba"),
-        (_with_patients, "41210f87aa67c3ba"),
-        (_with_named_patients, "57e86d27434be19b"),
-        (_with_integers, "0a4f2e57550e8052"),
-    ],
-)
-def test_a_stored_search_goes_on_with_the_split_that_it_began_with(tmp_path, write, digest):
-    """Each digest is what the release that only noted its doubts made of that data."""
-    data, settings = write(tmp_path)
-    splits = load(data, f"images {digest}", **settings)
-    assert splits.digest == digest
-    assert ("An earlier release" in describe(splits)) == (write is not _with_named_patients)
-    assert splits.load_test() is None
+def _with_a_setting_without_effect(root):
+    write_folder(root / "train")
+    write_folder(root / "val", 6, start=12)
+    return root, {"validation": 0.3, "image_size": 8}
+
+
+class TestStoredSearches:
+    """Each digest is what an earlier release made of that data."""
+
+    @pytest.mark.parametrize(
+        ("write", "digest"),
+        [
+            (_with_named_patients, "57e86d27434be19b"),
+            (_with_integers, "0a4f2e57550e8052"),
+            (_with_a_setting_without_effect, "6c65c7557466b6c9"),
+        ],
+    )
+    def test_sound_data_has_the_digest_that_it_had(self, tmp_path, write, digest):
+        data, settings = write(tmp_path)
+        assert load(data, f"images {digest}", **settings).digest == digest
+
+    def test_data_that_was_misread_is_read_as_for_a_new_search(self, tmp_path):
+        data, old = _with_copies(tmp_path)[0], "c0efd7bd0eb234ef"
+        assert load(data, f"images {old}").digest == load(data).digest != old
+
+    @pytest.mark.parametrize(
+        ("write", "digest"),
+        [
+            (_validated_on_itself, "e571a28d813012ec"),
+            (_with_pages_and_transparency, "a68fae449c56aaba"),
+            (_with_patients, "41210f87aa67c3ba"),
+        ],
+    )
+    def test_data_that_is_now_refused_names_a_warm_start(self, tmp_path, write, digest):
+        data, settings = write(tmp_path)
+        with pytest.raises(InputError, match=r"cannot go on .* --warm-start"):
+            load(data, f"images {digest}", **settings)
+
+    def test_a_refusal_that_is_settled_without_a_change_lets_it_resume(self, tmp_path):
+        data, _ = _with_patients(tmp_path)
+        assert load(data, "images", groups=False).digest == "41210f87aa67c3ba"

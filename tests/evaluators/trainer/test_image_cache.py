@@ -11,7 +11,7 @@ from PIL import Image
 
 from evaluators.errors import InputError
 from evaluators.trainer.data import cache, npz, pictures
-from evaluators.trainer.data.description import describe
+from evaluators.trainer.data.splits import describe
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_workers_that_start_together_decode_once(tmp_path, photos, monkeypatch):
     decoded, decode = [], pictures.decode
     monkeypatch.setattr(pictures, "decode", lambda f, bits: decoded.append(f) or decode(f, bits))
     monkeypatch.setattr(cache, "IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr("evaluators.trainer.data.files._DECODED_AT_ONCE", 1)
+    monkeypatch.setattr("evaluators.trainer.data.folders._DECODED_AT_ONCE", 1)
     with ThreadPoolExecutor(4) as pool:
         loaded = list(pool.map(lambda _: load(photos, data_dir=str(tmp_path)), range(4)))
     assert len({data.digest for data in loaded}) == 1
@@ -113,3 +113,11 @@ def test_entries_unused_for_a_month_are_swept(photos, cached):
     os.utime(old, (0, 0))
     cached(photos, image_size=4)
     assert not old.exists()
+
+
+def test_a_killed_workers_draft_goes_when_the_entry_is_written(photos, cached):
+    cached(photos)
+    (entry,) = cached.entries()
+    draft = entry.rename(entry.with_name(f".{entry.name}.0123abcd.partial"))
+    cached(photos)
+    assert entry.exists() and not draft.exists()

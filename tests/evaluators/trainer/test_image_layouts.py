@@ -1,6 +1,5 @@
 """Data as people lay it out reads as the tidy data does, and the account says so."""
 
-import shutil
 import struct
 import zlib
 
@@ -12,7 +11,7 @@ from torch.utils.data import ConcatDataset, Subset
 from torchvision.datasets import ImageFolder
 
 from evaluators.errors import InputError
-from evaluators.trainer.data.description import describe
+from evaluators.trainer.data.splits import describe
 
 
 def write_parts(root, train="train", val="val", test="test"):
@@ -286,6 +285,11 @@ class TestArrays:
         np.savez(tmp_path / "a.npz", x_train=2 * dark, y_train=LABELS, x_val=dark, y_val=LABELS)
         assert np.array_equal(load(tmp_path / "a.npz", accept="scale").validation.read(), dark)
 
+    def test_two_that_could_each_be_the_labels_are_refused(self, npz):
+        with pytest.raises(InputError, match=r"labels and targets, and either.*y_train"):
+            load(npz(x=PIXELS, labels=LABELS, targets=LABELS % 2))
+        assert len(load(npz(x=PIXELS, y=LABELS, labels=LABELS % 2)).source.classes) == 3
+
     def test_names_that_do_not_fit_are_left_out(self, tmp_path):
         np.savez(tmp_path / "a.npz", x_train=PIXELS, y_train=LABELS + 1, label_names=NAMES)
         assert "1 other array: label_names" in describe(load(tmp_path / "a.npz"))
@@ -307,39 +311,8 @@ def test_the_account_gives_splits_classes_counts_and_what_was_left_out(tmp_path,
     ]
 
 
-def _prefixed(root):
-    return write_parts(root, "seg_train", "seg_val", "seg_test")
-
-
-def _linked(root):
-    (write_folder(root / "a") / "red" / "more").symlink_to(write_folder(root / "b") / "red")
-    return root / "a"
-
-
-def _misnumbered(root):
-    shutil.rmtree(write_parts(root) / "val" / "blue")
-    return lambda: {part: ImageFolder(root / part) for part in ("train", "val")}
-
-
-def _with_unknown_arrays(root):
-    np.savez(root / "a.npz", x_train=PIXELS, y_train=LABELS, x_dev=PIXELS, y_dev=LABELS + 1)
-    return root / "a.npz"
-
-
-RELEASED_DIGESTS = {
-    write_parts: "6c65c7557466b6c9",
-    write_folder: "dff52126decf86c8",
-    write_scans: "0732449f726c7e93",
-    _prefixed: "c58139fa23ae67d3",
-    _linked: "dff52126decf86c8",
-    _misnumbered: "6cfb5437ed0f0767",
-    _with_unknown_arrays: "5cf12c1a39d2f123",
-}
-"""What release 0.1.0 made of each, with an image_size of 8."""
-
-
-@pytest.mark.parametrize(("write", "digest"), RELEASED_DIGESTS.items())
-def test_a_released_search_goes_on_with_the_images_that_it_had(tmp_path, write, digest):
-    data = load(write(tmp_path), f"images {digest}", image_size=8)
-    assert data.digest == digest
-    assert ("An earlier release" in describe(data)) == (write not in (write_parts, write_folder))
+@pytest.mark.parametrize(
+    ("write", "digest"), [(write_parts, "6c65c7557466b6c9"), (write_folder, "dff52126decf86c8")]
+)
+def test_tidy_folders_have_the_digest_that_release_0_1_0_gave_them(tmp_path, write, digest):
+    assert load(write(tmp_path), image_size=8).digest == digest

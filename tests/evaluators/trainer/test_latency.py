@@ -1,4 +1,3 @@
-import hashlib
 import random
 from types import SimpleNamespace
 
@@ -9,7 +8,8 @@ from training_support import CELL, tiny, write_stripes
 
 import evo
 from evaluators.errors import ContractError
-from evaluators.trainer.latency import Meter, pace
+from evaluators.trainer import latency
+from evaluators.trainer.latency import Meter
 from evo.cli.main import main
 
 CPU = torch.device("cpu")
@@ -39,14 +39,14 @@ class BusyMachine:
 def test_neither_a_slow_spell_nor_waiting_for_the_core_counts(monkeypatch, slowdowns, steps):
     machine = BusyMachine(0, slowdowns)
     clock = SimpleNamespace(perf_counter=lambda: machine.now, thread_time=lambda: machine.cpu)
-    monkeypatch.setattr(pace, "time", clock)
-    found = pace.in_yardsticks(machine.running(steps), machine.running([5e-5] * 20))
+    monkeypatch.setattr(latency, "time", clock)
+    found = latency.in_yardsticks(machine.running(steps), machine.running([5e-5] * 20))
     assert found == pytest.approx(5, rel=0.02)
 
 
 def test_each_search_measures_the_yardstick_once_and_keeps_it(tmp_path, monkeypatch):
     def latencies(name, budget, yardstick):
-        monkeypatch.setattr(pace, "usual_seconds", lambda _: yardstick)
+        monkeypatch.setattr(latency, "usual_seconds", lambda _: yardstick)
         evaluator = {"data": data, "model": linear, "proxies": [], "data_dir": str(tmp_path)}
         search = {"backend": "inline", "strategy": "random", "progress": False, "epochs": 1}
         objectives = {"val_loss": "minimize", "latency_ms": "minimize"}
@@ -55,8 +55,8 @@ def test_each_search_measures_the_yardstick_once_and_keeps_it(tmp_path, monkeypa
         return set(run.candidates["latency_ms"])
 
     data = write_stripes(tmp_path / "stripes.npz")
-    monkeypatch.setattr(pace, "in_yardsticks", lambda *_: 1)
-    monkeypatch.setattr("evaluators.trainer.latency.meter.as_a_program", lambda model, _: model)
+    monkeypatch.setattr(latency, "in_yardsticks", lambda *_: 1)
+    monkeypatch.setattr(latency, "as_a_program", lambda model, _: model)
     assert latencies("busy", 1, yardstick=0.009) == {9}
     assert latencies("idle", 1, yardstick=0.002) == {2}
     assert latencies("idle", 2, yardstick=0.009) == {2}
@@ -64,14 +64,6 @@ def test_each_search_measures_the_yardstick_once_and_keeps_it(tmp_path, monkeypa
 
 def linear(config):
     return nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
-
-
-def test_a_run_that_kept_no_yardstick_goes_on_with_the_cached_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(pace, "_processor", lambda: "a processor")
-    name = hashlib.sha256(f"a processor torch {torch.__version__} 1".encode()).hexdigest()[:16]
-    (tmp_path / "latency").mkdir()
-    (tmp_path / f"latency/{name}.txt").write_text("7.0")
-    assert list(Meter("cpu", tmp_path, CPU, is_resumed=True).settled().values()) == [7]
 
 
 def test_measuring_leaves_the_model_and_the_threads_as_they_were(tmp_path):

@@ -9,12 +9,11 @@ from scipy.io import wavfile
 from torch.utils.data import Subset, TensorDataset
 
 from evaluators.errors import InputError
-from evaluators.trainer.data.description import describe
 from evaluators.trainer.data.errors import OtherKind
 from evaluators.trainer.data.holding_out import by_group
 from evaluators.trainer.data.pictures import median_size
 from evaluators.trainer.data.settings import DataSettings
-from evaluators.trainer.data.splits import open_source
+from evaluators.trainer.data.splits import describe, open_source
 
 ROWS = [(f"{row:03}.png", NAMES[LABELS[row]]) for row in range(12)]
 WAVES = np.random.default_rng(0).normal(size=(30, 2, 16)).astype(np.float32)
@@ -84,7 +83,7 @@ class TestForms:
         assert load(tmp_path / "pictures", labels=tables).digest == data.digest
 
     def test_what_is_left_out_is_named(self, table):
-        rows = [("gone.png", "red"), (ROWS[0][0], "N/A"), *ROWS[2:]]
+        rows = [("gone.png", "red"), (ROWS[0][0], "N.A."), *ROWS[2:]]
         said = describe(load(table(rows=rows), skip_unreadable=True))
         assert "line 2: 'gone.png'" in said and "001.png" in said
         assert "1 row with no label" in said and "train: 7 images" in said
@@ -133,6 +132,12 @@ class TestForms:
             assert refusal.value.settings == wanted
             settings |= wanted
         assert len(load(tmp_path, **settings).train) == 10
+
+    def test_of_two_tables_that_could_have_the_labels_none_is_chosen(self, table, tmp_path):
+        table(file="birds.csv"), table(file="sites.csv")
+        with pytest.raises(InputError, match=r"one of birds\.csv, sites\.csv") as refusal:
+            load(tmp_path)
+        assert not isinstance(refusal.value, OtherKind)
 
     def test_the_usual_size_of_the_pictures_is_known_without_loading_them(self, table, tmp_path):
         Image.new("RGB", (50, 70)).save(tmp_path / "pictures" / "000.png")

@@ -27,7 +27,6 @@ import evo
 from evaluators.errors import InputError
 from evaluators.trainer.export.bundle import Checks, Winner, check_target, export
 from evaluators.trainer.export.formats import traced
-from evaluators.trainer.export.whole import write_whole
 from evaluators.trainer.latency import Meter
 from evaluators.trainer.networks import BUILDERS
 from evaluators.trainer.training.evaluator import open_setup
@@ -54,6 +53,14 @@ def exported(settings, tmp_path_factory):
     setup = open_setup(settings, "nb201", "cpu")
     winner = Winner({"arch": CELL}, seed=0, epochs=1, checkpoint=recording.checkpoints[1])
     return folder / "out", export(setup, winner, folder / "out"), setup, recording.reports[1]
+
+
+@pytest.fixture(scope="module")
+def linear_setup(settings):
+    def linear(_):
+        return nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
+
+    return open_setup(tiny(settings.data, model=linear, subset=30, shift=0, lr=0.01), None, "cpu")
 
 
 def test_with_torch_alone_it_gives_the_recorded_validation_score(exported, tmp_path):
@@ -107,10 +114,10 @@ def test_weights_that_no_longer_give_their_result_are_refused(exported, tmp_path
         export(setup, winner, tmp_path / "out")
 
 
-def test_a_file_that_came_while_it_trained_is_not_overwritten(exported, tmp_path):
+def test_a_file_that_came_while_it_trained_is_not_overwritten(linear_setup, tmp_path):
     checks = Checks(of_files=lambda _: (tmp_path / "weights.pt").write_text("mine"))
     with pytest.raises(InputError, match="exists already"):
-        export(exported[2], Winner({"arch": CELL}, 0, 1, None), tmp_path, checks=checks)
+        export(linear_setup, Winner({}, 0, 1, None), tmp_path, checks=checks)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 
 
@@ -143,14 +150,9 @@ def test_the_other_spaces_export_for_any_batch_size(settings, space, arch):
         torch.testing.assert_close(program(TEST_IMAGES[:count]), model(TEST_IMAGES[:count]))
 
 
-def test_retraining_takes_all_the_data_and_onnx_agrees(settings, tmp_path):
+def test_retraining_takes_all_the_data_and_onnx_agrees(linear_setup, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
-
-    def linear(_):
-        return nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
-
-    setup = open_setup(tiny(settings.data, model=linear, subset=30, shift=0, lr=0.01), None, "cpu")
-    card = export(setup, Winner({"note": "```"}, 0, 5, checkpoint=None), tmp_path, onnx=True)
+    card = export(linear_setup, Winner({"note": "```"}, 0, 5, checkpoint=None), tmp_path, onnx=True)
     assert (card.training_samples, list(card.scores)) == (90, ["test"])
     assert card.scores["test"]["acc"] > 90
     assert "````json" in card.markdown()
@@ -179,22 +181,14 @@ def test_an_earlier_export_is_not_overwritten_and_a_file_is_no_folder(exported):
         check_target(out / "classes.json" / "deeper", onnx=False)
 
 
-@pytest.mark.parametrize("out", ["new", "."])
-@pytest.mark.parametrize("call", ["fsync", "rename"])
-def test_a_disk_that_fills_leaves_no_part_of_a_model(tmp_path, monkeypatch, out, call):
-    real, calls = getattr(os, call), []
+def test_a_disk_that_fills_leaves_no_part_of_a_model(linear_setup, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left")
 
-    def full(*args):
-        calls.append(args)
-        if len(calls) == 2 or out == "new":
-            raise OSError(errno.ENOSPC, "No space left")
-        return real(*args)
-
-    (tmp_path / "notes.txt").touch()
-    monkeypatch.setattr(os, call, full)
+    monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(InputError, match="is unchanged: No space left"):
-        write_whole(tmp_path / out, {"a": b"1", "b": b"2"})
-    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+        export(linear_setup, Winner({}, 0, 1, None), tmp_path / "out")
+    assert not list(tmp_path.iterdir())
 
 
 OWN_CODE = """

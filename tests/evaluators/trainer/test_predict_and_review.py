@@ -23,9 +23,10 @@ from training_support import context, stripes, tiny, train
 
 import evo
 from evaluators.errors import InputError
+from evaluators.trainer.data.preprocessing import Preprocessing
+from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.export import retraining
 from evaluators.trainer.export.bundle import Winner, export
-from evaluators.trainer.export.preparation import Preparation
 from evaluators.trainer.review import never_predicted, read_review
 from evaluators.trainer.training.evaluator import open_setup
 from evaluators.trainer.training.review import review_of
@@ -34,6 +35,9 @@ from evo.cli.spreadsheet import row_printer
 
 ODD = "=<b>red"
 CLASSES = [*NAMES[:2], ODD]
+FLAT_RECORD = json.dumps(
+    {"task": "classes", "inputs": "images", "values": "bytes", "length": None, "sample_rate": None}
+)
 
 
 def linear(_):
@@ -106,12 +110,27 @@ class TestPredict:
         assert "cut.jpg: not a format" in errors and "not from floats" in errors
         assert "not images of 8x8 in 1 channel" in errors and "3 files could not" in errors
 
-    def test_a_model_of_the_first_release_is_read_by_its_card(
-        self, exported, photos, tmp_path, capsys
+    @pytest.mark.parametrize("stored", [None, FLAT_RECORD], ids=["release 0.1.0", "flat record"])
+    def test_an_older_model_reads_files_as_it_was_trained_to(
+        self, stored, exported, photos, tmp_path, capsys
     ):
-        old = shutil.copytree(exported[0], tmp_path / "old")
-        torch.export.save(torch.export.load(exported[0] / "model.pt2"), old / "model.pt2")
-        assert predict(capsys, old, photos / "val") == predict(capsys, exported[0], photos / "val")
+        def as_it_was(files):
+            del files["extra/evoladder.json"]
+            files |= {"extra/evoladder.json": stored} if stored else {}
+
+        rewrite_program(old := shutil.copytree(exported[0], tmp_path / "old"), as_it_was)
+        before = {file: file.read_bytes() for file in old.iterdir()}
+        shape, white = np.full((2, 8, 8, 4), 255, np.uint8)
+        shape[:4, :, 3] = 0
+        Image.fromarray(shape).save(tmp_path / "shape.png")
+        Image.fromarray(white).save(tmp_path / "white.png")
+        pages = {"save_all": True, "append_images": [Image.fromarray(PIXELS[0]).convert("RGBA")]}
+        Image.fromarray(white).save(tmp_path / "pages.tif", **pages)
+        rows, _ = predict(capsys, old, photos / "val", tmp_path, "--probabilities")
+        new, _ = predict(capsys, exported[0], photos / "val", "--probabilities")
+        assert rows[:12] == new and len(rows) == 15
+        assert len({tuple(row.values())[1:] for row in rows[12:]}) == 1
+        assert before == {file: file.read_bytes() for file in old.iterdir()}
 
     @pytest.mark.parametrize("task", ["regression", "labels"])
     def test_other_tasks_are_answered_in_the_datas_terms(self, task, tmp_path, capsys):
@@ -167,13 +186,17 @@ class TestPredict:
         ):
             assert message in predict(capsys, *words, status=2)[1]
 
-    @pytest.mark.parametrize(("values", "scale"), [("bytes", 1), ("0 to 1", 255)])
-    def test_a_model_of_one_channel_gets_grey_at_its_own_scale(self, tmp_path, values, scale):
-        Image.fromarray(PIXELS[0, ..., 0]).save(tmp_path / "a.png")
-        ((_, read),) = Preparation(values=values).read(tmp_path / "a.png", (1, 8, 8))
-        assert scale * read == pytest.approx(PIXELS[0, ..., :1], abs=1e-3)
-        ((_, refusal),) = Preparation(values="other").read(tmp_path / "a.png", (1, 8, 8))
-        assert "floats of its own scale" in refusal
+    def test_a_model_of_one_channel_gets_grey_at_its_own_scale(self, tmp_path):
+        def read(train):
+            trained = Preprocessing().as_trained_on(Samples.of(train, np.zeros(len(train))))
+            return trained.read(tmp_path / "a.png")
+
+        grey = PIXELS[..., :1]
+        Image.fromarray(grey[0, ..., 0]).save(tmp_path / "a.png")
+        assert np.array_equal(read(grey), grey[0])
+        assert read(grey / 255) == pytest.approx(grey[0] / 255, abs=1e-5)
+        with pytest.raises(InputError, match="floats of its own scale"):
+            read(grey - 99.0)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from torch import nn
 from training_support import context, tiny, train, write_stripes
 
 from evaluators.trainer.training import augmentation, batches, loop, model, optimizers
-from evaluators.trainer.training.tasks import classes
+from evaluators.trainer.training.tasks import Classification
 
 
 def on_gpu():
@@ -73,7 +73,7 @@ PLANTED = {
     "the model stays on the CPU": (model.Model, "to", lambda self, device: self),
     "a batch stays on the CPU": (batches, "for_torch", lambda x: x.cpu().movedim(-1, 1) / 255),
     "metrics read the GPU's memory": (
-        classes.Classification,
+        Classification,
         "metrics",
         lambda _, predictions, targets: {"acc": (predictions == targets).numpy().mean()},
     ),

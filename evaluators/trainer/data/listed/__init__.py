@@ -1,1 +1,0 @@
-"""Files whose labels are listed in a CSV."""
