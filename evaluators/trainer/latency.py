@@ -178,7 +178,6 @@ class Meter:
         data_dir: str | Path,
         device: torch.device,
         settled: Mapping[str, float] | None = None,
-        is_resumed: bool = False,
     ) -> None:
         """Prepare to measure, or raise InputError if `how` cannot be used.
 

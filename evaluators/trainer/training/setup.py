@@ -53,7 +53,7 @@ class Setup:
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._space = space
         self.always_standardises = bool(resumed) and _OWN_SCALING not in resumed
-        self.meter = Meter(settings.latency, settings.data_dir, self.device, settled, bool(resumed))
+        self.meter = Meter(settings.latency, settings.data_dir, self.device, settled)
         # Before the data, which may take minutes to load.
         self._users_builder = None if settings.model is None else resolve(settings.model)
         self._builder: Callable[[dict[str, Any]], nn.Module] = self._built_in

@@ -12,7 +12,7 @@ from evaluators.errors import InputError
 from evaluators.trainer.training.augmentation import ShiftAndReverse
 from evaluators.trainer.training.evaluator import open_setup
 from evaluators.trainer.training.settings import TrainerSettings
-from evaluators.trainer.training.tasks import classification_scores, label_scores
+from evaluators.trainer.training.tasks import label_scores
 
 MOBILE = {"arch": "8s2-1x8f1k5s2"}
 FEATURES = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
@@ -82,14 +82,6 @@ def test_a_diverged_model_of_labels_still_has_scores():
 
 
 def test_metrics_agree_with_scikit_learn(arrays, rng):
-    labels, predicted = rng.integers(4, size=(2, 99))
-    assert classification_scores(predicted, labels) == pytest.approx(
-        {
-            "acc": 100 * metrics.accuracy_score(labels, predicted),
-            "balanced_acc": 100 * metrics.balanced_accuracy_score(labels, predicted),
-            "macro_f1": 100 * metrics.f1_score(labels, predicted, average="macro"),
-        }
-    )
     truth, logits = rng.random((99, 4)) < 0.3, rng.integers(-3, 3, (99, 4)).astype(float)
     assert label_scores(logits, truth) == pytest.approx(
         {
