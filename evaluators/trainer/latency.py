@@ -31,7 +31,7 @@ from evaluators.trainer.networks.programs import program_of
 from evaluators.trainer.networks.seeding import seeded
 
 Run = Callable[[], list[float]]
-"""One pass, which gives the clock's readings along the way. The first and last are taken for it."""
+"""A run makes one pass, and returns the clock's readings between its start and its end."""
 
 _ROUNDS, _FEWEST_ROUNDS = 24, 5
 _MOST_BLOCKS = 4
@@ -59,13 +59,13 @@ def usual_seconds(yardstick: Run) -> float:
 
 
 def _standard_error(ratios: list[np.ndarray]) -> float:
-    """The quartiles of a normal sample lie about as far apart as its median errs, times √n."""
+    """Estimate the median's relative error, which is about the quartiles' distance over √n."""
     low, high = np.quantile(np.log([steps.sum() for steps in ratios]), [0.25, 0.75])
     return float((high - low) / np.sqrt(len(ratios)))
 
 
 def _round(run: Run) -> np.ndarray:
-    """The least time of each step. A whole pass is seldom left alone, but each step is at times."""
+    """Return each step's least time. A whole pass is seldom undisturbed, but a step often is."""
     passes, least_cpu = [], np.inf
     for _ in range(_RUNS_A_ROUND):
         cpu, began = time.thread_time(), time.perf_counter()
@@ -107,7 +107,7 @@ def in_torch(model: nn.Module, sample: Tensor) -> Run:
 
 
 def as_a_program(model: nn.Module, sample: Tensor) -> nn.Module:
-    """As `torch.export` gives it back, which takes longer over each operation than a module does.
+    """Return the model as `torch.export` gives it back, which is slower at each operation.
 
     A model that cannot be exported will only ever run as it is.
     """
@@ -146,7 +146,7 @@ def from_onnx(serialised: bytes, sample: Tensor) -> Run:
 
 
 def _converted(model: nn.Module, sample: Tensor) -> bytes:
-    """For any batch size, as `evoladder model` writes it."""
+    """Convert the model to ONNX for any batch size, as `evoladder model` does."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
@@ -197,17 +197,17 @@ class Meter:
 
     @property
     def place(self) -> str:
-        """Latencies from different places cannot be compared. The yardstick evens out CPUs."""
+        """Name where the time is taken, as latencies from different places cannot be compared."""
         if self._own:
             return "your own function"
         return str(torch.cuda.get_device_name(self._gpu)) if self._gpu else "the CPU"
 
     def settled(self) -> dict[str, float]:
-        """The scale, for the search's other meters."""
+        """Return the scale that the search's other meters must use."""
         return {} if self._own or self._gpu else {_YARDSTICK: self._yardstick_seconds()}
 
     def latency_ms(self, model: nn.Module, sample: Tensor, traced: bool = False) -> float:
-        """Of the model as it would be exported. It is left as it is.
+        """Time the model as it would be exported, and leave it as it is.
 
         With `traced`, torch on a CPU times the exported program. Tracing takes a second or so.
         """
@@ -221,7 +221,7 @@ class Meter:
         return self._in_torch(as_a_program(model, sample) if is_traced else model, sample)
 
     def exported_ms(self, folder: Path, sample: Tensor) -> float:
-        """The same, in a built-in way, of the files that this process has just written."""
+        """Time the files that this process has just exported to a folder, in a built-in way."""
         sample = _on_the_cpu(sample)
         if self._runtime == "onnxruntime":
             return self._paced(from_onnx((folder / "model.onnx").read_bytes(), sample))
@@ -259,7 +259,7 @@ def _as_exported(model: nn.Module) -> nn.Module:
 
 @cache
 def _yardstick(runtime: str) -> Run:
-    """Like a small network, it spends on arithmetic, on memory and on the calls themselves.
+    """Build the yardstick, which like a small network spends on arithmetic, memory and calls.
 
     Its steps are short, as a long one is too often interrupted.
     """
@@ -276,7 +276,7 @@ def _yardstick(runtime: str) -> Run:
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """So that it does not depend on how many workers share the machine."""
+    """Use one thread, so that the time does not depend on how many workers share the machine."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -287,7 +287,7 @@ def _one_thread() -> Iterator[None]:
 
 @torch.no_grad()
 def _on_a_gpu(model: nn.Module, sample: Tensor) -> float:
-    """The fastest of many runs, which neither warm-up nor other workers have slowed."""
+    """Time the fastest of many runs, which neither warm-up nor other workers have slowed."""
     seconds = []
     for _ in range(_GPU_RUNS):
         began = time.perf_counter()

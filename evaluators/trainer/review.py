@@ -12,7 +12,7 @@ class _Part(BaseModel):
 
 
 class ClassResult(_Part):
-    """Of a class or a label, in numbers of samples."""
+    """This counts the samples that have a class or label, that get it, and that do both."""
 
     name: str
     present: int
@@ -33,18 +33,18 @@ class Mistake(_Part):
     truth: str
     answer: str
     picture: str | None
-    """A PNG in base64, of the input as the model saw it."""
+    """This is a PNG in base64, of the input as the model saw it."""
 
 
 class Review(_Part):
     samples: int
     classes: list[ClassResult] = []
     confusions: list[tuple[int, int, int]] = []
-    """The true class, the predicted one, and how often; where a sample has a single class."""
+    """Each holds a true class, a predicted one and a count, if samples have a single class."""
     numbers: dict[str, list[tuple[float, float]]] = {}
-    """For a regression's targets: the true and the predicted value of some samples."""
+    """For each of a regression's targets, these are some samples' true and predicted values."""
     mistakes: list[Mistake] = []
-    """The worst first."""
+    """The worst mistake comes first."""
 
 
 def never_predicted(classes: list[ClassResult]) -> list[str]:
@@ -52,7 +52,7 @@ def never_predicted(classes: list[ClassResult]) -> list[str]:
 
 
 def read_review(checkpoint: Path | None) -> Review | None:
-    """None for a checkpoint of another trainer or release, and for one that is lost or damaged."""
+    """Read a checkpoint's review, or return None if it has none or that is damaged."""
     if checkpoint is None:
         return None
     try:

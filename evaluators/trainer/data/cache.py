@@ -31,7 +31,7 @@ from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.data.settings import DataSettings
 
 IN_MEMORY_BYTES = 2**23
-"""Less than this is not worth a file."""
+"""Inputs that take less than this are not worth a file."""
 _FORMAT = 2  # raise it whenever the same source would give other pixels
 _LENGTH_BYTES = 8
 
@@ -39,9 +39,9 @@ _LENGTH_BYTES = 8
 @dataclass(frozen=True)
 class CacheEntry:
     pixels: np.ndarray
-    """Of the images that could be read."""
+    """These are the inputs that could be read."""
     unreadable: dict[int, str] = field(default_factory=dict)
-    """The others, by their place among the readings."""
+    """This says why each of the others could not, by its place among all."""
     signature: str = ""
 
 
@@ -49,18 +49,18 @@ class CacheEntry:
 class ImageCache:
     folder: Path
     reader: str = ""
-    """Sets apart the entries of those who read the same source otherwise."""
+    """This keeps apart the entries of searches that read the same source in other ways."""
     notes: list[str] = field(default_factory=list)
 
     def fetch(
         self, name: str, signature: str, count: int, read: Callable[[], Iterable[Decoded]]
     ) -> CacheEntry:
-        """The entry of that name, which is written anew if it has another signature."""
+        """Return the entry of that name, and write it anew if it has another signature."""
         file = self._file(name)
         return _signed(file, signature) or self._store(file, signature, count, read())
 
     def fetch_by_content(self, name: str, count: int, images: Iterator[np.ndarray]) -> np.ndarray:
-        """For images with no signature: all are read, but written only if the entry differs."""
+        """Read all of some images that have no signature, and write them if the entry differs."""
         file = self._file(name)
         if (entry := _opened(file)) is not None:
             same = 0
@@ -75,7 +75,7 @@ class ImageCache:
         return self._store(file, None, count, images).pixels
 
     def scratch_file(self, size: int) -> IO[bytes]:
-        """It has no name, so even a killed worker leaves nothing."""
+        """Open a file without a name, so that even a killed worker leaves nothing behind."""
         shared = size > IN_MEMORY_BYTES and self._problem(size) is None
         return tempfile.TemporaryFile(dir=self.folder if shared else None)
 
@@ -116,7 +116,7 @@ class ImageCache:
             return _mapped(file)
 
     def _problem(self, size: int) -> str | None:
-        """Why the folder cannot take a file of that size, even once it is swept."""
+        """Sweep the folder, and say why it cannot take a file of that size, if it cannot."""
         try:
             tempfile.TemporaryFile(dir=private_folder(self.folder)).close()
         except OSError as error:
@@ -152,7 +152,7 @@ def _replace(file: Path, readings: Iterable[Decoded], signature: str) -> CacheEn
 
 
 def _write(stream: IO[bytes], readings: Iterable[Decoded], signature: str) -> None:
-    """Not through a mapping, where a full disk would kill the process."""
+    """Write through the stream, since under a mapping a full disk would kill the process."""
     unreadable, count = {}, 0
     for at, reading in enumerate(readings):
         if isinstance(reading, str):
@@ -178,7 +178,7 @@ def _mapped(stream: IO[bytes]) -> CacheEntry:
 
 
 def _opened(file: Path) -> CacheEntry | None:
-    """None for an entry that is absent or damaged."""
+    """Map an entry, or return None if it is absent or damaged."""
     try:
         with file.open("rb") as stream:
             entry = _mapped(stream)
@@ -202,7 +202,7 @@ class Loader:
     picture_side: int | None = None
     """Without `image_size`, files keep their usual size up to about this, instead of 32."""
     skipped: dict[str, None] = field(default_factory=dict)
-    """The unreadable images so far, in order."""
+    """These are the images found unreadable so far, in order."""
 
     @property
     def inputs(self) -> Inputs:
@@ -217,7 +217,7 @@ class Loader:
     def load(
         self, examples: Examples, subset: np.ndarray | None = None, size: Size | None = None
     ) -> Samples:
-        """Without any that cannot be read, if the settings allow that."""
+        """Load the inputs. Unreadable ones are left out if the settings allow, or else refused."""
         settings, noun = self.settings, self.inputs.noun
         size = settings.size if size is None else size
         rows = examples.rows if subset is None else subset

@@ -28,7 +28,7 @@ from evaluators.trainer.data.targets import TARGETS, Targets, loosely
 
 
 class FileFinder:
-    """A cell may leave out folders or the suffix, or begin with another machine's folders."""
+    """Finds a cell's file, though it lacks folders or its suffix, or has another machine's path."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -43,7 +43,7 @@ class FileFinder:
                     self._by_ending["/".join([*folders[start:], last])].append(file)
 
     def find(self, cell: str, beside: Path) -> list[Path]:
-        """All that it may mean. `beside` is the table's folder."""
+        """Return every file that the cell may mean. `beside` is the table's folder."""
         if not (parts := _path_parts(cell)):
             return []
         if ANY_INPUT.search(cell):
@@ -65,7 +65,7 @@ def _path_parts(path: str) -> list[str]:
 
 
 def _unpadded(stem: str) -> str:
-    """A spreadsheet saves 007 as 7, and pandas may as 7.0."""
+    """Undo what is done to numbers: a spreadsheet saves 007 as 7, and pandas may as 7.0."""
     number = stem.removesuffix(".0")
     return number.lstrip("0") or "0" if number.isdecimal() else stem
 
@@ -80,7 +80,7 @@ class LabelSheet:
     delimiter: str
     file_column: str
     columns: dict[str, list[str]]
-    """By their headers. Without a header line they are called 1, 2 and so on."""
+    """The columns go by their headers. Without a header line they are called 1, 2 and so on."""
     lines: list[int]
 
     def place(self, row: int) -> str:
@@ -126,7 +126,7 @@ def read_sheet(path: Path, finder: FileFinder) -> LabelSheet:
 
 
 def _file_column(path: Path, finder: FileFinder) -> tuple[str, int]:
-    """The delimiter and the column that name most files. Row numbers may name some by chance."""
+    """Find the delimiter and the column that name most files, and not row numbers by chance."""
     scores: dict[tuple[str, int], tuple[int, int, bool]] = {}
     for delimiter in f"{csv_format.DELIMITERS} ":
         rows = [cells for _, cells in islice(_records(path, delimiter), _SAMPLED_ROWS)]
@@ -201,7 +201,7 @@ def parts_in(sheet: LabelSheet, header: str) -> list[Part]:
 
 
 def group_column(sheet: LabelSheet, settings: DataSettings) -> str | None:
-    """None also where `groups` is a pattern to find in the files' paths."""
+    """Return the column that `groups` names, or None if it is a pattern for the files' paths."""
     if not settings.groups:
         return None
     is_header = loosely(settings.groups) in map(loosely, sheet.columns)
@@ -234,7 +234,7 @@ def target_columns(sheet: LabelSheet, settings: DataSettings) -> list[str]:
 
 
 def labels_in(sheet: LabelSheet, headers: list[str], kind: type[Targets]) -> list[Any]:
-    """For each row: text, a list of numbers, or None if it has no label."""
+    """Return each row's label as text or as a list of numbers, or None if it has none."""
     rows = list(zip(*(sheet.columns[header] for header in headers), strict=True))
     if not kind.has_classes:
         numbers = _numbers(sheet, headers)
@@ -266,7 +266,7 @@ def labels_in(sheet: LabelSheet, headers: list[str], kind: type[Targets]) -> lis
 def as_classes(
     texts: list[str], where: str, settings: DataSettings, notes: list[str]
 ) -> np.ndarray:
-    """Whole numbers if all are, or else text, in each class's commonest spelling."""
+    """Return whole numbers if all labels are, or else each class's commonest spelling."""
     counts = Counter(texts)
     if all(map(_NUMBER.fullmatch, counts)):
         numbers = np.array([float(text.replace(",", ".")) for text in texts])
@@ -373,13 +373,13 @@ def csv_source(root: Path, tables: Sequence[Path], loader: Loader) -> Source:
 
 
 def _cells(entries: Sequence[_Entry], header: str) -> np.ndarray:
-    """Of a column that may hold groups. A long text is cut short, as each cell takes its room."""
+    """Return a column that may hold groups. Long texts are cut, as every cell takes that room."""
     cells = (e.sheet.columns[header][e.row] if header in e.sheet.columns else "" for e in entries)
     return np.array([cell[-_LONGEST_ID:] for cell in cells])
 
 
 def _part_of(sheet: LabelSheet, sheets: Sequence[LabelSheet]) -> Part:
-    """Of several tables, each may be a part."""
+    """Tell a table's part by its file's name, if there are several tables."""
     return (len(sheets) > 1 and part_of(sheet.path.stem)) or "train"
 
 
@@ -439,7 +439,7 @@ def _labelled(entries: list[_Entry], notes: list[str]) -> list[_Entry]:
 
 
 def _each_once(entries: list[_Entry], kind: type[Targets], notes: list[str]) -> list[_Entry]:
-    """In the order of their paths, so that sorting the table changes nothing.
+    """Return each file's entry once, by path, so that sorting the table changes nothing.
 
     A file that stood twice could be both trained and validated on.
     """

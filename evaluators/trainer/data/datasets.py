@@ -41,7 +41,7 @@ from evaluators.trainer.networks.seeding import seeded
 
 
 def dataset_source(function: Function, name: str, loader: Loader) -> Source:
-    """Each item is an (input, label) pair, and is read once."""
+    """Call the user's function, and read each (input, label) pair of its data sets once."""
     settings, notes = loader.settings, list[str]()
     parts = _parts(function, name, notes)
     reader = _Reader(loader, notes)
@@ -111,7 +111,7 @@ def _parts(function: Function, name: str, notes: list[str]) -> dict[Part, Any]:
 
 @contextmanager
 def _users_code(name: str) -> Iterator[None]:
-    """Seeded, so that every worker gets the same `random_split` and random transforms."""
+    """Seed the user's code, so that every worker gets the same `random_split` and transforms."""
     states = random.getstate(), np.random.get_state()
     random.seed(0)
     np.random.seed(0)
@@ -137,7 +137,7 @@ class _Reader:
         self._has_integers = self._needs_floats = False
 
     def read(self, dataset: Any, where: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The pixels, labels and indices of the items that can be read."""
+        """Return the inputs, labels and indices of the items that can be read."""
         if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
             raise InputError(
                 f"{where} must be a Dataset with a length and an index, "
@@ -227,7 +227,7 @@ class _Reader:
         return self.depth
 
     def _refuse_lossy_loader(self, dataset: Any, where: str) -> None:
-        """torchvision's loader converts each file to RGB before it is seen here."""
+        """Refuse files that lose bits or pages as torchvision's loader converts them to RGB."""
         settings = self._settings
         for folder, *_ in _leaves(dataset, np.empty(0, int)):
             module = getattr(getattr(folder, "loader", None), "__module__", None) or ""
@@ -283,7 +283,7 @@ _CELLS = (str, int, np.generic)
 
 
 def _leaves(dataset: Any, rows: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
-    """The data sets inside any `Subset` and `ConcatDataset`.
+    """Yield the data sets inside any `Subset` and `ConcatDataset`.
 
     Each comes with a mask of those `rows` that are its own, and with their indices in it.
     """
@@ -304,7 +304,7 @@ def _leaves(dataset: Any, rows: np.ndarray) -> Iterator[tuple[Any, np.ndarray, n
 
 
 def _origins_of(dataset: Any, rows: np.ndarray) -> list[object]:
-    """What each item is made from. A random transform makes copies look different."""
+    """Identify what each item is made from, as a random transform makes copies look different."""
     origins = np.empty(len(rows), object)
     for leaf, mask, indices in _leaves(dataset, rows):
         for row, index in zip(np.flatnonzero(mask), indices.tolist(), strict=True):
@@ -323,7 +323,7 @@ def _origin(leaf: Any, index: int) -> object:
 
 
 def _groups_of(dataset: Any, name: str, rows: np.ndarray, where: str) -> np.ndarray:
-    """The group of each of those items, from an attribute or from a data frame's column."""
+    """Read each item's group from an attribute, or from a data frame's column."""
     groups = np.empty(len(rows), object)
     for leaf, mask, indices in _leaves(dataset, rows):
         own = np.asarray(
@@ -338,7 +338,7 @@ def _groups_of(dataset: Any, name: str, rows: np.ndarray, where: str) -> np.ndar
 
 
 def _columns_of(dataset: Any, rows: np.ndarray, where: str) -> dict[str, np.ndarray]:
-    """All that `groups` could name, with its value for each of those items."""
+    """Return all that `groups` could name, with its value for each of those items."""
     leaf, *_ = next(_leaves(dataset, rows[:0]))
     found = {}
     for name, values in (_frame_columns(leaf) | getattr(leaf, "__dict__", {})).items():
@@ -353,7 +353,7 @@ def _columns_of(dataset: Any, rows: np.ndarray, where: str) -> dict[str, np.ndar
 
 
 def _frame_columns(leaf: Any) -> dict[str, Any]:
-    """The columns of numbers and short texts in any data frame that has a row for each item."""
+    """Find the columns of numbers and short texts in any data frame with a row for each item."""
     return {
         str(name): frame[name]
         for frame in getattr(leaf, "__dict__", {}).values()
@@ -364,7 +364,7 @@ def _frame_columns(leaf: Any) -> dict[str, Any]:
 
 
 def _class_names(dataset: Any) -> list[str] | None:
-    """What its labels index, if torchvision's `classes` says."""
+    """Return the names that a data set's labels index, if it has torchvision's `classes`."""
     found = [_own_names(leaf) for leaf, *_ in _leaves(dataset, np.empty(0, int))]
     lists = [names for names in found if names is not None]
     if len(lists) < len(found):
@@ -381,7 +381,7 @@ def _renumbered(
     where: str,
     settings: DataSettings,
 ) -> np.ndarray:
-    """The labels of those rows, as indices into the training data's `names`.
+    """Turn the labels of those rows into indices of the training data's `names`.
 
     Classes are matched by name, as each `ImageFolder` numbers its own from 0.
     """
@@ -419,7 +419,7 @@ def _renumbered(
 
 
 def _own_names(dataset: Any) -> list[str] | None:
-    """None also where the labels are transformed, and may no longer index them."""
+    """Return its `classes`, unless its labels are transformed and may no longer index them."""
     names = getattr(dataset, "classes", None)
     if getattr(dataset, "target_transform", None) or not hasattr(names, "__len__"):
         return None

@@ -25,7 +25,7 @@ _MOST_MATCHED_CLASSES = 200
 
 
 class _Levels(NamedTuple):
-    """The least, mean and greatest value of each of some samples."""
+    """This holds the least, mean and greatest value of each of some samples."""
 
     lows: np.ndarray
     means: np.ndarray
@@ -85,7 +85,7 @@ def refuse_unused_settings(source: Source, loader: Loader) -> None:
 
 
 def refuse_suspect_labels(source: Source, loader: Loader) -> None:
-    """Every part must have been listed by now, so that each ignored class has been met."""
+    """Refuse labels that may be no classes. Call it once every part has been listed."""
     settings, noun = loader.settings, loader.inputs.noun
     if not isinstance(source.targets, Classes):
         return
@@ -149,7 +149,7 @@ def refuse_mismatch(parts: Sequence[LoadedPart], targets: Targets, loader: Loade
 
 
 def refuse_untrained_classes(parts: Sequence[LoadedPart], targets: Targets, loader: Loader) -> None:
-    """A list of names may have a class of which the first part, to train on, has no sample."""
+    """Refuse a named class that a later part has, and that the training data lacks."""
     if targets.is_single_class:
         for part in parts[1:]:
             for label in np.setdiff1d(part.samples.targets, parts[0].samples.targets).tolist():
@@ -159,7 +159,7 @@ def refuse_untrained_classes(parts: Sequence[LoadedPart], targets: Targets, load
 
 
 def _sides_of_array(train: LoadedPart) -> tuple[int, ...]:
-    """Those of an image of one channel that was given as an array; otherwise nothing."""
+    """Return the sides of a one-channel image that was given as an array, or else nothing."""
     if train.samples.shape[0] != 1:
         return ()
     if not (files := train.examples.files):
@@ -179,7 +179,7 @@ def _pieces(part: LoadedPart) -> list[tuple[Examples, Samples]]:
 
 
 def _refuse_other_scale(train: Samples, other: Samples, where: str, loader: Loader) -> None:
-    """It goes by the usual sample, so that a few loud or dark ones are no mismatch."""
+    """Compare the parts' usual samples, so that a few loud or dark ones are no mismatch."""
     if train.targets.ndim == 1 and (alike := np.isin(train.targets, other.targets)).any():
         train = train[alike]  # a class that the other part lacks may be the bright one
     its, theirs = _Levels.of(train), _Levels.of(other)
@@ -243,9 +243,9 @@ def _refuse_other_numbering(
 
 
 def _by_class_means(train: Samples, other: Samples, count: int) -> tuple[float, np.ndarray] | None:
-    """The accuracy of the nearest class mean on training data, and its confusion on the other.
+    """Return the nearest class mean's accuracy in training, and its confusion on the other part.
 
-    None if the classes cannot be told apart so simply.
+    The result is None if the classes cannot be told apart so simply.
     """
     if count > _MOST_MATCHED_CLASSES:
         return None

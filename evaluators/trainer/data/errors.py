@@ -31,18 +31,18 @@ def counted(count: int, thing: str) -> str:
 
 
 def setting(key: str, value: object) -> str:
-    """A key with its value, in the form that `with_flags` knows. A bare key takes backticks."""
+    """Write a key with its value, in the form that `with_flags` knows."""
     written = json.dumps(value, ensure_ascii=False).replace("`", r"\u0060")
     return f"`{key} = {written}` under [evaluator]"
 
 
 def accepting(settings: DataSettings, check: DataCheck) -> str:
-    """The setting that accepts this doubt, with those that are accepted already."""
+    """Write the setting that accepts what this check refuses, and all that is accepted already."""
     return setting("accept", [*settings.accept, check])
 
 
 def with_flags(message: str) -> str:
-    """The message for a command that has no config: each data setting becomes its flag."""
+    """Turn each data setting in a message into its flag, for a command that has no config."""
 
     def flag(match: re.Match[str]) -> str:
         name = match[1].replace("_", "-")

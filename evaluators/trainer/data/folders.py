@@ -33,7 +33,7 @@ from evaluators.trainer.data.targets import targets_of
 
 _DECODED_AT_ONCE = 64
 _FEW_STRAYS = 0.1
-"""The share of a folder's samples that may be left out unasked for their format."""
+"""Up to this share of a folder's samples may be left out unasked for their format."""
 
 
 class FileList(NamedTuple):
@@ -132,7 +132,7 @@ def _signature(preprocessing: Preprocessing, files: Sequence[Path]) -> str:
 
 
 def _parts(root: Path, loader: Loader, notes: list[str]) -> dict[Part, ClassFolders]:
-    """Where there are no classes, it says what else the folder may be."""
+    """Find the folder's parts. If it has no classes, say what else it may be."""
     settings = loader.settings
     tree = list_folder(root, notes, PICTURES if settings.inputs == "images" else ARRAYS)
     try:
@@ -156,7 +156,7 @@ def _parts(root: Path, loader: Loader, notes: list[str]) -> dict[Part, ClassFold
 
 
 def _refuse_lost_samples(tree: Folder, parts: dict[Part, ClassFolders]) -> None:
-    """A stray file of another format is only named. Many, or a whole class, change the task."""
+    """Refuse to lose many files, or a whole class, for a format that is not read."""
     classes = [folder for part in parts.values() for folder in part.by_name.values()]
     inside = {file for folder in classes for file in folder.unread}
     homes = {folder.path.parent for folder in classes}

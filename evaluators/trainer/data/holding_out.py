@@ -8,7 +8,7 @@ from evaluators.trainer.data.errors import TooFewSamples
 def by_unit(
     strata: np.ndarray, units: np.ndarray, share: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Marks that share of each stratum's units, each whole. It suits small ones, such as copies."""
+    """Mark that share of each stratum's units, each whole. This suits small units, like copies."""
     _, firsts, units = np.unique(units, return_index=True, return_inverse=True)
     order = firsts.argsort()  # without copies, it draws what `stratified` would
     marked = np.empty(len(firsts), bool)
@@ -17,7 +17,7 @@ def by_unit(
 
 
 def stratified(strata: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """Marks that share of each stratum: at least one of its samples, and never the last one."""
+    """Mark that share of each stratum: at least one of its samples, and never the last one."""
     marked = np.zeros(len(strata), bool)
     for stratum in np.unique(strata):
         rows = rng.permutation(np.flatnonzero(strata == stratum))
@@ -28,7 +28,7 @@ def stratified(strata: np.ndarray, share: float, rng: np.random.Generator) -> np
 def by_group(
     strata: np.ndarray, groups: np.ndarray, share: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Marks whole groups, each if it brings the strata nearer to that share.
+    """Mark whole groups, taking each one that brings the strata nearer to that share.
 
     A group that holds the last of a stratum is passed over, unless no other is left.
     """

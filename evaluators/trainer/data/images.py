@@ -36,7 +36,7 @@ def words(name: str) -> list[str]:
 
 
 def part_of(name: str) -> Part | None:
-    """As in `seg_train`, `Validation Set` or `test2017`. None for `train_test` and `constraint`."""
+    """Tell the part from a name like `seg_train` or `test2017`. `train_test` names no part."""
     found = {_PARTS[word] for word in words(name) if word in _PARTS}
     if "unlabelled" in found:
         return "unlabelled"
@@ -46,34 +46,34 @@ def part_of(name: str) -> Part | None:
 
 
 def names_only_a_part(name: str) -> bool:
-    """`train` does, whereas `freight_train` may be a class."""
+    """Whether the name is only a part's, as `train` is. `freight_train` may be a class."""
     return "".join(words(name)) in _PARTS
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Inputs that are not read until it is known which are wanted."""
+    """One part's labels are known at once, and its inputs are read only when they are wanted."""
 
     where: str
-    """What the user calls them."""
+    """Messages call the part by this name."""
     labels: np.ndarray
     read: Callable[[np.ndarray], Iterable[Decoded]]
-    """Gives those rows' inputs."""
+    """This reads the inputs of some rows."""
     signature: Callable[[], str]
-    """Changes whenever `read` would give other inputs."""
+    """The signature changes whenever `read` would give other inputs."""
     stored: np.ndarray | None = None
-    """All of them, if they had to be read already."""
+    """This holds all the inputs, if they had to be read already."""
     files: Sequence[Path] = ()
     root: Path = Path()
-    """The folder from which a pattern of `groups` sees each file's path."""
+    """A pattern of `groups` sees each file's path from this folder."""
     groups: np.ndarray | None = None
-    """Each sample's group, if the settings ask for groups."""
+    """This holds each sample's group, if the settings ask for groups."""
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """What else the source says of each sample, by the name that `groups` would take."""
+    """These hold what else the source says of each sample, by the name that `groups` takes."""
     keys: np.ndarray | None = None
-    """Each sample's `copy_key`, where the source knows of copies that its inputs do not show."""
+    """These are the samples' `copy_key`s, if the source knows of copies that look different."""
     pieces: Sequence["Examples"] = ()
-    """The parts that were joined to make it, if any."""
+    """These are the parts that were joined to make this one, if any."""
 
     @classmethod
     def of(cls, where: str, stored: np.ndarray, labels: np.ndarray) -> "Examples":
@@ -84,7 +84,7 @@ class Examples:
 
     @classmethod
     def joined(cls, *pieces: "Examples") -> "Examples":
-        """The rows of each piece follow those of the one before."""
+        """Join parts, so that the rows of each follow those of the one before."""
         first, starts = pieces[0], [0, *accumulate(len(piece.labels) for piece in pieces)]
 
         def read(rows: np.ndarray) -> Iterator[Decoded]:
@@ -112,7 +112,7 @@ class Examples:
 
     @property
     def rows(self) -> np.ndarray:
-        """All rows but those of an ignored class, whose label is negative."""
+        """These are all rows but those of an ignored class, whose label is negative."""
         are_classes = self.labels.dtype.kind == "i"
         return np.flatnonzero(self.labels >= 0) if are_classes else np.arange(len(self.labels))
 
@@ -126,27 +126,27 @@ class Examples:
 
 @dataclass(frozen=True)
 class Source:
-    """The parts of the user's data, as a folder, a CSV, an archive or a Dataset lists them."""
+    """A source holds the parts of the data, as a folder, CSV, archive or Dataset lists them."""
 
     targets: Targets
     preprocessing: Preprocessing
     train: Examples
     validation: Examples | None = None
     test: Callable[[], Examples | None] | None = None
-    """Lists the test set, or gives None if that turns out to have no labels."""
+    """This lists the test set, or gives None if that turns out to have no labels."""
     test_origin: str = ""
     notes: list[str] = field(default_factory=list)
-    """What was left out, or read otherwise than the user may expect."""
+    """The notes say what was left out, or read otherwise than the user may expect."""
     mirrors: bool = False
     """Whether a mirrored image is known to keep its class."""
     test_share: float | None = None
-    """The share that its test set had, if that was pooled with the rest."""
+    """The test set had this share of the data, if it was pooled with the rest."""
     shrunk_to: int | None = None
-    """The side to which its pictures were shrunk by default, if they were."""
+    """The pictures are shrunk to this side by default, if they are shrunk."""
 
     @property
     def classes(self) -> list[str]:
-        """Or the names of the labels or numbers that are predicted."""
+        """These are the names of the classes, labels or numbers that are predicted."""
         return self.targets.names
 
 
@@ -155,11 +155,11 @@ def content_signature(pixels: np.ndarray) -> str:
 
 
 def copy_key(content: np.ndarray | bytes) -> int:
-    """A number of 64 bits that only copies share."""
+    """Return a number of 64 bits that only copies share."""
     data = content if isinstance(content, bytes) else np.ascontiguousarray(content).data
     return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
 
 
 def file_signature(about: os.stat_result) -> str:
-    """Copying can keep the time of modification, but not that of the last change."""
+    """Tell a file's versions apart. Copying can keep its `mtime`, but not its `ctime`."""
     return f"{about.st_size} {about.st_mtime_ns} {about.st_ctime_ns}"

@@ -23,7 +23,7 @@ _UNREAD = {
     ),
     ARRAYS: re.compile(r"\.(aac|aiff?|flac|m4a|mp3|ogg|opus)$", re.I),
 }
-"""Formats of samples that no reader here takes."""
+"""These formats hold samples, but no reader here takes them."""
 _CLUTTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini"})
 
 
@@ -31,14 +31,14 @@ _CLUTTER = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini"})
 class Folder:
     path: Path
     images: list[Path] = field(default_factory=list)
-    """Those that lie directly in it."""
+    """These files lie directly in the folder."""
     folders: dict[str, "Folder"] = field(default_factory=dict)
-    """Those with images at any depth, sorted by name."""
+    """These subfolders have images at some depth, and are sorted by name."""
     unread: list[Path] = field(default_factory=list)
-    """The samples at any depth that have a format which is not read, and no twin which is."""
+    """These samples, at any depth, have a format that is not read, and no twin that is read."""
 
     def all_images(self) -> list[Path]:
-        """Each once, though a link may lead to a folder that is in this one anyway."""
+        """List each image once, though a link may lead to a folder that is in this one anyway."""
         folders = sorted(self._walk(), key=lambda entry: entry[0])
         first = {folder.path.resolve(): folder for _, folder in reversed(folders)}
         images = (image for folder in first.values() for image in folder.images)
@@ -51,7 +51,7 @@ class Folder:
 
 
 def list_folder(root: Path, notes: list[str], wanted: re.Pattern[str]) -> Folder:
-    """Links are followed. What is left out gets a note, unless it is hidden."""
+    """Walk a folder and follow its links. What is left out gets a note, unless it is hidden."""
     left_out: dict[str, list[Path]] = {}
     noun = "image" if wanted is PICTURES else "array"
 
@@ -96,12 +96,12 @@ def list_folder(root: Path, notes: list[str], wanted: re.Pattern[str]) -> Folder
 
 
 def _composed(name: str) -> str:
-    """macOS stores names decomposed. Composed, they sort and compare alike on any system."""
+    """Compose a name that macOS stores decomposed, so that it sorts alike on any system."""
     return unicodedata.normalize("NFC", name)
 
 
 _NUMBERED = re.compile(r"\D+\d+|\d{4}[\d_.-]*")
-"""The name of a batch, a session or a date."""
+"""This matches the name of a batch, a session or a date."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class ClassFolders:
 
 
 def find_parts(root: Folder, notes: list[str]) -> dict[Part, ClassFolders]:
-    """The labelled parts, of which "train" is always one."""
+    """Find the labelled parts of a folder, of which "train" is always one."""
     root = _unwrapped(root)
     if not root.folders:
         example = root.path / "cat" / "1.jpg"
@@ -125,7 +125,7 @@ def find_parts(root: Folder, notes: list[str]) -> dict[Part, ClassFolders]:
 
 
 def refuse_suspect_classes(train: ClassFolders, settings: DataSettings) -> None:
-    """A class folder may really be a part of the data, or a site that holds the classes."""
+    """Refuse a class folder that may be a part of the data, or a site that holds the classes."""
     if "folders" in settings.accept:
         return
     ignored = set(map(loosely, settings.ignore_classes))
@@ -151,7 +151,7 @@ def refuse_suspect_classes(train: ClassFolders, settings: DataSettings) -> None:
 
 
 def _parts_of_classes(root: Folder, notes: list[str]) -> dict[Part, ClassFolders] | None:
-    """As in train/cat/1.jpg."""
+    """Read the layout train/cat/1.jpg, or return None if the folder has another."""
     train = _training_folder(root)
     if train is None:
         return None
@@ -180,7 +180,7 @@ def _parts_of_classes(root: Folder, notes: list[str]) -> dict[Part, ClassFolders
 
 
 def _training_folder(root: Folder) -> Folder | None:
-    """A class may be called train too, or freight_train, and may have folders of its own."""
+    """Find the training data's folder. A class may be called train or freight_train too."""
     named = {n: f for n, f in root.folders.items() if part_of(n) == "train" and f.folders}
     for name, folder in named.items():
         if names_only_a_part(name):
@@ -197,7 +197,7 @@ def _training_folder(root: Folder) -> Folder | None:
 
 
 def _classes_of_parts(root: Folder, notes: list[str]) -> dict[Part, ClassFolders] | None:
-    """As in cat/train/1.jpg."""
+    """Read the layout cat/train/1.jpg, or return None if the folder has another."""
     inner = [[part_of(name) for name in folder.folders] for folder in root.folders.values()]
     if not all("train" in parts and None not in parts for parts in inner):
         return None
@@ -218,7 +218,7 @@ def _classes_of_parts(root: Folder, notes: list[str]) -> dict[Part, ClassFolders
 
 
 def _classes(root: Folder, notes: list[str]) -> dict[Part, ClassFolders]:
-    """As in cat/1.jpg, perhaps beside val/cat/2.jpg."""
+    """Read the layout cat/1.jpg, beside which val/cat/2.jpg may stand."""
     names = list(root.folders)
     parts = {part_of(name) for name in names}
     inner = [set(folder.folders) for folder in root.folders.values()]
@@ -248,7 +248,7 @@ def _class_folders(part: Folder, classes: Collection[str], notes: list[str]) -> 
 
 
 def _unwrapped(folder: Folder, classes: Collection[str] = ()) -> Folder:
-    """Unpacking an archive often leaves a folder that holds only the one that was meant."""
+    """Pass through folders that hold only one other, as unpacking an archive leaves them."""
     while len(folder.folders) == 1:
         ((name, inner),) = folder.folders.items()
         if not inner.folders or loosely(name) in classes:
@@ -262,7 +262,7 @@ def _shares_a_class(part: Folder, classes: Collection[str]) -> bool:
 
 
 def _is_labelled(part: Folder, classes: Collection[str]) -> bool:
-    """Competitions ship loose test images, or put all in one folder such as `unknown`."""
+    """Whether a part has classes. Competitions ship test images loose, or all in `unknown`."""
     return len(_unwrapped(part, classes).folders) > 1 or _shares_a_class(part, classes)
 
 

@@ -24,7 +24,7 @@ from evaluators.trainer.data.settings import DataSettings
 from evaluators.trainer.data.targets import TARGETS
 
 _FEW_CONFLICTS = 0.05
-"""The share of the samples that may be left out unasked for their copies' labels."""
+"""Up to this share of the samples may be left out unasked for their copies' labels."""
 _ALWAYS_FEW = 2
 """That many sets of copies are few, however small the data is."""
 _NAMED_SETS = 10
@@ -32,12 +32,12 @@ _NAMED_SETS = 10
 
 @dataclass(frozen=True)
 class LoadedPart:
-    """Some loaded samples of one part of the source, with what tells their copies."""
+    """This holds some loaded samples of one part, and the keys that tell their copies."""
 
     examples: Examples
     samples: Samples
     keys: np.ndarray
-    """A digest of each, which is equal for copies."""
+    """Each sample has a digest here, which is equal for copies."""
 
     @classmethod
     def of(cls, examples: Examples, samples: Samples, loader: Loader) -> "LoadedPart":
@@ -58,7 +58,7 @@ class LoadedPart:
 
     @property
     def groups(self) -> np.ndarray:
-        """Each one's group, or nothing if the settings name none."""
+        """This holds each sample's group, and is empty if the settings name no groups."""
         every = self.examples.groups
         return np.empty(0, str) if every is None else every[self.samples.places]
 
@@ -66,7 +66,7 @@ class LoadedPart:
         return self.examples.name_of(int(self.samples.places[row]))
 
     def units(self) -> np.ndarray:
-        """A number for each, which is equal for those that groups and copies tie together."""
+        """Give each sample a number, equal for those that groups and copies tie together."""
         _, copies = np.unique(self.keys, return_inverse=True)
         if not len(self.groups):
             return np.asarray(copies)
@@ -80,14 +80,14 @@ class LoadedPart:
         return np.asarray(connected_components(ties, directed=False)[1][groups])
 
     def apart_from(self, other: "LoadedPart") -> "LoadedPart":
-        """Those that have no copy among the others, and share no group with them."""
+        """Keep the samples that have no copy among the others, and share no group with them."""
         is_tied = np.isin(self.keys, other.keys)
         if len(self.groups):
             is_tied |= np.isin(self.groups.astype(str), other.groups.astype(str))
         return self[~is_tied]
 
     def conflicting(self) -> np.ndarray:
-        """Marks those that have a copy with another label."""
+        """Mark the samples that have a copy with another label."""
         return _conflicting(self.keys, self.samples.targets)
 
 
@@ -101,7 +101,7 @@ def without_conflicts(train: LoadedPart, loader: Loader) -> LoadedPart:
 def set_apart(
     parts: Mapping[str, LoadedPart], source: Source, loader: Loader
 ) -> dict[str, LoadedPart]:
-    """The parts, from "train" to "test", without what a later one has.
+    """Take out of each part, from "train" to "test", the samples that a later part has too.
 
     Copies leave the earlier part, so that scores are of the very sets that the user chose.
     """
@@ -197,14 +197,14 @@ _NUMBER_OF = "(?:s|u?id|no|nr|num|number|name|code|key)*"
 _OF_A_LABEL = re.compile("class|label|categor|target|species|breed|tag")
 _IN_A_PATH = re.compile(rf"(?<![a-z])({_PEOPLE}|{_OTHERS}|subj?|pid|id|p|s)(?:[-_ ]?id)?[-_ ]?\d")
 _PARTS_OF_A_PATH = (r"([^/]+)/[^/]+$", r"(?:^|/)([^/_ -]+)[_ -][^/]*$", r"([^/]+)[_ -][^/_ -]+$")
-"""A file's folder, the first word of its name, and all but the last word."""
+"""These match a file's folder, the first word of its name, and all but the last word."""
 _FEWEST_GROUPS = 5
 _STRATA, _GROUPS, _MEMBERS, _VALUES = 12, 40, 6, 2048
-"""How much of the data is compared, to tell whether a group's samples resemble each other."""
+"""These bound the data that is compared, to tell whether a group's samples look alike."""
 
 
 class _Evidence(IntEnum):
-    """How strongly a name says that it is of groups."""
+    """This is how strongly a column's or a file's name suggests groups."""
 
     NONE = 0
     SOME = 1
@@ -213,11 +213,11 @@ class _Evidence(IntEnum):
 
 class _Grouping(NamedTuple):
     groups: str
-    """The value of that setting."""
+    """The setting `groups` would take this value."""
     title: str
     evidence: _Evidence
     values: Sequence[np.ndarray]
-    """For each part, each sample's group, or "" for none."""
+    """For each part, this holds each sample's group, or "" for none."""
 
 
 def groups_in_paths(pattern: str, examples: Examples) -> np.ndarray:
@@ -237,7 +237,7 @@ def groups_in_paths(pattern: str, examples: Examples) -> np.ndarray:
 
 
 def refuse_straddling(parts: Mapping[str, Examples]) -> None:
-    """A split of the user's own must respect the groups that they name."""
+    """Refuse a split of the user's own that cuts through the groups that they name."""
     groups = {n: p.groups[p.rows].astype(str) for n, p in parts.items() if p.groups is not None}
     for (first, its), (second, theirs) in combinations(groups.items(), 2):
         if shared := np.intersect1d(its, theirs).tolist():
@@ -335,7 +335,7 @@ def _patterns(parts: Sequence[LoadedPart]) -> Iterator[_Grouping]:
 
 
 def _names_a_class(word: str, paths: Sequence[str]) -> bool:
-    """In person/person_1.jpg, the number only counts the files."""
+    """Whether the word is a class's, as in person/person_1.jpg, where 1 only counts files."""
     return any(word in path.lower().split("/")[:-1] for path in paths)
 
 
@@ -374,7 +374,7 @@ def _are_alike_within(parts: Sequence[LoadedPart], groups: np.ndarray, classes: 
 
 
 def _values(parts: Sequence[LoadedPart], rows: np.ndarray) -> np.ndarray:
-    """Some values of each of those rows, which count through all the parts in order."""
+    """Return some values of each of those rows, which count through all the parts in order."""
     found, start = [], 0
     for part in parts:
         own = rows[(start <= rows) & (rows < start + len(part))] - start

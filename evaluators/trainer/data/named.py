@@ -22,7 +22,7 @@ _TORCHVISION = {
 }
 NAMES = ("digits", *_TORCHVISION)
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
-"""Where the package dataset-fashion-mnist puts its archives."""
+"""Debian's package dataset-fashion-mnist puts its archives here."""
 
 
 def named_source(name: str, root: Path) -> Source:
@@ -52,7 +52,7 @@ def _digits() -> Source:
 
 
 def _examples(dataset: Any, name: str, root: Path) -> Examples:
-    """They do not hold on to the data set, of which every worker would have a copy."""
+    """List a data set without holding on to it, as every worker would have a copy."""
     train, signature = dataset.train, content_signature(np.asarray(dataset.data))
 
     def read(rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -79,7 +79,7 @@ def _torchvision(name: str, root: Path, train: bool) -> Any:
 
 
 def _unpack_missing(source: Path, target: Path) -> None:
-    """torchvision downloads nothing if it finds the unpacked files."""
+    """Unpack the archives, since torchvision downloads nothing if it finds the unpacked files."""
     target.mkdir(parents=True, exist_ok=True)
     for archive in source.glob("*.gz"):
         if not (target / archive.stem).exists():

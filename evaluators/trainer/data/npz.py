@@ -38,7 +38,7 @@ _CLASS_NAMES = ("classnames", "labelnames", "targetnames")
 
 
 def npz_source(path: Path, loader: Loader) -> Source:
-    """`x_train` and `y_train`, with `x_val`, `y_val`, `x_test`, `y_test` and `classes` optional."""
+    """List `x_train` and `y_train`, and any `x_val`, `y_val`, `x_test`, `y_test` and `classes`."""
     settings, archive, inputs = loader.settings, _Archive(path, loader.cache), loader.inputs
     keys = archive.keys
     arrays = _arrays_by_meaning(keys, path)
@@ -120,7 +120,7 @@ def npz_source(path: Path, loader: Loader) -> Source:
 
 
 def array_to_predict(path: Path) -> np.ndarray:
-    """Its only array, or else its inputs: those without labels, or of the test set, first."""
+    """Return an archive's only array, or else its inputs, preferring unlabelled or test ones."""
     archive = _Archive(path, ImageCache(Path(tempfile.gettempdir())))
     arrays = _arrays_by_meaning(archive.keys, path)
     parts: tuple[Part, ...] = ("unlabelled", "test", "val", "train")
@@ -131,7 +131,7 @@ def array_to_predict(path: Path) -> np.ndarray:
 
 
 def _columns(archive: "_Archive", keys: list[str], part: Part, count: int) -> dict[str, np.ndarray]:
-    """The arrays with a number or a text for each sample of that part, as `groups` names them."""
+    """Return the arrays with a value for each sample of that part, as `groups` names them."""
     found = {}
     for key in keys:
         if (part_of(key) or "train") == part:
@@ -143,7 +143,7 @@ def _columns(archive: "_Archive", keys: list[str], part: Part, count: int) -> di
 
 
 def _groups_key(keys: list[str], name: str, part: Part, path: Path) -> str:
-    """`patient_val` or `val_patient`; for the training data, a bare `patient` too."""
+    """Find an array like `patient_val` or `val_patient`, or a bare `patient` for training."""
     for key in keys:
         own = [word for word in words(key) if part_of(word) is None]
         if (own, part_of(key) or "train") == (words(name), part) or (key, part) == (name, "train"):
@@ -155,7 +155,7 @@ def _groups_key(keys: list[str], name: str, part: Part, path: Path) -> str:
 def _targets(
     archive: "_Archive", keys: list[str], labels_key: str, path: Path, settings: DataSettings
 ) -> tuple[Targets, str | None]:
-    """Also gives the array that names them. Unless it is `classes`, it needs a name for each."""
+    """Make the targets, and return the key of the array that names them, if one does."""
     labels, where = archive.read(labels_key), f"{path}: {labels_key}"
     spelt = {"".join(words(name)): name for name in keys}
     if key := spelt.get("classes"):
@@ -169,7 +169,7 @@ def _targets(
 
 
 def _meaning(key: str) -> tuple[_Role, Part] | None:
-    """Of `X_train`, `trainY` or `val_images`; and of a bare `images`, which is to be split."""
+    """Tell what an array like `X_train`, `trainY` or `val_images` holds, and for which part."""
     spelt = words(key)
     for at, word in reversed(list(enumerate(spelt))):
         if role := _ROLES.get(word):
@@ -209,7 +209,7 @@ def _read_header(packed: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 class _Archive:
-    """An .npz file, open only while an array is read."""
+    """This reads an .npz file, which is open only while an array is read."""
 
     def __init__(self, path: Path, cache: ImageCache) -> None:
         if not zipfile.is_zipfile(path):
@@ -223,14 +223,14 @@ class _Archive:
             return np.asarray(arrays[key])
 
     def header(self, key: str) -> tuple[tuple[int, ...], np.dtype]:
-        """An array's shape and type, without its values."""
+        """Return an array's shape and type, without reading its values."""
         with self._reading(key), zipfile.ZipFile(self._path) as archive:
             with archive.open(archive.infolist()[self.keys.index(key)]) as packed:
                 shape, _, dtype = _read_header(packed)
             return shape, dtype
 
     def mapped(self, key: str) -> np.ndarray:
-        """A large array is unpacked into a file, as it may not fit in memory."""
+        """Return an array. A large one is unpacked into a file, as it may not fit in memory."""
         with self._reading(key), zipfile.ZipFile(self._path) as archive:
             member = archive.infolist()[self.keys.index(key)]
             if member.file_size <= IN_MEMORY_BYTES:

@@ -33,7 +33,7 @@ _SAMPLED_IMAGES = 256
 _SAMPLED_VALUES = 4096
 _ENOUGH_LEVELS = 64
 _PALE = 0.85
-"""The brightness, from 0 to 1, above which a pixel hardly shows on white."""
+"""Above this brightness, from 0 to 1, a pixel hardly shows on white."""
 _GREY_MODES = ("1", "L", "LA")
 _OF_THE_MACHINE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ESTALE)
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -41,7 +41,7 @@ _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L
 
 @dataclass(frozen=True)
 class Decoding:
-    """The choices that decide how a picture's file becomes an array."""
+    """These choices decide how a picture's file becomes an array."""
 
     depth: BitDepth = 8
     pages: Pages | None = None
@@ -50,7 +50,7 @@ class Decoding:
 
 
 def decode(file: Path, decoding: Decoding) -> np.ndarray:
-    """Upright, as its EXIF says. Raises one of `DECODING_ERRORS`."""
+    """Read a picture upright, as its EXIF says, or raise one of `DECODING_ERRORS`."""
     with Image.open(file) as image:
         if image.mode == "I" and image.format == "PPM":  # how Pillow holds a 16-bit PGM
             return pixels_of(Image.fromarray(np.asarray(image).astype(np.uint16)), decoding, file)
@@ -62,7 +62,7 @@ def decode(file: Path, decoding: Decoding) -> np.ndarray:
 def pixels_of(
     image: Image.Image, decoding: Decoding, where: object, upright: bool = False
 ) -> np.ndarray:
-    """Its RGB values; or its pages as channels, one for a grey page and three for any other."""
+    """Return an image's RGB values, or its pages as channels: one if grey, and else three."""
 
     def rgb(page: Image.Image) -> np.ndarray:
         return _as_rgb(ImageOps.exif_transpose(page) if upright else page, decoding)
@@ -82,7 +82,7 @@ def pixels_of(
 
 
 def has_more_pages(image: Image.Image) -> bool:
-    """A Dataset may have turned to one page on purpose, and then that is the picture."""
+    """Whether pages follow the first. If a Dataset has turned to a page, that is the picture."""
     if not getattr(image, "is_animated", False) or image.tell():
         return False
     pages = _pages(image)
@@ -106,7 +106,7 @@ def _pages(image: Image.Image) -> Iterator[Image.Image]:
 
 
 def why_unreadable(error: Exception) -> str:
-    """Raises the error again if it says nothing about the image."""
+    """Say why an image cannot be read. An error that is the machine's fault is raised again."""
     if isinstance(error, OSError) and error.errno in _OF_THE_MACHINE:
         raise error
     if isinstance(error, UnidentifiedImageError):
@@ -115,7 +115,7 @@ def why_unreadable(error: Exception) -> str:
 
 
 def _as_rgb(image: Image.Image, decoding: Decoding) -> np.ndarray:
-    """Bytes, or for 16 bits floats from 0 to 1."""
+    """Return RGB as bytes, or at 16 bits as floats from 0 to 1."""
     depth = decoding.depth
     if image.mode in ("I", "F"):
         raise ValueError("32-bit pixels have no known range: give them in an .npz file")
@@ -133,7 +133,7 @@ def _as_rgb(image: Image.Image, decoding: Decoding) -> np.ndarray:
 
 
 def _backdrop(rgba: np.ndarray, white: float, decoding: Decoding) -> int:
-    """The byte that stands for transparency: white, or grey where shapes would be lost on white."""
+    """Choose the byte for transparency: white, or grey where shapes would be lost on white."""
     alpha = rgba[..., 3]
     if decoding.always_on_white or alpha.min() == white:
         return 255
@@ -160,7 +160,7 @@ def sampled_rows(count: int) -> range:
 
 
 def median_size(files: Sequence[Path]) -> tuple[int, int] | None:
-    """The upright height and width of a sample of the files. Only headers are read."""
+    """Return the median upright height and width of a sample of files, from their headers."""
     sizes = []
     for row in sampled_rows(len(files))[::4]:
         with suppress(*DECODING_ERRORS), Image.open(files[row]) as image:
@@ -174,7 +174,7 @@ def median_size(files: Sequence[Path]) -> tuple[int, int] | None:
 
 
 def deep_images(files: Iterable[Path]) -> Iterable[np.ndarray]:
-    """Gives the first page of those that have 16 bits. Of the others, only the header is read."""
+    """Yield the first page of each 16-bit file. Of the others, only the header is read."""
     for file in files:
         with suppress(*DECODING_ERRORS), Image.open(file) as image:
             if image.mode == "I" or is_deep_grey(image) or ";16" in _raw_mode(image):
@@ -200,7 +200,7 @@ def choose_depth(deep: Iterable[np.ndarray], settings: DataSettings, notes: list
 
 
 def _raw_mode(image: ImageFile.ImageFile) -> str:
-    """How the file holds a pixel. "BGR;16" is 16 bits for all three channels, so it is left out."""
+    """Say how the file holds a pixel. "BGR;16" has 16 bits for all channels, so is left out."""
     arguments = image.tile[0][3] if image.tile else ""
     mode = arguments[0] if isinstance(arguments, tuple) and arguments else arguments
     return mode if isinstance(mode, str) and mode[-1:] in _OTHER_BYTE else ""
@@ -211,7 +211,7 @@ def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
 
 
 def _deep_colour(file: Path, decoding: Decoding) -> np.ndarray:
-    """Pillow keeps a colour's high bytes. Told the other byte order, it gives the low ones."""
+    """Read 16-bit colour. Pillow keeps high bytes, so the other byte order gives the low ones."""
     with Image.open(file) as image, Image.open(file) as again:
         mode = _raw_mode(image)
         # Grey with alpha has no other order, but its four bytes pass for a colour's.

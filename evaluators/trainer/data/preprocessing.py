@@ -41,24 +41,24 @@ class Inputs(ABC):
 
     @abstractmethod
     def channels_last(self, batch: np.ndarray, where: str) -> np.ndarray:
-        """A view of a batch of numbers, however the user laid it out."""
+        """Return a view of a batch with its channels last, however the user laid it out."""
 
     @abstractmethod
     def resized(self, one: np.ndarray, size: Size, where: str) -> np.ndarray:
-        """Of an input that has another size."""
+        """Bring an input that has another size to this one, or raise InputError."""
 
     @abstractmethod
     def in_words(self, shape: tuple[int, ...]) -> str:
-        """The shape of one, whose channels come first."""
+        """Spell out the shape of one input, whose channels come first."""
 
     def kept_type(self, batch: np.ndarray) -> type[np.number]:
-        """The type in which a batch's values are stored."""
+        """Choose the type in which a batch's values are stored."""
         return np.float32
 
     def rows_of(
         self, batch: np.ndarray, where: str, rows: Iterable[int], as_floats: bool = False
     ) -> Iterator[np.ndarray]:
-        """Those rows with their channels last, in the type that is kept."""
+        """Yield those rows with their channels last, in the type that is stored."""
         if batch.size == 0 or batch.dtype.kind not in "biuf":
             raise InputError(
                 f"{where} must hold {self.noun}s, not {batch.dtype} of shape {batch.shape[1:]}"
@@ -77,7 +77,7 @@ class Inputs(ABC):
     def alike(
         self, readings: Iterable[Decoded], size: Size | None, name_of: Callable[[int], str]
     ) -> Iterator[Decoded]:
-        """Brings all to one size, which is by default that of the first."""
+        """Bring all inputs to one size, which is by default that of the first."""
         first, its_row = None, 0
         for row, one in enumerate(readings):
             if isinstance(one, str):
@@ -127,7 +127,7 @@ class Images(Inputs):
 class Signals(Inputs):
     noun = "signal"
     length: int | None = None
-    """Without it, all must be as long as each other. Stretching one would change its pitch."""
+    """Without a length, signals must be equally long. Stretching one would change its pitch."""
 
     def channels_last(self, batch: np.ndarray, where: str) -> np.ndarray:
         if batch.ndim not in (2, 3):
@@ -153,12 +153,12 @@ class Signals(Inputs):
 
 
 class Arrays(Inputs):
-    """A model gets them in the shape that they have. Their first axis counts as the channels."""
+    """A model gets arrays in the shape that they have. Their first axis counts as the channels."""
 
     noun = "array"
 
     def kept_type(self, batch: np.ndarray) -> type[np.number]:
-        """Integers may be token ids. A volume of bytes or of 16 bits is a scan, and is large."""
+        """Keep integers, which may be token ids, unless they are a scan of 8 or 16 bits."""
         is_scan = batch.ndim > 3 and batch.itemsize <= 2
         is_kept = batch.dtype.kind in "iu" and not is_scan
         return np.int64 if is_kept else np.float32
@@ -182,7 +182,7 @@ def fit_in_bytes(images: np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class Preprocessing(pictures.Decoding):
-    """How a file becomes a model's input.
+    """This decides how a file becomes a model's input.
 
     Training reads its files through this object, and an exported model stores it, so that the
     model's card describes the same steps that `evoladder predict` takes.
@@ -368,7 +368,7 @@ def _as_most_recordings(
 
 
 def all_readable(readings: Iterable[Decoded], noun: str) -> Iterator[np.ndarray]:
-    """Goes on past an unreadable image, so that one message names several."""
+    """Yield the inputs, or refuse the unreadable ones. It reads on, so as to name several."""
     problems = []
     for image in readings:
         if not isinstance(image, str):

@@ -10,15 +10,15 @@ _CHUNK_BYTES = 2**24
 
 @dataclass(frozen=True)
 class Samples:
-    """Some rows of an array, which may be a file that other processes map too."""
+    """Samples are some rows of an array, which may be a file that other processes map too."""
 
     stored: np.ndarray
-    """(row, ..., channel), as float32; or uint8 for images, or int64 for arrays."""
+    """The array is (row, ..., channel), of float32, or uint8 for images, or int64 for arrays."""
     rows: np.ndarray
     targets: np.ndarray
-    """One for each of `rows`."""
+    """There is one target for each of `rows`."""
     origins: np.ndarray | None = None
-    """For each row of `stored`, its place in the source, if some were left out."""
+    """If some samples were left out, this has the place in the source of each stored row."""
 
     @classmethod
     def of(cls, inputs: np.ndarray, targets: np.ndarray) -> "Samples":
@@ -32,25 +32,25 @@ class Samples:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one input, as torch orders it: the channels first."""
+        """This is the shape of one input as torch orders it, with the channels first."""
         return self.stored.shape[-1], *self.stored.shape[1:-1]
 
     @property
     def places(self) -> np.ndarray:
-        """Of each in its source."""
+        """These are the samples' rows in their source."""
         return self.rows if self.origins is None else self.origins[self.rows]
 
     def read(self) -> np.ndarray:
-        """A copy of the inputs, in memory."""
+        """Copy the inputs into memory."""
         return np.asarray(self.stored[self.rows])
 
     def chunks(self) -> Iterator[np.ndarray]:
-        """The inputs, a few megabytes at a time."""
+        """Yield the inputs, a few megabytes at a time."""
         step = max(1, _CHUNK_BYTES // self.stored[0].nbytes)
         return (self[start : start + step].read() for start in range(0, len(self), step))
 
     def outline(self, most: int) -> np.ndarray:
-        """A row of floats for each input: all its values, or the same `most` of them at random."""
+        """Return each input's values as a row of floats, or the same `most` of them at random."""
         size = self.stored[0].size
         picked = np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
         rows = [chunk.reshape(-1, size)[:, picked] for chunk in self.chunks()]

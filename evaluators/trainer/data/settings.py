@@ -56,53 +56,53 @@ class DataSettings(Section):
         PlainSerializer(name_of, when_used="json"),
         WithJsonSchema({"type": "string"}),
     ]
-    """`digits`, `cifar10`, `cifar100`, `mnist`, `fashion-mnist`, a folder, an .npz file, a CSV of
+    """This is `digits`, `cifar10`, `cifar100`, `mnist`, `fashion-mnist`, a folder, .npz or CSV of
     files and labels, or "data.py:function" that returns a Dataset."""
     task: TaskName = "classes"
-    """What to predict of a sample: one class, any number of labels, or numbers."""
+    """The task is to predict one class of a sample, any number of labels, or numbers."""
     inputs: InputKind = "images"
-    """What a sample is. `arrays` have any shape, and need a model of your own."""
+    """This says what a sample is. `arrays` have any shape, and need a model of your own."""
     labels: Annotated[str | list[str] | None, BeforeValidator(_as_text)] = None
-    """A CSV that labels the files in the folder `data`; or one for each part, as `val.csv`."""
+    """This CSV labels the files in the folder `data`. Each part may have its own, as `val.csv`."""
     target: str | list[str] | None = None
-    """The CSV's column to learn, or several. By default the only one, or that called `label`."""
+    """This is the CSV's column to learn, or several. By default it is the only one, or `label`."""
     groups: str | Literal[False] | None = None
     """Samples of one group stay on one side of the split. It names a CSV's column, an .npz
     file's array or a Dataset's attribute; for a folder it is a pattern to find in each path.
     `false` says that the samples are independent, though they look grouped."""
     data_dir: str = DEFAULT_DATA_DIR
-    """Where named data sets are downloaded, and where workers share the resized images."""
+    """Named data sets are downloaded to this folder, and workers share all their caches in it."""
     image_size: Side | tuple[Side, Side] | None = None
-    """A side, or [height, width], to resize to. By default the first array's. For files it is
+    """Images are resized to this side or [height, width]; by default the first array's. Files get
     32, or in the space `pretrained` their usual size, up to about 224."""
     length: int | None = Field(None, ge=1, le=2**24)
     """Signals are cut to this, or padded with zeros. By default all must be equally long."""
     bit_depth: Literal[8, 16] | None = None
-    """The bits kept of a 16-bit picture. By default 16, unless 8 leave 64 levels or more."""
+    """A 16-bit picture keeps this many bits. The default is 16, unless 8 leave 64 levels."""
     pages: Pages | None = None
-    """What to read of a picture with several pages or frames. By default it is refused."""
+    """This says what to read of a picture with several pages or frames, which is else refused."""
     ignore_classes: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = ()
     """Leave the samples of these classes out of every part, as with `[-1]` for "no label"."""
     conflicts: Literal["drop", "keep"] | None = None
     """Whether to train on copies whose labels differ. By default a few are dropped and many are
     refused, but those of `arrays` or of a regression are kept."""
     accept: Annotated[tuple[DataCheck, ...], BeforeValidator(_as_list)] = ()
-    """What looks like a mistake in the data, but is meant. Each refusal gives its word."""
+    """These checks refuse what looks like a mistake, but is meant. Each refusal names its check."""
     resplit: bool = False
     """Pool the data's own training, validation and test sets, and split them anew."""
     skip_unreadable: bool = False
     """Leave out files that cannot be read, and name them, instead of refusing the data."""
     validation: float = Field(0.2, gt=0, lt=1)
-    """The share of each class held out, unless the data has a validation set of its own."""
+    """This share of each class is held out, unless the data has a validation set of its own."""
     test: float | None = Field(None, gt=0, lt=1)
-    """The share held out as a test set, for data that has none: of its own validation set if it
+    """If the data has no test set, this share is held out as one: of its own validation set if it
     has one, and otherwise of the training samples. No search sees it."""
     split_seed: int = Field(0, ge=0)
-    """Seeds the splits and the subsets."""
+    """This seeds the splits and the subsets."""
     subset: int | None = Field(None, ge=4)
     """Search on about this many of the training samples, in the classes' proportions."""
     validation_subset: int | None = Field(None, ge=4)
-    """Likewise, of a validation set that the data has of its own."""
+    """Validate on about this many samples of a validation set that the data has of its own."""
 
     @property
     def size(self) -> tuple[int, ...] | None:

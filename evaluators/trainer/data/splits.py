@@ -51,14 +51,14 @@ _CANNOT_RESUME = (
 
 @dataclass(frozen=True)
 class Splits:
-    """The loaded data of a search, which it trains and validates on."""
+    """This holds the loaded data that a search trains and validates on."""
 
     source: Source
     trained: LoadedPart
     validated: LoadedPart
     loader: Loader
     held_test: LoadedPart | None = None
-    """The test set, if it was held out here and is not the data's own."""
+    """This is the test set, if it was held out here and is not the data's own."""
 
     @property
     def train(self) -> Samples:
@@ -70,7 +70,7 @@ class Splits:
 
     @cached_property
     def digest(self) -> str:
-        """Of what is trained and validated on, wherever it is stored."""
+        """The digest covers all that is trained and validated on, wherever it is stored."""
         digest = hashlib.sha256()
         for images in (self.train, self.validation):
             digest.update(repr((len(images), *images.stored.shape[1:])).encode())
@@ -85,17 +85,17 @@ class Splits:
         return self.source.preprocessing.as_trained_on(self.train)
 
     def name_of_validated(self, row: int) -> str:
-        """Its file, or its place in an array."""
+        """Name a validation sample by its file, or by its place in an array."""
         return self.validated.name_of(row)
 
     def units(self, samples: Samples, part: Literal["validation", "test"]) -> np.ndarray:
-        """A number for each of some samples of that part, equal for copies and within a group."""
+        """Give some samples of that part each a number, equal for copies and within a group."""
         whole = self.validated if part == "validation" else self._tested
         assert whole is not None
         return LoadedPart.of(whole.examples, samples, self.loader).units()
 
     def load_everything(self, but: Samples | None = None) -> Samples:
-        """All that may be trained on: the validation set too, and those outside the subset.
+        """Load all that may be trained on, with the validation set and what the subset leaves out.
 
         It lacks the test set and `but`, some validation samples, with their copies and groups.
         """
@@ -114,7 +114,7 @@ class Splits:
         return None if self._tested is None else self._tested.samples
 
     def refuse_enlarging(self, resolution: int) -> None:
-        """Pictures that were shrunk by default would lack the detail that it is meant to show."""
+        """Refuse to enlarge pictures that were shrunk by default, as they have lost detail."""
         if (side := self.source.shrunk_to) and resolution > side:
             raise InputError(
                 f"the pictures are shrunk to about {side} px by default, and a resolution of "
@@ -160,7 +160,7 @@ def load_splits(
 
 
 def open_source(settings: DataSettings) -> Source:
-    """No file's picture or signal is read yet."""
+    """List the data that the settings name, without reading any file's picture or signal."""
     return _pooled(_open(Loader(settings)), settings)
 
 
@@ -272,7 +272,7 @@ def _is_table(path: Path) -> bool:
 
 
 def _tables(settings: DataSettings) -> list[Path]:
-    """Those of `labels`, which may be named from within the folder of the data."""
+    """Find the CSV files of `labels`, which may be named from within the folder of the data."""
     names = [settings.labels] if isinstance(settings.labels, str) else settings.labels or []
     folder = Path(str(settings.data)).expanduser()
     if names and not (isinstance(settings.data, str) and folder.is_dir()):
@@ -350,5 +350,5 @@ def describe(splits: Splits) -> str:
 
 
 def _printable(line: str) -> str:
-    """A file's name may hold a terminal's control codes."""
+    """Escape a terminal's control codes, which a file's name may hold."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

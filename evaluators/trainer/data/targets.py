@@ -14,7 +14,7 @@ from evaluators.trainer.data.errors import OtherKind, counted, setting, some_of
 from evaluators.trainer.data.settings import DataSettings, TaskName
 
 IGNORED = -(2**62)
-"""A label that marks a sample as of an ignored class, whatever that is called."""
+"""This label marks a sample as of an ignored class, whatever that class is called."""
 
 
 _MARKS = re.compile(r"[;|,]")
@@ -31,7 +31,7 @@ class UnknownClass(InputError):
 
 
 class Targets(ABC):
-    """What a task predicts. This is the half of a task that reading the data needs."""
+    """Targets are what a task predicts, and the half of a task that reading the data needs."""
 
     has_classes: ClassVar[bool] = True
     """Whether each of a model's outputs stands for a class or a label, and not for an amount."""
@@ -87,7 +87,7 @@ class Classes(Targets):
     ) -> None:
         self._ignored = ignored
         self.unmet = {loosely(name): name for name in ignored}
-        """Those of the ignored classes that no sample has had so far."""
+        """No sample has had these ignored classes so far."""
         self._is_ignored = set(self.unmet).__contains__
         values = np.unique(flat(labels, where)).tolist()
         values = [value for value in values if value != IGNORED]
@@ -141,14 +141,14 @@ class Classes(Targets):
 
 
 def loosely(name: str) -> str:
-    """`Golden Retriever` in one part is `golden_retriever` in another, and `007` is `7`."""
+    """Normalise a name, so that `Golden Retriever` equals `golden_retriever`, and `007` is `7`."""
     if name.isdecimal():
         return name.lstrip("0") or "0"
     return re.sub(r"(?<=\w)[\s_-]+", "_", name.strip().casefold())
 
 
 def are_placeholders(labels: np.ndarray) -> bool:
-    """Published test sets often withhold their labels so."""
+    """Whether all labels are -1 or NaN, which is how published test sets withhold them."""
     return labels.dtype.kind in "if" and bool(((labels == -1) | np.isnan(labels)).all())
 
 
@@ -157,7 +157,7 @@ def as_text(labels: np.ndarray) -> np.ndarray:
 
 
 def flat(labels: np.ndarray, where: str) -> np.ndarray:
-    """One whole number or text a sample, from a list, a column or one-hot rows."""
+    """Return one whole number or text a sample, from a list, a column or one-hot rows."""
     if labels.size == 0:
         raise InputError(f"{where} is empty")
     if labels.ndim == 2 and labels.shape[1] == 1:
@@ -182,7 +182,7 @@ def flat(labels: np.ndarray, where: str) -> np.ndarray:
 
 
 class LabelSets(Targets):
-    """Any number of labels a sample: rows of 0 and 1, or text such as `cat;dog` or `cat dog`."""
+    """Each sample has any number of labels, as a row of 0 and 1, or as text like `cat;dog`."""
 
     def __init__(
         self, labels: np.ndarray, where: str, names: Sequence[object] | None, ignored: Sequence[str]
@@ -215,7 +215,7 @@ class LabelSets(Targets):
         return rows
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
-        """Each sample's rarest label, so that rare ones reach both sides."""
+        """Take each sample's rarest label, so that rare ones reach both sides."""
         rarest = np.where(targets > 0, targets.sum(0), np.inf).argmin(1)
         return np.where(targets.any(1), rarest, -1)
 
@@ -226,7 +226,7 @@ class LabelSets(Targets):
         return _counts(self.names, "labels", (train > 0).sum(0), (validation > 0).sum(0), noun)
 
     def _lists(self, labels: np.ndarray) -> list[list[str]]:
-        """Spaces part labels only where nothing else does. pandas saves a list as Python does."""
+        """Split cells into labels, at spaces only if nothing else parts them, and drop brackets."""
         lists = []
         for cells in as_text(labels).reshape(len(labels), -1).tolist():
             texts = [cell.strip().removeprefix("[").removesuffix("]") for cell in cells]
@@ -259,7 +259,7 @@ class Numbers(Targets):
         return rows
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
-        """Ranges of the first number that hold equally many."""
+        """Cut the first number's range into bins that hold equally many samples."""
         bins = min(max(len(targets) // _FEWEST_IN_A_BIN, 1), _MOST_BINS)
         return np.asarray(targets[:, 0].argsort(kind="stable").argsort() * bins // len(targets))
 

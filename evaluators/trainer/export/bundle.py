@@ -35,7 +35,7 @@ from evaluators.trainer.training.task import Task
 from evaluators.trainer.training.transfer.genes import is_frozen
 
 _ROUNDING = {"rel_tol": 1e-2, "abs_tol": 1e-4}
-"""How far another device may move a loss."""
+"""Another device may move a loss by this much."""
 
 
 @dataclass(frozen=True)
@@ -44,21 +44,21 @@ class Winner:
     seed: int
     epochs: int
     checkpoint: Path | None
-    """Its weights after those epochs. Without one, it is trained anew."""
+    """This folder has its weights after those epochs. Without one, it is trained anew."""
     recorded_loss: float | None = None
-    """The validation loss that those weights had in the search."""
+    """Those weights had this validation loss in the search."""
     searched: Path | None = None
-    """The search's checkpoint, which a new training is compared with."""
+    """A new training is compared with this checkpoint of the search."""
 
 
 @dataclass(frozen=True)
 class Checks:
-    """What a model must pass before it is written. Each function raises InputError."""
+    """A model must pass these checks before it is written. Each raises InputError if it fails."""
 
     of_files: Callable[[Path], None] | None = None
-    """Gets a temporary folder with the programs, as to time them."""
+    """This gets a temporary folder with the programs, for example to time them."""
     of_validation: Callable[[Mapping[str, float]], None] | None = None
-    """Gets the scores of a new training, which then leaves out the whole validation set."""
+    """This gets the scores of a new training, which then leaves out the whole validation set."""
 
 
 NO_CHECKS = Checks()
@@ -72,10 +72,10 @@ class Trained:
     samples: int
     verb: str = "trained"
     remarks: Sequence[str] = ()
-    """Sentences for the card, on how its last training fared."""
+    """These sentences tell the card's reader how the last training fared."""
 
     def account(self) -> str:
-        """The start of a sentence that goes on with the data."""
+        """Begin the card's sentence on how the model was trained, which goes on with the data."""
         is_pretrained = isinstance(self.model.network, Transferred)
         if is_pretrained and is_frozen(self.config):
             return "Its backbone is as it was pretrained, and its head was fitted"
@@ -88,7 +88,7 @@ class Trained:
 class HeldOut(NamedTuple):
     samples: Samples
     outputs: torch.Tensor
-    """On the CPU."""
+    """The model's outputs are on the CPU."""
 
 
 def check_target(out: Path, onnx: bool) -> None:
@@ -114,7 +114,17 @@ def export(
     drafts: Path | None = None,
     checks: Checks = NO_CHECKS,
 ) -> Card:
-    """A retraining keeps its checkpoints under `drafts`, and goes on from any that it finds."""
+    """Restore or retrain a candidate, score it, write its files, and return its card.
+
+    Args:
+        setup: the data, and the way to a network.
+        winner: the candidate, with its weights unless it is to be trained anew.
+        out: the folder to write, which gets all the files or none.
+        onnx: whether to write model.onnx too.
+        progress: wraps the epochs of a retraining, as a progress bar does.
+        drafts: a retraining keeps its checkpoints here, and goes on from any that it finds.
+        checks: what the model must pass before it is written.
+    """
     task, config = setup.task, winner.config
     model, test = setup.build(config, winner.seed), task.load_test()
     if winner.checkpoint:
@@ -139,7 +149,7 @@ def export(
 
 
 def validation_title(task: Task, part: Samples) -> str:
-    """What the card calls some or all of the validation set."""
+    """Return what the card calls some or all of the validation set."""
     own = task.splits.source.validation
     is_subset = own is not None and task.settings.validation_subset
     count = len(own.labels) if own and is_subset else len(task.validation)
@@ -155,7 +165,17 @@ def write_model(
     verdict: str = "",
     check: Callable[[Path], None] | None = None,
 ) -> Card:
-    """`held_out` goes by what the card calls each part of the data. `check` is as in `Checks`."""
+    """Write a trained model's files, all or none, and return its card.
+
+    Args:
+        setup: the data that it was trained on.
+        trained: the model, and how it was trained.
+        held_out: its outputs, by what the card calls each part of the data.
+        out: the folder to write.
+        onnx: whether to write model.onnx too.
+        verdict: Markdown on how it compares with baselines.
+        check: gets a temporary folder with the programs, and may raise InputError.
+    """
     task, model, weights = setup.task, trained.model.cpu(), io.BytesIO()
     files = _checked_programs(model, task, onnx, check)
     card = Card(
@@ -234,7 +254,7 @@ def _scores(task: Task, part: HeldOut) -> dict[str, float]:
 
 
 def _refuse_another_loss(setup: Setup, model: Model, winner: Winner, validation: HeldOut) -> None:
-    """The weights must still be the search's result, unless the model is random when it is used."""
+    """Refuse weights that no longer give the search's loss, unless the model is random in use."""
     loss, recorded = _scores(setup.task, validation)["loss"], winner.recorded_loss
     if recorded is None or not math.isfinite(recorded) or math.isclose(loss, recorded, **_ROUNDING):
         return
@@ -269,7 +289,7 @@ def _beside_the_search(setup: Setup, winner: Winner, held_out: Mapping[str, Held
 def _checked_programs(
     model: Model, task: Task, onnx: bool, check: Callable[[Path], None] | None
 ) -> dict[str, bytes]:
-    """In memory, since torch's own writers report a full disk as a fault of theirs."""
+    """Serialise the programs in memory, as torch's writers blame themselves for a full disk."""
     program, archive = traced(model, task.train.shape), io.BytesIO()
     record = InputRecord(task=task.settings.task, preprocessing=task.splits.preprocessing)
     torch.export.save(program, archive, extra_files={INSIDE_THE_PROGRAM: record.model_dump_json()})

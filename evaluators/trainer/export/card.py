@@ -82,10 +82,10 @@ Its outputs are standard scores. In the units of the data they are `outputs * sc
 class Card:
     config: dict[str, Any]
     training: str
-    """How it was trained, as a sentence that lacks its data."""
+    """This says how the model was trained, as a sentence that lacks its data."""
     training_samples: int
     scores: dict[str, dict[str, float]]
-    """Of this very model, by split: "test", and "validation" or the part of it that was never
+    """This model's scores go by split: "test", and "validation" or the part of it that was never
     trained on. A remark may follow either, after a comma."""
     params: float
     flops: float
@@ -95,16 +95,16 @@ class Card:
     std: list[float]
     torch_version: str
     digest: str
-    """The SHA-256 of `model.pt2`."""
+    """This is the SHA-256 of `model.pt2`."""
     takes_integers: bool = False
     backbone: tuple[str, str | None] | None = None
-    """The name and licence of the pretrained network that it holds."""
+    """These are the name and the licence of the pretrained network that the model holds."""
     remarks: Sequence[str] = ()
-    """Sentences on its scores."""
+    """These sentences remark on the scores."""
     verdict: str = ""
-    """Markdown on how it compares with baselines, if any were trained."""
+    """This Markdown says how the model compares with baselines, if any were trained."""
     classes: dict[str, list[ClassResult]] = field(default_factory=dict)
-    """How each class or label fares, in some of the splits."""
+    """This says how each class or label fares, in some of the splits."""
     output_scale: list[list[float]] | None = None
     averages_mirror: bool = False
 
@@ -132,7 +132,7 @@ class Card:
         )
 
     def headlines(self, name: str | None = None) -> list[str]:
-        """One metric of each split, by default the first, and what a user must know beside it."""
+        """Spell out one metric of each split, by default the first, and what to know beside it."""
         name = name or next(iter(self.wording.metrics))
         title, form = self.wording.metrics[name]
         scores = [

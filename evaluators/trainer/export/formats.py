@@ -16,7 +16,7 @@ from evaluators.trainer.training.task import Wording
 
 
 def traced(model: Model, shape: tuple[int, ...]) -> ExportedProgram:
-    """For the CPU, and for any batch size. The model is left on the CPU."""
+    """Trace a model for any batch size. The model is left on the CPU."""
     model.cpu().eval().lay_out(torch.contiguous_format)
     try:
         with plain_float32():

@@ -22,7 +22,7 @@ _PAYLOADS = {
     "data/weights/model_weights_config.json": r"weight_\d+",
     "data/constants/model_constants_config.json": r"tensor_\d+",
 }
-"""The lists of tensors, each with the form of their files' names. Other names are of objects."""
+"""These files list the tensors, whose own files have such names. Other names are of objects."""
 _PLAIN_FILES = re.compile(
     r"archive_format|archive_version|byteorder|\.data/version|extra/[\w.]+"
     r"|data/weights/weight_\d+|data/constants/tensor_\d+"
@@ -40,7 +40,7 @@ _ARITHMETIC = (
 
 
 def load_program(file: Path, extra_files: dict[str, str]) -> ExportedProgram:
-    """Fills in `extra_files`. Raises ValueError if the program needs a pickle or Python code."""
+    """Load a program and fill in `extra_files`. Raise ValueError if it needs a pickle or code."""
     if not zipfile.is_zipfile(file):
         raise ValueError(f"{file.name} is cut short")
     plain = io.BytesIO()

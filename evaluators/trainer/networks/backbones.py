@@ -16,7 +16,7 @@ class Unavailable(InputError):
 
 
 class Backbones:
-    """Each is loaded once, when it is first wanted."""
+    """This loads each backbone once, when it is first wanted."""
 
     def __init__(self, folder: str | None) -> None:
         self._folder = None if folder is None else Path(folder).expanduser().absolute()
@@ -29,7 +29,7 @@ class Backbones:
         return _loaded(name, file, file.stat().st_mtime_ns)
 
     def missing(self, names: Sequence[str]) -> dict[str, str]:
-        """Why each that cannot be had is so. The others are loaded."""
+        """Load those backbones, and return the reason for each that cannot be had."""
         found = {}
         for name in names:
             try:
@@ -83,7 +83,7 @@ def _card(name: str) -> Any:
 
 @functools.cache
 def _loaded(name: str, file: Path, written: int) -> Backbone:
-    """`written` keeps the cache from giving the weights of a file that has been replaced."""
+    """Load a backbone. `written` keeps the cache from giving a replaced file's weights."""
     import timm
 
     source = {"file": str(file), "custom_load": False}

@@ -38,7 +38,7 @@ def head(channels: int, classes: int) -> nn.Sequential:
 
 
 def total(terms: list[Tensor]) -> Tensor:
-    """The sum, without the pass over memory that starting from 0 would cost."""
+    """Add tensors, without the pass over memory that starting from 0 would cost."""
     return sum(terms[1:], terms[0])
 
 
@@ -55,7 +55,7 @@ class ResidualBlock(nn.Module):
 
 
 class FactorisedReduction(nn.Module):
-    """Two 1×1 convolutions one pixel apart, so that a stride of 2 sees twice the pixels."""
+    """Its two 1×1 convolutions are one pixel apart, so a stride of 2 sees twice the pixels."""
 
     def __init__(self, inputs: int, outputs: int, stride: int = 2) -> None:
         super().__init__()
@@ -75,7 +75,9 @@ _DENSE_KERNELS = {"nor_conv_1x1": 1, "nor_conv_3x3": 3}
 
 
 class DenseCell(nn.Module):
-    """Edges from the input carry the stride and the change of width.
+    """This is the four-node cell of NAS-Bench-201 and TransNAS-Bench-101.
+
+    Edges from the input carry the stride and the change of width.
 
     Dead branches are built and run, as in the benchmarks: their published counts include them.
     """
@@ -135,7 +137,7 @@ def nb201_network(
 
 
 Block = Callable[[int, int, int], nn.Module]
-"""Builds a block from its input channels, output channels and stride."""
+"""A block is built from its input channels, output channels and stride."""
 
 
 def transnas_micro_network(
@@ -252,7 +254,7 @@ _STEM_MULTIPLIER = 3
 
 
 def darts_network(arch: str, channels: int, classes: int, width: int = 36) -> nn.Module:
-    """The depth is part of the notation."""
+    """Build a DARTS network without drop-path or auxiliary head. The notation has its depth."""
     return _DartsNetwork(darts.parse(arch), channels, classes, width)
 
 

@@ -8,7 +8,7 @@ _MAIN_NAMES = ("logits", "out")  # as Hugging Face and torchvision call them
 
 
 def tensors_in(outputs: object) -> Iterator[Tensor]:
-    """At any depth of tuples, lists, dicts and objects with `logits`. The main one comes first."""
+    """Yield the tensors in any tuples, lists, dicts and objects with `logits`, main one first."""
     if isinstance(outputs, Tensor):
         yield outputs
         return

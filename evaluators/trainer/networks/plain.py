@@ -14,7 +14,7 @@ _LONGEST_SIDES = {1: 512, 2: 40}
 
 
 def build(shape: Sequence[int], outputs: int, width: int) -> nn.Module:
-    """Four convolutions, each with batch norm, and pooling between them."""
+    """Build four convolutions, each with batch norm, and pooling between them."""
     channels, *sides = shape
     convolution, norm, pool, average = LAYERS_BY_DIMENSIONS[len(sides)]
     stride = -(-max(sides) // _LONGEST_SIDES[len(sides)])

@@ -24,11 +24,11 @@ _PHOTO_MEAN, _PHOTO_STD = 0.449, 0.226  # of ImageNet, over its three channels
 @dataclass(frozen=True, eq=False)
 class Backbone:
     network: Any
-    """timm's own, which is only ever copied."""
+    """This is timm's own network, which is only ever copied."""
 
     @property
     def taps(self) -> list[int]:
-        """Where each stage ends, among timm's intermediate outputs."""
+        """These say where each stage ends, among timm's intermediate outputs."""
         count = len(self.network.feature_info)
         if count < 2 * STAGES:
             return list(range(count))[-STAGES:]
@@ -42,7 +42,7 @@ class Backbone:
         return has_one and "return_prefix_tokens" in takes
 
     def size_for(self, shape: Sequence[int], resolution: int) -> tuple[int, int]:
-        """Of that shape and about `resolution` squared pixels, in whole patches."""
+        """Choose a size of that shape and about `resolution` squared pixels, in whole patches."""
         sides = getattr(getattr(self.network, "patch_embed", None), "patch_size", 1)
         patch = sides if isinstance(sides, int) else max(sides)
         scale = resolution / math.sqrt(math.prod(shape))
@@ -59,20 +59,20 @@ class Backbone:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How images reach a backbone. By default they come from 0 to 1, and are treated as by timm."""
+    """This says how images reach a backbone. By default they are treated as by timm."""
 
     standardised: bool = False
-    """They come as standard scores, as their own scale is not that of photographs."""
+    """Whether images come as standard scores, as their own scale is not that of photographs."""
     crops: bool = False
     uniform: bool = False
-    """As stored runs may need: bilinear for every backbone, and grey unless they are RGB."""
+    """Whether to resize bilinearly and make all but RGB grey, as older runs' weights expect."""
 
 
 _AS_TIMM = Preprocessing()
 
 
 class Span(NamedTuple):
-    """One stage's part of the features: its channels in each quarter, then any class token."""
+    """A stage's part of the features has its channels in each quarter, then any class token."""
 
     channels: int
     quarters: int
@@ -84,7 +84,7 @@ class Span(NamedTuple):
 
 
 class Trunk(nn.Module):
-    """From images of any size and channels, to each stage's features in one row."""
+    """A trunk turns images of any size and channels into each stage's features, in one row."""
 
     mean: Tensor
     std: Tensor
@@ -97,7 +97,7 @@ class Trunk(nn.Module):
         stages: int,
         preprocessing: Preprocessing = _AS_TIMM,
     ) -> None:
-        """One that works only at the size that it was made for gets that, whatever `resolution`."""
+        """Cut the backbone. One that works only at its own size gets it, whatever `resolution`."""
         super().__init__()
         card, self.preprocessing = backbone.network.pretrained_cfg, preprocessing
         self._taps = backbone.taps[:stages]
@@ -124,7 +124,7 @@ class Trunk(nn.Module):
 
     @torch.no_grad()
     def _cut(self, backbone: Backbone, shape: Sequence[int], size: tuple[int, ...]) -> None:
-        """Only running it shows whether a backbone takes that size."""
+        """Copy and prune the backbone, and run it to find out whether it takes that size."""
         self.size = size
         self.backbone = network = copy.deepcopy(backbone.network)
         try:
@@ -159,7 +159,7 @@ class Trunk(nn.Module):
         return super().train(False)
 
     def prepared(self, images: Tensor) -> Tensor:
-        """What the backbone is given: for each image in turn, one RGB image or several."""
+        """Return what the backbone is given: for each image in turn, one RGB image or several."""
         uniform = self.preprocessing.uniform
         if self.preprocessing.standardised:
             images = images * _PHOTO_STD + _PHOTO_MEAN
@@ -210,7 +210,7 @@ def _in_threes(images: Tensor) -> Tensor:
 
 
 def _joined(features: Tensor, passes: int) -> Tensor:
-    """The channels of each image's passes, side by side."""
+    """Put the channels of each image's passes side by side."""
     return torch.cat([features[start::passes] for start in range(passes)], 1)
 
 
@@ -221,7 +221,7 @@ def _quarters(maps: Tensor) -> Tensor:
 
 
 def read_by(head: str, features: Tensor, spans: Sequence[Span]) -> list[Tensor]:
-    """What a head reads of each stage. The features may go on past the spans."""
+    """Return what a head reads of each stage. The features may go on past the spans."""
     parts, start = [], 0
     for span in spans:
         part = features[:, start : start + span.width]

@@ -9,7 +9,7 @@ _aten = torch.ops.aten
 
 
 def program_of(model: nn.Module, inputs: Tensor) -> ExportedProgram:
-    """For any batch size. Once its module is moved with `.to(device)`, it runs there.
+    """Trace a model for any batch size. Its module runs wherever `.to(device)` moves it.
 
     Tracing writes the CPU into every cast, and into every tensor that the forward pass makes.
     """
@@ -52,7 +52,7 @@ def _is_a_tensor(node: object) -> bool:
 
 
 def _move_beside(graph: Graph, node: Node, other: Node, before: Node) -> None:
-    """Have its users read a copy of it on the other's device."""
+    """Make a node's users read a copy of it on the other node's device."""
     users, value = list(node.users), node.meta["val"]
     if any(user.op == "output" for user in users):
         return  # the program's signature names it

@@ -76,7 +76,7 @@ class Passes:
 
     @cached_property
     def activation_kernel(self) -> Tensor:
-        """For each pair of samples, at how many activations' inputs their signs agree."""
+        """For each pair of samples, this counts the activations' inputs whose signs agree."""
         _ = self._outputs
         if not self._agreements:
             raise ValueError("the model has no ReLU or like activation")
@@ -84,18 +84,18 @@ class Passes:
 
     @cached_property
     def jacobian_correlations(self) -> Tensor:
-        """Between samples, of the gradient of the summed outputs to the input."""
+        """This correlates the samples' gradients of the summed outputs to the input."""
         (jacobian,) = _gradients(main_output(self._outputs).sum(), [self._tracked_inputs])
         return torch.corrcoef(jacobian.flatten(1).cpu().double())
 
     @property
     def gradients(self) -> Sequence[Tensor]:
-        """Of the loss, one for each of `weights`."""
+        """These are the loss's gradients, one for each of `weights`."""
         return self._loss_gradients[: len(self.weights)]
 
     @property
     def layer_outputs(self) -> list[tuple[WeightedLayer, Tensor, Tensor]]:
-        """For each call of a layer: the layer, its output, and the loss's gradient to that."""
+        """Each call of a layer gives the layer, its output, and the loss's gradient to that."""
         gradients = self._loss_gradients[len(self.weights) :]
         return [(*call, g) for call, g in zip(self._calls, gradients, strict=True)]
 
@@ -138,7 +138,7 @@ class Passes:
 def _gradients(
     value: Tensor, sources: Sequence[Tensor], differentiable: bool = False
 ) -> Sequence[Tensor]:
-    """Zeros for a source that the value does not depend on."""
+    """Return the value's gradients, with zeros for a source that it does not depend on."""
     return torch.autograd.grad(
         value, sources, retain_graph=True, create_graph=differentiable, materialize_grads=True
     )
@@ -203,7 +203,7 @@ def _fill_with_noise(tensor: Tensor) -> Tensor:
 
 
 def _pooled_features(model: nn.Module, inputs: Tensor) -> Tensor:
-    """The map before the last global pooling or, in a model without one, the output."""
+    """Return the map before the last global pooling or, in a model without one, the output."""
     maps: list[Tensor] = []
     with Watch(_GLOBAL_POOLS, maps.append):
         outputs = model(inputs)
@@ -258,7 +258,7 @@ def fisher(passes: Passes) -> float:
 
 @torch.no_grad()
 def _channel_information(layer: WeightedLayer, output: Tensor, gradient: Tensor) -> Tensor:
-    """For each channel, times the number of weights that it has."""
+    """Return each channel's Fisher information, times the number of weights that it has."""
     products = (output * gradient).movedim(-1 if isinstance(layer, nn.Linear) else 1, -1)
     saliences = products.reshape(len(products), -1, products.shape[-1]).sum(1)
     return saliences.square().mean(0) / 2 * layer.weight[0].numel()

@@ -96,7 +96,7 @@ def _conv_gradients(d: Tensor, x: Tensor, weight: Tensor, geometry: Any, to_weig
 
 
 def _along(weight: Tensor, product: Tensor) -> Tensor:
-    """The multiple of the weight that has this inner product with it."""
+    """Return the multiple of the weight that has this inner product with it."""
     return weight * (product / weight.square().sum()).nan_to_num()
 
 
@@ -104,7 +104,7 @@ class _Channels(NamedTuple):
     scale: Tensor
     mean: Tensor
     precision: Tensor
-    """One over the standard deviation."""
+    """The precision is one over the standard deviation."""
 
 
 class _Norm(Function):
@@ -122,7 +122,7 @@ class _Norm(Function):
 
 
 class _NormGradient(Function):
-    """d → Pd, where P is batch norm's Jacobian at x, a symmetric matrix."""
+    """This maps d to Pd, where P is batch norm's Jacobian at x, a symmetric matrix."""
 
     @staticmethod
     def forward(ctx: Any, d: Tensor, x: Tensor, channels: _Channels) -> Any:
@@ -146,7 +146,7 @@ class _NormGradient(Function):
 
 
 def _project(v: Tensor, x: Tensor, channels: _Channels) -> tuple[Tensor, Tensor]:
-    """Pv, and v·z for each channel."""
+    """Return Pv, and v·z for each channel."""
     scale, mean, precision = channels
     p_v, v_dot_z, _ = _aten.native_batch_norm_backward(
         v, x, scale, None, None, mean, precision, True, 0.0, [True, True, True]

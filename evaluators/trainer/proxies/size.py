@@ -19,7 +19,7 @@ def count_parameters(model: nn.Module) -> int:
 
 
 def count_flops(model: nn.Module, inputs: Tensor) -> int:
-    """For one input, as Suite-Zero counts them. Leaves the model in evaluation mode.
+    """Count FLOPs for one input as Suite-Zero does, and leave the model in evaluation mode.
 
     A multiply-add is 1, batch norm 2 an element, an activation 1, average pooling its window.
     """

@@ -1,4 +1,4 @@
-"""The shape of any model's graph, as numbers, from the calls of one forward pass.
+"""Describe any model's graph in numbers, from the calls of one forward pass.
 
 They say what HOTNN sees of a built-in space: which operations there are, and how long the paths.
 """
@@ -37,7 +37,7 @@ _OF_THE_SHAPE_ALONE = re.compile(r"new_.*|.*_like")
 
 @dataclass(frozen=True, eq=False)
 class _Node:
-    """With the paths from the input to it, in layers that have weights."""
+    """A node is one call, with the lengths of the paths to it, in layers that have weights."""
 
     kind: str = ""
     parents: tuple["_Node", ...] = ()
@@ -45,18 +45,22 @@ class _Node:
     longest: float = 0
     mean: float = 0
     reach: float = 0
-    """The most that the kernels on one path add to the receptive field, strides aside."""
+    """This is the most that one path's kernels add to the receptive field, strides aside."""
     strides: float = 0
-    """The most convolutions and poolings on one path that shrink their input."""
+    """This is the most convolutions and poolings on one path that shrink their input."""
     widest: float = 0
     paths: int = 1
 
 
 @torch.no_grad()
 def graph_features(model: nn.Module, inputs: Tensor) -> dict[str, float]:
-    """Scores that describe what lies between the input and the main output.
+    """Return scores that describe a model's graph, between its input and its main output.
 
     There are none if the model cannot be traced. It is left in evaluation mode.
+
+    Args:
+        model: any network, which need not be trained.
+        inputs: a small batch, on the model's device.
     """
     inputs = inputs.clone()
     try:
@@ -89,7 +93,7 @@ def graph_features(model: nn.Module, inputs: Tensor) -> dict[str, float]:
 
 
 class _Tracer(TorchFunctionMode):
-    """Unlike torch.fx, it follows any Python: loops, branches on values, and functional calls."""
+    """Unlike torch.fx, this follows any Python: loops, branches on values and functional calls."""
 
     def __init__(self, inputs: Tensor) -> None:
         super().__init__()

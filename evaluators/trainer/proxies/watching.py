@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 WeightedLayer = nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.Linear
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 ACTIVATIONS = ("relu", "relu6", "hardtanh", "leaky_relu", "gelu", "silu", "hardswish")
-"""ReLU and its relatives. `nn.ReLU6` calls hardtanh."""
+"""These are ReLU and its relatives. `nn.ReLU6` calls hardtanh."""
 
 
 def weighted_layers(model: nn.Module) -> list[WeightedLayer]:

@@ -26,12 +26,12 @@ Marks = tuple[np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class OutputWording:
-    """How a model's outputs are read."""
+    """These words say how a model's outputs are read."""
 
     model: str
     output: str
     code: str
-    """Turns one input's `outputs` and their `names` into an answer."""
+    """This code turns one input's `outputs` and their `names` into an answer."""
     remark: str = ""
 
 
@@ -44,22 +44,22 @@ class Wording:
     inputs: str
     outputs: str
     metrics: Mapping[str, tuple[str, str]]
-    """Each one's title and format, the chief one first."""
+    """Each metric has its title and format here, the chief one first."""
     usage: str
-    """Markdown on how to prepare inputs and read outputs."""
+    """This Markdown says how to prepare inputs and read outputs."""
     answer: str
-    """Code that turns one input's `outputs` and their `names` into an answer."""
+    """This code turns one input's `outputs` and their `names` into an answer."""
 
 
 class Task(ABC):
     """A task holds its data, and knows how to score a model's outputs and how to read them."""
 
     metric_titles: ClassVar[Mapping[str, tuple[str, str]]]
-    """What `metrics` gives, each with its title and format."""
+    """These are the metrics that `metrics` gives, each with its title and format."""
     headline: ClassVar[str]
-    """The first of them, which is reported for the training data too."""
+    """This is the first metric, which is reported for the training data too."""
     direction: ClassVar[Literal["maximize", "minimize"]]
-    """The headline's."""
+    """The headline metric improves in this direction."""
     output_wording: ClassVar[OutputWording]
     constant_title: ClassVar[str]
     """A report calls the answer of `constant_outputs` this."""
@@ -77,7 +77,7 @@ class Task(ABC):
         self.splits = splits = load_splits(settings, resumed, picture_side)
         self.train, self.validation = splits.train, splits.validation
         self.output_names: Sequence[str] = splits.source.classes
-        """A model gives one number for each."""
+        """A model gives one number for each of these names."""
         self._weights: dict[tuple[str, torch.device], Tensor] = {}
         self.weights(settings, torch.device("cpu"))
         self._try_own_functions()
@@ -101,14 +101,14 @@ class Task(ABC):
         return (*self.built_in_names(), *(f"val_{name}" for name in self._own_names))
 
     def load_everything(self, but: Samples | None = None) -> Samples:
-        """All that may be trained on: the validation set too, and what is outside the subset."""
+        """Load all that may be trained on, with the validation set and beyond the subset."""
         return self.splits.load_everything(but)
 
     def load_test(self) -> Samples | None:
         return self.splits.load_test()
 
     def fingerprint(self) -> str:
-        """Of what is trained and validated on. Run directories keep it, so it must not change."""
+        """Identify what is trained and validated on. Runs store this, so it must not change."""
         settings = self.settings
         words = [f"{settings.inputs} {self.splits.digest}"]
         words += [f"task {settings.task}"] * (not self.is_single_class)
@@ -116,7 +116,7 @@ class Task(ABC):
         return ", ".join(words)
 
     def description(self) -> str:
-        """What was understood of the data, and what was left out."""
+        """Say how the data was read, and what was left out."""
         return describe(self.splits)
 
     def wording(self) -> Wording:
@@ -149,19 +149,19 @@ class Task(ABC):
         return Distorted(moved, recipe.distortion) if recipe.distortion else moved
 
     def loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None = None) -> Tensor:
-        """The mean over a batch. With a recipe, it is the loss to train on."""
+        """Return the mean loss over a batch. With a recipe, it is the loss to train on."""
         if self.own_loss:
             return self.own_loss(outputs, targets)
         return self._loss(outputs, targets, recipe)
 
     def scores(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
-        """The loss and every metric, of a whole held-out set."""
+        """Return the loss and every metric of a whole held-out set."""
         scores = {"loss": float(self.loss(outputs, targets))}
         scores |= self.metrics(self.predictions(outputs), targets)
         return scores | (self._own_metrics(outputs, targets) if self._own_metrics else {})
 
     def weights(self, recipe: Recipe | None, device: torch.device) -> Tensor | None:
-        """Of each class or label in the loss, if the recipe has `class_weights`."""
+        """Return each class's or label's weight in the loss, if the recipe has `class_weights`."""
         if recipe is None or not (given := recipe.class_weights):
             return None
         if (key := (repr(given), device)) not in self._weights:
@@ -173,32 +173,32 @@ class Task(ABC):
         return self._weights[key]
 
     def sample_weights(self, targets: Tensor, recipe: Recipe) -> Tensor | None:
-        """What `class_weights` make of each sample, where it has a single class."""
+        """Return each sample's weight under `class_weights`, if it has a single class."""
         return None
 
     @property
     def output_scale(self) -> tuple[Tensor, Tensor] | None:
-        """What a network's outputs are multiplied by, and what is then added, if anything."""
+        """A network's outputs are multiplied by the first of these, and the second is added."""
         return None
 
     def dense_targets(self, targets: Tensor) -> Tensor:
-        """A row for each, at which a least-squares fit of a network's own outputs would aim."""
+        """Return a row for each sample, at which a least-squares fit of the outputs would aim."""
         return targets
 
     @abstractmethod
     def constant_outputs(self) -> Tensor:
-        """The best that a model can give without looking at its input."""
+        """Return the best outputs that a model can give without looking at its input."""
 
     @abstractmethod
     def predictions(self, outputs: Tensor) -> Tensor:
-        """All that `metrics` needs of a batch's outputs."""
+        """Reduce a batch's outputs to what `metrics` needs."""
 
     @abstractmethod
     def metrics(self, predictions: Tensor, targets: Tensor) -> dict[str, float]: ...
 
     @abstractmethod
     def badness(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """How far off each sample's answer is; 0 if it is right."""
+        """Measure how far off each sample's answer is. A right answer gets 0."""
 
     def marks(self, outputs: np.ndarray, targets: np.ndarray) -> Marks | None:
         """Mark the classes that each sample has, and those that it gets. A regression has none."""
@@ -225,7 +225,7 @@ class Task(ABC):
     def _loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None) -> Tensor: ...
 
     def _rarities(self) -> np.ndarray:
-        """The weights that would balance the training data."""
+        """Return the weights that would balance the training data."""
         raise InputError(f"a {self.settings.task} has no classes to weigh")
 
     def _named_weights(self, given: Mapping[str, float]) -> np.ndarray:
@@ -239,7 +239,7 @@ class Task(ABC):
         return self._own_metrics.names if self._own_metrics else ()
 
     def _try_own_functions(self) -> None:
-        """On made-up outputs, so that a mistake ends no job and the metrics' names are known."""
+        """Try the user's loss and metrics on made-up outputs, so that a mistake ends no job."""
         targets, generator = torch.from_numpy(self.validation.targets), torch.Generator()
         noise = torch.rand(len(targets), len(self.output_names), generator=generator.manual_seed(0))
         outputs = self.constant_outputs() + noise * (self.output_scale or (1,))[0]
@@ -250,7 +250,7 @@ class Task(ABC):
 
     @cached_property
     def _fill(self) -> float:
-        """Pictures that use a narrow band of their 16 bits would be swamped by a black border."""
+        """Choose a border's value. Black would swamp pictures in a narrow band of their 16 bits."""
         if self.splits.preprocessing.values != "16 bits":
             return 0
         return float(self.train[:: 1 + len(self.train) // 64].read().mean(dtype=float))
@@ -275,7 +275,7 @@ class OwnLoss:
 
 
 class OwnMetrics:
-    """A bare number takes the function's name."""
+    """This calls the user's metrics. A bare number takes the function's name."""
 
     def __init__(self, reference: str | Function) -> None:
         self._name, self._function = short_name(reference), resolve(reference)

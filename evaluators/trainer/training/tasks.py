@@ -15,7 +15,7 @@ from evaluators.trainer.training.task import Marks, OutputWording, Task
 
 
 class Classification(Task):
-    """It tells which one class a sample is of."""
+    """This task tells which one class a sample is of."""
 
     metric_titles: ClassVar = {
         "acc": ("accuracy", "{:.2f}%"),
@@ -110,7 +110,7 @@ def classification_scores(predicted: np.ndarray, labels: np.ndarray) -> dict[str
 
 
 class Labelling(Task):
-    """It tells which of several labels a sample has."""
+    """This task tells which of several labels a sample has."""
 
     metric_titles: ClassVar = {
         "macro_f1": ("macro-F1", "{:.2f}%"),
@@ -164,13 +164,13 @@ class Labelling(Task):
         )
 
     def _rarities(self) -> np.ndarray:
-        """Of the samples that have a label, against those that do not."""
+        """Weigh the samples that have a label against those that do not."""
         having = self.train.targets.sum(0)
         return np.asarray((len(self.train) - having).clip(min=1) / having.clip(min=1))
 
 
 def label_scores(logits: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    """In percent. A label that is neither present nor predicted has no F1, and does not count."""
+    """Score in percent. A label that is neither present nor predicted does not count for F1."""
     from sklearn.metrics import average_precision_score  # it is slow to import
 
     predicted, ranks = logits > 0, np.nan_to_num(logits).astype(float)
@@ -190,7 +190,7 @@ def label_scores(logits: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 
 
 class Regression(Task):
-    """It predicts one number of a sample, or several.
+    """This task predicts one number of a sample, or several.
 
     Networks and the loss work in standard scores, so one recipe suits targets of any unit.
     """
@@ -251,7 +251,7 @@ class Regression(Task):
         return [float(str(value)) for value in outputs]  # float32's own digits
 
     def _loss(self, outputs: Tensor, targets: Tensor, recipe: Recipe | None) -> Tensor:
-        """Huber's: the squared error, but for outliers, whose gradients would throw SGD off."""
+        """Return Huber's loss, since the squared error of an outlier would throw SGD off."""
         if outputs.device not in self._deviations:
             self._deviations[outputs.device] = self.output_scale[0].to(outputs.device)
         errors = (outputs - targets) / self._deviations[outputs.device]
@@ -259,7 +259,7 @@ class Regression(Task):
 
     @cached_property
     def _deviations(self) -> dict[torch.device, Tensor]:
-        """On each device, since a copy at every step would make a GPU wait."""
+        """These are kept on each device, since a copy at every step would make a GPU wait."""
         return {}
 
 

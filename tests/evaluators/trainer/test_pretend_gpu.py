@@ -82,12 +82,19 @@ PLANTED = {
 }
 
 
-@pytest.mark.parametrize("mistake", PLANTED)
-def test_a_mistake_that_is_planted_in_the_trainer_is_caught(tmp_path, monkeypatch, mistake):
-    settings = tiny(write_stripes(tmp_path / "stripes.npz"), batch_size=72)
-    with monkeypatch.context() as patch:
+@pytest.fixture(scope="module")
+def begun(tmp_path_factory):
+    """These are a search's settings, and a first epoch that was trained in the other layout."""
+    folder = tmp_path_factory.mktemp("begun")
+    settings = tiny(write_stripes(folder / "stripes.npz"), batch_size=72)
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr("evaluators.trainer.training.setup.trains_channels_last", lambda _: False)
-        start = train(settings.load(context()), tmp_path / "start", epochs=(0, 1))
+        return settings, train(settings.load(context()), folder / "start", epochs=(0, 1))
+
+
+@pytest.mark.parametrize("mistake", PLANTED)
+def test_a_mistake_that_is_planted_in_the_trainer_is_caught(begun, tmp_path, monkeypatch, mistake):
+    settings, start = begun
     monkeypatch.setattr(*PLANTED[mistake])
     with PretendGpu(), pytest.raises((RuntimeError, TypeError), match=r"device|CPU|strides"):
         evaluator = settings.load(context(device="cuda"))
