@@ -42,6 +42,10 @@ from evaluators.trainer.data.targets import TARGETS
 
 logger = logging.getLogger("evoladder")
 
+_OTHER_SAMPLES = (
+    "The stored search had other samples. If neither the data nor its settings have changed, then "
+    "an earlier release misread the data or let it leak across the split."
+)
 _CANNOT_RESUME = (
     "The stored search cannot go on until that is settled. It resumes if its samples then stay as "
     "they were. Otherwise start a new search that is warm from it: give `evoladder run` a new "
@@ -152,11 +156,14 @@ def load_splits(
         picture_side: without `image_size`, files keep their usual size up to about this side.
     """
     try:
-        return _split(Loader(settings, picture_side), is_new=not resumed)
+        splits = _split(Loader(settings, picture_side), is_new=not resumed)
     except InputError as error:
         if resumed:
             raise InputError(f"{error}\n{_CANNOT_RESUME}") from error
         raise
+    if resumed and splits.digest not in resumed:
+        splits.source.notes.append(_OTHER_SAMPLES)
+    return splits
 
 
 def open_source(settings: DataSettings) -> Source:

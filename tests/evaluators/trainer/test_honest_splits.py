@@ -502,11 +502,14 @@ class TestStoredSearches:
     )
     def test_sound_data_has_the_digest_that_it_had(self, tmp_path, write, digest):
         data, settings = write(tmp_path)
-        assert load(data, f"images {digest}", **settings).digest == digest
+        splits = load(data, f"images {digest}", **settings)
+        assert splits.digest == digest and "stored search" not in describe(splits)
 
     def test_data_that_was_misread_is_read_as_for_a_new_search(self, tmp_path):
         data, old = _with_copies(tmp_path)[0], "c0efd7bd0eb234ef"
-        assert load(data, f"images {old}").digest == load(data).digest != old
+        splits = load(data, f"images {old}")
+        assert splits.digest == load(data).digest != old
+        assert "an earlier release misread the data" in describe(splits)
 
     @pytest.mark.parametrize(
         ("write", "digest"),
