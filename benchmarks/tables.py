@@ -22,12 +22,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from evaluators.tables.writer import write_table
 
 from evaluators.architectures import nb101, nb201
 from evaluators.tables import Lookup, Table, read_table
 from evaluators.tables.importers import Selection, Source, convert, tfrecord
 from evaluators.tables.importers.pickles import load_pickle
-from evaluators.tables.writer import write_table
 from evo.backends.simulated import Simulation
 from evo.config.config import parse_config
 from evo.session.assembly import open_benchmark, table_scheduler

@@ -42,19 +42,20 @@ class Killed(ScriptFailed):
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing where no known name is close."""
+    """Return a sentence to append to a message, or nothing where no known name is close."""
     close = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
 class Fault(Enum):
     MEMORY = auto()
-    """The candidate did not fit, which may be for its neighbours."""
+    """The candidate did not fit in memory, which may be because of the jobs beside it."""
     DEVICE = auto()
     """The GPU, its driver or this build of torch is unfit: any candidate would have failed."""
     KERNEL = auto()
-    """Most likely the candidate's, such as a label out of range, but a GPU that is failing gives
-    these too. Every later call to the GPU may fail, for as long as the process lives."""
+    """The error is most likely the candidate's, such as a label out of range, but a GPU that is
+    failing gives these too. Every later call to the GPU may fail, for as long as the process lives.
+    """
 
 
 _CALL = r"(CUDA|HIP) (driver )?error"
@@ -79,7 +80,7 @@ _WORDS = {
 
 
 def fault_of(error: BaseException | str) -> Fault | None:
-    """Of an exception, or of a command's last output. None if no device had a part in it.
+    """Return the device's part in an exception or a command's last output, or None if it had none.
 
     Clean-up after a GPU's error fails too, so the first error of a chain decides.
     """

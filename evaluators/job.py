@@ -19,7 +19,7 @@ from evaluators.errors import ContractError, Diverged, InfinitelyBad, SetupError
 from evaluators.links import make_portable
 
 GRAPH = "graph:"
-"""Begins the name of a score that describes a candidate, and does not say that more is better."""
+"""A score whose name begins so describes a candidate, and does not say that more is better."""
 
 # Runs of letters, also split where camel case begins a word.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -29,15 +29,16 @@ _TEST_WORD = re.compile(rf"(?:{_MEASURE})?test(?:ing|set|data)?(?:{_MEASURE})?")
 
 @functools.lru_cache(maxsize=4096)
 def is_test_metric(name: str) -> bool:
-    """True of `test_loss`, `Test/acc`, `loss_test` and `testAcc`, but not of `latest_loss`."""
+    """Say whether a metric is of the test set, as `Test/acc` and `testAcc` are, not `latest`."""
     words = [*_WORD.findall(name), *re.findall("[a-z]+", name.lower())]
     return any(_TEST_WORD.fullmatch(word.lower()) for word in words)
 
 
 HIDDEN = "__optuna__/"
-"""The start of the names of the notes that are kept for the study, and not shown to the user."""
+"""Notes whose names begin so are kept for an Optuna study, and not shown to the user."""
 RECORD = f"{HIDDEN}trial"
-"""The note that holds a trial's genes, config, steps, system attributes, times and values."""
+"""This is the note that holds a trial's genes, config, steps, system attributes, times and values.
+"""
 STUDY_NAME = f"{HIDDEN}study name"
 STUDY_SYSTEM_ATTR = f"{HIDDEN}study:"
 STUDY_USER_ATTR = "study:"
@@ -45,18 +46,20 @@ ARTIFACT = "artifacts:"
 
 TrialState = Literal["WAITING", "RUNNING", "COMPLETE", "PRUNED", "FAIL"]
 Cursor = tuple[int, int, int]
-"""How many notes, ended attempts and candidates a worker has heard of."""
+"""This says how many notes, ended attempts and candidates a worker has heard of."""
 
 
 @dataclass(frozen=True)
 class StudyQuery:
     since: Cursor
     enqueue: dict[str, Any] | None = None
-    """A config to be trained next."""
+    """This is a config to be trained next."""
     stop: str | None = None
-    """Why the search is to end with this trial."""
+    """This says why the search is to end with this trial."""
     outcome: tuple[int, dict[str, float]] | None = None
-    """The last epoch and the results of a trial that was told to stop, and went on to its end."""
+    """These are the last epoch and the results of a trial that was told to stop, and went on to its
+    end.
+    """
 
 
 @dataclass(frozen=True)
@@ -65,34 +68,39 @@ class SharedTrial:
     state: TrialState
     values: list[float] | None
     notes: dict[str, str]
-    """Each as JSON. The record is among them."""
+    """Each note is JSON, and the trial's record is among them."""
 
 
 @dataclass(frozen=True)
 class StudyNews:
     cursor: Cursor
     trials: list[SharedTrial]
-    """Those that may have changed since the query's cursor."""
+    """These trials may have changed since the query's cursor."""
     notes: dict[str, str]
-    """The study's own, each as JSON."""
+    """The study's own notes are each JSON."""
     is_fixed: bool
-    """Whether the asking trial must take its config as it is, even if another trial had it."""
+    """This says whether the asking trial must take its config as it is, even if another trial had
+    it.
+    """
 
 
 LONGEST_NOTE = 1 << 20
 MANY_EPOCHS = 200
 UNKNOWN_EPOCHS = 2_000_000_000
-"""The length of a full training, until a trial has shown it. No config may give so many."""
+"""This stands for the length of a full training until a trial has shown it.
+
+No config may give so many.
+"""
 ROUNDING = 1e-3
 """A returned value within this share of the reported one is that same value."""
 
 
 class StopRequested(BaseException):
-    """Raised by `Job.save` once the checkpoint is safe. `except Exception` lets it pass."""
+    """`Job.save` raises this once the checkpoint is safe. `except Exception` lets it pass."""
 
 
 class Stopped(StopRequested):
-    """Raised by `Job.report` at the rung where a stop-or-go training is to end. Let it pass."""
+    """`Job.report` raises this at the rung where a stop-or-go training is to end. Let it pass."""
 
 
 @dataclass(frozen=True)
@@ -106,18 +114,18 @@ class JobSpec:
     full_epochs: int
     report_every: int = 1
     stop_or_go: bool = False
-    """Whether `to_epoch` is only where the job first asks for a verdict."""
+    """This says whether `to_epoch` is only where the job first asks for a verdict."""
     objectives: tuple[str, ...] = ()
-    """Of several, those that a full training must report. The first is `metric`."""
+    """With several objectives, a full training must report these. The first is `metric`."""
     reported_earlier: tuple[str, ...] = ()
-    """Those of them that the candidate has from the epochs before this job."""
+    """The candidate has these objectives from the epochs before this job."""
     number: int = 0
-    """The candidate's id."""
+    """This is the candidate's id."""
     directions: Mapping[str, str] = field(default_factory=dict)
-    """Whether each objective is to be maximised or minimised, by name."""
+    """This says whether each objective is to be maximised or minimised, by name."""
     score: Literal["last", "best"] = "last"
     limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    """The lowest and highest feasible value of each metric that a constraint bounds."""
+    """This is the lowest and highest feasible value of each metric that a constraint bounds."""
 
     def given(self, attributes: Container[str]) -> Self:
         """An objective or a bounded value that is an attribute need not be reported."""
@@ -128,30 +136,30 @@ class JobSpec:
 
     @property
     def selecting(self) -> list[str]:
-        """The reported metrics that decide how a candidate counts."""
+        """Return the reported metrics that decide how a candidate counts."""
         return list(dict.fromkeys((self.metric, *self.objectives, *self.limits)))
 
     def goodness(self, name: str, value: float) -> float:
-        """An objective's value on a scale where higher is better."""
+        """Return an objective's value on a scale where higher is better."""
         return value if self.directions.get(name) == "maximize" else -value
 
 
 @dataclass(frozen=True)
 class Suggestions:
-    """The genes that an evaluator which names its own has asked for so far."""
+    """These are the genes that an evaluator which names its own has asked for so far."""
 
     genes: dict[str, dict[str, Any]]
-    """In order, each as `[space.genes]` would give it."""
+    """The genes are in order, each as `[space.genes]` would give it."""
     config: dict[str, Any]
     late: tuple[str, ...]
-    """Those that it asked for once its training was under way."""
+    """The evaluator asked for these genes once its training was under way."""
     stage: Literal["training", "returned", "failed"]
     epochs: int | None = None
-    """The length of its training, where the search has yet to learn one."""
+    """This is the length of its training, where the search has yet to learn one."""
 
 
 class Channel(Protocol):
-    """Where a job's reports and checkpoints go."""
+    """This says where a job's reports and checkpoints go."""
 
     def reported(self, epoch: int, metrics: dict[str, float]) -> None: ...
 
@@ -173,7 +181,7 @@ class Channel(Protocol):
         """Wait for news of the other trials. None means that no search is listening."""
 
     def new_folder(self) -> Path:
-        """An empty folder, which is no checkpoint until it is passed to `saved`."""
+        """Return an empty folder, which is no checkpoint until it is passed to `saved`."""
 
     def saved(self, epoch: int, folder: Path) -> None: ...
 
@@ -181,7 +189,7 @@ class Channel(Protocol):
 
 
 class Job:
-    """One stretch of one candidate's training. The search makes these; evaluators receive them.
+    """A job is one stretch of one candidate's training. Evaluators receive them from the search.
 
     Attributes:
         key: the candidate's name.
@@ -227,11 +235,11 @@ class Job:
 
     @property
     def reports(self) -> Sequence[int]:
-        """Those of `epochs` that are due a report: multiples of `report_every`, and the last."""
+        """These of `epochs` are due a report: the multiples of `report_every`, and the last."""
         return reported_epochs(self.epochs, self.report_every)
 
     def report(self, at: int | None = None, named: object = None, /, **metrics: Any) -> None:
-        """`report(epoch, **metrics)`: record the metrics after an epoch. They may also be a dict.
+        """Record the metrics after an epoch, as in `job.report(epoch, loss=0.3)`.
 
         Only the job's last epoch must be reported, and only there must the search metric be finite.
         A metric called `epoch` is left out, or serves as the epoch where no other is given.
@@ -358,7 +366,7 @@ class Job:
             self._unchecked[name] = max(goodness, self._unchecked.get(name, -math.inf))
 
     def _leads(self) -> bool:
-        """Whether the epoch last reported is the job's best so far, and breaks no constraint."""
+        """Say whether the latest epoch is the job's best so far, and breaks no constraint."""
         spec, values = self._spec, self._values
         bounded = [(values[name], *ends) for name, ends in spec.limits.items() if name in values]
         goodness = spec.goodness(spec.metric, values.get(spec.metric, math.nan))
@@ -487,7 +495,7 @@ def _take_beside_reports(job: Job, returned: Mapping[Any, Any]) -> None:
 
 
 def _was_reported(job: Job, name: str, value: float) -> bool:
-    """Whether a returned value only repeats the last report, or the best one where that counts."""
+    """Say whether a returned value only repeats the last report, or the best if that counts."""
     spec, last = job._spec, job._values[name]
     if math.isclose(value, last, rel_tol=ROUNDING) or not math.isfinite(last):
         return True
@@ -540,12 +548,14 @@ def go_on_in_place(job: Job) -> None:
 
 
 def is_stopped(job: Job) -> bool:
-    """Whether the verdict at a rung was to stop. Later reports and saves are dropped."""
+    """Say whether the verdict at a rung was to stop. Later reports and saves are dropped."""
     return job._is_stopped
 
 
 def wants_checkpoint(job: Job) -> bool:
-    """Whether the epoch last reported may be the one that counts, whose weights users will want."""
+    """Say whether the epoch last reported may be the one that counts, whose weights users will
+    want.
+    """
     is_last = job._epoch == job._last or job._converged
     return not job._is_stopped and (is_last or (job._spec.score == "best" and job._leads()))
 
@@ -569,23 +579,23 @@ def consult(job: Job, query: StudyQuery) -> StudyNews | None:
 
 
 def send_notes(job: Job, notes: dict[str, str]) -> None:
-    """They are JSON already, and may be of any length."""
+    """Keep notes that are JSON already, and may be of any length."""
     job._channel.noted(notes)
 
 
 def stop_if_asked(job: Job) -> None:
-    """Without saving: the job goes on from its last checkpoint when the search does."""
+    """End the job without saving if the search is stopping. It resumes from its last checkpoint."""
     if job._channel.stop_requested():
         raise StopRequested
 
 
 def scratch_folder(job: Job) -> Path:
-    """A folder that is swept away even if the worker is killed."""
+    """Return a folder that is swept away even if the worker is killed."""
     return job._channel.new_folder()
 
 
 def as_number(name: str, value: Any) -> float:
-    """Python numbers, numpy scalars and one-element tensors are numbers; text is not."""
+    """Convert a Python number, a numpy scalar or a one-element tensor to a float. Refuse text."""
     if type(value) is float:
         return value
     try:

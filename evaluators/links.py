@@ -11,7 +11,7 @@ def links_in(folder: Path) -> Iterator[Path]:
 
 
 def target_of(link: Path) -> Path:
-    """Where it leads, in one step: its target may be another link."""
+    """Return where a link leads in one step, which may be to another link."""
     target = link.parent / link.readlink()
     if target.name == "..":
         return target.resolve()

@@ -32,7 +32,7 @@ _IMPORTED_HERE: set[Path] = set()
 
 
 def name_of(reference: str | Function) -> str:
-    """The text by which a run directory remembers a function."""
+    """Return the text by which a run directory remembers a function."""
     if isinstance(reference, str):
         return reference
     function = getattr(reference, "func", reference)  # functools.partial
@@ -40,7 +40,7 @@ def name_of(reference: str | Function) -> str:
 
 
 def short_name(reference: str | Function) -> str:
-    """The function's own name, for what it gives."""
+    """Return the function's own name, by which its results are called."""
     name = name_of(reference).rpartition(":")[2].rpartition(".")[2]
     return name if name.isidentifier() else "own"
 
@@ -123,7 +123,7 @@ def _put_on_path(folder: Path) -> None:
 
 
 def _describe(error: BaseException) -> str:
-    """The error and the line of the user's code that it came from, without a traceback."""
+    """Return the error and the line of the user's code that it came from, without a traceback."""
     own_files = ("<", __file__, importlib.__file__)
     frames = traceback.extract_tb(error.__traceback__)
     frame = next((f for f in frames if not f.filename.startswith(own_files)), None)
@@ -135,7 +135,7 @@ ASKED = "ask and tell"
 
 
 class Section(BaseModel):
-    """A table of the config file."""
+    """This is a table of the config file."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
@@ -144,35 +144,35 @@ class Section(BaseModel):
 
 @dataclass(frozen=True)
 class Context:
-    """What an evaluator may know of its search before the first job."""
+    """This is what an evaluator may know of its search before the first job."""
 
     space: str | None
-    """The built-in space's name."""
+    """This is the built-in space's name."""
     genes: frozenset[str]
-    """The names of the user's own genes."""
+    """These are the names of the user's own genes."""
     metric: str
     epochs: int
     wanted: frozenset[str]
-    """The names that constraints bound."""
+    """These are the names that constraints bound."""
     device: str = "cpu"
     any_epoch_counts: bool = False
-    """Whether a candidate counts at its best epoch, whose checkpoint is then wanted."""
+    """This says whether a candidate counts at its best epoch, whose checkpoint is then wanted."""
     resumed: str = ""
-    """The fingerprint of the data that the search began with, if it is not new."""
+    """This is the fingerprint of the data that the search began with, if it is not new."""
     report_every: int = 1
     stop_or_go: bool = False
     directions: tuple[str, ...] = ()
-    """One for each objective."""
+    """Each objective has its direction here."""
     objectives: tuple[str, ...] = ()
-    """Their names, where there are several. The first is `metric`."""
+    """These are the objectives' names, where there are several. The first is `metric`."""
     choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """The values of those genes that list theirs."""
+    """This holds the values of each gene that lists its choices."""
     highs: Mapping[str, float] = field(default_factory=dict)
-    """The upper ends of those that have a range."""
+    """This holds the upper end of each gene that has a range."""
     settled: Mapping[str, float] = field(default_factory=dict)
-    """What the search's very first worker gave as `Evaluator.settled`, unless this is that one."""
+    """The search's first worker gave these as `Evaluator.settled`. That worker itself has none."""
     is_parallel: bool = False
-    """Whether several jobs may run at once."""
+    """This says whether several jobs may run at once."""
 
 
 @dataclass(frozen=True)
@@ -180,49 +180,57 @@ class Evaluator:
     train: Callable[[Job], Any]
     scores: Callable[[Job], Mapping[str, Any]] | None = None
     attributes: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None
-    """What is known of a config before training, for constraints and reports."""
+    """This is what is known of a config before training, for constraints and reports."""
     data: str = ""
-    """A fingerprint of the data and its split. A search does not resume if it changes."""
+    """This is a fingerprint of the data and its split. A search does not resume if it changes."""
     account: str = ""
-    """What was understood of the data. The user is shown it once, before any job."""
+    """This is what was understood of the data. The user is shown it once, before any job."""
     left_out: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """Those of the `choices` that it cannot try here. Its account says why."""
+    """The evaluator cannot try these of the `choices` here. Its `account` says why."""
     facts: Mapping[str, str] = field(default_factory=dict)
-    """What else its results depend on, by a readable name. Workers and resumes must agree on it."""
+    """This is what else its results depend on, by a readable name.
+
+    Workers and resumes must agree on it.
+    """
     settled: Mapping[str, float] = field(default_factory=dict)
-    """What is measured once for a search. Later workers and resumes find it in their context."""
+    """This is what is measured once for a search.
+
+    Later workers and resumes find it in their context.
+    """
 
 
 class EvaluatorSettings(Section):
     """The [evaluator] table of an evaluator that runs in workers."""
 
     imports: ClassVar[tuple[str, ...]] = ()
-    """Slow modules that `load` imports, which a worker may import while it waits for its turn."""
+    """These are slow modules that `load` imports, which a worker may import while it waits for its
+    turn.
+    """
 
     @property
     @abstractmethod
     def name(self) -> str:
-        """The evaluator's identity. A search does not resume if it changes."""
+        """Return the evaluator's identity. A search does not resume if it changes."""
 
     @property
     def cannot_pause(self) -> bool:
-        """Whether its jobs are stop-or-go, unless the config says otherwise."""
+        """Say whether its jobs are stop-or-go, unless the config says otherwise."""
         return False
 
     @property
     def names_its_genes(self) -> bool:
-        """Whether the space, and any length that the config omits, are learnt from its jobs."""
+        """Say whether the space, and any length that the config omits, are learnt from its jobs."""
         return False
 
     def sources(self) -> dict[str, object]:
-        """The user's code, by its key: a `Reference`, a command's words, or None.
+        """Return the user's code, by its key: a `Reference`, a command's words, or None.
 
         A search does not resume unasked if it, or what it uses, has changed.
         """
         return {}
 
     def deciding(self) -> dict[str, object]:
-        """The settings that change results, by key, beside `name` and the data's digest.
+        """Return the settings that change results, by key, beside `name` and the data's digest.
 
         A search does not resume unasked if they differ from those of its stored config.
         """
@@ -230,7 +238,7 @@ class EvaluatorSettings(Section):
 
     @abstractmethod
     def load(self, context: Context) -> Evaluator:
-        """Import and load all that jobs need. Called once in each worker; raises InputError."""
+        """Import and load all that jobs need, or raise InputError. Each worker calls this once."""
 
 
 class UserCodeSettings(EvaluatorSettings):
@@ -273,7 +281,7 @@ class FunctionSettings(UserCodeSettings):
 
 
 class AskedSettings(UserCodeSettings):
-    """No evaluator: the user asks for each job, and tells its result."""
+    """With ask and tell there is no evaluator: the user asks for each job, and tells its result."""
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ _FOLDS = 3
 
 
 class Booster:
-    """A regressor fitted to `targets`. Features may be of any size, or not finite.
+    """This regressor is fitted to `targets`. Features may be of any size, or not finite.
 
     Trees cannot predict outside the targets they saw, so a hopeless candidate would look no worse
     than the worst of a few good ones. If `trend` names a column, a rising or falling line through
@@ -37,7 +37,7 @@ class Booster:
         )
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        """One prediction a row. A call costs milliseconds however few the rows: batch them."""
+        """Predict each row. A call costs milliseconds however few the rows, so batch them."""
         guess = self._line(features)
         if self._trees is not None and len(features):
             guess += self._scale * self._trees.predict(quantiles(features, self._reference))
@@ -47,7 +47,9 @@ class Booster:
 def out_of_fold(
     features: np.ndarray, targets: np.ndarray, seed: int = 0, trend: int | None = None
 ) -> np.ndarray:
-    """Each row's prediction by a `Booster` that did not see it; NaN if there is only one row."""
+    """Return each row's prediction by a `Booster` that did not see it; NaN if there is only one
+    row.
+    """
     predictions = np.full(len(targets), np.nan)
     folds = np.random.default_rng(seed).permutation(len(targets)) % _FOLDS
     for fold in np.unique(folds):
@@ -59,7 +61,7 @@ def out_of_fold(
 
 
 class _Line:
-    """Least squares through one column; the mean where that column is absent or says nothing."""
+    """This fits a line through one column, or the mean where that is absent or says nothing."""
 
     def __init__(self, features: np.ndarray, targets: np.ndarray, column: int | None) -> None:
         self._column = column

@@ -16,14 +16,16 @@ _LEAST_VARIANCE = 1e-6  # As a share of the signal's; a repaired kernel can give
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """The kernel's length, in the distance's units, and the noise as a share of the signal."""
+    """These are the kernel's length, in the distance's units, and the noise as a share of the
+    signal.
+    """
 
     length: float
     noise: float
 
 
 class DistanceRegression:
-    """The posterior after seeing `targets` at points whose mutual `distances` are given.
+    """This is the posterior after seeing `targets` at points whose mutual `distances` are given.
 
     Targets are standardised inside; every answer is in their own units. Without `hyperparameters`,
     the likeliest are chosen. A kernel that is not positive semidefinite loses its negative
@@ -42,7 +44,7 @@ class DistanceRegression:
         self._signal = _signal_variance(self._process)
 
     def predict(self, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Mean and noise-free deviation, given one row of distances to the data a new point."""
+        """Return mean and noise-free deviation, given each new point's distances to the data."""
         mean, variance = self._process.predict(np.exp(distances / -self.hyperparameters.length), 1)
         variance = np.maximum(variance, _LEAST_VARIANCE)
         return self._centre + self._scale * mean, self._scale * np.sqrt(self._signal * variance)
@@ -51,7 +53,7 @@ class DistanceRegression:
 def choose_hyperparameters(
     distances: np.ndarray, targets: np.ndarray, lengths: Sequence[float] | None = None
 ) -> Hyperparameters:
-    """The length and noise of greatest marginal likelihood.
+    """Return the length and noise of greatest marginal likelihood.
 
     `lengths` are in the distance's units, and default to multiples of the median distance.
     """
@@ -63,7 +65,7 @@ def choose_hyperparameters(
         lengths = [median * multiple for multiple in LENGTHS_IN_MEDIANS]
 
     def negative_log_likelihood(hyperparameters: Hyperparameters) -> float:
-        """Up to a constant, with the signal's variance at its best."""
+        """Return the loss up to a constant, with the signal's variance at its best."""
         process = _process(distances, standard, hyperparameters)
         signal = _signal_variance(process)
         return float((len(standard) + 1) * np.log(signal) + process.log_determinant)
@@ -101,7 +103,10 @@ class Pick:
 
 
 def confidence(iteration: int) -> float:
-    """How many deviations the bound lies above the mean. It grows, as the supplement's does."""
+    """Return how many deviations the bound lies above the mean.
+
+    It grows, as the supplement's does.
+    """
     return 2 * math.sqrt(0.5 * math.log(2 * (iteration + 1)))
 
 
@@ -113,7 +118,8 @@ def choose_by_bound(
     hyperparameters: Hyperparameters,
     alpha: float,
 ) -> Iterator[Pick]:
-    """The pool's rows, by falling `mean + alpha * deviation`, each in the light of those before.
+    """Return the pool's rows, by falling `mean + alpha * deviation`, each in the light of those
+    before.
 
     `known` has the distances among the points with `targets`, followed by any still pending.
     `pool` has each row's distances to all of those, and `distances_to(row)` the pool's to that row.

@@ -10,7 +10,10 @@ from fidelity.scores import HUGE
 
 
 def layers(points: ArrayLike) -> np.ndarray:
-    """0 for those on the front, 1 for the front of the rest, and so on. NaN is the worst value."""
+    """Return 0 for each point on the front, 1 for the next front, and so on.
+
+    NaN is the worst value.
+    """
     import moocore
 
     known = np.nan_to_num(np.asarray(points, dtype=float), nan=-HUGE)
@@ -18,7 +21,7 @@ def layers(points: ArrayLike) -> np.ndarray:
 
 
 def leaders(points: ArrayLike, count: int) -> np.ndarray:
-    """The rows of the first few layers. Within a layer, later rows come first."""
+    """Return the rows of the first few layers. Within a layer, later rows come first."""
     depths = layers(points)
     return np.lexsort((-np.arange(len(depths)), depths))[:count]
 
@@ -33,13 +36,18 @@ _RATIOS = {2: 1.618033988749895, 3: 1.324717957244746}
 
 
 def even_shares(count: int, objectives: int, shift: np.ndarray) -> np.ndarray:
-    """Rows that fill the unit cube of up to three objectives evenly, each moved on by its shift."""
+    """Return rows that fill the unit cube of up to three objectives evenly, each moved on by its
+    shift.
+    """
     steps = [1 / count, *(_RATIOS[objectives] ** -power for power in range(1, objectives))]
     return np.asarray((np.outer(np.arange(count), steps) + shift) % 1)
 
 
 def chances_to_meet(means: np.ndarray, deviations: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """Of being at least each limit, a row a candidate. With no deviation, they are 0 or 1."""
+    """Return each candidate's (row's) chance of reaching each limit.
+
+    With no deviation it is 0 or 1.
+    """
     from scipy.special import ndtr
 
     margins = means[:, None] - limits
@@ -52,15 +60,15 @@ def chances_to_meet(means: np.ndarray, deviations: np.ndarray, limits: np.ndarra
 class Contenders:
     means: np.ndarray
     deviations: np.ndarray
-    """Of their scores."""
+    """With `means`, these describe the candidates' scores."""
     meets: np.ndarray
-    """The chance that each (a row) is viable, and meets each limit (a column)."""
+    """This is the chance that each candidate (row) is viable, and meets each limit (column)."""
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         return type(self)(self.means[rows], self.deviations[rows], self.meets[rows])
 
     def gains(self, records: np.ndarray) -> np.ndarray:
-        """What each is expected to add to each record."""
+        """Return what each is expected to add to each record."""
         from scipy.special import ndtr
 
         levels, places = np.unique(records, return_inverse=True)
@@ -70,18 +78,18 @@ class Contenders:
         return np.asarray(self.meets * np.maximum(excess, 0)[:, places])
 
     def records(self, before: np.ndarray) -> np.ndarray:
-        """Were each to turn out just as expected."""
+        """Return the records as they would be if each candidate turned out just as expected."""
         scores = np.where(self.meets > 0.5, self.means[:, None], -np.inf)
         return np.asarray(np.maximum(before, scores.max(axis=0, initial=-np.inf)))
 
     def after(self, records: np.ndarray) -> np.ndarray:
-        """The records to expect once all of them have been trained."""
+        """Return the records to expect once all of them have been trained."""
         for row in range(len(self.means)):
             records = records + self[np.array([row])].gains(records)[0]
         return records
 
     def in_turn(self, records: np.ndarray, prices: np.ndarray, count: int) -> np.ndarray:
-        """Up to `count` rows: each gains most for its price, after those before it."""
+        """Return up to `count` rows: each gains most for its price, after those before it."""
         left, picks = np.arange(len(self.means)), list[int]()
         while len(left) and len(picks) < count:
             gains = self[left].gains(records)

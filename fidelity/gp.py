@@ -9,7 +9,8 @@ _ROUNDING = 1e-8  # An eigenvalue nearer to zero than this is zero.
 
 
 class GaussianProcess:
-    """The posterior after seeing `targets`, whose prior has zero mean and the given `covariance`.
+    """This is the posterior after seeing `targets`, whose prior has zero mean and the given
+    `covariance`.
 
     There may be no targets. A covariance loses its negative eigenvalues if they outweigh the noise,
     and with `repair` in any case. `cross` has a row for each new point: its covariances with the
@@ -37,22 +38,22 @@ class GaussianProcess:
             self._whitener = lapack.dtrtri(lower, lower=True)[0]  # its diagonal is positive
             self.log_determinant = -2 * float(np.log(self._whitener.diagonal()).sum())
         self.whitened: np.ndarray = self._whitener @ targets
-        """The targets as independent standard normal variables, if the prior is right."""
+        """These are the targets as independent standard normal variables, if the prior is right."""
 
     def predict(
         self, cross: np.ndarray, prior_variances: np.ndarray | float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Means and noise-free variances."""
+        """Return means and noise-free variances."""
         explained = cross @ self._whitener[self._kept].T
         variances = prior_variances - np.einsum("ij,ij->i", explained, explained)
         return explained @ self.whitened[self._kept], np.maximum(variances, 0)
 
     def means(self, cross: np.ndarray) -> np.ndarray:
-        """Those of `predict`, at a fraction of its cost."""
+        """Return the means of `predict`, at a fraction of its cost."""
         return np.asarray(cross @ (self.whitened[self._kept] @ self._whitener[self._kept]))
 
     def given(self, targets: np.ndarray) -> Self:
-        """The posterior after other targets at the same points."""
+        """Return the posterior after other targets at the same points."""
         other = copy.copy(self)
         other.whitened = self._whitener @ targets
         return other
@@ -62,26 +63,26 @@ class GaussianProcess:
         return np.asarray(prior - explained @ explained.T)
 
     def solve(self, values: np.ndarray) -> np.ndarray:
-        """The noisy covariance's inverse, times `values`."""
+        """Return the noisy covariance's inverse, times `values`."""
         return np.asarray(self._whitener.T @ (self._whitener @ values))
 
     def leave_one_out_errors(self) -> np.ndarray:
-        """Each target minus its prediction from all the others."""
+        """Return each target minus its prediction from all the others."""
         return np.asarray((self.whitened @ self._whitener) / np.sum(self._whitener**2, axis=0))
 
     @property
     def negative_log_likelihood(self) -> float:
-        """The negative log marginal likelihood, up to a constant."""
+        """Return the negative log marginal likelihood, up to a constant."""
         return float(self.whitened @ self.whitened + self.log_determinant) / 2
 
     def negative_log_likelihood_gradient(self) -> np.ndarray:
-        """In each entry of the noisy covariance."""
+        """Return the gradient in each entry of the noisy covariance."""
         pull = self.whitened @ self._whitener
         return np.asarray((self._whitener.T @ self._whitener - np.outer(pull, pull)) / 2)
 
 
 def _factor(covariance: np.ndarray, noise: float, repair: bool) -> np.ndarray | None:
-    """The noisy covariance's Cholesky factor. None where LAPACK finds that it has none."""
+    """Return the noisy covariance's Cholesky factor. None where LAPACK finds that it has none."""
     from scipy.linalg import lapack
 
     identity = np.eye(len(covariance))

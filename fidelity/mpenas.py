@@ -7,7 +7,10 @@ import numpy as np
 from fidelity.scores import HUGE, quantiles
 
 RISK = 0.2
-"""The paper's λ: how often the best candidate may be lost at one cut. A heuristic, not a bound."""
+"""This is the paper's λ: how often the best candidate may be lost at one cut.
+
+A heuristic, not a bound.
+"""
 
 _PERCENTAGES = (5, 12, 25, 50, 100)
 
@@ -15,7 +18,7 @@ _PERCENTAGES = (5, 12, 25, 50, 100)
 def effective_range(
     predictions: Sequence[float] | np.ndarray, mae: float, risk: float = RISK, preserve: int = 1
 ) -> int:
-    """How many of the best predicted to keep, so as to keep the `preserve` truly best.
+    """Return how many of the best predicted to keep, so as to keep the `preserve` truly best.
 
     Those are the predictions (higher is better) no more than `mae / risk` below the
     `preserve`-th best. An unknown error, given as NaN, rules nobody out.
@@ -27,19 +30,19 @@ def effective_range(
 
 
 def portions(population: int) -> tuple[int, ...]:
-    """The sizes to which a generation may be cut: 5, 12, 25, 50 and 100 of a hundred."""
+    """Return the sizes to which a generation may be cut: 5, 12, 25, 50 and 100 of a hundred."""
     return tuple(sorted({max(1, population * share // 100) for share in _PERCENTAGES}))
 
 
 def round_up(count: int, sizes: Sequence[int]) -> int:
-    """The smallest of the ascending `sizes` that holds `count`, or `count` if none does."""
+    """Return the smallest of the ascending `sizes` that holds `count`, or `count` if none does."""
     return next((size for size in sizes if size >= count), count)
 
 
 def next_rung(
     survivors: int, ranges: Iterable[tuple[int, int]], sizes: Sequence[int]
 ) -> int | None:
-    """The lowest rung that would cut the survivors, or None when it is time to train fully.
+    """Return the lowest rung that would cut the survivors, or None when it is time to train fully.
 
     `ranges` gives (rung, effective range) for the rungs still above the survivors, lowest first.
     """
@@ -49,7 +52,7 @@ def next_rung(
 
 
 def vote(scores: np.ndarray) -> np.ndarray:
-    """Row numbers, best first, given one row a candidate and one column a proxy.
+    """Return row numbers, best first, given one row a candidate and one column a proxy.
 
     A candidate beats another if most proxies score it strictly higher; a missing score loses to
     any other. Since that can cycle, candidates are ordered by their number of wins, then by mean
@@ -69,7 +72,7 @@ _RECENT_SHARE = 0.25
 
 
 def curve_features(curve: Mapping[int, float], epoch: int) -> np.ndarray:
-    """The `FEATURES` of one metric's curve, from its finite reports up to `epoch`.
+    """Return the `FEATURES` of one metric's curve, from its finite reports up to `epoch`.
 
     They are the last value; the mean, which for a training loss ranks as the sum of losses (SoTL)
     does; the mean over the last quarter of the epochs; and the gain per e-fold of epochs. Any epoch

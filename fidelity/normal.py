@@ -26,7 +26,7 @@ class _LogScore(LogScore):  # type: ignore[misc]
 
 
 class Normal(RegressionDistn):  # type: ignore[misc]
-    """Its parameters are the mean and the logarithm of the deviation."""
+    """The parameters are the mean and the logarithm of the deviation."""
 
     n_params = 2
     scores = (_LogScore,)

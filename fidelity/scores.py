@@ -7,7 +7,7 @@ HUGE = 1e100
 
 
 def quantiles(values: np.ndarray, reference: np.ndarray | None = None) -> np.ndarray:
-    """Each value's place among the finite `reference` values (by default, among its own).
+    """Return each value's place among the finite `reference` values (by default, among its own).
 
     Places lie strictly between 0 and 1, and ties share theirs. A value that is not finite gives
     NaN. A matrix is taken column by column.
@@ -25,7 +25,7 @@ def quantiles(values: np.ndarray, reference: np.ndarray | None = None) -> np.nda
 def normal_scores(
     values: np.ndarray, reference: np.ndarray | None = None, missing: float = 0.0
 ) -> np.ndarray:
-    """The `quantiles` as standard normal deviates; `missing` where a value is not finite."""
+    """Return the `quantiles` as standard normal deviates; `missing` where a value is not finite."""
     from scipy.special import ndtri
 
     places = quantiles(values, reference)
@@ -33,7 +33,7 @@ def normal_scores(
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Spearman's correlation over the pairs that are finite; 0 where those show no order."""
+    """Return spearman's correlation over the pairs that are finite; 0 where those show no order."""
     pairs = np.column_stack([first, second])
     a, b = (quantiles(pairs[np.isfinite(pairs).all(axis=1)]) - 0.5).T
     spread = np.sqrt((a @ a) * (b @ b))
@@ -41,7 +41,7 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def merits(results: np.ndarray) -> np.ndarray:
-    """Normal scores, from a row of `results` for each trial and a column for each stage.
+    """Return normal scores, from a row of `results` for each trial and a column for each stage.
 
     Higher is better, NaN is a stage without a result, and an infinite result is a failure. Results
     of different stages cannot be compared. So those who reach a stage share out again, by their

@@ -21,7 +21,7 @@ LOWEST = 3.0
 
 
 def settled(values: np.ndarray, tails: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:
-    """The last `values` of some curves, rid of their jitter, and its deviation.
+    """Return the last `values` of some curves, rid of their jitter, and its deviation.
 
     What a value adds to the mean of its curve's tail is kept as far as jitter cannot explain it.
     """
@@ -45,7 +45,8 @@ def settled(values: np.ndarray, tails: Sequence[np.ndarray]) -> tuple[np.ndarray
 
 
 class TrueValuePosterior:
-    """The posterior of the candidates' true values. Each has one result or more; higher is better.
+    """This is the posterior of the candidates' true values. Each has one result or more; higher is
+    better.
 
     A true value is a smooth function of the genes, plus something of the candidate's own. Repeats
     tell that from noise. Until there are some, noise is the `jitter`, or else half of any scatter
@@ -79,7 +80,7 @@ class TrueValuePosterior:
             squares = np.sum((repeats / unit) ** 2)
             noise = (noise + squares) / (len(repeats) + bool(noise)) if squares else 0.0
         self.noise = float(unit * noise**0.5)
-        """The deviation of one result."""
+        """This is the deviation of one result."""
         self.means, self.covariance = means, np.zeros((len(means), len(means)))
         if noise:
             own = max(kernel.noise - noise, kernel.noise / 2)
@@ -92,14 +93,14 @@ class TrueValuePosterior:
         self.deviations = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
 
     def chance(self) -> float:
-        """That nobody is truly better than the winner."""
+        """Return the probability that nobody is truly better than the winner."""
         spectrum, vectors = np.linalg.eigh(self.covariance)
         normal = np.random.default_rng(0).normal(size=(DRAWS, len(spectrum)))
         draws = self.means + normal * np.sqrt(np.maximum(spectrum, 0)) @ vectors.T
         return float(np.mean(draws[:, self.winner] >= draws.max(axis=1)))
 
     def worth_repeating(self) -> list[int]:
-        """Those for whom another result should improve the choice more than a newcomer's would."""
+        """Return the rows whose next result should improve the choice more than a newcomer's."""
         if not self.noise or len(self.means) < 2:
             return []
         second, best = np.sort(self.means)[-2:]
@@ -111,7 +112,9 @@ class TrueValuePosterior:
         return [int(row) for row in np.argsort(-gains, kind="stable") if gains[row] > newcomer]
 
     def _gain(self, gap: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """The knowledge gradient: how far one more result is expected to raise the best mean."""
+        """Return the knowledge gradient: how far one more result is expected to raise the best
+        mean.
+        """
         shift = np.maximum(variance / np.sqrt(variance + self.noise**2), 1e-9 * self.noise)
         z = -gap / shift
         return np.asarray(shift * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)))

@@ -8,6 +8,8 @@ import re
 import typing
 from pathlib import Path
 
+from evo.session.confirmation import Confirmed
+
 import evo
 from evaluators import Job
 from evaluators.job import JobSpec
@@ -16,7 +18,6 @@ from evo.backends import BACKENDS, INLINE
 from evo.cli.main import build_parser
 from evo.config.reference import json_schema, markdown, sections
 from evo.reports.advice import Advice, Recommended
-from evo.session.confirmation import Confirmed
 from evo.spaces.builtin import NAMES
 from evo.store.reading import TRAINING_FIELDS, Best, Status
 from evo.strategies import STRATEGIES

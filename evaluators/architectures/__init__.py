@@ -7,10 +7,10 @@ from evaluators.architectures import darts, mobile, nb101, nb201, transnas_macro
 
 
 class Architecture(Protocol):
-    """A valid, immutable architecture. `str` gives its canonical notation."""
+    """This is a valid, immutable architecture. `str` gives its canonical notation."""
 
     def identity(self) -> str:
-        """Equal for two architectures of one notation only if they are the same network."""
+        """Return text that two architectures of one notation share only if they are one network."""
 
 
 NOTATIONS: dict[str, Callable[[str], Architecture]] = {
@@ -21,4 +21,4 @@ NOTATIONS: dict[str, Callable[[str], Architecture]] = {
     "transnas-macro": transnas_macro.parse,
     "mobile": mobile.parse,
 }
-"""Each space's parser. It raises InputError, saying what is wrong in the text."""
+"""This maps each space to its parser, which raises InputError to say what is wrong in a text."""

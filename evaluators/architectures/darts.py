@@ -29,7 +29,7 @@ _EXAMPLE = "|op~0|op~1|+|op~0|op~2|+|op~1|op~3|+|op~2|op~4|"
 @dataclass(frozen=True)
 class Cell:
     states: tuple[notation.Inputs, ...]
-    """The two (operation, source) of each of `STATES`, the lower source first."""
+    """Each of `STATES` has two pairs of an operation and a source, the lower source first."""
 
     def __str__(self) -> str:
         return notation.format_nodes(self.states)
@@ -46,7 +46,7 @@ class Network:
 
     @property
     def reductions(self) -> tuple[int, int]:
-        """Where the reduction cells stand, counting from 0."""
+        """Return where the reduction cells stand, counting from 0."""
         return self.depth // 3, 2 * self.depth // 3
 
     def identity(self) -> str:
@@ -72,7 +72,7 @@ def _least_twin(cell: Cell) -> Cell:
 
 @functools.cache
 def _orders(sources: tuple[tuple[int, int], ...]) -> list[tuple[int, ...]]:
-    """The orders of the states in which each still follows its sources."""
+    """Return the orders of the states in which each still follows its sources."""
     orders = [(0, 1, *order) for order in itertools.permutations(STATES)]
     return [
         order

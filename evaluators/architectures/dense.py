@@ -4,18 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 
 EDGES = ((0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (2, 3))
-"""Each edge's (source, target), in the order of the notations."""
+"""These are each edge's (source, target), in the order of the notations."""
 OUTPUT = 3
 NONE, SKIP, POOL = "none", "skip_connect", "avg_pool_3x3"
 
 _INPUT = -1
 Sum = Counter[tuple[int, int]]
-"""A node's value: how often each (origin, times pooled) is added. An origin is the cell's input
-or an edge that has weights."""
+"""A node's value counts how often each (origin, times pooled) is added.
+
+An origin is the cell's input or an edge that has weights.
+"""
 
 
 def live_edges(operations: Sequence[str]) -> list[int]:
-    """The indices of the edges that lie on a path from the input to the output."""
+    """Return the indices of the edges that lie on a path from the input to the output."""
     present = [index for index, operation in enumerate(operations) if operation != NONE]
     fed, used = {0}, {OUTPUT}
     for source, target in (EDGES[index] for index in present):
@@ -28,7 +30,7 @@ def live_edges(operations: Sequence[str]) -> list[int]:
 
 
 def formula(operations: Sequence[str]) -> str:
-    """The function that a cell computes, written alike however the cell is wired.
+    """Return the function that a cell computes, written alike however the cell is wired.
 
     Any operation but none, skip and pooling is taken to have weights of its own. So one
     convolution added twice differs from two convolutions, and a convolution of zeros, which
@@ -52,7 +54,9 @@ def _written(value: Sum, names: dict[int, str]) -> str:
 
 
 def _shared(values: list[Sum], names: dict[int, str]) -> str:
-    """Who reads each weighted edge: the written form cannot tell twin edges from a reused one."""
+    """Return who reads each weighted edge: the written form cannot tell twin edges from a reused
+    one.
+    """
     readers: dict[int, list[str]] = {}
     waiting = [("out", OUTPUT)]
     while waiting:

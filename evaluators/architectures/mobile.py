@@ -21,7 +21,7 @@ WIDEST_STEM = 32
 _HEAD_EXPANSION = 2
 
 Allowed = Mapping[str, Sequence[Any]]
-"""The values that each part of a network may take, by its name in messages."""
+"""These are the values that each part of a network may take, by its name in messages."""
 _ANYTHING: Allowed = {
     "number of stages": STAGES,
     "depth": DEPTHS,
@@ -37,7 +37,7 @@ _STAGE = re.compile(r"([0-9]+)x([0-9]+)([ef])([0-9]+)k([0-9]+)([sp])([0-9]+)")
 
 
 class Convolution(NamedTuple):
-    """With batch norm after it."""
+    """A convolution has batch norm after it."""
 
     inputs: int
     outputs: int
@@ -45,9 +45,9 @@ class Convolution(NamedTuple):
     stride: int = 1
     groups: int = 1
     is_linear: bool = False
-    """Whether no ReLU follows."""
+    """This says whether no ReLU follows."""
     pool: int = 1
-    """The side of a max pooling before the batch norm."""
+    """A max pooling of this side comes before the batch norm."""
 
     def weights(self, dimensions: int) -> int:
         return int(self.inputs // self.groups * self.outputs * self.kernel**dimensions)
@@ -57,13 +57,13 @@ class Stage(NamedTuple):
     depth: int
     width: int
     fused: bool
-    """Whether one full convolution stands for the widening and the depthwise one."""
+    """This says whether one full convolution stands for the widening and the depthwise one."""
     expansion: int
     kernel: int
     stride: int
-    """Of its first block."""
+    """The stage's first block has this stride."""
     pools: bool = False
-    """Whether max pooling does the striding. Never with a stride of 1."""
+    """This says whether max pooling does the striding. Never with a stride of 1."""
 
     def __str__(self) -> str:
         kind, step = "f" if self.fused else "e", "p" if self.pools else "s"
@@ -110,7 +110,7 @@ class Network:
         return str(Network(self.stem_width, self.stem_stride, tuple(blocks)))
 
     def stem(self, channels: int) -> Convolution:
-        """Its kernel is the least that skips no input."""
+        """Return the first convolution, whose kernel is the least that skips no input."""
         return Convolution(
             channels, self.stem_width, max(3, self.stem_stride | 1), self.stem_stride
         )
@@ -123,7 +123,7 @@ class Network:
             inputs = stage.width
 
     def head(self) -> Convolution:
-        """Before the pooling and the linear layer."""
+        """Return the convolution that comes before the pooling and the linear layer."""
         return Convolution(self.stages[-1].width, _HEAD_EXPANSION * self.stages[-1].width)
 
     def params(self, channels: int, outputs: int, dimensions: int = 2) -> int:
@@ -131,7 +131,7 @@ class Network:
         return inner + (self.head().outputs + 1) * outputs
 
     def multiply_adds(self, shape: Sequence[int]) -> int:
-        """Of the convolutions, for one input whose channels come first."""
+        """Count the multiply-adds of the convolutions, for one input whose channels come first."""
         total, sides = 0, shape[1:]
         for convolution in self._convolutions(shape[0]):
             sides = [-(-side // convolution.stride) for side in sides]
@@ -167,7 +167,7 @@ def _stage(text: str) -> Stage:
 
 
 def check(network: Network, allowed: Allowed) -> None:
-    """Raise InputError unless it is made of these."""
+    """Raise InputError unless every part of the network has an allowed value."""
     stages = network.stages
     used_widths = [network.stem_width, *(stage.width for stage in stages)]
     used: Allowed = {

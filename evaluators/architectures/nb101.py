@@ -17,12 +17,12 @@ Edge = tuple[int, int]
 
 @dataclass(frozen=True)
 class Cell:
-    """A pruned cell: every node lies on a path from the input to the output."""
+    """This is a pruned cell: every node lies on a path from the input to the output."""
 
     operations: tuple[str, ...]
-    """One for each node, from `input` to `output`."""
+    """Each node has one operation, from `input` to `output`."""
     edges: tuple[Edge, ...]
-    """Sorted (source, target) pairs; a source comes before its target."""
+    """The (source, target) pairs are sorted, and a source comes before its target."""
 
     def __str__(self) -> str:
         size = len(self.operations)
@@ -38,7 +38,7 @@ class Cell:
         return [target for source, target in self.edges if source == node]
 
     def identity(self) -> str:
-        """The benchmark's own hash, which does not depend on the numbering of the nodes."""
+        """Return the benchmark's own hash, which does not depend on the numbering of the nodes."""
         links = [(self.parents(node), self.children(node)) for node in range(len(self.operations))]
         hashes = [
             _md5(str((len(children), len(parents), _HASH_LABELS[operation])))
@@ -52,7 +52,7 @@ class Cell:
         return _md5(str(sorted(hashes)))
 
     def renumberings(self) -> Iterator["Cell"]:
-        """The same cell under every numbering that keeps each edge pointing forwards."""
+        """Return the same cell under every numbering that keeps each edge pointing forwards."""
         parents = [set(self.parents(node)) for node in range(len(self.operations))]
         orders: list[tuple[int, ...]] = [(0,)]
         for _ in parents[1:]:
@@ -80,7 +80,10 @@ def _keeping(nodes: Sequence[int], operations: Sequence[str], edges: Iterable[Ed
 
 
 def pruned(operations: Sequence[str], edges: Sequence[Edge]) -> Cell | None:
-    """What lies on paths from input to output, if anything does. The edges must be sorted."""
+    """Return what lies on paths from input to output, if anything does.
+
+    The edges must be sorted.
+    """
     fed, used = {0}, {len(operations) - 1}
     for source, target in edges:
         if source in fed:
@@ -93,7 +96,7 @@ def pruned(operations: Sequence[str], edges: Sequence[Edge]) -> Cell | None:
 
 @notation.parser("nb101")
 def parse(text: str) -> Cell:
-    """The cell, pruned."""
+    """Parse a cell, and prune it."""
     matrix, colon, names = text.partition(":")
     if not colon:
         raise InputError(

@@ -15,7 +15,7 @@ _TEMPLATE = "|{}~0|+|{}~0|{}~1|+|{}~0|{}~1|{}~2|"
 @dataclass(frozen=True)
 class Cell:
     operations: tuple[str, ...]
-    """One for each of `dense.EDGES`."""
+    """Each of `dense.EDGES` has one operation."""
 
     def __str__(self) -> str:
         return _TEMPLATE.format(*self.operations)
@@ -24,7 +24,7 @@ class Cell:
         return dense.formula(self.operations)
 
     def benchmark_class(self) -> str:
-        """The benchmark's own equivalence, which has 6,466 classes.
+        """Return the benchmark's own equivalence, which has 6,466 classes.
 
         It takes two convolutions of one input for one convolution added twice, so it cannot
         decide that a training may be skipped; `identity` does that.

@@ -7,12 +7,12 @@ from typing import TypeVar
 from evaluators.errors import InputError, did_you_mean
 
 MAX_LENGTH = 2000
-"""Characters in one architecture. The longest valid one has about 300."""
+"""An architecture may have this many characters. The longest valid one has about 300."""
 _QUOTED_LENGTH = 320
 
 T = TypeVar("T")
 Inputs = tuple[tuple[str, int], ...]
-"""The edges into one node, each as (operation, source node)."""
+"""These are the edges into one node, each as (operation, source node)."""
 
 
 def parser(space: str) -> Callable[[Callable[[str], T]], Callable[[str], T]]:
@@ -58,7 +58,7 @@ def whole_number(text: str, what: str) -> int:
 
 
 def by_index(indices: Sequence[int], names: Sequence[str], count: int) -> tuple[str, ...]:
-    """The operations that a tuple of `count` indices stands for."""
+    """Return the operations that a tuple of `count` indices stands for."""
     if len(indices) != count or not all(index in range(len(names)) for index in indices):
         raise InputError(
             f"{tuple(indices)} must be {count} operations, numbered from 0 to {len(names) - 1}."
@@ -67,7 +67,7 @@ def by_index(indices: Sequence[int], names: Sequence[str], count: int) -> tuple[
 
 
 def parse_nodes(text: str, count: int, example: str) -> list[Inputs]:
-    """The edges into each of a cell's `count` nodes, sorted by their source."""
+    """Return the edges into each of a cell's `count` nodes, sorted by their source."""
     groups = text.split("+")
     if len(groups) != count:
         raise InputError(

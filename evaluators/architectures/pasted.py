@@ -18,7 +18,7 @@ _NB101_CONSTANTS = {"conv3x3": "conv3x3-bn-relu", "conv1x1": "conv1x1-bn-relu"}
 
 
 def bare(given: object) -> str:
-    """Its text without whitespace, comments, Markdown's escapes and the quotes around it.
+    """Return the text without whitespace, comments, Markdown's escapes and the quotes around it.
 
     A list, dict or named tuple is read as it prints.
     """
@@ -31,7 +31,7 @@ def bare(given: object) -> str:
 
 
 def nb201_cell(given: object) -> str:
-    """From the benchmark's `Structure(4 nodes with ...)`, or its lists of (operation, source)."""
+    """Read a cell from the benchmark's `Structure(4 nodes with ...)`, or its lists of edges."""
     text = bare(given)
     if structure := re.fullmatch(r"\w*Structure\(4nodeswith(.*)\)", text):
         return structure[1]
@@ -47,7 +47,7 @@ def nb201_cell(given: object) -> str:
 
 
 def nb101_cell(given: object) -> str:
-    """From a matrix and a list of operations, as in `ModelSpec(...)` or a query's answer."""
+    """Read a cell from a matrix and its operations, as in `ModelSpec(...)` or a query's answer."""
     text = bare(given)
     matrix = re.search(r"\[(?:\[[\d,.]+\],?)+\]", text)
     listed = re.search(r"""\[(["']?input\b[^\]]*)\]""", text, re.IGNORECASE)
@@ -59,7 +59,7 @@ def nb101_cell(given: object) -> str:
 
 
 def darts_network(given: object) -> tuple[str | None, str]:
-    """The depth if it is given, and `normal:reduction`, also from `[depth:]Genotype(...)`."""
+    """Return the depth, if given, and `normal:reduction`, also from `[depth:]Genotype(...)`."""
     text = bare(given)
     prefix = re.match(r"(\d+):", text)
     depth, cells = (prefix[1], text[prefix.end() :]) if prefix else (None, text)
@@ -69,7 +69,7 @@ def darts_network(given: object) -> tuple[str | None, str]:
 
 
 def darts_cell(given: object, role: str) -> str:
-    """From a list of (operation, source), or a genotype, of which it takes the role's cell."""
+    """Read a cell from a list of (operation, source), or take the role's cell from a genotype."""
     text = bare(given)
     _, *parts = _GENOTYPE_FIELD.split(text)
     if fields := dict(zip(parts[::2], parts[1::2], strict=True)):

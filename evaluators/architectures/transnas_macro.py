@@ -8,7 +8,7 @@ from evaluators.architectures import notation
 from evaluators.errors import InputError
 
 KINDS = (1, 2, 3, 4)
-"""Plain; doubles the channels; has stride 2; does both."""
+"""A module is plain, doubles the channels, has stride 2, or does both."""
 DEPTHS = range(4, 7)
 _DOWNSAMPLINGS = range(1, 5)
 _WIDENINGS = range(1, 4)
@@ -34,7 +34,7 @@ class Network:
 
 
 def problem_with(modules: Sequence[int]) -> str | None:
-    """Why these modules are not a network of the space, if they are not."""
+    """Return why these modules are not a network of the space, if they are not."""
     for module in modules:
         if module not in KINDS:
             return f"a module is a digit from 1 to 4, not {module}."
@@ -59,7 +59,7 @@ def parse(text: str) -> Network:
 
 
 def from_naslib(indices: Sequence[int]) -> Network:
-    """NASLib pads its tuples with zeros."""
+    """Read one of NASLib's tuples, which are padded with zeros."""
     return _checked(tuple(module for module in indices if module != 0))
 
 

@@ -8,16 +8,16 @@ from evaluators.architectures import dense, notation
 from evaluators.errors import InputError
 
 OPERATIONS = ("none", "skip_connect", "nor_conv_1x1", "nor_conv_3x3")
-"""By their digit."""
+"""An operation's place here is its digit in the notation."""
 MODULES = (4, 1, 4, 1, 4)
-"""The skeleton that every micro network shares, in the digits of the macro notation."""
+"""Every micro network has this skeleton, given in the digits of the macro notation."""
 _PREFIX = "64-41414-"
 
 
 @dataclass(frozen=True)
 class Cell:
     operations: tuple[str, ...]
-    """One for each of `dense.EDGES`."""
+    """Each of `dense.EDGES` has one operation."""
 
     def __str__(self) -> str:
         return _PREFIX + "{}_{}{}_{}{}{}".format(*map(OPERATIONS.index, self.operations))

@@ -55,7 +55,7 @@ def check_evaluator(
 
 
 def check(evaluator: Evaluator, key: str, config: dict[str, Any], context: Context) -> list[str]:
-    """`check_evaluator`, for an evaluator with its proxies and attributes."""
+    """Do what `check_evaluator` does, for an evaluator with its proxies and attributes."""
     epochs = -(-context.epochs // context.report_every)  # from one report to the next counts as one
     spec = JobSpec(key, config, _SEED, context.metric, 0, min(epochs, _EPOCHS), epochs)
     directions = dict(zip(context.objectives or [context.metric], context.directions, strict=False))

@@ -26,13 +26,13 @@ from evaluators.job import Job, StopRequested, StudyQuery, Suggestions, conclude
 
 class FirstStep(NamedTuple):
     has_state: bool
-    """Such as momentum."""
+    """This says whether the optimiser holds state, such as momentum."""
     rates: tuple[float, ...]
 
 
 @contextmanager
 def watching_first_steps(is_due: Callable[[], bool], steps: list[FirstStep]) -> Iterator[None]:
-    """Adds each optimiser's first step once it is due, if torch is loaded already."""
+    """Add each optimiser's first step to `steps` once it is due, if torch is loaded already."""
     if "torch" not in sys.modules:
         yield
         return
@@ -58,12 +58,12 @@ _HEARTBEAT_SECONDS = 0.02
 
 @dataclass
 class Rehearsal:
-    """The channel of one job, and afterwards its record."""
+    """This is the channel of one job, and afterwards its record."""
 
     folder: Path
     stopping: bool = False
     every: int = 1
-    """How many of the job's epochs count as one here."""
+    """This says how many of the job's epochs count as one here."""
     reports: dict[int, dict[str, float]] = field(default_factory=dict)
     checkpoints: dict[int, Path] = field(default_factory=dict)
     finished_early: bool = False
@@ -71,9 +71,9 @@ class Rehearsal:
     goes_on_in_place: bool = False
     stopped: bool = False
     longest_block: float = 0.0
-    """The longest that an async evaluator kept the event loop to itself, in seconds."""
+    """This is the longest that an async evaluator kept the event loop to itself, in seconds."""
     second_epoch: list[FirstStep] = field(default_factory=list)
-    """How each of torch's optimisers began that epoch."""
+    """This says how each of torch's optimisers began that epoch."""
 
     def reported(self, epoch: int, metrics: dict[str, float]) -> None:
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
@@ -119,7 +119,7 @@ class Rehearsal:
         return [metrics.get(name) for metrics in self.reports.values()]
 
     def run(self, train: Callable[[Job], Any], job: Job, portal: BlockingPortal) -> None:
-        """Raises ContractError for whatever would have failed the job."""
+        """Run the job, and raise ContractError for whatever would have failed it in a search."""
 
         def is_second_epoch() -> bool:
             return max(self.reports, default=self._counted(job.epochs[0] - 1)) == 1
@@ -171,7 +171,7 @@ def call(function: Callable[[Any], Any], argument: object, wait: Callable[[Any],
 
 
 def _users_traceback(error: BaseException) -> str:
-    """The traceback from where our code hands over to the user's."""
+    """Return the traceback from where our code hands over to the user's."""
     frames = traceback.extract_tb(error.__traceback__)
     last_own = max(index for index, frame in enumerate(frames) if frame.filename == __file__)
     lines = traceback.format_list(frames[last_own + 1 :]) + traceback.format_exception_only(error)

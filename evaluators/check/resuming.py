@@ -32,7 +32,7 @@ Train = Callable[[str, JobSpec, Path | None], Rehearsal]
 
 
 class Resuming:
-    """Trainings of one candidate, of which none is run twice unless asked."""
+    """These are trainings of one candidate, of which none is run twice unless asked."""
 
     def __init__(self, train: Train, spec: JobSpec) -> None:
         self._train, self._spec = train, spec
@@ -40,7 +40,9 @@ class Resuming:
         self.resumed = cache(self._resumed)
 
     def remarks(self) -> Iterator[str]:
-        """Raises ContractError where chance cannot explain the difference."""
+        """Yield remarks on resuming, or raise ContractError where chance cannot explain a
+        difference.
+        """
         seed, end, metric = self._spec.seed, self._spec.to_epoch, self._spec.metric
         whole, resumed = self.unbroken(seed, end), self.resumed(seed, 1)
         self._check_optimisers(whole, resumed)
@@ -65,7 +67,7 @@ class Resuming:
             )
 
     def _check_optimisers(self, whole: Rehearsal, resumed: Rehearsal) -> None:
-        """With torch there is no need to guess, however noisy the training."""
+        """Compare torch's optimisers directly, which needs no guess, however noisy the training."""
         if len(whole.second_epoch) != len(resumed.second_epoch):
             return
         for had, has in zip(whole.second_epoch, resumed.second_epoch, strict=True):
@@ -122,7 +124,10 @@ class Resuming:
         return "Nothing random was seen that could explain it."
 
     def _one_sided(self, name: str, trials: list[tuple[int, int]], evidence: str) -> str | None:
-        """Each trial is a seed, and the epoch to resume after."""
+        """Return `evidence` if all trials err to one side.
+
+        A trial is a seed and an epoch to resume at.
+        """
         sides, gaps, progress = set(), 0.0, 0.0
         for seed, epoch in trials:
             whole, resumed = self.unbroken(seed, self._end(epoch)), self.resumed(seed, epoch)
@@ -150,7 +155,7 @@ class Resuming:
 
 
 def _side(one: Rehearsal, other: Rehearsal, name: str) -> int:
-    """On which side of the one the other ends, or 0 within single precision's rounding."""
+    """Return 1 or -1 as the other run ends higher or lower, and 0 within single precision."""
     ours, theirs = (run.last_report.get(name, math.nan) for run in (one, other))
     return 0 if math.isclose(ours, theirs, rel_tol=1e-6) else (theirs > ours) - (theirs < ours)
 

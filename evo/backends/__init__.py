@@ -13,7 +13,7 @@ BACKENDS = {
     "ray": "evo.backends.ray:RayBackend",
 }
 INLINE = "inline"
-"""It has no workers and no class: evo.session.inline runs its jobs."""
+"""The inline backend has no workers and no class, as the session runs its jobs itself."""
 
 
 def backend_class(name: str) -> "type[Backend]":

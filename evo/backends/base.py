@@ -20,11 +20,11 @@ from evo.store.checkpoints import CheckpointFolders
 
 @dataclass(frozen=True)
 class WorkerSetup:
-    """Where and how a search's jobs run."""
+    """This says where and how a search's jobs run."""
 
     evaluator: EvaluatorSpec
     folder: Path
-    """The evaluator's working directory."""
+    """This is the evaluator's working directory."""
     checkpoints: CheckpointFolders
     workers: int | None
     """None leaves the number to the backend."""
@@ -34,25 +34,28 @@ class WorkerSetup:
     devices: Devices = None
     gpus_per_job: int = 1
     settled: dict[str, float] = field(default_factory=dict)
-    """As in `Context`. All slots share it, and it is filled once the first worker is ready."""
+    """This is `Context.settled`. All slots share it, and the first worker to be ready fills it."""
 
 
 class Slot(ABC):
     device: str
-    """Slots with the same one share its memory. It is read after `prepare`."""
+    """Slots with the same device share its memory. It is read after `prepare`."""
 
     def __init__(self) -> None:
         self.log = WorkerLog()
         self._awaited: dict[tuple[int, int], Future[Reply]] = {}
 
     def next_reply(self, assignment: Assignment) -> Future[Reply]:
-        """Ask for it before passing on a `Question`."""
+        """Return a future for the reply to a `Question`.
+
+        Call this before passing the question on.
+        """
         future = Future[Reply]()
         self._awaited = {(assignment.job, assignment.attempt): future}
         return future
 
     def answer(self, reply: Reply) -> None:
-        """One for an attempt that has ended meanwhile is dropped."""
+        """Deliver a reply to the job that waits for it, or drop it if that attempt has ended."""
         with suppress(KeyError, InvalidStateError):
             self._awaited.pop((reply.job, reply.attempt)).set_result(reply)
 
@@ -72,7 +75,7 @@ class Slot(ABC):
 
     @property
     def is_lost(self) -> bool:
-        """Whether it has no machine, so that `prepare` may wait for one without end."""
+        """Say whether it has no machine, so that `prepare` may wait for one without end."""
         return False
 
     async def until_lost(self) -> None:
@@ -86,19 +89,19 @@ class Slot(ABC):
 
 class Backend(ABC):
     Options: ClassVar[type[Section]] = Section
-    """Its [options.<name>] table."""
+    """This is the model of the backend's [options.<name>] table."""
     runs_in_this_process: ClassVar[bool] = False
     sends_its_files = False
-    """Whether workers have a copy of the evaluator's folder, which no edit reaches."""
+    """This says whether workers have a copy of the evaluator's folder, which no edit reaches."""
     workers: int
-    """How many slots to start with. It is read once the first slot is prepared."""
+    """This says how many slots to start with. It is read once the first slot is prepared."""
 
     def __init__(self, setup: WorkerSetup) -> None:
         self.setup = setup
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        """Holds whatever the slots share. It must not touch the run directory."""
+        """Hold whatever the slots share. This must not touch the run directory."""
         yield
 
     @abstractmethod

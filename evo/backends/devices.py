@@ -20,7 +20,7 @@ from evo.core.errors import MachineFault, with_remedy
 from evo.core.messages import Cause
 
 Devices = Literal["cpu"] | Sequence[int] | None
-"""The setting: numbers among the visible GPUs, or None for all of them."""
+"""The setting is "cpu", numbers among the visible GPUs, or None for all of them."""
 ROCM_DEVICE = Path("/dev/kfd")
 TRIAL_SECONDS = 120
 _BY_BUS = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
@@ -42,13 +42,13 @@ class UnusableGpu(Exception):
         return self.reason
 
     def as_a_fault(self) -> MachineFault:
-        """Stops a search that has no other device to turn to."""
+        """Return the fault that stops a search which has no other device to turn to."""
         what = f"No GPU can be used: {self.reason}."
         return MachineFault(with_remedy(what, Cause.DEVICE), Cause.DEVICE)
 
 
 def visible_gpus() -> list[str]:
-    """Their names, as CUDA_VISIBLE_DEVICES takes them."""
+    """Return the names of the visible GPUs, as CUDA_VISIBLE_DEVICES takes them."""
     with _nvml() as count:
         names = [str(index) for index in range(count)]
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -63,7 +63,7 @@ def visible_gpus() -> list[str]:
 
 
 def chosen_gpus(devices: Devices, per_job: int) -> list[str]:
-    """Each worker's CUDA_VISIBLE_DEVICES, to be taken in turn. None, for the CPU."""
+    """Return each worker's CUDA_VISIBLE_DEVICES, to be taken in turn. For the CPU there is none."""
     if devices == "cpu":
         return []
     names = visible = visible_gpus()
@@ -92,7 +92,7 @@ def settle_for_the_cpu(unusable: UnusableGpu, devices: Devices) -> None:
 
 
 def device_of_this_process(devices: Devices) -> str:
-    """For jobs in the user's own process: the first GPU that works, by torch if that is loaded."""
+    """Choose the device of jobs in the user's own process: the first GPU that works, or the CPU."""
     if devices == "cpu" or not (names := chosen_gpus(devices, 1)):
         return "cpu"
     torch, numbers = sys.modules.get("torch"), devices or range(len(names))
@@ -135,7 +135,7 @@ def gpu_environment(gpus: str) -> dict[str, str]:
 
 
 def note_on_unused_devices(gpus: Sequence[str], per_job: int) -> str | None:
-    """Of a search that was left to choose them."""
+    """Return a note on the devices that stay idle in a search that was left to choose them."""
     on_the_cpu = 'is not used: job.device is "cpu". Set search.devices = "cpu" to hide this note.'
     if not gpus and ROCM_DEVICE.exists() and not visible_gpus():
         return f"This machine's AMD GPU (ROCm) {on_the_cpu}"
@@ -171,7 +171,7 @@ def load_as_the_first_worker(load: Callable[[str], T], devices: Devices, per_job
 
 
 def try_gpus_with_torch() -> None:
-    """In a worker. NVML also lists GPUs that are broken, or too old or new for this torch.
+    """Try a worker's GPUs, as NVML also lists those that are broken or do not suit this torch.
 
     An evaluator that has not imported torch may use them in its own way. Raises UnusableGpu.
     """
@@ -196,7 +196,7 @@ def _blaming_the_gpu(torch: ModuleType) -> Iterator[None]:
 
 
 def _works_in_a_child(torch: ModuleType, numbers: Sequence[int]) -> bool:
-    """Once this process has used CUDA, no process that the evaluator forks could."""
+    """Try the GPUs in a child: once this process has used CUDA, none that it forks could."""
     if not (child := os.fork()):
         try:
             signal.alarm(TRIAL_SECONDS)
@@ -217,7 +217,7 @@ def _is_order_fixed() -> bool:
 
 
 def _torchs_number(torch: ModuleType, number: int) -> int:
-    """The number under which torch knows the GPU that NVML lists under this one."""
+    """Return the number under which torch knows the GPU that NVML lists under this one."""
     with _nvml(), suppress(pynvml.NVMLError):
         uuid = pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(number))
         for own in range(torch.cuda.device_count()):
@@ -271,7 +271,7 @@ def usable_memory() -> int:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """Ours and all above it, in both versions of cgroups. A container may see only the top one."""
+    """Yield our cgroup and all above it, in both versions. A container may see only the top one."""
     with suppress(OSError):
         for line in MEMBERSHIPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
@@ -281,7 +281,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(group: Path, names: list[str]) -> list[int]:
-    """None, where a file is missing or says "max"."""
+    """Read the numbers in these files. There are none where a file is missing or says "max"."""
     try:
         return [int(word) for name in names for word in (group / name).read_text().split()]
     except (OSError, ValueError):

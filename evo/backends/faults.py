@@ -71,7 +71,7 @@ def ending_of(error: BaseException, folders: CheckpointFolders) -> Ended:
 
 
 def shortage_in(error: BaseException) -> Ended | None:
-    """Of room on a disk, or of file handles, however a library has wrapped the error."""
+    """Detect a lack of disk space or of file handles, however a library has wrapped the error."""
     for link in _links(error, set()):
         for cause, words in _WORDS.items():
             said = next((line for line in str(link).splitlines() if words.search(line)), None)
@@ -83,7 +83,7 @@ def shortage_in(error: BaseException) -> Ended | None:
 
 
 def fault_of_the_disk(folders: CheckpointFolders) -> Ended | None:
-    """What would explain any failure, and a worker's death too."""
+    """Detect a missing run directory or a full disk, which would explain any failure or death."""
     directory = folders.root.parent
     if not os.path.isdir(directory):
         return Ended(Cause.DIRECTORY, f"The run directory {directory} was moved or deleted.")
@@ -91,7 +91,7 @@ def fault_of_the_disk(folders: CheckpointFolders) -> Ended | None:
 
 
 def describe(error: BaseException) -> str:
-    """The traceback, from the evaluator's own frames on."""
+    """Return the traceback, from the evaluator's own frames on."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
     is_plain = isinstance(error, ContractError)

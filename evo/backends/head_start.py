@@ -20,12 +20,12 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class _UsersCodeComesNext(Exception):
-    """It may set what a later import reads, such as an environment variable."""
+    """The user's code may set what a later import reads, such as an environment variable."""
 
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """Imports make no garbage, yet looking for some takes a tenth of their time."""
+    """Collect garbage seldom: imports make none, yet looking for it takes a tenth of their time."""
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
@@ -36,7 +36,10 @@ def collecting_seldom() -> Iterator[None]:
 
 
 def import_libraries(sources: Iterable[str]) -> None:
-    """Those that these modules and files begin with. A fault is left for the real load to meet."""
+    """Import the libraries that these modules and files begin with.
+
+    The real load reports faults.
+    """
     seen: set[Path] = set()
     with suppress(Exception, SystemExit):
         for source in sources:
@@ -64,7 +67,7 @@ def _follow_import(module: str, names: Iterable[str], path: list[str], seen: set
 def _follow_users_module(
     module: str, folders: list[str], path: list[str], seen: set[Path]
 ) -> list[str]:
-    """Each package on the way, and then the module. Gives its folders, if it is a package."""
+    """Follow each package on the way, then the module. Return its folders, if it is a package."""
     parts = module.split(".")
     for depth, part in enumerate(parts, 1):
         found = PathFinder.find_spec(part, folders)

@@ -17,7 +17,10 @@ UNFILED_BYTES = 100_000
 
 
 class WorkerLog:
-    """Keeps output in memory until it has a file. A full file replaces `<name>.1`."""
+    """A worker's log keeps output in memory until it has a file.
+
+    A full file replaces `<name>.1`.
+    """
 
     def __init__(self) -> None:
         self._path: Path | None = None
@@ -34,7 +37,7 @@ class WorkerLog:
         self._append(output)
 
     def begin(self) -> None:
-        """What came before is another job's, and no part of this one's tail."""
+        """Start a new job's tail, which leaves out the output of earlier jobs."""
         self._recent = b""
 
     def with_tail(self, message: str) -> str:
@@ -57,14 +60,16 @@ logger = logging.getLogger("evoladder")
 
 
 class Relay:
-    """A warning is the same if it comes from the same line, whatever numbers it quotes."""
+    """The relay passes workers' records to the script's handlers, and shows each line's warning
+    once.
+    """
 
     def __init__(self) -> None:
         self._seen: set[tuple[str, int]] = set()
 
     @contextmanager
     def watching_this_process(self) -> Iterator[None]:
-        """For jobs that run in it."""
+        """Show each warning only once for jobs that run in this process, too."""
         logging.getLogger(OUR_LOGGER).addFilter(self._is_new)
         try:
             yield
@@ -89,7 +94,7 @@ class Relay:
             logger.warning(message)
 
     def _warn(self, record: logging.LogRecord, kinds: tuple[str, ...]) -> None:
-        """Through the script's own filters, as the nearest kind that it has imported."""
+        """Warn through the script's own filters, as the nearest category that it has imported."""
         places = (kind.split(":") for kind in kinds)
         found = (vars(sys.modules.get(module, sys)).get(name) for module, name in places)
         category = next(kind for kind in found if isinstance(kind, type))

@@ -35,7 +35,7 @@ from evaluators.settings import AFTER_IMPORT
 from evo.backends.runner import EvaluatorSpec
 
 Dump = Callable[[object, int], bytes]
-"""Pickles a value, and raises if it cannot, or needs more than so many bytes."""
+"""Such a function pickles a value, and raises if it cannot, or needs more than so many bytes."""
 
 _MOST_UNTOUCHED_BYTES = 4_000_000
 """A larger value is sent only if some line of the program may have changed it."""
@@ -46,16 +46,19 @@ _IN_PLACE = MUTATORS | {"fit", "set_params", "load_state_dict", "sort", "shuffle
 
 @dataclass(frozen=True)
 class ModuleSettings:
-    """It unpickles without any code of the user's."""
+    """These are the values that the script has set in modules. They unpickle without user code."""
 
     pickled: Mapping[str, Mapping[str, bytes]]
-    """By module, each variable, and each attribute of a class as "Class.name"."""
+    """This holds, by module, each variable, and each attribute of a class as "Class.name"."""
     uncopied: Mapping[str, str]
-    """What the script has set and cannot be sent, as "module.name", with the reason."""
+    """These are what the script has set and cannot be sent, as "module.name", with the reason."""
 
     @classmethod
     def of_this_process(cls, dump: Dump, most_bytes: int, is_named: bool) -> Self:
-        """An evaluator that `is_named` by its file is to run as the files now are."""
+        """Collect them in the script.
+
+        An evaluator that `is_named` by its file runs as the files now are.
+        """
         modules = {n: m for n, m in list(sys.modules.items()) if _is_the_users(n, m)}
         sources = {name: sources_of(vars(module)) for name, module in modules.items()}
         script = [
@@ -92,7 +95,7 @@ class ModuleSettings:
         return cls({name: found for name, found in pickled.items() if found}, uncopied)
 
     def adopt(self, dump: Dump) -> None:
-        """In a worker, before any of the user's modules is imported."""
+        """Arrange for a worker to take the values. Call it before any user's module is imported."""
         sys.meta_path.insert(0, adopter := _Adopter(self.pickled, dump))
         AFTER_IMPORT.append(adopter.settle)
 
@@ -107,7 +110,7 @@ class ModuleSettings:
 
 
 class _Adopter(importlib.abc.MetaPathFinder):
-    """Sets a module's variables as soon as it has run, so that its importers see them."""
+    """This finder sets a module's variables once it has run, so that its importers see them."""
 
     def __init__(self, pickled: Mapping[str, Mapping[str, bytes]], dump: Dump) -> None:
         self._waiting, self._dump = dict(pickled), dump
@@ -177,7 +180,7 @@ def _variables_of(module: ModuleType) -> Iterator[tuple[str, Any]]:
 
 
 def _may_be_sent(chain: str, value: object, own: Sequence[Source]) -> bool:
-    """Not what each process is to make for itself, nor a second name for another's object."""
+    """Rule out what each process makes for itself, and a second name for another's object."""
     if isinstance(value, type | FunctionType) and value.__name__ == chain:
         return False
     chains, is_scalar = {chain, chain.replace(".", ":")}, isinstance(value, _SCALARS)
@@ -192,13 +195,13 @@ def _may_be_sent(chain: str, value: object, own: Sequence[Source]) -> bool:
 
 
 def _is_computed(chain: str, own: Sequence[Source]) -> bool:
-    """Whether the module itself gives it a value, rather than a blank for the script to fill."""
+    """Say whether the module itself gives it a value, not a blank for the script to fill."""
     statements = [statement for source in own for statement in source.setting(chain)]
     return any(not isinstance(getattr(s, "value", s), ast.Constant) for s in statements)
 
 
 def _assigned_in(source: Source, modules: Collection[str]) -> Iterator[str]:
-    """The attributes that it sets of a module, or of anything that it has imported."""
+    """Return the attributes that it sets of a module, or of anything that it has imported."""
     known = {name.rpartition(".")[2] for name in modules}
     for node in ast.walk(source.tree):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
@@ -210,7 +213,7 @@ def _assigned_in(source: Source, modules: Collection[str]) -> Iterator[str]:
 
 
 def _filled_in(source: Source) -> Iterator[str]:
-    """What it hands to code that may set any attribute, as `setattr` and argparse do."""
+    """Return what it hands to code that may set any attribute, as `setattr` and argparse do."""
     for node in ast.walk(source.tree):
         if isinstance(node, ast.Call):
             given = [*node.args, *(keyword.value for keyword in node.keywords)]
@@ -247,7 +250,7 @@ def is_the_scripts(value: object) -> bool:
 
 
 MOST_BYTES = 2_000_000_000
-"""Each worker gets its own copy, in one message."""
+"""An evaluator may have this size, as each worker gets its own copy in one message."""
 _MOST_SPARE_BYTES = 1_000_000
 _MOST_ITEMS = 1000
 _DEEPEST = 30
@@ -255,14 +258,14 @@ _DEEPEST = 30
 
 @dataclass(frozen=True)
 class PackedEvaluator:
-    """It unpickles without any code of the user's."""
+    """This is an evaluator as it is sent. It unpickles without any code of the user's."""
 
     pickled: bytes
-    """The spec, and then those of the script's classes and functions that it uses, by name."""
+    """This holds the spec, and then the script's classes and functions that it uses, by name."""
     spare_classes: Mapping[str, bytes]
-    """The script's other classes, which a file that the evaluator unpickles may need."""
+    """These are the script's other classes, which a file that the evaluator unpickles may need."""
     modules: tuple[str, ...]
-    """The modules and files that loading it begins by importing."""
+    """These are the modules and files that loading it begins by importing."""
     settings: ModuleSettings
 
     @classmethod
@@ -291,7 +294,9 @@ class PackedEvaluator:
         return cls(file.getvalue(), spare, first, settings)
 
     def unpack_in_worker(self) -> EvaluatorSpec:
-        """`pickle` and `torch.save` look for the script's classes in this process's `__main__`."""
+        """Unpack the spec, and put the script's classes in `__main__`, where `pickle` looks for
+        them.
+        """
         self.settings.adopt(_dump)
         unpickler = pickle.Unpickler(io.BytesIO(self.pickled))
         spec: EvaluatorSpec = unpickler.load()
@@ -363,7 +368,7 @@ class _Variable:
     name: str
     value: Any
     user: str
-    """The function or class that holds it."""
+    """This names the function or class that holds the variable."""
 
 
 def _refusal(spec: EvaluatorSpec, error: Exception) -> str:
@@ -395,7 +400,7 @@ def _refusal(spec: EvaluatorSpec, error: Exception) -> str:
 
 
 def _size_of(value: object, without: frozenset[int]) -> float:
-    """Infinite, if it cannot be sent."""
+    """Return the size of the pickled value, which is infinite if it cannot be sent."""
     try:
         _Pickler(counter := _ByteCounter(), without).dump(value)
     except Exception:

@@ -39,7 +39,7 @@ class RecyclePolicy:
     most_jobs: int | None
     most_memory: float | None
     share_of_memory: float
-    """The machine's memory, divided among its workers."""
+    """This is the machine's memory, divided among its workers."""
     jobs: int = 0
 
     def is_due_after_job(self, memory: int) -> bool:
@@ -116,13 +116,13 @@ class WorkerProcess:
         return self._lifeline is not None and self._process.returncode is None
 
     async def send(self, message: object) -> None:
-        """A dead worker shows in the next `receive`."""
+        """Send a message. If the worker is dead, the next `receive` says so."""
         payload = pickle.dumps(message)
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             await self._channel.send(_LENGTH.pack(len(payload)) + payload)
 
     async def receive(self) -> Any:
-        """Raises WorkerDied, once the process and all that it started are gone."""
+        """Wait for a message, or raise WorkerDied once the worker and its descendants are gone."""
         try:
             (length,) = _LENGTH.unpack(await self._incoming.receive_exactly(_LENGTH.size))
             return pickle.loads(await self._incoming.receive_exactly(length))
@@ -131,7 +131,7 @@ class WorkerProcess:
             raise WorkerDied(_cause_of_death(self._process.returncode or 0)) from None
 
     async def end(self, patience: float) -> None:
-        """Let it leave by itself for so many seconds, then kill it. Twice is harmless."""
+        """Give the worker so many seconds to leave, then kill it. A second call is harmless."""
         if self._lifeline is None:
             return
         lifeline, self._lifeline = self._lifeline, None
@@ -162,7 +162,7 @@ class WorkerProcess:
 
 
 def _pipe(reading: ExitStack, writing: ExitStack) -> tuple[int, int]:
-    """Each end is closed by its own stack."""
+    """Open a pipe, each of whose ends is closed by its own stack."""
     ends = os.pipe()
     for stack, end in zip((reading, writing), ends, strict=True):
         stack.callback(os.close, end)
@@ -188,7 +188,10 @@ logger = logging.getLogger("evoladder")
 
 @dataclass(frozen=True)
 class PackedSetup:
-    """A setup as a worker process is given it. It unpickles without any code of the user's."""
+    """This is a setup as a worker process is given it.
+
+    It unpickles without any code of the user's.
+    """
 
     evaluator: PackedEvaluator
     script: ScriptState
@@ -198,7 +201,7 @@ class PackedSetup:
     recycle_jobs: int | None
     recycle_memory: int | None
     device: str | None
-    """What jobs are told, where that is not to follow from their GPUs."""
+    """This says what jobs are told, where that is not to follow from their GPUs."""
     hides_gpus: bool
     settled: dict[str, float]
 

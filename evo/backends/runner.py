@@ -62,7 +62,7 @@ logger = logging.getLogger("evoladder.job")
 
 @dataclass(frozen=True)
 class EvaluatorSpec:
-    """All that a worker needs to load the evaluator."""
+    """This is all that a worker needs to load the evaluator."""
 
     settings: EvaluatorSettings
     context: Context
@@ -70,16 +70,16 @@ class EvaluatorSpec:
 
 @dataclass
 class JobChannel:
-    """A job's channel: its checkpoints go to `folders`, and its words to `send`, until `close`."""
+    """This channel puts a job's checkpoints in `folders` and passes its updates to `send`."""
 
     assignment: Assignment
     folders: CheckpointFolders
     send: Callable[[JobUpdate], None]
     stop_requested: Callable[[], bool]
     ask: Callable[[Question], Reply | None] = lambda question: None
-    """Send it, and wait for the answer."""
+    """This sends a question, and waits for the reply."""
     error: BaseException | None = None
-    """What the evaluator raised."""
+    """This is what the evaluator raised."""
     _saves: Counter[int] = field(default_factory=Counter)
     _has_drafted: bool = False
     _is_closed: bool = False
@@ -195,7 +195,7 @@ class Runner:
             return channel.ending_of(error)
 
     def begin(self, channel: JobChannel) -> Job | Ended:
-        """All that comes before a training, for a caller that does the training itself."""
+        """Do all that comes before a training, for a caller that does the training itself."""
         try:
             return self._to_its_end(self._begin(channel))
         except Exception as error:

@@ -70,14 +70,14 @@ class ScriptState:
     arguments: list[str]
     levels: dict[str, int]
     handled: dict[str, bool]
-    """The loggers that have a handler, and whether each passes its records up too."""
+    """These are the loggers that have a handler, and whether each passes its records up too."""
     disabled_up_to: int
     raised_warnings: list[Any]
-    """The filters of built-in warnings, where any turns them into errors."""
+    """These are the filters of built-in warnings, where any turns them into errors."""
     environment: dict[str, str]
-    """What the script has set in it, which a worker on another machine does not inherit."""
+    """The script has set these variables, which a worker on another machine does not inherit."""
     library_settings: dict[int, Any]
-    """Those that are not at their default, by their place in the table."""
+    """These settings are not at their default. Each is keyed by its place in the table."""
 
     @classmethod
     def of_this_process(cls) -> Self:
@@ -96,7 +96,7 @@ class ScriptState:
         )
 
     def adopt(self, send: Callable[[Logged], None]) -> None:
-        """In a worker, before the evaluator is loaded."""
+        """Make a worker take the script's state. Call it before the evaluator is loaded."""
         sys.argv[:] = self.arguments
         os.environ.update(self.environment)
         self._set_up_libraries()
@@ -121,7 +121,7 @@ class ScriptState:
         warnings.showwarning = show_and_send  # type: ignore[assignment]
 
     def adopt_for_jobs(self) -> None:
-        """Once it is loaded: the script's own imports may have come before its filters."""
+        """Apply the warning filters after the load, as the script's imports may come first."""
         self._set_up_libraries()
         for action, message, category, module, line in reversed(self.raised_warnings):
             patterns = [getattr(given, "pattern", given or "") for given in (message, module)]
@@ -156,7 +156,7 @@ def _outlets(logger: logging.Logger) -> list[logging.Handler]:
 
 
 class _Forwarder(logging.Handler):
-    """Stands in for a logger's handlers in the script, or for the handler of last resort."""
+    """This handler stands in for those of a logger in the script, or for the last resort."""
 
     def __init__(self, send: Callable[[Logged], None], logger: logging.Logger | None) -> None:
         super().__init__(logging.NOTSET if logger else logging.WARNING)

@@ -20,7 +20,7 @@ ASSUMED_TRAINING = 20
 
 @dataclass(frozen=True)
 class Benchmark:
-    """A table with its space, which also prices work by the recorded seconds."""
+    """This is a table with its space, which also prices work by the recorded seconds."""
 
     space: TableSpace
     lookup: Lookup
@@ -54,7 +54,10 @@ class Benchmark:
 
 
 class Simulation:
-    """Drives a scheduler, new or restored. Fits take no time, and ties end in the jobs' order."""
+    """This drives a scheduler, new or restored.
+
+    Fits take no time, and ties end in the jobs' order.
+    """
 
     def __init__(self, scheduler: Scheduler, benchmark: Benchmark, now: float = 0.0) -> None:
         self.scheduler = scheduler
@@ -74,7 +77,10 @@ class Simulation:
         return finished
 
     def step(self, until: float = math.inf) -> bool:
-        """Make one decision, or finish a job that is due by `until`. False if there is neither."""
+        """Make one decision, or finish a job that is due by `until`.
+
+        Return False if there is neither.
+        """
         scheduler = self.scheduler
         instruction = scheduler.next_instruction(self.now)
         if isinstance(instruction, StartFit):

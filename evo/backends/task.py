@@ -91,7 +91,7 @@ class TaskSlot(Slot):
 
 
 class _UnblockingChannel(JobChannel):
-    """Hashes and flushes checkpoints in a thread. Any thread may use it, and the order holds."""
+    """This channel hashes and flushes checkpoints in a thread. Any thread may use it, in order."""
 
     def __init__(
         self,

@@ -30,12 +30,13 @@ _BLAMING = (Cause.ERROR, Cause.PRUNED, Cause.SETUP)
 
 @dataclass(frozen=True)
 class WorkerEnvironment:
-    """A worker's first message."""
+    """This is a worker's first message."""
 
     import_path: list[str]
     script: ScriptState
     head_start: tuple[str, ...]
-    """Modules and files whose libraries it may import while it waits for its request."""
+    """While it waits for its turn, the worker may import the libraries of these modules and files.
+    """
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class LoadRequest:
 
 
 class Worker:
-    """It is sent its environment, a load request, assignments and replies, and None to stop."""
+    """A worker is sent its environment, a load request, assignments, replies, and None to stop."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
@@ -111,7 +112,7 @@ class Worker:
             self._send(ended)
 
     def _take_signals(self) -> tuple[bool, bool]:
-        """Whether a stop signal has come since the last call, and whether our handler got one."""
+        """Say whether a stop signal has come since the last call, and if our handler got one."""
         numbers = b""
         with suppress(BlockingIOError):
             while more := self._arrivals.recv(4096):
@@ -145,7 +146,7 @@ class Worker:
         self._signalled = self._has_handled_a_signal = True
 
     def _hold_signals(self) -> None:
-        """One that reached a new child while it still had our handler would be lost."""
+        """Block stop signals during a fork, as a child with our handler would lose them."""
         self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
     def _release_signals(self) -> None:
@@ -195,6 +196,6 @@ def _load(request: LoadRequest) -> Runner:
 
 
 def _unrecognised_arguments(refusal: BaseException | None) -> object:
-    """argparse prints them, and keeps them nowhere but in the frame of `parse_args`."""
+    """Find the arguments that argparse refused, which it keeps only in `parse_args`'s frame."""
     frames = [frame for frame, _ in traceback.walk_tb(refusal.__traceback__ if refusal else None)]
     return next((f.f_locals.get("argv") for f in frames if f.f_code.co_name == "parse_args"), None)

@@ -16,7 +16,7 @@ UNBOUNDED = 1_000_000
 
 @dataclass
 class Usage:
-    """The work done so far, by finished attempts."""
+    """This is the work done so far, by finished attempts."""
 
     training_cost: float = 0.0
     training_seconds: float = 0.0
@@ -24,10 +24,10 @@ class Usage:
     scoring_seconds: float = 0.0
     scored: int = 0
     fastest_unit_seconds: float = math.inf
-    """The best pace seen, since a worker's first jobs also pay for its warm-up."""
+    """This is the best pace seen, since a worker's first jobs also pay for its warm-up."""
     done_cost: float = 0.0
     done_seconds: float = 0.0
-    """Of the trainings that ended well."""
+    """The two `done_` sums are over the trainings that ended well."""
 
     @property
     def spent(self) -> float:
@@ -50,14 +50,14 @@ class Usage:
 class Pricing(Protocol):
     @property
     def resumes_freely(self) -> bool:
-        """Whether training goes on where it stopped with no checkpoint, as on most tables."""
+        """Say whether training goes on where it stopped with no checkpoint, as on most tables."""
 
     def training(self, key: str, from_epoch: int, to_epoch: int) -> float: ...
 
     def scoring(self, keys: Sequence[str]) -> float: ...
 
     def time_spent(self, usage: Usage, seconds: float) -> float:
-        """What a job that failed after so long has cost at least, whatever it had reported."""
+        """Return what a job that failed after so long has cost at least, whatever it reported."""
 
     def affordable_scores(self, usage: Usage, budget: float) -> int: ...
 
@@ -68,7 +68,7 @@ class EpochPricing:
 
     full_epochs: int
     worker_seconds: float = math.inf
-    """The most that the time limit allows."""
+    """The time limit allows the workers this many seconds in all."""
     resumes_freely: bool = False
 
     def training(self, key: str, from_epoch: int, to_epoch: int) -> float:
@@ -91,7 +91,7 @@ class EpochPricing:
 
 @dataclass
 class Clock:
-    """The search's own, in seconds. It stands still between invocations."""
+    """The search's own clock counts seconds, and stands still between invocations."""
 
     now: float = 0.0
     deadline: float = math.inf
@@ -99,10 +99,10 @@ class Clock:
 
 @dataclass(frozen=True)
 class Budget:
-    """Read-only, and always up to date. A cost of 1 is one full training."""
+    """The budget is read-only, and always up to date. A cost of 1 is one full training."""
 
     total: float
-    """Infinite where only time bounds the search. It may be raised on a resume."""
+    """The total is infinite where only time bounds the search. It may be raised on a resume."""
     _pricing: Pricing
     _usage: Usage
     _open_jobs: Mapping[int, OpenJob]
@@ -114,19 +114,22 @@ class Budget:
 
     @property
     def remaining(self) -> float:
-        """What is neither spent nor in flight."""
+        """Return what is neither spent nor in flight."""
         jobs = self._open_jobs.values()
         in_flight = math.fsum(self._owed(job) for job in jobs if job.row.is_charged)
         return self.total - self.spent - in_flight
 
     @property
     def seconds_left(self) -> float:
-        """Until this invocation's time is up. Infinite without a limit, and on a table."""
+        """Return the seconds until the time is up, which are infinite without a limit, and on a
+        table.
+        """
         return max(self._clock.deadline - self._clock.now, 0.0)
 
     @property
     def affordable_scores(self) -> int:
-        """How many more candidates may be scored now, with proxies under a fifth of all work.
+        """Return how many more candidates may be scored now, with proxies under a fifth of all
+        work.
 
         On real workers it is small until the first trainings have been timed, and then grows.
         """

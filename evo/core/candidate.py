@@ -36,28 +36,28 @@ class ReadOnlyDict(dict[K, V]):
 
 
 Curves = Mapping[str, Mapping[int, float]]
-"""Reported values, by metric and then by rising epoch."""
+"""These are reported values, by metric and then by rising epoch."""
 
 _NOTHING: Mapping[Any, Any] = ReadOnlyDict()
 
 
 class Outcome(NamedTuple):
-    """What a training achieved. Its checkpoint is the one that was saved at `epoch`."""
+    """This is what a training achieved. Its checkpoint is the one that was saved at `epoch`."""
 
     epoch: int
     metrics: Mapping[str, float]
-    """They may be infinite or NaN, except for the search metric."""
+    """These are the metrics at that epoch. All but the search metric may be infinite or NaN."""
     complete: bool
-    """Whether the training reached its last epoch, or converged."""
+    """This says whether the training reached its last epoch, or converged."""
 
 
 class Attempt(NamedTuple):
-    """One try at a job."""
+    """This is one try at a job."""
 
     job: JobRow
     row: AttemptRow
     rung: int
-    """The one that it counts at: its job's, or the last if its training converged."""
+    """The attempt counts at this rung: its job's, or the last if its training converged."""
 
     @property
     def reasons(self) -> dict[str, Any]:
@@ -70,49 +70,61 @@ def _nothing() -> Mapping[Any, Any]:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Candidate:
-    """Read-only. It is brought up to date in place, as its jobs start and end."""
+    """A candidate is one config, with its results.
+
+    It is read-only, and is kept up to date in place.
+    """
 
     id: int
-    """Its index in `History.candidates`."""
+    """This is the candidate's index in `History.candidates`."""
     key: str
     config: dict[str, Any]
     proxies: Mapping[str, float] | None = None
-    """None until scored. A proxy that failed is absent."""
+    """These are its proxy scores, or None until it is scored. A proxy that failed is absent."""
     attributes: Mapping[str, float] = field(default_factory=_nothing)
     curves: Mapping[str, Mapping[int, float]] = field(default_factory=_nothing)
-    """Metric, then epoch, from finished jobs. Any epoch but a job's last may be absent."""
+    """These are its finite reports from finished jobs, by metric and then by epoch.
+
+    Any epoch but a job's last may be absent.
+    """
     reports: Curves = field(default_factory=_nothing, repr=False)
-    """The same, with the infinities and NaNs that `curves` leaves out."""
+    """These are its curves with the infinities and NaNs that `curves` leaves out."""
     outcome: Outcome | None = None
-    """What its training has achieved so far."""
+    """This is what its training has achieved so far."""
     predictions: Mapping[int, float] = field(default_factory=_nothing)
-    """The latest prediction of its final value that was recorded at each rung."""
+    """These are the latest prediction of its final value that was recorded at each rung."""
     replicates: Mapping[int, float] = field(default_factory=_nothing)
-    """The results of its full trainings with fresh seeds, by number."""
+    """These are the results of its full trainings with fresh seeds, by replicate number."""
     replicate_values: Mapping[int, Mapping[str, float]] = field(default_factory=_nothing)
-    """The same, with every objective by name."""
+    """These are the values of every objective in those trainings, by replicate number."""
     replicate_breaches: Mapping[int, str] = field(default_factory=_nothing)
-    """How those of them that break a constraint do so."""
+    """This says how each replicate that breaks a constraint does so, by replicate number."""
     epoch: int = 0
-    """Where its last successful job ended."""
+    """Its last successful job ended at this epoch, which is 0 before any."""
     value: float | None = None
-    """The search metric of its outcome."""
+    """This is the search metric of its outcome, or None before any."""
     full: bool = False
-    """Trained to the last rung, or converged at any epoch before it."""
+    """This says whether it was trained to the last rung, or converged at an epoch before it."""
     failed: bool = False
     dropped: bool = False
-    """Its stop-or-go training ended at a rung, so any more would start again from its last save."""
+    """This says whether its stop-or-go training ended at a rung.
+
+    Any more training would start again from its last save.
+    """
     breach: str | None = None
-    """How it is known to break a constraint."""
+    """This says how it is known to break a constraint, and is None if it breaks none."""
     target: int | None = None
-    """The epoch that its job in flight is bound for; 0 while its proxies are being scored."""
+    """Its job in flight is bound for this epoch.
+
+    It is 0 while it is scored, and None with no job.
+    """
     last_replicate: int = 0
-    """The number of the last that was started, however it ended."""
+    """This is the number of the last replicate that was started, however that ended."""
     repeating: int = 0
-    """How many of its `Repeat`s are in flight."""
+    """This many of its `Repeat`s are in flight."""
     parents: tuple[int, ...] = ()
     attempts: tuple[Attempt, ...] = field(default=(), repr=False)
-    """Its trainings, in order, without replicates."""
+    """These are the attempts at training it, in order, without replicates."""
 
     @property
     def feasible(self) -> bool:
@@ -120,7 +132,7 @@ class Candidate:
 
     @property
     def trainable(self) -> bool:
-        """Whether a job may be started for it now, and would train nothing twice by the way."""
+        """This says whether a job may be started for it now, and would train no epoch twice."""
         return self.unfinished and not self.dropped
 
     @property
@@ -129,7 +141,7 @@ class Candidate:
 
     @property
     def results(self) -> dict[int, float]:
-        """Its value at each rung where a job of its ended."""
+        """This gives its value at each rung where one of its jobs ended."""
         return {rung: row.value for _, row, rung in self.attempts if row.value is not None}
 
     @property

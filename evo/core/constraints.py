@@ -18,11 +18,11 @@ MARGIN = 2
 @dataclass(frozen=True)
 class Constraints:
     limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    """The lowest and highest feasible value of each attribute or metric."""
+    """This is the lowest and highest feasible value of each attribute or metric."""
 
     @classmethod
     def of(cls, bounds: Mapping[str, Mapping[str, float | None]]) -> Self:
-        """From the config's [constraints] table."""
+        """Read the config's [constraints] table."""
 
         def end(given: float | None, otherwise: float) -> float:
             return otherwise if given is None else given
@@ -54,14 +54,15 @@ class Constraints:
         return self.broken_by(values) or next(unproven, None)
 
     def unmeasured(self, candidate: Candidate) -> list[str]:
-        """The bounded names that are neither its attributes nor its metrics."""
+        """Return the bounded names that are neither the candidate's attributes nor its metrics."""
         return [
             n for n in self.limits if n not in candidate.attributes and n not in candidate.reports
         ]
 
 
 class FeasibilityJudge:
-    """Rules a candidate out before its last epoch only if training is known not to mend the fault.
+    """A candidate is ruled out before its last epoch only if training is known not to mend its
+    fault.
 
     An accuracy that is too low at epoch 1 says nothing, and a latency that is too high says all.
     Which kind a metric is, is learnt from how far the curves so far have moved.
@@ -75,7 +76,7 @@ class FeasibilityJudge:
         self._seen_whole: set[str] = set()
 
     def breach(self, candidate: Candidate) -> str | None:
-        """Why it is infeasible, by all that is known now."""
+        """Return why the candidate is infeasible, by all that is known now."""
         constraints, known = self._constraints, dict(candidate.attributes)
         metrics = candidate.outcome.metrics if candidate.outcome else {}
         for name in constraints.limits:

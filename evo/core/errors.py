@@ -4,13 +4,16 @@ from evo.core.messages import Cause
 
 
 class SearchFailed(RuntimeError):
-    """All that was committed is kept, and the search can be resumed once the cause is mended."""
+    """The search could not go on.
+
+    All that was committed is kept, and it resumes once that is mended.
+    """
 
     exit_status = 1
 
 
 class StopSearch(Exception):
-    """A callback raises it to finish the search. Its message becomes the search's."""
+    """A callback raises this to finish the search. Its message becomes the search's."""
 
 
 EXIT_STATUS = {
@@ -33,7 +36,7 @@ REMEDY = {
 
 
 class MachineFault(SearchFailed):
-    """No candidate is blamed for it."""
+    """The machine has failed the search, and no candidate is blamed."""
 
     def __init__(self, message: str, cause: Cause = Cause.DISK) -> None:
         super().__init__(message)

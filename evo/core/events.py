@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class JobStarted:
-    """An attempt at training the epochs after `from_epoch`, up to `to_epoch`."""
+    """An attempt has started to train the epochs after `from_epoch`, up to `to_epoch`."""
 
     job: int
     key: str
@@ -31,14 +31,14 @@ class JobEnded:
     key: str
     config: dict[str, Any]
     status: str
-    """"done", "failed", "rejected" or "interrupted"."""
+    """The status is "done", "failed", "rejected" or "interrupted"."""
     epoch: int
     value: float | None
     full: bool
-    """Whether it ended a full training."""
+    """This says whether the job ended a full training."""
     error: str | None
     spent: float
-    """By the whole search, in full trainings."""
+    """The whole search has spent this much, in full trainings."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Warned:
 @dataclass(frozen=True)
 class SearchEnded:
     state: str
-    """"finished", "interrupted" or "failed"."""
+    """The state is "finished", "interrupted" or "failed"."""
     message: str
 
 

@@ -56,10 +56,10 @@ class HistoryBuilder:
         self.jobs = 0
         self.requests: dict[str, Candidate] = {}
         self.requested_at: dict[Candidate, int] = {}
-        """The step of the last request for each."""
+        """This is the step of the last request for each."""
         self.scoring = Scoring(objectives, constraints.limits, rungs)
         self.spent_at_best = 0.0
-        """When the front last gained a member."""
+        """This much had been spent when the front last gained a member."""
         self._front = Front[Candidate]()
         self._feasibility = FeasibilityJudge(constraints)
         self._identity = identity
@@ -92,11 +92,11 @@ class HistoryBuilder:
             folds[type(row)](row)
 
     def attributes_of(self, candidate: Candidate) -> Mapping[str, float]:
-        """With those that its open job has measured."""
+        """Return the candidate's attributes, with those that its open job has measured."""
         return {**candidate.attributes, **self._attributes.get(candidate.id, {})}
 
     def outcome_so_far(self, job: OpenJob, reached: int) -> Outcome:
-        """What the job would have achieved if it ended at that epoch."""
+        """Return what the job would have achieved if it ended at that epoch."""
         return self.scoring.outcome(job.whole_curves(reached), reached)
 
     def note_resumes(self, resumes: bool) -> None:
@@ -117,7 +117,10 @@ class HistoryBuilder:
         self._index(candidate)
 
     def _amend_candidate(self, row: CandidateAmendment) -> None:
-        """It keeps its old key and identity too, so that it is not proposed again."""
+        """Change a candidate's config.
+
+        It keeps its old key too, so that it is not proposed again.
+        """
         candidate = self.history.candidates[row.id]
         _set(candidate, "key", row.key)
         _set(candidate, "config", ReadOnlyDict(json.loads(row.config)))
@@ -266,5 +269,5 @@ class HistoryBuilder:
             self.spent_at_best = self.usage.spent
 
     def _shown(self, values: Mapping[str, float]) -> Mapping[str, float]:
-        """Sorted, because the database does not keep the order in which they arrived."""
+        """Drop secret values and sort the rest, as the database does not keep their order."""
         return ReadOnlyDict((name, values[name]) for name in sorted(values) if self._shows(name))

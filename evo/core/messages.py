@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from evaluators.fingerprint import Fingerprint
 
 STARTING = "starting"
-"""What a worker does until it has loaded the evaluator."""
+"""This says what a worker does until it has loaded the evaluator."""
 
 
 class Cause(StrEnum):
-    """Why an attempt ended without its result."""
+    """This says why an attempt ended without its result."""
 
     ERROR = "error"
     MEMORY = "memory"
@@ -31,7 +31,7 @@ class Cause(StrEnum):
     HANDLES = "handles"
     DEVICE = "device"
     KERNEL = "kernel"
-    """An error on a GPU, which is the candidate's unless another GPU runs it well."""
+    """A GPU gave an error, which is the candidate's unless another GPU runs it well."""
     CANCELLED = "cancelled"
     PRUNED = "pruned"
     INFINITE = "infinite"
@@ -58,7 +58,7 @@ class Ready:
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
-    """Its folder, under the run's `checkpoints/`."""
+    """This is the name of its folder, under the run's `checkpoints/`."""
     epoch: int
     size: int
     digest: str
@@ -66,7 +66,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Assignment:
-    """One attempt at a job: the training of one candidate, or the scoring of several."""
+    """This is one attempt at a job: the training of one candidate, or the scoring of several."""
 
     job: int
     attempt: int
@@ -74,20 +74,20 @@ class Assignment:
     scoring: bool
     checkpoint: Checkpoint | None
     measure: bool
-    """Whether the candidates' attributes are still to be found."""
+    """This says whether the candidates' attributes are still to be found."""
     constraints: Constraints
     owner: tuple[int, int] = (0, 0)
-    """Whose notes and files the job leaves: a candidate's id, and a replicate."""
+    """This says whose notes and files the job leaves: a candidate's id, and a replicate."""
 
 
 @dataclass(frozen=True)
 class Reply:
-    """The answer to a `Question`."""
+    """This is the answer to a `Question`."""
 
     job: int
     attempt: int
     to_epoch: int | None
-    """The next rung, or None to stop."""
+    """The job goes on to this rung, or stops if it is None."""
     news: StudyNews | None = None
 
 
@@ -107,7 +107,7 @@ class Scored:
 class Reported:
     epoch: int
     metrics: dict[str, float]
-    """As they were reported, finite or not."""
+    """The metrics are as they were reported, finite or not."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class AtRung:
     """A stop-or-go job has reported its rung, and waits for a `Reply`."""
 
     epoch: int
-    """How far it has really got, which may be past the rung."""
+    """The job has really got this far, which may be past the rung."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ Question = AtRung | Consulted
 class Noted:
     owner: tuple[int, int]
     notes: dict[str, str]
-    """Each as JSON."""
+    """Each note is JSON."""
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class Attached:
     """Files wait in a draft, for whoever holds the run directory. The scheduler never hears."""
 
     draft: str
-    """Under the run's `checkpoints/`."""
+    """The draft is a folder under the run's `checkpoints/`."""
 
 
 @dataclass(frozen=True)
@@ -169,13 +169,13 @@ class Ended:
 
 @dataclass(frozen=True)
 class Logged:
-    """A log record or a warning of a worker's. It is for the user, and not for the scheduler."""
+    """A worker has logged a record or a warning. It is for the user, and not for the scheduler."""
 
     fields: dict[str, Any]
     handlers_of: str | None = None
-    """The logger whose handlers are to have it. None where no logger has any."""
+    """The handlers of this logger are to have the record. It is None where no logger has any."""
     warning_kinds: tuple[str, ...] = ()
-    """A warning's class and its bases, as "module:name"."""
+    """These are a warning's class and its bases, as "module:name"."""
 
 
 JobUpdate = (

@@ -26,9 +26,9 @@ class Objectives:
     metric: str
     direction: Direction
     score: Literal["last", "best"] = "last"
-    """The epoch at which a candidate counts."""
+    """This says whether a candidate counts at its last epoch or at its best."""
     others: tuple[tuple[str, Direction], ...] = ()
-    """Those after the first, which is `metric`. Each is an attribute or a reported metric."""
+    """These objectives follow the first, which is `metric`. Each is an attribute or a metric."""
 
     @property
     def are_several(self) -> bool:
@@ -45,46 +45,51 @@ class Objectives:
     def values_among(
         self, metrics: Mapping[str, float], attributes: Mapping[str, float]
     ) -> dict[str, float]:
-        """The objectives that have a finite value, in order."""
+        """Return the objectives that have a finite value, in order."""
         values = {name: metrics.get(name, attributes.get(name, math.nan)) for name in self.names}
         return {name: value for name, value in values.items() if math.isfinite(value)}
 
     def values_of(self, candidate: "Candidate") -> dict[str, float]:
-        """Its objectives, as far as it has been trained."""
+        """Return a candidate's objectives, as far as it has been trained."""
         metrics = candidate.outcome.metrics if candidate.outcome else {}
         return self.values_among(metrics, candidate.attributes)
 
     def point(self, values: Mapping[str, float]) -> tuple[float, ...]:
-        """In order, and signed so that higher is better; NaN where one is missing."""
+        """Return the objectives in order, signed so that higher is better, with NaN for a missing
+        one.
+        """
         return tuple(
             values.get(name, math.nan) * (1 if direction == "maximize" else -1)
             for name, direction in self.directions.items()
         )
 
     def goodness(self, values: Values) -> Values:
-        """The metric on a scale where higher is always better."""
+        """Return the metric on a scale where higher is always better."""
         return values if self.direction == "maximize" else -values
 
     def value_of(self, goodness: Values) -> Values:
-        """The inverse of `goodness`."""
+        """Return the inverse of `goodness`."""
         return self.goodness(goodness)
 
     def is_better(self, value: float, than: float) -> bool:
         return self.goodness(value) > self.goodness(than)
 
     def best_first(self, items: Iterable[T], value: Callable[[T], float | None]) -> list[T]:
-        """Ties keep their order. Every item must have a value."""
+        """Sort items by their value, best first.
+
+        Ties keep their order, and each must have a value.
+        """
         return sorted(items, key=lambda item: -self.goodness(value(item) or 0.0))
 
     def scored_epoch(self, curve: Mapping[int, float], reached: int) -> int:
-        """The last or best epoch of one curve so far. Of equals, the earliest."""
+        """Return the last or best epoch of one curve so far. Of equals, the earliest counts."""
         if self.score == "last":
             return reached
         epochs = sorted(epoch for epoch in curve if epoch <= reached)
         return max(epochs, key=lambda epoch: self.goodness(curve[epoch]), default=reached)
 
     def point_at(self, candidate: "Candidate", epoch: int) -> tuple[float, ...]:
-        """Where its curves stood at that epoch, for strategies to compare candidates by."""
+        """Return where a candidate's curves stood at that epoch, for strategies to compare."""
         scored, metrics = self.scored_epoch(candidate.curves.get(self.metric, {}), epoch), {}
         for name in self.names:
             curve = candidate.curves.get(name, {})
@@ -94,27 +99,27 @@ class Objectives:
         return self.point(self.values_among(metrics, candidate.attributes))
 
     def is_secret(self, name: str) -> bool:
-        """Whether it is a test metric, which is stored but may steer nothing."""
+        """Say whether it is a test metric, which is stored but may steer nothing."""
         return name not in self.names and is_test_metric(name)
 
 
 def deviation(values: Iterable[float]) -> float:
-    """The standard deviation of results, which may be as large as floats get."""
+    """Return the standard deviation of results, which may be as large as floats get."""
     return 2 * statistics.stdev(value / 2 for value in values)
 
 
 Point = tuple[float, ...]
-"""One value an objective; higher is better."""
+"""A point has one value for each objective, and higher is better."""
 
 
 class Front(Generic[T]):
-    """Of equals, the one that was offered first stays."""
+    """A front holds those whom no other matches in every objective. Of equals, the first stays."""
 
     def __init__(self) -> None:
         self._points: dict[Point, T] = {}
 
     def offer(self, member: T, point: Point) -> bool:
-        """Say whether it has joined. One that lacks a value never does."""
+        """Add a member unless it is matched or lacks a value, and say whether it has joined."""
         if any(map(math.isnan, point)) or any(covers(held, point) for held in self._points):
             return False
         self._points = {p: held for p, held in self._points.items() if not covers(point, p)}
@@ -123,17 +128,17 @@ class Front(Generic[T]):
 
     @property
     def members(self) -> list[T]:
-        """Best first by the first objective, then by the second, and so on."""
+        """Return the members, best first by the first objective, then by the second, and so on."""
         return [self._points[point] for point in sorted(self._points, reverse=True)]
 
 
 def thinned(members: Sequence[T], count: int) -> list[T]:
-    """At most `count`, at even steps from the first to the last."""
+    """Return at most `count` members, at even steps from the first to the last."""
     if len(members) <= count:
         return list(members)
     return [members[round(n * (len(members) - 1) / max(count - 1, 1))] for n in range(count)]
 
 
 def covers(point: Point, other: Point) -> bool:
-    """Whether it is at least as good in every objective."""
+    """Say whether a point is at least as good as the other in every objective."""
     return all(map(ge, point, other))

@@ -16,14 +16,16 @@ Limits = Mapping[str, tuple[float, float]]
 
 @dataclass(frozen=True)
 class Scoring:
-    """The rule by which a search turns curves into an outcome."""
+    """This is the rule by which a search turns curves into an outcome."""
 
     objectives: Objectives
     limits: Limits
     rungs: Collection[int]
 
     def outcome(self, curves: Curves, reached: int, complete: bool = False) -> Outcome:
-        """For a training that has got to the epoch `reached`, where its curves must end."""
+        """Return the outcome of a training that has got to the epoch `reached`, where its curves
+        end.
+        """
         if self.objectives.score == "last":
             latest = ReadOnlyDict(
                 (name, curve[reached if reached in curve else max(curve)])
@@ -40,7 +42,7 @@ class Scoring:
         return Outcome(epoch, ReadOnlyDict(sorted((lasting | there).items())), complete)
 
     def _holds_throughout(self, name: str, curve: Mapping[int, float], reached: int) -> bool:
-        """Whether a metric describes the whole training, as a latency does, and not one epoch.
+        """Say whether a metric describes the whole training, as a latency does, and not one epoch.
 
         That is taken of a constant, and of one that comes only where a job ends. It is never taken
         under a constraint, which must be shown to hold for the very model that is handed over.
@@ -50,7 +52,7 @@ class Scoring:
         return len(set(curve.values())) == 1 or all(e == reached or e in self.rungs for e in curve)
 
     def _best_epoch(self, curves: Curves, lasting: Mapping[str, float], reached: int) -> int:
-        """The best epoch that has every objective and meets every constraint, if any does.
+        """Return the best epoch that has every objective and meets every constraint, if any does.
 
         The other objectives settle a tie, and after them the earlier epoch wins.
         """
@@ -73,14 +75,14 @@ class Scoring:
 
 
 def finite(curve: Mapping[int, float]) -> Mapping[int, float]:
-    """The curve without its infinities and NaNs. It is the same object if it has none."""
+    """Return the curve without its infinities and NaNs. It is the same object if it has none."""
     if all(map(math.isfinite, curve.values())):
         return curve
     return ReadOnlyDict((epoch, value) for epoch, value in curve.items() if math.isfinite(value))
 
 
 def until(curves: Curves, last: int) -> Curves:
-    """The curves up to an epoch, without those that begin after it."""
+    """Return the curves up to an epoch, without those that begin after it."""
     cut = {
         name: curve
         if max(curve) <= last

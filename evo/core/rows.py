@@ -17,7 +17,7 @@ class CandidateRow(NamedTuple):
 
 
 class CandidateAmendment(NamedTuple):
-    """The config that its first job really used."""
+    """This is the config that its first job really used."""
 
     key: str
     config: str
@@ -35,7 +35,7 @@ class JobRow(NamedTuple):
     reasons: str | None
     step: int
     repeat: bool = False
-    """Whether a replicate is the strategy's own, and not one of `confirm`'s."""
+    """This says whether a replicate is the strategy's own, and not one of `confirm`'s."""
 
     @property
     def is_charged(self) -> bool:
@@ -59,7 +59,7 @@ class AttemptRow(NamedTuple):
     retried: bool = False
     step: int | None = None
     in_place: bool = False
-    """Whether its training said that it cannot pause."""
+    """This says whether its training said that it cannot pause."""
 
     @property
     def seconds(self) -> float:
@@ -123,12 +123,12 @@ class CheckpointRemoval(NamedTuple):
 
 
 class RequestRow(NamedTuple):
-    """A candidate of the user's own, from `start` or `evoladder add`."""
+    """This is a candidate of the user's own, from `start` or `evoladder add`."""
 
     name: str
     candidate: int
     step: int = 0
-    """When it was asked for. A failure before that is tried again."""
+    """The candidate was asked for at this step. A failure before that is tried again."""
 
 
 class WorkerRow(NamedTuple):

@@ -52,7 +52,7 @@ STATUS = {
 
 
 def job_seed(search_seed: int, key: str, replicate: int) -> int:
-    """31 bits, which every library takes as a seed."""
+    """Derive a job's seed. It has 31 bits, which every library takes."""
     digest = hashlib.sha256(f"{search_seed}/{replicate}/{key}".encode()).digest()
     return int.from_bytes(digest[:4]) >> 1
 
@@ -82,7 +82,7 @@ class Attempts:
         self.journal.write(row)
 
     def shorten(self, job: OpenJob) -> None:
-        """One that was decided on before the length of a full training was known."""
+        """Cut short a job that was decided on before the length of a full training was known."""
         if job.row.to_epoch > (last := self.problem.full_epochs):
             self.journal.write(job.row._replace(to_epoch=last))
             if job.running:
@@ -232,13 +232,13 @@ class Attempts:
 class TrainingsInPlace:
     def __init__(self) -> None:
         self.answers: deque[Answer] = deque()
-        """Those that are yet to be carried out."""
+        """These answers are yet to be carried out."""
         self._going_on: dict[tuple[int, int], OpenJob] = {}
         self._stopped: dict[tuple[int, int], int] = {}  # with the worker of each
 
     @property
     def are_unwinding(self) -> bool:
-        """Whether one that was told to stop has yet to return. It may still leave notes."""
+        """Say whether a job that was told to stop has yet to return. It may still leave notes."""
         return bool(self._stopped)
 
     def job_of(self, said: JobSaid) -> OpenJob | None:

@@ -38,7 +38,10 @@ from evo.strategies.breeding import Proposal
 
 
 class Trials:
-    """States and values are the history's. The rest is in the trials' notes, which it lacks."""
+    """Every candidate is a trial.
+
+    Its state and values are the history's, and the rest is in notes.
+    """
 
     def __init__(self) -> None:
         self._notes: dict[int, dict[str, str]] = defaultdict(dict)
@@ -114,23 +117,25 @@ class Growth:
     genes: SuggestedGenes
     epochs: int
     strategy_for: Callable[[Space, int], Strategy]
-    """A new one, for a space and the length of a full training."""
+    """This makes a new strategy, for a space and the length of a full training."""
     identity: dict[str, Any] = field(default_factory=dict)
-    """As it is stored. Its epochs and rungs follow the length."""
+    """This is the search's identity as it is stored. Its epochs and rungs follow the length."""
     trials: Trials = field(default_factory=Trials)
 
     def news(self, owner: tuple[int, int], since: Cursor, journal: Journal) -> StudyNews:
         return self.trials.news(owner, since, self.genes.genes, journal)
 
     def request(self, config: dict[str, Any], asking: Candidate) -> Request:
-        """It is named so that a trial that is run again does not enqueue it twice."""
+        """Enqueue a config, named so that a trial which is run again does not repeat it."""
         key = as_json(config)
         return Request(f"trial {asking.id} enqueued {key}", Proposal.of(config, self.genes.space()))
 
     def hear(
         self, suggestions: Suggestions, candidate: Candidate, journal: Journal
     ) -> Strategy | None:
-        """Give the strategy to go on with, if it must be another. Raises InputError."""
+        """Take a trial's suggestions, and return a new strategy if one is needed, or raise
+        InputError.
+        """
         tried = (other.config for other in journal.history.candidates if other.epoch)
         genes = self.genes.after(suggestions, lambda: tried)
         epochs = (

@@ -22,7 +22,7 @@ class Journal:
         self.rows: list[Row] = []
         self.events: list[Event] = []
         self.step = 0
-        """Counts decisions and the ends of attempts, and so orders them."""
+        """The step counts decisions and the ends of attempts, and so orders them."""
 
     def write(self, row: Row) -> None:
         self.rows.append(row)

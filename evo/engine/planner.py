@@ -24,7 +24,7 @@ from evo.strategies.breeding import Proposal
 
 
 class InvalidAction(Exception):
-    """Its message completes "the strategy ..."."""
+    """A strategy asked for what cannot be done. The message completes "the strategy ..."."""
 
 
 def check_action(
@@ -111,7 +111,9 @@ class Models:
 
     @property
     def unavailable(self) -> frozenset[str]:
-        """A fit that failed would fail again, until there is a new result."""
+        """These fits are under way, or have failed and would fail again until there is a new
+        result.
+        """
         results = len(self._strategy.history.results)
         return self.under_way.union(name for name, at in self._failed_at.items() if at == results)
 
@@ -142,7 +144,7 @@ MOST_FITS_IN_A_ROW = 1000
 
 
 class Planner:
-    """It is also the `Turn` that the strategy is given."""
+    """The planner turns the strategy's actions into jobs, and is the `Turn` that it is given."""
 
     def __init__(
         self, strategy: Strategy, attempts: Attempts, models: Models, start: Sequence[Request]
@@ -221,7 +223,7 @@ class Planner:
         )
 
     def decide(self) -> OpenJob | StartFit | Wait:
-        """Raises InvalidAction, or whatever the strategy does, before any job is written."""
+        """Decide on the next job or fit. Any error is raised before a job is written."""
         journal = self._journal
         if self._replicates is not None:
             return self._next_replicate(self._replicates)
@@ -247,7 +249,10 @@ class Planner:
         return action
 
     def go_on(self, candidate: Candidate, trained_to: int) -> OpenJob | None:
-        """The next job of a stop-or-go training that waits at a rung. Raises as `decide` does."""
+        """Open the next job of a stop-or-go training that waits at a rung.
+
+        It raises as `decide` does.
+        """
         problem = self._problem
         if not (candidate.unfinished or self._is_owed(candidate)):
             return None
@@ -266,7 +271,7 @@ class Planner:
         return self._open_training(candidate, int(action.epoch), 0, action.reasons, in_place=True)
 
     def go_on_regardless(self, candidate: Candidate) -> OpenJob:
-        """The rest of a training that was told to stop, and has run to its end."""
+        """Open a job for the rest of a training that was told to stop, and has run to its end."""
         self._take_a_step()
         reasons = {"why": "it went on, although it was told to stop"}
         return self._open_training(candidate, self._problem.full_epochs, 0, reasons, in_place=True)
@@ -303,7 +308,10 @@ class Planner:
             self._journal.write(Setting("strategy_state", state))
 
     def _next_request(self) -> Train | None:
-        """One that is in a shorter job of the strategy's keeps its place."""
+        """Train the user's next candidate.
+
+        One that is in a job of the strategy's keeps its place.
+        """
         while True:
             self._requested = list(filter(self._is_owed, self._requested))
             if candidate := next((c for c in self._requested if c.target is None), None):
@@ -315,7 +323,9 @@ class Planner:
             self.take(self._start.popleft())
 
     def _is_owed(self, candidate: Candidate) -> bool:
-        """Whether the user asked for it, and no training has been completed or has failed since."""
+        """Say whether the user asked for it, and no training has been completed or has failed
+        since.
+        """
         if candidate not in self._requested_at or candidate.full:
             return False
         failed_at = candidate.attempts[-1].row.step if candidate.failed else None
@@ -388,7 +398,7 @@ def securing_a_result(action: Action, attempts: Attempts, is_fitting: bool) -> A
 
 
 def _awaited_metric(attempts: Attempts) -> str | None:
-    """It may come with the last epoch alone, or never. One training settles that."""
+    """Describe a needed metric that no job has reported. It may come with the last epoch alone."""
     history, constraints = attempts.journal.history, attempts.journal.builder.constraints
     objectives = history.objectives
     if attempts.problem.replicates or not (constraints.limits or objectives.are_several):

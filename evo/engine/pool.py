@@ -28,7 +28,7 @@ class DeviceHealth:
 
     def __init__(self) -> None:
         self.retired: dict[str, str] = {}
-        """The last error of each."""
+        """This holds the last error of each retired device."""
         self._places: dict[int, str | None] = {}  # None until a worker has started
         self._proven: set[str] = set()
         self._suspicions: dict[int, _Suspicion] = {}  # by job
@@ -59,7 +59,7 @@ class DeviceHealth:
         return news
 
     def accepts(self, device: str, job: int | None) -> bool:
-        """Whether the job, or else a new one, may start there."""
+        """Say whether the job, or else a new one, may start there."""
         if not self.retired and not self._suspicions:
             return True
         if device in self.retired or not self._has_another(device):
@@ -69,7 +69,7 @@ class DeviceHealth:
         return all(suspicion.device != device for suspicion in self._suspicions.values())
 
     def doubts(self, attempt: AttemptRow, cause: Cause | None) -> bool:
-        """Whether this failure may be its device's. A job has that excuse once."""
+        """Say whether this failure may be its device's. A job has that excuse once."""
         device = self._places.get(attempt.worker) or ""
         # Another program may fill a GPU, so that nothing fits.
         is_odd = cause == Cause.DIED or (cause == Cause.MEMORY and device not in self._proven)
@@ -137,7 +137,7 @@ class WorkerPool:
                 self._show(worker, f"stopped: {device} is faulty")
 
     def worker_for(self, job: OpenJob | None) -> int | None:
-        """For a job that waits for its next attempt, or else for a new one."""
+        """Choose a worker for a job that waits for its next attempt, or with None for a new job."""
         id_ = job.row.id if job else None
         if job and job.alone_on and not self._health.accepts(job.alone_on, id_):
             job.alone_on = None
@@ -157,7 +157,7 @@ class WorkerPool:
         self._health.note_end(row, is_training=not job.scoring)
 
     def excuses(self, job: OpenJob, cause: Cause | None) -> bool:
-        """Whether a failure may be the doing of the job's worker or its neighbours."""
+        """Say whether a failure may be the doing of the job's worker or its neighbours."""
         assert job.running is not None
         if cause == Cause.DIED:
             self._health.doubts(job.running, cause)

@@ -26,9 +26,9 @@ class Ending:
     state: State
     message: str
     blames_jobs: bool = False
-    """Whether it failed because its jobs did, so that a resume should try them again."""
+    """This says whether it failed because its jobs did, so that a resume should try them again."""
     fault: Cause | None = None
-    """Where it failed because of the machine."""
+    """This is the cause, where the search failed because of the machine."""
 
     def error(self) -> SearchFailed:
         return MachineFault(self.message, self.fault) if self.fault else SearchFailed(self.message)
@@ -45,12 +45,12 @@ class TimeLimit:
 class WorkerIdle:
     worker: int
     device: str
-    """Workers with the same one share its memory."""
+    """Workers with the same device share its memory."""
 
 
 @dataclass(frozen=True, slots=True)
 class WorkerAway:
-    """It can take no job for now: it is starting, or waits for resources."""
+    """The worker can take no job for now: it is starting, or waits for resources."""
 
     worker: int
     activity: str
@@ -58,7 +58,7 @@ class WorkerAway:
 
 @dataclass(frozen=True, slots=True)
 class DeviceUnusable:
-    """A worker could not start on it, and will not try again."""
+    """A worker could not start on this device, and will not try again."""
 
     worker: int
     device: str
@@ -93,7 +93,10 @@ class FitFailed:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """A candidate of the user's, to be trained fully. One that is told again counts once."""
+    """This is a candidate of the user's, to be trained fully.
+
+    One that is told again counts once.
+    """
 
     name: str
     proposal: Proposal
@@ -136,12 +139,13 @@ class Dispatch:
     started_s: float
     replicate: int = 0
     first_job: int = 0
-    """The job that its worker was given: this one, unless it goes on in place from another."""
+    """This is the job that its worker was given: this one, unless it goes on in place from another.
+    """
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """For a worker whose stop-or-go job waits at a rung."""
+    """This answers a worker whose job waits at a rung, or for news of its study."""
 
     worker: int
     verdict: Reply
@@ -154,7 +158,7 @@ class StartFit:
     compute: Callable[[], Model]
 
     def run(self) -> Fitted | FitFailed:
-        """The slow part, for any thread. Tell the scheduler what it gives."""
+        """Do the slow part of the fit, in any thread. Pass the result to the scheduler."""
         try:
             model = self.compute()
             summary = json.dumps(dict(getattr(model, "summary", {})))
@@ -167,7 +171,7 @@ Instruction = Dispatch | Answer | StartFit
 
 
 def strategy_traceback(error: Exception) -> str:
-    """Without the engine's own frames."""
+    """Format a strategy's error without the engine's own frames."""
     report, engine = traceback.TracebackException.from_exception(error), os.path.dirname(__file__)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(engine)]
     return "".join(report.format()).strip()

@@ -16,7 +16,7 @@ from fidelity.fronts import layers
 EVICT_TO = 0.9
 
 Owner = tuple[int, int]
-"""A candidate's id and a replicate."""
+"""This is a candidate's id and a replicate."""
 
 
 class KeptCheckpoints:
@@ -49,7 +49,7 @@ class KeptCheckpoints:
         self._keep_only(job.owner, {it.name for it in (row, job.checkpoint or row, *spares)})
 
     def settle(self, job: OpenJob) -> None:
-        """Once a job has ended: keep the one that counts, and the latest to go on from.
+        """Keep, of a job that has ended, the checkpoint that counts and the latest to go on from.
 
         A full training keeps its latest only if the epoch that counts was not saved.
         """
@@ -63,7 +63,7 @@ class KeptCheckpoints:
         self._keep_only(owner, ())
 
     def remove_from(self, owner: Owner, epoch: int) -> None:
-        """Remove those of that epoch and of later ones."""
+        """Remove the owner's checkpoints of that epoch and of later ones."""
         if kept := self._kept.get(owner):
             self._keep_only(owner, {row.name for row in kept if row.epoch < epoch})
 
@@ -87,7 +87,7 @@ class KeptCheckpoints:
                 self.remove((candidate.id, 0))
 
     def _counting_epoch(self, job: OpenJob, reached: int) -> int | None:
-        """The best epoch so far, where any epoch may count."""
+        """Return the best epoch so far, or None where only the last epoch counts."""
         if self._journal.history.objectives.score == "last":
             return None
         return self._journal.builder.outcome_so_far(job, reached).epoch
@@ -104,7 +104,7 @@ class KeptCheckpoints:
 def _least_promising_first(
     candidates: Iterable[Candidate], objectives: Objectives
 ) -> list[Candidate]:
-    """Those with no future first; then by the share of their own rung that they beat."""
+    """Sort those with no future first, and the rest by the share of their rung that they beat."""
     scores = _scores([c for c in candidates if c.value is not None], objectives)
     by_rung: dict[int, list[float]] = defaultdict(list)
     for candidate in sorted(scores, key=scores.__getitem__):
@@ -120,7 +120,7 @@ def _least_promising_first(
 
 
 def _scores(trained: list[Candidate], objectives: Objectives) -> dict[Candidate, float]:
-    """With several objectives: the fewer fronts of its rung lie before it, the higher."""
+    """Score candidates. With several objectives, an earlier front of the rung scores higher."""
     if not objectives.are_several:
         return {c: objectives.goodness(c.value or 0.0) for c in trained}
     scores: dict[Candidate, float] = {}

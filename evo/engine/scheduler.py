@@ -65,7 +65,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Rules:
     strategy: str
-    """Its name, for messages."""
+    """This is the strategy's name, for messages."""
     start: Sequence[Request] = ()
     retries: int = 0
     max_failures: int | None = None
@@ -73,7 +73,7 @@ class Rules:
     target: float | None = None
     patience: float | None = None
     confirming: tuple[int | None, int] | None = None
-    """Where given, it only retrains so many of the best, with so many fresh seeds each."""
+    """Given (top, seeds), the search only retrains its best candidates with fresh seeds."""
 
 
 class Scheduler:
@@ -92,7 +92,7 @@ class Scheduler:
         self.strategy = strategy
         self.rules = rules
         self.announces_jobs = False
-        """Whether anybody listens for the many events of each job."""
+        """This says whether anybody listens for the many events of each job."""
         self._clock = clock
         self._journal = Journal(builder)
         self._open_jobs = builder.open_jobs
@@ -111,7 +111,7 @@ class Scheduler:
 
     @property
     def jobs(self) -> int:
-        """How many have been decided on."""
+        """This many jobs have been decided on."""
         return self._journal.builder.jobs
 
     @property
@@ -193,15 +193,15 @@ class Scheduler:
         return None
 
     def take_answer(self) -> Answer | None:
-        """To a `Question` that has been handled."""
+        """Return the next answer to a `Question` that has been handled."""
         return self._in_place.answers.popleft() if self._in_place.answers else None
 
     def running(self) -> list[Dispatch]:
-        """The attempts that have started, and not ended."""
+        """Return the attempts that have started, and not ended."""
         return [self._dispatch(job) for job in self._open_jobs.values() if job.running]
 
     def take_rows(self) -> list[Row]:
-        """All that is to be committed, in one transaction."""
+        """Return all that is to be committed, in one transaction."""
         journal, ending = self._journal, self.ending() or Ending(State.RUNNING, "")
         rows, journal.rows = journal.rows, []
         is_news, self._stored_ending = ending != self._stored_ending, ending
@@ -218,12 +218,12 @@ class Scheduler:
         return [*rows, Setting("step", str(journal.step)), Setting("clock", repr(self._clock.now))]
 
     def take_events(self) -> list[Event]:
-        """What the rows just taken mean, to be told once they are committed."""
+        """Return the events behind the rows just taken, to be told once those are committed."""
         events, self._journal.events = self._journal.events, []
         return events
 
     def ending(self) -> Ending | None:
-        """How the search ends, once nothing more will happen."""
+        """Return how the search ends, once nothing more will happen."""
         stop, is_searching = self._stop, not self.rules.confirming
         if self._in_place.are_unwinding and not (stop and stop.at_once):
             return None
@@ -241,7 +241,9 @@ class Scheduler:
         )
 
     def _recommendation(self, ending: Ending) -> dict[str, float] | None:
-        """Stored at each end, as `status` loads no numerics."""
+        """Compute the recommendation, which is stored at each end because `status` loads no
+        numerics.
+        """
         if ending.state == State.RUNNING or self.history.best is None:
             return None
         from evo.strategies.recommendation import figures_of_the_recommended  # it loads scipy
@@ -312,7 +314,7 @@ class Scheduler:
             self._journal.write(Setting("front", json.dumps(front)))
 
     def _stop_for(self, stop: Stop | None) -> None:
-        """The first reason stands."""
+        """Stop the search for this reason, unless it has an earlier one."""
         self._stop = self._stop or stop
 
     def _start(self, job: OpenJob, worker: int, now: float) -> Dispatch:

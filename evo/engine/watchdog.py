@@ -120,7 +120,7 @@ class Watchdog:
             self._warn(f"Proxies failed, and count as missing: {row.error}", topic="proxies")
 
     def _warn(self, message: str, topic: str = "") -> None:
-        """Once a topic, which by default is the message itself."""
+        """Warn once for each topic, which by default is the message itself."""
         if (topic := topic or message) not in self._warned_of:
             self._warned_of.add(topic)
             self._journal.events.append(Warned(message))

@@ -12,7 +12,7 @@ from evo.spaces.settings import GeneSettings, SpaceSettings
 
 
 def narrowings(old: SpaceSettings, new: SpaceSettings) -> list[str]:
-    """A phrase for each change that would put an old candidate outside the space, or rename it."""
+    """Describe each change that would put an old candidate outside the space, or rename it."""
     if old.name != new.name:
         return [f"the space was {old.name or 'unnamed'} and is now {new.name or 'unnamed'}"]
     if any(gene.is_only_a_belief for gene in (*old.genes.values(), *new.genes.values())):
@@ -54,7 +54,7 @@ def _loss(old: Gene, new: Gene) -> str | None:
 
 
 def _keeps(gene: Gene, value: object) -> bool:
-    """In the same spelling, since 1 and 1.0 give different keys."""
+    """Say whether the gene has the value in the same spelling, as 1 and 1.0 give different keys."""
     return _has(gene, value) and as_json(gene.value(gene.allele(value))) == as_json(value)
 
 
@@ -67,7 +67,7 @@ def _has(gene: Gene, value: object) -> bool:
 
 
 def _dormant(old: SpaceSettings, new: SpaceSettings) -> set[str]:
-    """The added genes that no old candidate would have active."""
+    """Return the added genes that no old candidate would have active."""
     dormant: set[str] = set()
     for name in new.gene_set().names:
         if name in new.genes and name not in old.genes:
@@ -78,7 +78,7 @@ def _dormant(old: SpaceSettings, new: SpaceSettings) -> set[str]:
 
 
 def _activity(gene: GeneSettings, old: SpaceSettings) -> dict[str, Hashable]:
-    """For each parent, which of its old values make the gene active; None if it had none."""
+    """Return, for each parent, which of its old values activate the gene, or None if it is new."""
     return {
         parent: _passing(condition, old.genes[parent].gene()) if parent in old.genes else None
         for parent, condition in gene.conditions().items()

@@ -23,9 +23,9 @@ from evo.spaces.settings import SpaceSettings
 from evo.spaces.space import Space
 
 Table = dict[str, Any]
-"""A gene as `[space.genes]` would give it."""
+"""This is a gene as `[space.genes]` would give it."""
 Rule = dict[str, Any]
-"""Its `when`."""
+"""A rule is a gene's `when`."""
 
 _MOST_LISTED = 32
 """A condition on a range of so few integers may pick any of them."""
@@ -34,13 +34,17 @@ _MOST_LISTED = 32
 @dataclass(frozen=True)
 class SuggestedGenes:
     genes: dict[str, Table] = field(default_factory=dict)
-    """In the order in which they were first met."""
+    """The genes are in the order in which trials first asked for them."""
     rules: dict[str, Rule] = field(default_factory=dict)
     free: list[str] = field(default_factory=list)
-    """Those that are always proposed: no rule explains them, or they are met during training."""
+    """These genes are always proposed: no rule explains them, or trials ask for them in training.
+    """
 
     def after(self, suggestions: Suggestions, earlier: Callable[[], Iterable[Config]]) -> Self:
-        """`earlier` gives the configs of the trials that got as far as a result."""
+        """Return the genes after a trial's suggestions.
+
+        `earlier` gives the configs that have results.
+        """
         genes = self.genes | {
             name: _merged(self.genes.get(name, gene), gene)
             for name, gene in suggestions.genes.items()
@@ -60,7 +64,7 @@ class SuggestedGenes:
         return type(self)(genes, rules, free)
 
     def space(self) -> Space:
-        """Raises InputError past the limits of a space."""
+        """Build the space of these genes, or raise InputError if it is past the limits of one."""
         tables = {
             name: gene | {"when": self.rules.get(name, {})} for name, gene in self.genes.items()
         }
@@ -92,7 +96,7 @@ class _GrowingSpace(Space):
         return as_json(config)
 
     def complete(self, config: Mapping[str, Any] | str, rng: random.Random) -> Config:
-        """Only its trial can tell which genes it has, and draws those that are left out."""
+        """Take a config as it is, since only its trial can tell which genes it has."""
         if not isinstance(config, Mapping):
             raise InputError(f"a candidate is a table of its genes' values, not {shown(config)}.")
         return dict(plain(config))
@@ -131,7 +135,10 @@ def _holds(rule: Rule, config: Config) -> bool:
 
 
 def _rule_for(name: str, parents: dict[str, Table], trials: Sequence[Config]) -> Rule | None:
-    """Empty if every trial had the gene, and None if no one parent explains which did."""
+    """Infer a gene's `when`.
+
+    It is empty if all trials had the gene, and None if no parent explains it.
+    """
     having = [trial for trial in trials if name in trial]
     lacking = [trial for trial in trials if name not in trial]
     if not (having and lacking):

@@ -21,7 +21,8 @@ _FURTHEST = 1.0
 
 
 class Overlap:
-    """Its genomes are loose: None where a config is silent, and maybe between or beyond alleles.
+    """This reads configs from elsewhere. An allele may be None, or lie between or beyond the
+    gene's.
 
     Names match whatever their case, as those of a table's columns do.
     """
@@ -32,7 +33,7 @@ class Overlap:
         self._genes = [*(family.genes if family else ()), *own.genes]
         self._encoding = Encoding(self._genes, [*[False] * self._split, *own.optional])
         self._places: dict[str, list[int]] = {}
-        """Each gene's place in a genome, or those of a list's items."""
+        """This gives each gene's place in a genome, or those of a list's items."""
         places = {name: place for place, name in enumerate(own.names, self._split)}
         self._lists = {name for name in places if item_name(name, 0) in places}
         for name in own.names:
@@ -66,14 +67,14 @@ class Overlap:
         return any(says_anything(self.genome(config)) for config in configs)
 
     def encode(self, genomes: Sequence[Genome]) -> tuple[np.ndarray, np.ndarray]:
-        """Rows as `Space.encode` gives them, and which columns any of the genomes speaks of."""
+        """Return rows as `Space.encode` does, and a mask of the columns that any genome gives."""
         spoken = [any(g[place] is not None for g in genomes) for place in range(len(self._genes))]
         widths = np.diff([*self._encoding.starts, self._encoding.width])
         rows = self._encoding.rows(genomes).clip(-_FURTHEST, 1 + _FURTHEST)
         return rows, np.repeat(spoken, widths)
 
     def nearest(self, genome: Genome, otherwise: Genome) -> Genome:
-        """With true alleles: those of `otherwise` where the genome has none."""
+        """Return the nearest true alleles, with those of `otherwise` where the genome has none."""
         return [
             other if allele is None else _nearest_allele(gene, allele)
             for gene, allele, other in zip(self._genes, genome, otherwise, strict=True)

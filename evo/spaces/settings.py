@@ -129,7 +129,7 @@ class GeneSettings(Section):
 
     @property
     def is_only_a_belief(self) -> bool:
-        """About a gene that a table defines."""
+        """Say whether it gives only `near`, as for a gene that a table defines."""
         return self.near is not None and self.model_dump(exclude_defaults=True).keys() == {"near"}
 
     def gene(self) -> Gene:
@@ -164,7 +164,7 @@ class GeneSettings(Section):
 
 
 def check_near(gene: Gene, value: Any) -> None:
-    """A number may lie between the gene's own."""
+    """Raise InputError unless the value suits the gene. A number may lie between the gene's own."""
     if isinstance(gene, Choice) and not gene.ordered:
         try:
             gene.allele(value)
@@ -242,7 +242,7 @@ class SpaceSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _with_the_pretrained_genes(cls, given: Any) -> Any:
-        """That space is genes like the user's own, which replace them by name."""
+        """Add the genes of the pretrained space. The user's own replace them by name."""
         if not isinstance(given, Mapping) or given.get("name") != pretrained.SPACE:
             return given
         own = given.get("genes", {})
@@ -302,7 +302,7 @@ class SpaceSettings(Section):
 
     @property
     def notation(self) -> str | None:
-        """The space's name, if its candidates have an architecture written in one."""
+        """Return the space's name, if its candidates have an architecture written in one."""
         return self.name if self.name in NAMES else None
 
     def _check_near_architecture(self) -> None:
@@ -315,12 +315,12 @@ class SpaceSettings(Section):
 
     @property
     def options(self) -> dict[str, Any]:
-        """The built-in space's own settings, as far as they are given."""
+        """Return the built-in space's own settings, as far as they are given."""
         return self.model_dump(exclude={"name", "genes", "valid", "near"}, exclude_none=True)
 
     @property
     def belief(self) -> dict[str, Any]:
-        """Every `near`, as part of a config."""
+        """Return every `near`, as part of a config."""
         near = {name: gene.near for name, gene in self.genes.items() if gene.near is not None}
         return near if self.near is None else near | {ARCH: self.near}
 
@@ -333,7 +333,7 @@ class SpaceSettings(Section):
         return GeneSet(genes, conditions)
 
     def unfiltered(self) -> Self:
-        """For those who draw no candidates, and may not be able to load `valid`."""
+        """Drop `valid`, for callers that draw no candidates and may not be able to load it."""
         return self.model_copy(update={"valid": None})
 
 
@@ -378,7 +378,7 @@ def _doubt_on_bounds(name: str, low: float, high: float, gene: Gene) -> str | No
 
 
 def _doubt_on_text(choices: Sequence[Any]) -> str | None:
-    """Quotes, or YAML's reading of 1e-3, turn a number into text."""
+    """Describe choices that look like numbers or booleans, but were quoted or read so from YAML."""
     texts = [choice for choice in choices if isinstance(choice, str)]
     if texts and all(text.lower() in ("true", "false") for text in texts):
         return f"gives {shown(texts)}, not booleans, and any such text is true. {_UNQUOTE}"
@@ -389,7 +389,7 @@ def _doubt_on_text(choices: Sequence[Any]) -> str | None:
 
 
 def _doubt_on_conversion(choices: Iterable[Any]) -> str | None:
-    """Of the choices as Python gave them, which reach a job as JSON would give them back."""
+    """Describe a choice from Python that JSON would give back as another type."""
     for value in _all_within(choices):
         if isinstance(value, tuple | enum.Enum | np.ndarray):
             return (

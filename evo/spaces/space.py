@@ -23,7 +23,7 @@ from fidelity.hotnn import Weights, full_distances
 
 _CACHED = 2**15
 _CACHED_NUMBERS = 2**23
-"""In each cache of rows: 64 MB."""
+"""Each cache of rows holds this many numbers, which is 64 MB."""
 
 
 class _Rows:
@@ -86,14 +86,16 @@ class Validity:
         return config
 
     def first(self, draw: Callable[[], Config]) -> Config:
-        """The first valid one of many draws."""
+        """Return the first valid one of many draws."""
         for _ in range(_MOST_DRAWS):
             if self(config := draw()):
                 return config
         raise InputError(f"{self._name} accepts no candidate like {shown(config)}.")
 
     def among(self, items: Iterable[T], config_of: Callable[[T], Config]) -> Iterator[T]:
-        """It gives up after a long run of invalid ones, as real genes have no end."""
+        """Yield the valid items, and give up after a long run of invalid ones, as real genes have
+        no end.
+        """
         misses = 0
         for item in items:
             misses = 0 if self(config_of(item)) else misses + 1
@@ -116,11 +118,11 @@ _LISTED = 2**17
 """A space with at most this many candidates keeps a list of them, once sampling runs dry."""
 
 Placer = Callable[[Genome], Config | None]
-"""Turns a bred genome into a candidate of the space, or gives None to have it drawn again."""
+"""A placer turns a bred genome into a candidate, or returns None to have it drawn again."""
 
 
 class Space:
-    """Immutable but for its caches, which change no result; safe to share between threads."""
+    """A space is immutable but for its caches, which change no result. Threads may share it."""
 
     def __init__(
         self, family: Family[Any] | None, own: GeneSet, validity: Validity | None = None
@@ -132,11 +134,14 @@ class Space:
         self._arch_genes = [] if family is None else list(family.genes)
         self.has_graph = family is not None
         self.genes: Sequence[Gene] = [*self._arch_genes, *own.genes]
-        """What a genome has an allele for: the architecture's genes, then the user's."""
+        """A genome has an allele for each of these: the architecture's genes, then the user's."""
         self.edits = 1 if family is None else family.edits
 
     def without(self, choices: Mapping[str, Sequence[Any]]) -> "Space":
-        """It draws and breeds no candidate with these values. Earlier ones stay in it."""
+        """Return a space that draws and breeds no candidate with these values.
+
+        Earlier ones stay in it.
+        """
         if not choices:
             return self
 
@@ -148,11 +153,13 @@ class Space:
         return Space(family, self._own, Validity(the_evaluator, Path()))
 
     def key(self, config: Config) -> str:
-        """The architecture's notation if that is all there is, else the config as sorted JSON."""
+        """Return the architecture's notation if that is all there is, else the config as sorted
+        JSON.
+        """
         return as_json(config) if self._own.names else str(config[ARCH])
 
     def identity(self, config: Config, key: str | None = None) -> str:
-        """Equal for configs that train the same network with the same genes.
+        """Return a text that is equal for configs that train the same network with the same genes.
 
         It is often the config's `key`, which a caller who has that can give to save time.
         """
@@ -161,7 +168,10 @@ class Space:
         return self.key(config | {ARCH: self._archs.identity(config[ARCH])})
 
     def validate(self, config: Mapping[str, Any] | str) -> Config:
-        """A candidate as a user typed it, made canonical. A bare notation is its `arch`."""
+        """Check a candidate as a user typed it, and make it canonical.
+
+        A bare notation is its `arch`.
+        """
         arch, genes = self._split(config)
         if self._archs is not None:
             if arch is None:
@@ -173,7 +183,7 @@ class Space:
         return self._validity.require(typed) if self._validity else typed
 
     def complete(self, config: Mapping[str, Any] | str, rng: random.Random) -> Config:
-        """`validate`, for a candidate that may give only some genes. The rest are drawn."""
+        """Validate a candidate that may give only some genes, and draw the rest."""
         draw = functools.partial(self._completed, config, rng)
         return self._validity.first(draw) if self._validity else draw()
 
@@ -185,7 +195,7 @@ class Space:
         return self._config(arch, self._own.completed_genome(genes, rng))
 
     def _split(self, config: Mapping[str, Any] | str) -> tuple[object, Mapping[str, Any]]:
-        """A typed candidate's architecture, if it gives one, and its other genes."""
+        """Split a typed candidate into its architecture, if it gives one, and its other genes."""
         if isinstance(config, str) and self._archs is not None:
             return config, {}
         if not isinstance(config, Mapping):
@@ -208,14 +218,19 @@ class Space:
         return genes if arch is None else {ARCH: str(arch), **genes}
 
     def encode(self, configs: Sequence[Config]) -> np.ndarray:
-        """A row of fixed width for each. L1 between two rows is the genes' distance."""
+        """Return a row of fixed width for each config.
+
+        L1 between two rows is the genes' distance.
+        """
         own = self._encoding.rows([self._own.genome(config) for config in configs])
         if self._archs is None:
             return own
         return np.hstack([self._archs.encode([config[ARCH] for config in configs]), own])
 
     def real_columns(self) -> dict[int, int]:
-        """Each real gene's place in a genome, and its column in `encode`, counted from the end."""
+        """Return each real gene's place in a genome, and its column in `encode`, counted from the
+        end.
+        """
         starts = enumerate(self._encoding.starts, len(self._arch_genes))
         return {
             place: start - self._encoding.width
@@ -226,7 +241,10 @@ class Space:
     def graph_features(
         self, configs: Sequence[Config], settings: DistanceSettings | None = None
     ) -> np.ndarray:
-        """A row for each, empty without a graph. L1 between two rows is the separable HOTNN."""
+        """Return a row for each config, empty without a graph.
+
+        L1 between two is the separable HOTNN.
+        """
         if self._archs is None:
             return np.zeros((len(configs), 0))
         return self._archs.features([config[ARCH] for config in configs], _weights(settings))
@@ -237,7 +255,7 @@ class Space:
         second: Sequence[Config],
         settings: DistanceSettings | None = None,
     ) -> np.ndarray:
-        """HOTNN between every pair, in the form that the settings ask for."""
+        """Return HOTNN between every pair, in the form that the settings ask for."""
         if self._archs is None:
             return np.zeros((len(first), len(second)))
         if settings is not None and settings.form == "full":
@@ -260,7 +278,7 @@ class Space:
 
     @functools.cached_property
     def swappable(self) -> list[list[int]]:
-        """Groups of places in a genome whose alleles may be exchanged."""
+        """Return groups of places in a genome whose alleles may be exchanged."""
         groups: dict[object, list[int]] = {}
         for place, gene in enumerate(self.genes):
             if not gene.fixed:
@@ -268,7 +286,7 @@ class Space:
         return [group for group in groups.values() if len(group) > 1]
 
     def placer(self, taken: Container[str], rng: random.Random) -> Placer:
-        """For one round of breeding."""
+        """Return a placer for one round of breeding."""
         split = len(self._arch_genes)
 
         def place(genome: Genome) -> Config | None:
@@ -281,7 +299,7 @@ class Space:
         return place
 
     def untaken(self, taken: Container[str], rng: random.Random) -> Iterator[Config]:
-        """Every candidate whose identity is not taken when its turn comes."""
+        """Return every candidate whose identity is not taken when its turn comes."""
         if self._listing is None:
             return (config for config in self.configs() if self.identity(config) not in taken)
         left = [entry for entry in self._listing if entry[0] not in taken]
@@ -289,7 +307,7 @@ class Space:
         return (self._config(arch, own) for identity, arch, own in left if identity not in taken)
 
     def configs(self) -> Iterator[Config]:
-        """Every candidate, lazily, twins included."""
+        """Yield every candidate, including those that are the same network."""
         return itertools.starmap(self._config, self._parts())
 
     def _parts(self) -> Iterator[tuple[object, Genome]]:
@@ -309,7 +327,7 @@ def _weights(settings: DistanceSettings | None) -> Weights:
 
 
 def build_space(settings: SpaceSettings, folder: Path = Path()) -> Space:
-    """The file of `valid` is looked for in `folder`."""
+    """Build the space that the settings describe. The file of `valid` is looked for in `folder`."""
     if settings.name is None and not settings.genes:
         raise InputError("There is nothing to search: give [space] a name, or genes, or both.")
     notation = settings.notation

@@ -22,11 +22,14 @@ from evo.spaces.space import Placer, Space
 SEARCHED_ROWS = 2048
 """A longer table is searched in a random sample of this many rows, new for each round."""
 _APART = 2.0
-"""The distance of two unordered alleles, as when they are one-hot."""
+"""This is the distance of two unordered alleles, as when they are one-hot."""
 
 
 class RowMap:
-    """Where rows lie among the genes. A row's place is worked out when it is first searched."""
+    """This says where rows lie among the genes.
+
+    A row's place is worked out when it is first searched.
+    """
 
     def __init__(
         self, genes: Sequence[Gene], rows: np.ndarray, genome_at: Callable[[int], Genome]
@@ -36,14 +39,16 @@ class RowMap:
         self._known = np.zeros(len(rows), bool)
 
     def point(self, genome: Genome) -> list[float]:
-        """Coordinates whose differences, capped at `_APART`, add up to the genes' distance."""
+        """Return coordinates whose differences, capped at `_APART`, sum to the genes' distance."""
         return [
             -1.0 if allele is None else gene.scaled(allele) if gene.ordered else _APART * allele
             for gene, allele in zip(self._genes, genome, strict=True)
         ]
 
     def window(self, rng: random.Random) -> tuple[np.ndarray, np.ndarray]:
-        """The rows to search, in an order that breaks ties at random, and their points by gene."""
+        """Return the rows to search, in an order that breaks ties at random, and their points by
+        gene.
+        """
         generator = np.random.default_rng(rng.getrandbits(64))
         picks = generator.choice(len(self._rows), min(len(self._rows), SEARCHED_ROWS), False)
         for pick in picks[~self._known[picks]].tolist():
@@ -56,7 +61,7 @@ class RowMap:
 
 
 class NearestRows:
-    """One round's view of a map. It gives no row twice."""
+    """This finds the nearest free rows during one round of breeding, and gives no row twice."""
 
     def __init__(self, rows: RowMap, is_free: Callable[[int], bool], rng: random.Random) -> None:
         self._map, self._is_free, self._rng = rows, is_free, rng
@@ -81,11 +86,13 @@ class NearestRows:
 
 
 _CHECKED_AT_ONCE = 2**15
-"""The most architectures made canonical on opening. Any other is checked when it is first used."""
+"""This many architectures are made canonical on opening. Any other is checked when first used."""
 _LANDMARKS = 4096
-"""Beyond those, a miss moves only to one of this many rows, since each must first be parsed."""
+"""In a longer table a miss moves to one of this many rows, since each must first be parsed."""
 _REDRAWS = 8
-"""How many architectures in a row may miss the table before one is moved to the nearest row."""
+"""This says how many architectures in a row may miss the table before one is moved to the nearest
+row.
+"""
 
 
 class TableSpace(Space):
@@ -145,7 +152,7 @@ class TableSpace(Space):
         return self._config(self._texts[row], self._own_at(row))
 
     def row(self, key: str) -> int:
-        """Raises KeyError for a key that is not a row's."""
+        """Return the row of a key, or raise KeyError."""
         if not self._own.names:
             return self._rows[key,]
         config = json.loads(key)
@@ -175,7 +182,7 @@ class TableSpace(Space):
         return self.config(row)
 
     def complete(self, config: Mapping[str, Any] | str, rng: random.Random) -> Config:
-        """The row that is just this, or else a random one of those that have these values."""
+        """Return the row that is just this, or else a random one that has these values."""
         with suppress(InputError):
             return self.validate(config)
         arch, genes = self._split(config)
@@ -228,7 +235,7 @@ class TableSpace(Space):
 
 
 def _coded(name: str, column: Sequence[Any]) -> tuple[Choice, list[int | None]]:
-    """A column's gene, and each row's allele."""
+    """Return a column's gene, and each row's allele."""
     # Numbers and text are their own tokens, which saves seconds on a long table.
     simple = set(map(type, column)) <= {int, float, str, type(None)}
     tokens = column if simple else [None if value is None else token(value) for value in column]
@@ -273,7 +280,7 @@ def table_space(
     genes: Mapping[str, Sequence[Any]],
     allowed: np.ndarray | None = None,
 ) -> TableSpace:
-    """`allowed` marks the rows that meet the constraints."""
+    """Build the space of a table's rows. `allowed` marks those that meet the constraints."""
     name = None if settings is None else settings.name
     if settings is not None:
         defined = [name for name, gene in settings.genes.items() if not gene.is_only_a_belief]

@@ -23,12 +23,14 @@ ENTRY_POINTS = "evoladder.strategies"
 
 
 def short_name(reference: str | type) -> str:
-    """What its [options.<name>] table is called: the class's name, unless it has one of its own."""
+    """Return what its [options.<name>] table is called: the class's name, unless it has one of its
+    own.
+    """
     return reference.rpartition(":")[2] if isinstance(reference, str) else reference.__name__
 
 
 def located(reference: str) -> str:
-    """Where a strategy's class is. Raises InputError for a name that nothing offers."""
+    """Return where a strategy's class is. Raises InputError for a name that nothing offers."""
     if ":" in reference or reference in STRATEGIES:
         return STRATEGIES.get(reference, reference)
     from importlib.metadata import entry_points  # slow, and `--help` imports this module
@@ -41,7 +43,7 @@ def located(reference: str) -> str:
 
 
 def strategy_class(reference: str | type, folder: Path = Path()) -> "type[Strategy]":
-    """A file is looked for in `folder`."""
+    """Load a strategy's class, or raise InputError. A file is looked for in `folder`."""
     from evo.strategies.base import Strategy
 
     found = _load(reference, folder) if isinstance(reference, str) else reference

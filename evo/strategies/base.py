@@ -29,7 +29,7 @@ from fidelity.fronts import layers
 
 
 class RungRanks:
-    """A function of the history alone, however seldom it is asked."""
+    """This ranks a candidate among all who have stopped at its rung, from the history alone."""
 
     def __init__(self, history: History) -> None:
         self._history = history
@@ -38,7 +38,7 @@ class RungRanks:
         self._read = 0
 
     def of(self, candidate: Candidate) -> tuple[int, int]:
-        """How many did better at the rung where it stands, and how many have been there."""
+        """Return how many did better at the candidate's rung, and how many have been there."""
         if self._history.objectives.are_several:
             return self._by_fronts(candidate)
         goodness, results = self._history.objectives.goodness, self._history.results
@@ -51,7 +51,7 @@ class RungRanks:
         return bisect_left(losses, -goodness(candidate.value)), len(losses)
 
     def _by_fronts(self, candidate: Candidate) -> tuple[int, int]:
-        """Those did better who are on an earlier one of the rung's successive fronts."""
+        """Rank by several objectives: those on an earlier front of the rung did better."""
         objectives, results = self._history.objectives, self._history.results
         for result in results[self._read :]:
             if result.value is not None and not result.full:
@@ -70,29 +70,31 @@ Json = dict[str, Any]
 class Problem:
     space: Space
     rungs: tuple[int, ...]
-    """Rising epochs; the last is a full training."""
+    """These are the epochs at which trainings may pause, rising. The last is a full training."""
     rung_costs: tuple[float, ...]
-    """The mean cost of training from scratch to each rung; the last is 1."""
+    """This is the mean cost of training from scratch to each rung; the last is 1."""
     has_proxies: bool
     workers: int
     objectives: Objectives
     budget: Budget
     seed: int
     can_repeat: bool = True
-    """Whether a fresh seed gives a fresh result, as on a table only its replicates do."""
+    """This says whether a fresh seed gives a fresh result, as on a table only its replicates do."""
     replicates: Callable[[str], int] | None = None
-    """On a table, how many further results the candidate of a key has."""
+    """On a table, this returns how many further results the candidate of a key has."""
     report_every: int = 1
-    """How many epochs lie between a training's reports."""
+    """This says how many epochs lie between a training's reports."""
     known: Mapping[str, Callable[[str], float]] = field(default_factory=dict)
-    """On a table, the objectives that are attributes: each gives its value for any key, free."""
+    """On a table, each objective that is an attribute has a function here that gives it for any
+    key.
+    """
     sources: Sequence[EarlierSearch] = ()
-    """Earlier searches, from `warm_start`."""
+    """These are the earlier searches that `warm_start` names."""
     beliefs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Where the user expects the best to be. Each has a name, and gives some genes' values."""
+    """These say where the user expects the best to be. Each has a name, and some genes' values."""
 
     def may_repeat(self, candidate: Candidate) -> bool:
-        """Whether another `Repeat` would give a result that the candidate has not had."""
+        """Say whether another `Repeat` would give a result that the candidate has not had."""
         if self.replicates is None:
             return self.can_repeat
         return candidate.last_replicate < self.replicates(candidate.key)
@@ -109,7 +111,10 @@ class Train:
     candidate: Candidate
     epoch: int
     reasons: Json | None = None
-    """Stored with the job, for users to read: flat, with a short sentence under "why"."""
+    """The reasons are stored with the job for users to read.
+
+    Keep them flat, with a sentence in "why".
+    """
 
 
 @dataclass(frozen=True)
@@ -140,7 +145,7 @@ class Fit:
 
     name: str
     settings: Json = field(default_factory=dict)
-    """Small. All that the fitter needs beyond the history, such as earlier hyperparameters."""
+    """The settings are small JSON: all that the fitter needs beyond the history."""
 
 
 @dataclass(frozen=True)
@@ -157,11 +162,11 @@ Action = Train | Repeat | Score | Fit | Wait
 
 
 class Model(Protocol):
-    """An immutable surrogate."""
+    """This is an immutable surrogate."""
 
     @property
     def summary(self) -> Json:
-        """Its hyperparameters and errors, stored with the fit.
+        """This holds the model's hyperparameters and errors, which are stored with the fit.
 
         Reports draw "rungs": [{"epoch", "mae", "range"}] (the MAE in the metric's units, or None;
         epoch 0 is the untrained rung) and "trust": {proxy: weight}, where they are present. They
@@ -170,7 +175,7 @@ class Model(Protocol):
 
 
 class Turn(Protocol):
-    """One decision, for one idle worker."""
+    """This is one decision, for one idle worker."""
 
     @property
     def rng(self) -> random.Random: ...
@@ -180,7 +185,10 @@ class Turn(Protocol):
 
     @property
     def awaited(self) -> frozenset[str]:
-        """Those of `fitting` that have not failed: a `Wait` for one of these will end."""
+        """These are the fits under way, without those that have failed.
+
+        A `Wait` for one will end.
+        """
 
     def enrol(self, proposal: Proposal | Mapping[str, Any]) -> Candidate:
         """Add a proposal, or a config of your own, to the history. The breeder never repeats it.
@@ -193,26 +201,36 @@ class Turn(Protocol):
 
 
 class StrategyOptions(Section):
-    """A strategy's [options.<name>] table. Subclass it with annotated fields and their defaults."""
+    """Subclass this with annotated fields and their defaults, to define [options.<name>]."""
 
 
 class Strategy(ABC):
-    """Decides what each idle worker does.
+    """A strategy decides what each idle worker does.
 
     The history may hold jobs that it never asked for: the user's starting candidates are trained
     fully first, and the last of a small budget is diverted to a full training if there is none.
     """
 
     Options: ClassVar[type[Section]] = Section
-    """Its [options.<name>] table."""
+    """This is the model of the strategy's [options.<name>] table, a subclass of `StrategyOptions`.
+    """
     version: ClassVar[int] = 1
-    """Of `state` and `Fit.settings`. Those of another version are dropped on a resume, so a
-    strategy must be able to carry on from any history with no state and no model."""
+    """This is the version of `state` and `Fit.settings`.
+
+    Those of another version are dropped on a resume, so a strategy must be able to carry on from
+    any history with no state and no model.
+    """
     outlives_failed_fits: ClassVar[bool] = False
-    """Whether the search goes on when a fit raises. The last good model then stays, and the fit's
-    name stays in `Turn.fitting` until the next result."""
+    """This says whether the search goes on when a fit raises.
+
+    The last good model then stays, and the fit's name stays in `Turn.fitting` until the next
+    result.
+    """
     takes_several_objectives: ClassVar[bool] = False
-    """Whether it can search for a front. One that cannot is refused `search.objectives`."""
+    """This says whether it can search for a front.
+
+    One that cannot is refused `search.objectives`.
+    """
 
     def __init__(self, problem: Problem, history: History, options: Any) -> None:
         self.problem = problem
@@ -227,7 +245,7 @@ class Strategy(ABC):
     def decide(self, turn: Turn) -> Action: ...
 
     def go_on(self, candidate: Candidate, turn: Turn) -> Train | None:
-        """The verdict on a stop-or-go training, whose result at a rung has just come in.
+        """Decide whether a stop-or-go training goes on from the rung whose result has just come in.
 
         With None it ends for good. By default, where the next rung costs r times as much, it
         goes there if it is among the best one in r of all who have come this far.

@@ -31,7 +31,7 @@ _WHEEL = [_Ranked(rank, _Fitness((RANK_BASE**rank,))) for rank in range(_RANKS)]
 
 
 def _drawing_from(rng: random.Random, operator: Any) -> Callable[..., Any]:
-    """A copy of a DEAP function to which `random` means `rng`.
+    """Return a copy of a DEAP function to which `random` means `rng`.
 
     DEAP draws from the global generator, which belongs to the user and is shared by all threads.
     """
@@ -52,7 +52,7 @@ class Operators:
         self._redraw = _drawing_from(rng, tools.mutUniformInt)
 
     def ranks(self, population: int) -> Iterator[int]:
-        """Exponential rank selection, without end. DEAP sorts on each call, so it draws in bulk."""
+        """Yield ranks by exponential selection. DEAP sorts on each call, so this draws in bulk."""
         while True:
             yield from (pick.rank for pick in self._roulette(_WHEEL[:population], 16))
 
@@ -77,9 +77,9 @@ class Operators:
 
 CROSSOVER_RATE, SWAP_RATE, RESET_RATE = 0.9, 0.2, 0.2
 _PATIENCE = 64
-"""Fruitless draws in a row, after which a source of candidates counts as used up."""
+"""After this many fruitless draws in a row, a source of candidates counts as used up."""
 _MISSES_PER_EDIT = 16
-"""After this many in a row, mutants may change one more gene."""
+"""After this many misses in a row, mutants may change one more gene."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Proposal:
     identity: str
     config: Config
     parents: tuple[str, ...] = ()
-    """Their keys."""
+    """These are the keys of its parents."""
 
     @classmethod
     def of(cls, config: Config, space: Space) -> "Proposal":
@@ -103,7 +103,10 @@ class _Parent:
 
 
 class _Brood:
-    """The proposals of one call. As a container, it holds the identities that are not free."""
+    """A brood is the proposals of one call.
+
+    As a container, it holds the identities that are taken.
+    """
 
     def __init__(self, space: Space, taken: Container[str], count: int) -> None:
         self._space, self._taken, self._count = space, taken, count
@@ -119,7 +122,7 @@ class _Brood:
         return len(self.proposals) >= self._count
 
     def parent(self, config: Config) -> _Parent:
-        """No proposal will be this config, even if it is not taken."""
+        """Register a parent, which no proposal will repeat, even if it is not taken."""
         space = self._space
         parent = _Parent(space.key(config), space.identity(config), space.genome(config))
         self._parents.add(parent.identity)
@@ -157,7 +160,7 @@ class Breeder:
         return self._topped_up(_Brood(self._space, self._taken, count), rng)
 
     def offspring(self, ranked: Sequence[Config], count: int, rng: Random) -> list[Proposal]:
-        """Rank selection among `ranked` (best first), then crossover, swap and reset mutation."""
+        """Breed by rank selection among `ranked` (best first), crossover, swaps and resets."""
         space, brood = self._space, _Brood(self._space, self._taken, count)
         operators, place = Operators(rng), space.placer(brood, rng)
         ranks = operators.ranks(len(ranked))
@@ -188,7 +191,7 @@ class Breeder:
         edits: int = 1,
         drift: bool = False,
     ) -> list[Proposal]:
-        """Steps of up to `edits` genes from parents picked uniformly.
+        """Mutate up to `edits` genes of parents that are picked uniformly.
 
         The steps are larger where the space needs that, and as the near ones are used up. With
         `drift`, every gene that is a range takes a step too.

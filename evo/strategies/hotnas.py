@@ -33,13 +33,13 @@ _GROWTH_BEFORE_TUNING = 1.2
 
 @dataclass(frozen=True)
 class Shortlist:
-    """What to train next: one pick for each worker that was idle."""
+    """This is what to train next: one pick for each worker that was idle."""
 
     picks: Sequence[tuple[Proposal, Pick]]
     alpha: float
     hyperparameters: Hyperparameters
     tuned_on: int
-    """How many results there were when the hyperparameters were chosen."""
+    """This says how many results there were when the hyperparameters were chosen."""
 
     @property
     def summary(self) -> Json:
@@ -47,7 +47,7 @@ class Shortlist:
 
 
 class Hotnas(Strategy):
-    """Its state, "serves", is the number of results when the shortlist was first drawn on."""
+    """The state "serves" is the number of results when the shortlist was first drawn on."""
 
     Options = DistanceSettings
     options: DistanceSettings
@@ -104,7 +104,7 @@ class Hotnas(Strategy):
         return shortlist
 
     def _has_enough_results(self) -> bool:
-        """Whether the random starts are under way, and at least half of them have succeeded."""
+        """Say whether the random starts are under way, and at least half of them have succeeded."""
         successes = (r for r in self.history.results if r.full and r.candidate.feasible)
         count = len(list(islice(successes, self._random_starts)))
         under_way = count + len(self.history.in_flight)
@@ -130,7 +130,8 @@ class Hotnas(Strategy):
         return None
 
     def _training_set(self) -> tuple[list[Config], np.ndarray]:
-        """Configs and their normal scores, best first. Of many results, the best and the latest.
+        """Return configs and their normal scores, best first. Of many, the best and the latest
+        stay.
 
         Whatever failed or broke a constraint ties for last, as evidence against its neighbours.
         """
@@ -147,7 +148,7 @@ class Hotnas(Strategy):
 
 
 class _Distance:
-    """HOTNN plus the distance between users' own genes, each in its mean among the `known`."""
+    """This adds HOTNN and the distance of users' genes, each over its mean among the `known`."""
 
     def __init__(self, space: Space, settings: DistanceSettings, known: list[Config]) -> None:
         self._space = space

@@ -61,7 +61,7 @@ class Nsga2(Strategy):
         self._read = len(self.history.results)
 
     def _tournament(self, turn: Turn) -> dict[str, Any]:
-        """Of two, the one that dominates, or else the less crowded."""
+        """Draw two, and return the one that dominates, or else the less crowded."""
         first, second = turn.rng.sample(self._population, 2)
         for winner, loser in ((first, second), (second, first)):
             if winner.fitness.dominates(loser.fitness):

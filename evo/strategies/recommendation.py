@@ -16,26 +16,26 @@ from fidelity.selection import TrueValuePosterior, settled
 
 FINALISTS = 40
 TAIL = 0.5
-"""The share of a curve that steadies its last value."""
+"""This is the share of a curve that steadies its last value."""
 
 
 @dataclass(frozen=True)
 class Recommendation:
     candidate: Candidate
     expected: float
-    """What training it with a fresh seed should give, in the metric's units."""
+    """This is what training it with a fresh seed should give, in the metric's units."""
     deviation: float
-    """The doubt in that."""
+    """This is the standard deviation of that expectation."""
     noise: float
-    """The deviation of one training, or 0 if none is seen. Only repeats measure it well."""
+    """This is the deviation of one training, or 0 if none is seen. Only repeats measure it well."""
     chance: float
-    """That it is truly the best of the fully trained candidates."""
+    """This is the probability that it is truly the best of the fully trained candidates."""
     trainings: int
-    """How many times it was trained fully."""
+    """This says how many times it was trained fully."""
 
 
 def recommend(history: History) -> Recommendation | None:
-    """None until a feasible candidate is fully trained."""
+    """Recommend a candidate, or return None until a feasible one is fully trained."""
     if not (finalists := history.ranking()[:FINALISTS]):
         return None
     posterior = _posterior(history, finalists)
@@ -51,7 +51,7 @@ def recommend(history: History) -> Recommendation | None:
 
 
 def figures_of_the_recommended(history: History) -> dict[str, Any] | None:
-    """As JSON, with the candidate's id."""
+    """Return the recommendation as JSON, with the candidate's id."""
     found = recommend(history)
     if found is None:
         return None
@@ -62,7 +62,9 @@ def figures_of_the_recommended(history: History) -> dict[str, Any] | None:
 
 
 def worth_repeating(history: History) -> list[Candidate]:
-    """Those whose next training would sharpen the recommendation more than a new candidate's."""
+    """Return those whose next training would sharpen the recommendation more than a new
+    candidate's.
+    """
     finalists = history.ranking()[:FINALISTS]
     rows = _posterior(history, finalists).worth_repeating() if finalists else []
     return [finalists[row] for row in rows]
@@ -85,7 +87,7 @@ def _posterior(history: History, finalists: Sequence[Candidate]) -> TrueValuePos
 
 
 def _contrasts(values: np.ndarray) -> list[float]:
-    """Helmert's: independent, and each with the variance of one value."""
+    """Return Helmert's contrasts, which are independent and each vary as one value does."""
     shifts = values - values[0]
     return [(shifts[n] - shifts[:n].mean()) * math.sqrt(n / (n + 1)) for n in range(1, len(values))]
 
@@ -96,7 +98,7 @@ def _tail(candidate: Candidate, metric: str) -> list[float]:
 
 
 def _points(finalists: Sequence[Candidate]) -> Points:
-    """From the configs alone: numbers as they are spread, and anything else one-hot."""
+    """Encode the configs alone: numbers as they are spread, and anything else one-hot."""
     blocks = [np.zeros((len(finalists), 1))]
     for gene in sorted({gene for candidate in finalists for gene in candidate.config}):
         values = [candidate.config.get(gene) for candidate in finalists]
@@ -110,7 +112,7 @@ def _points(finalists: Sequence[Candidate]) -> Points:
 
 
 def _spread(numbers: np.ndarray) -> np.ndarray:
-    """In [0, 1], by themselves or by their logarithms, whichever lie more evenly."""
+    """Scale numbers to [0, 1], linearly or by their logarithms, whichever lie more evenly."""
     known = numbers[np.isfinite(numbers)]
     if not known.size or known.min() == known.max():
         return np.where(np.isfinite(numbers), 0.5, 0)

@@ -28,15 +28,18 @@ FEWEST_FOR_SMOOTH = 20
 
 @dataclass(frozen=True)
 class Rows:
-    """What is known of some candidates. NaN is unknown, and higher values are better."""
+    """This is what is known of some candidates. NaN is unknown, and higher values are better."""
 
     points: Points
     advice: np.ndarray
-    """Scores of about unit spread: a row a candidate, a column an adviser, such as a proxy."""
+    """These are scores of about unit spread: a row a candidate, a column an adviser, such as a
+    proxy.
+    """
     values: np.ndarray
-    """A row a candidate, a column a rung."""
+    """The values have a row for each candidate, and a column for each rung."""
     centrality: np.ndarray
-    """How near its ordered genes lie to the middle of their ranges, as a standard score."""
+    """This says how near its ordered genes lie to the middle of their ranges, as a standard score.
+    """
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         arrays = self.advice, self.values, self.centrality
@@ -53,7 +56,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Posterior:
-    """Expected scores at one rung, and their variances."""
+    """These are expected scores at one rung, and their variances."""
 
     means: np.ndarray
     variances: np.ndarray
@@ -61,14 +64,14 @@ class Posterior:
 
 @dataclass(frozen=True)
 class LinkParameters:
-    """What is slow to learn of a link, and so is kept from fit to fit."""
+    """This is what is slow to learn of a link, and so is kept from fit to fit."""
 
     kernel: Kernel
     scale: str = RANKED
 
 
 class Link:
-    """Predicts one rung's score from the score below and from the candidate itself.
+    """A link predicts one rung's score from the score below and from the candidate itself.
 
     `below` is None for the first link. With no `tuning`, one is found near the `expected` kernel.
     `trust` is that which the links below have left.
@@ -112,12 +115,12 @@ class Link:
 
     @property
     def gain(self) -> float:
-        """How far this rung's score moves with the one below."""
+        """Return how far this rung's score moves with the one below."""
         return float(self.regression.coefficients[1] / self._spread)
 
     @property
     def earned(self) -> np.ndarray:
-        """How far this rung's score moves with each adviser's, by the results alone.
+        """Return how far this rung's score moves with each adviser's, by the results alone.
 
         The faith that every adviser starts with is left out, or a useless one would seem trusted.
         """
@@ -126,7 +129,7 @@ class Link:
         return self.regression.coefficients_given(expected)[self._advice]
 
     def trend(self, rows: Rows, below: np.ndarray) -> np.ndarray:
-        """A constant, the score below, the advice and centrality."""
+        """Return a constant, the score below, the advice and centrality."""
         standard = (below - self._centre) / self._spread
         return np.column_stack([np.ones(len(below)), standard, rows.advice, rows.centrality])
 
@@ -170,7 +173,7 @@ class Link:
 
 
 def _tuned(raw: Sample, expected: Kernel, is_alone: bool) -> LinkParameters:
-    """Ranks suit real trainings, which are rough.
+    """Choose a link's scale and kernel. Ranks suit real trainings, which are rough.
 
     A link that is the whole chain takes a smooth scale instead, if on that its values are more
     probable, and have next to no noise.
@@ -189,7 +192,7 @@ def _tuned(raw: Sample, expected: Kernel, is_alone: bool) -> LinkParameters:
 
 
 class Chain:
-    """The links of every rung that has results, lowest first.
+    """This is the links of every rung that has results, lowest first.
 
     `training` gives each rung's rows, and `tunings` its tuning, or None to have one found.
     With no `trust`, all advisers are proxies.
@@ -213,7 +216,9 @@ class Chain:
                 self.trust = self.links[-1].trust
 
     def predict(self, rows: Rows) -> Posterior:
-        """The score at the highest rung that has results; before any, what the advisers expect."""
+        """Return the score at the highest rung that has results; before any, what the advisers
+        expect.
+        """
         count, trust = len(rows.points), self.trust
         if not self.links:
             return Posterior((rows.advice * trust.opening()).sum(axis=1), np.ones(count))
@@ -229,14 +234,16 @@ class Chain:
         return posterior
 
     def earned(self) -> np.ndarray:
-        """The weight that each adviser has earned, through all the links."""
+        """Return the weight that each adviser has earned, through all the links."""
         earned = np.zeros(0)
         for link in self.links:
             earned = link.earned + (link.gain * earned if earned.size else 0)
         return earned
 
     def first_covariance(self, rows: Rows) -> tuple[np.ndarray, float]:
-        """The part of the prediction's covariance that first results would settle, and noise."""
+        """Return the part of the prediction's covariance that first results would settle, and
+        noise.
+        """
         if not self.links:
             kernel = self._expected_kernel(rows.points)
             return kernel(rows.points, rows.points), kernel.noise

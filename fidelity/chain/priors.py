@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Chances(NamedTuple):
-    """Of each account of a panel of advisers."""
+    """These are the prior probabilities of each account of a panel of advisers."""
 
     all_right: float
     one_right: float = 0.0
@@ -14,17 +14,18 @@ class Chances(NamedTuple):
 
 
 class AdviserPrior(NamedTuple):
-    """What a panel of advisers adds to a score, if it is right."""
+    """This is what a panel of advisers adds to a score, if it is right."""
 
     chances: Chances
     first: tuple[float, float]
-    """Its term in the first link, and the doubt in that."""
+    """This is its term in the first link, and the doubt in that."""
     upper: tuple[float, float]
-    """In the links above the first, beside the score below."""
+    """This is its term in the links above the first, beside the score below, and the doubt in that.
+    """
     opening: float
-    """While there is no result."""
+    """This is its weight while there is no result."""
     ahead: float
-    """Beside the results of short runs, while there is no full one."""
+    """This is its weight beside the results of short runs, while there is no full one."""
 
     def at(self, is_first: bool) -> tuple[float, float]:
         return self.first if is_first else self.upper
@@ -40,7 +41,7 @@ DOUBTED = Chances(0.55, 0.2, 0.15, 0.06, 0.04)
 SOURCES = AdviserPrior(DOUBTED, (1.0, 0.3), (0.6, 0.2), opening=2.2, ahead=0.6)
 BELIEFS = AdviserPrior(DOUBTED, (0.5, 0.15), (0.1, 0.1), opening=1.1, ahead=0.1)
 PROXIES = AdviserPrior(Chances(1.0), (0.5, 0.3), (0.3, 0.2), opening=1.0, ahead=0.0)
-"""With `DOUBTED`, they did no better on TransNAS."""
+"""Proxies are not doubted, as with `DOUBTED` they did no better on TransNAS."""
 
 UNEXPLAINED = 0.3
 UPPER_SIGNAL = 0.4
@@ -56,7 +57,7 @@ GRAPH_DOUBT = 1.0
 SIGNAL_DOUBT = 0.7
 NOISE_DOUBT = 1.5
 TAILS = 0.1
-"""The cubic term that lets strong evidence take them much further, as for a gene that is idle."""
+"""This cubic term lets strong evidence move the logarithms much further, as for an idle gene."""
 SMOOTH_NOISE = 0.01
 """Scores with less noise than this may be those of a smooth function."""
 

@@ -14,7 +14,7 @@ WINDOW = 0.45
 """A slope is read from the reports since this share of the epochs."""
 FEWEST_REPORTS = 3
 REACH = 1.5
-"""How much of the straight line to the last epoch a projection follows."""
+"""This says how much of the straight line to the last epoch a projection follows."""
 CLEAR = 2.5
 """A slope of this many standard errors is not jitter."""
 LEADERS, TURNED_LEADERS = 6, 3
@@ -22,13 +22,13 @@ LEADERS, TURNED_LEADERS = 6, 3
 
 class CurveTrend(NamedTuple):
     slope: float = 0.0
-    """The gain for each e-fold of epochs, shrunk as far as jitter could explain it."""
+    """This is the gain for each e-fold of epochs, shrunk as far as jitter could explain it."""
     falling: bool = False
-    """Whether it is clearly getting worse."""
+    """This says whether it is clearly getting worse."""
 
 
 def heading(curve: Mapping[int, float], epoch: int, sign: float) -> CurveTrend:
-    """Of a curve at `epoch`. Times `sign`, its higher values are better."""
+    """Return the trend of a curve at `epoch`. Times `sign`, its higher values are better."""
     epochs = sorted(at for at in curve if 0 < at <= epoch)
     recent = max(sum(at >= WINDOW * epoch for at in epochs), FEWEST_REPORTS)
     if len(epochs) < recent:
@@ -45,7 +45,7 @@ def heading(curve: Mapping[int, float], epoch: int, sign: float) -> CurveTrend:
 
 
 def projected(values: np.ndarray, slopes: np.ndarray, rungs: tuple[int, ...]) -> np.ndarray:
-    """`values`, by candidate and rung, carried on towards the last rung.
+    """Extrapolate `values`, by candidate and rung, towards the last rung.
 
     A fall goes on in a straight line. A rise levels off, as far above the best value seen as that
     is above the median.
@@ -59,7 +59,7 @@ def projected(values: np.ndarray, slopes: np.ndarray, rungs: tuple[int, ...]) ->
 
 
 def leaders_turn_back(values: np.ndarray, falling: np.ndarray) -> bool:
-    """Whether, of some rung's leaders that went on, many are now worse and still `falling`."""
+    """Say whether, of some rung's leaders that went on, many are now worse and still `falling`."""
     known = np.isfinite(values)
     last = values.shape[1] - 1 - known[:, ::-1].argmax(axis=1)
     for level in range(values.shape[1] - 1):
@@ -72,7 +72,7 @@ def leaders_turn_back(values: np.ndarray, falling: np.ndarray) -> bool:
 
 
 def foresees_better(ahead: np.ndarray, values: np.ndarray) -> bool:
-    """Whether the projections rank each next rung's values better than the values below it do."""
+    """Say whether the projections rank each next rung's values better than those below it do."""
     return (
         sum(
             np.isfinite(later).sum()
@@ -90,7 +90,7 @@ MOST_WIDENING = 2.0
 
 
 def agreement(here: np.ndarray, above: np.ndarray, expected: float) -> float:
-    """The correlation of two rungs' normal scores, over everyone `here`. NaN is unknown.
+    """Return the correlation of two rungs' normal scores, over everyone `here`. NaN is unknown.
 
     Those who went on are mostly leaders, and so alike that they understate it. Thorndike's
     correction for a restricted range makes up for that.

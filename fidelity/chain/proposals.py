@@ -16,7 +16,7 @@ def spread_out(
     count: int,
     optimism: float,
 ) -> np.ndarray:
-    """Up to `count` rows, in order of `promise + optimism * deviation`.
+    """Return up to `count` rows, in order of `promise + optimism * deviation`.
 
     Each pick counts as observed, with `noise`, for the picks after it, and so do the first
     `pending` rows, which are never returned. That shrinks only the part of the `variances` that is
@@ -40,13 +40,16 @@ def spread_out(
 
 
 REACH = 0.25
-"""How far a coordinate may move. A model knows little of the corners, and would rush to them."""
+"""This says how far a coordinate may move.
+
+A model knows little of the corners, and would rush to them.
+"""
 STEPS = 6
 NUDGE = 1e-5
 
 
 def ascend(score: Callable[[np.ndarray], np.ndarray], starts: np.ndarray) -> np.ndarray:
-    """Better points near the `starts`, one a row, within the unit cube.
+    """Return better points near the `starts`, one a row, within the unit cube.
 
     `score` takes an array by start, variant and coordinate, so that one call gives every gradient.
     """

@@ -13,12 +13,15 @@ from fidelity.gp import GaussianProcess
 
 @dataclass(frozen=True)
 class Points:
-    """Candidates, one a row, scaled so that random pairs are about 1 apart."""
+    """These are candidates, one a row, scaled so that random pairs are about 1 apart."""
 
     columns: np.ndarray
-    """Genes and proxies. Each column counts by its squared difference, with its own weight."""
+    """These are genes and proxies.
+
+    Each column counts by its squared difference, with its own weight.
+    """
     graph: np.ndarray
-    """Features whose L1 distance is the separable HOTNN. They share one weight."""
+    """These are features whose L1 distance is the separable HOTNN. They share one weight."""
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -38,10 +41,13 @@ class Points:
 
 @dataclass(frozen=True)
 class Kernel:
-    """The covariance `signal / (1 + distance)`, which is smooth yet mixes every length scale."""
+    """This is the covariance `signal / (1 + distance)`, which is smooth yet mixes every length
+    scale.
+    """
 
     logs: np.ndarray
-    """Logarithms of each column's weight, the graph's weight, the signal and the noise."""
+    """These are logarithms of each column's weight, the graph's weight, the signal and the noise.
+    """
 
     @property
     def signal(self) -> float:
@@ -75,7 +81,7 @@ FURTHEST = 3.3
 
 @dataclass(frozen=True)
 class CoefficientPrior:
-    """What is expected of the trend's coefficients before any data."""
+    """This is what is expected of the trend's coefficients before any data."""
 
     means: np.ndarray
     deviations: np.ndarray
@@ -83,7 +89,7 @@ class CoefficientPrior:
 
 @dataclass(frozen=True)
 class Sample:
-    """Training rows. Targets are standardised."""
+    """These are training rows. Targets are standardised."""
 
     points: Points
     trend: np.ndarray
@@ -99,7 +105,7 @@ class Sample:
 
 
 class Regression:
-    """The posterior after a sample, which may be empty."""
+    """This is the posterior after a sample, which may be empty."""
 
     def __init__(self, sample: Sample, kernel: Kernel) -> None:
         self.sample, self.kernel = sample, kernel
@@ -108,13 +114,15 @@ class Regression:
         self.coefficients = self.coefficients_given(sample.prior.means)
 
     def coefficients_given(self, expected: np.ndarray) -> np.ndarray:
-        """The trend's coefficients, had these been expected of them before any data."""
+        """Return the trend's coefficients, had these been expected of them before any data."""
         sample = self.sample
         pull = sample.trend.T @ self._process.solve(sample.targets - sample.trend @ expected)
         return np.asarray(expected + sample.prior.deviations**2 * pull)
 
     def log_likelihoods(self, shifts: np.ndarray) -> np.ndarray:
-        """Of the sample, had each row of `shifts` been added to the expected coefficients."""
+        """Return the sample's log likelihood, had each row of `shifts` been added to the prior
+        means.
+        """
         trend = self.sample.trend
         solved = self._process.solve(trend)
         gains = shifts @ (self.sample.residuals @ solved)
@@ -131,7 +139,7 @@ class Regression:
         return np.asarray(trend @ self.sample.prior.means + learnt)
 
     def predict(self, points: Points, trend: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Means and noise-free variances."""
+        """Return means and noise-free variances."""
         prior = self.sample.prior
         prior_variances = self.kernel.signal + trend**2 @ prior.deviations**2
         means, variances = self._process.predict(self._cross(points, trend), prior_variances)
@@ -143,7 +151,7 @@ class Regression:
         return self._process.covariance(self._cross(points, trend), prior_covariance)
 
     def leave_one_out_errors(self) -> np.ndarray:
-        """Each target minus its prediction from all the others."""
+        """Return each target minus its prediction from all the others."""
         return self._process.leave_one_out_errors()
 
     def _cross(self, points: Points, trend: np.ndarray) -> np.ndarray:
@@ -152,14 +160,15 @@ class Regression:
 
 
 def plain_kernel(points: Points) -> Kernel:
-    """The kernel to expect with no evidence: every column matters alike."""
+    """Return the kernel to expect with no evidence: every column matters alike."""
     return Kernel(
         np.log([*[priors.WEIGHT] * (points.columns.shape[1] + 1), priors.SIGNAL, priors.NOISE])
     )
 
 
 def tune(sample: Sample, expected: Kernel, exact: bool = False) -> tuple[Kernel, float]:
-    """The most probable kernel, given a prior around the `expected` one, and its improbability.
+    """Return the most probable kernel under a prior around `expected`, and its negative log
+    posterior.
 
     An `exact` one may stray far enough to have no noise, and to ignore a column altogether.
     """
@@ -200,7 +209,7 @@ def tune(sample: Sample, expected: Kernel, exact: bool = False) -> tuple[Kernel,
 def negative_log_likelihood(
     sample: Sample, kernel: Kernel, graph_distances: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """The negative log marginal likelihood, and its gradient in the kernel's logarithms."""
+    """Return the negative log marginal likelihood, and its gradient in the kernel's logarithms."""
     likeness = kernel.likeness(sample.points, sample.points, graph_distances)
     covariance = kernel.signal * likeness + sample.trend_covariance(sample.trend)
     process = GaussianProcess(covariance, kernel.noise + LEAST_NOISE, sample.residuals)

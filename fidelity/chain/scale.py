@@ -8,13 +8,13 @@ import numpy as np
 from fidelity.scores import HUGE, normal_scores
 
 RAW = 0.5
-"""The share of a score that comes from the value itself rather than from its rank."""
+"""This is the share of a score that comes from the value itself rather than from its rank."""
 SQUASH = 0.1
 """Leads that are all far smaller than this share of the lower half's spread count for little."""
 
 
 class RankedScale:
-    """A rising map from `values` to scores of about zero mean and unit spread.
+    """This is a rising map from `values` to scores of about zero mean and unit spread.
 
     Ranks shrug off a diverged run, but make as much of noise on a plateau as of a real lead. So a
     score blends the normal score of a value's rank with its lead over the median.
@@ -41,13 +41,13 @@ class RankedScale:
         return np.where(np.isnan(values), np.nan, np.interp(values, self._values, self._scores))
 
     def values(self, scores: np.ndarray) -> np.ndarray:
-        """The inverse, carried on beyond the scores seen at the upper half's slope."""
+        """Return the inverse, carried on beyond the scores seen at the upper half's slope."""
         beyond = scores - np.clip(scores, self._scores[0], self._scores[-1])
         values: np.ndarray = np.interp(scores, self._scores, self._values) + self._slope * beyond
         return values
 
     def log_stretch(self) -> float:
-        """The sum over the values seen of the logarithm of the map's slope, smoothed."""
+        """Return the sum over the values seen of the logarithm of the map's slope, smoothed."""
         values, scores = self._seen
         places, span = np.arange(len(values)), max(2, int(len(values) ** 0.5 / 1.5))
         low, high = np.maximum(places - span, 0), np.minimum(places + span, len(values) - 1)
@@ -58,7 +58,7 @@ class RankedScale:
 
 
 class SmoothScale:
-    """The logarithm of the gap to the best value, plus `offset` times the median gap.
+    """This is the logarithm of the gap to the best value, plus `offset` times the median gap.
 
     A smooth function stays smooth on it, so its optimum can be found exactly. A large offset
     makes it the metric's own scale.

@@ -21,7 +21,7 @@ from fidelity.chain.scale import RankedScale
 
 
 class ViabilityModel:
-    """A Gaussian process on the labels 1 (viable) and -1. With no `kernel`, one is tuned.
+    """This is a Gaussian process on the labels 1 (viable) and -1. With no `kernel`, one is tuned.
 
     Failures that strike at random are learnt as noise, and count against no neighbourhood.
     """
@@ -39,7 +39,9 @@ class ViabilityModel:
 
 
 class CostModel:
-    """A Gaussian process on the logarithm of what jobs cost, each a share of a full training."""
+    """This is a Gaussian process on the logarithm of what jobs cost, each a share of a full
+    training.
+    """
 
     def __init__(self, points: Points, shares: np.ndarray, costs: np.ndarray) -> None:
         self._centre = points.columns.mean(axis=0)
@@ -66,12 +68,12 @@ class CostModel:
 
 SLOPE = 0.0, 1.0
 FURTHEST = 6.0
-"""In deviations. One absurd value must not bend the trend."""
+"""Scores are clipped at this many deviations, as one absurd value must not bend the trend."""
 DRIFT = 0.1
 
 
 def is_constant(values: np.ndarray) -> bool:
-    """Whether candidates (rows) differ far more from each other than from rung to rung."""
+    """Say whether candidates (rows) differ far more from each other than from rung to rung."""
     followed = values[np.isfinite(values).sum(axis=1) > 1]
     if not len(followed):
         return True
@@ -81,7 +83,7 @@ def is_constant(values: np.ndarray) -> bool:
 
 
 class SizeScale:
-    """A rising map to about 0 ± 1. It is logarithmic if all have one sign, as sizes do."""
+    """This is a rising map to about 0 ± 1. It is logarithmic if all have one sign, as sizes do."""
 
     def __init__(self, values: np.ndarray) -> None:
         self._sign = 1 if (values > 0).all() else -1 if (values < 0).all() else 0
@@ -98,7 +100,7 @@ class SizeScale:
 
 
 class ConstantModel:
-    """A Gaussian process around a trend in every column, as each part adds its own cost."""
+    """This is a Gaussian process around a trend in every column, as each part adds its own cost."""
 
     def __init__(self, points: Points, scores: np.ndarray, kernel: Kernel | None) -> None:
         self._centre = points.columns.mean(axis=0)
@@ -107,7 +109,7 @@ class ConstantModel:
         self.regression = Regression(sample, kernel or tune(sample, plain_kernel(points))[0])
 
     def predict(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
-        """Means and deviations."""
+        """Return means and deviations."""
         means, variances = self.regression.predict(points, self._trend(points))
         return means, np.sqrt(variances + self.regression.kernel.noise)
 
@@ -116,7 +118,9 @@ class ConstantModel:
 
 
 class EarlierSearchModel:
-    """A Gaussian process of that search's merits, on the `shared` columns of the genes."""
+    """This is a Gaussian process of an earlier search's merits, on the `shared` columns of the
+    genes.
+    """
 
     def __init__(self, genes: np.ndarray, merits: np.ndarray, shared: np.ndarray) -> None:
         self._shared = shared
@@ -134,13 +138,13 @@ class EarlierSearchModel:
 
 WEIGHTS = np.array([0, 0.25, 0.5, 0.75])
 LEAST_GAIN = 0.05
-"""The share of the error that the trees must remove."""
+"""This is the share of the error that the trees must remove."""
 LEAST_ERROR = 0.15
 """Where the Gaussian process errs by less, in scores, the trees are not even grown."""
 
 
 class Trees:
-    """Predicts a rung's values from `genes`, which are the leading columns of any points."""
+    """The trees predict a rung's values from `genes`, the leading columns of any points."""
 
     def __init__(self, genes: np.ndarray, values: np.ndarray) -> None:
         known = np.isfinite(values)
@@ -153,7 +157,8 @@ class Trees:
 
 
 def earned_weight(link: Link, unseen: np.ndarray, grow: Callable[[], Trees]) -> float:
-    """The trees' share of the blend that best predicts the link's rows which they have not seen.
+    """Return the trees' share of the blend that best predicts the link's rows which they have not
+    seen.
 
     The link's own predictions leave each row out.
     """

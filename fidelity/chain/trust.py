@@ -19,7 +19,7 @@ from fidelity.chain import priors
 
 @dataclass(frozen=True)
 class Panel:
-    """Advisers of one kind, who share what advice of that kind is worth."""
+    """These are advisers of one kind, who share what advice of that kind is worth."""
 
     size: int
     worth: priors.AdviserPrior
@@ -29,7 +29,8 @@ class Panel:
 class Trust:
     panels: tuple[Panel, ...]
     accounts: np.ndarray
-    """A row for each account of all panels: each adviser's signed share of its panel's worth."""
+    """Each account of all panels has a row, with each adviser's signed share of its panel's worth.
+    """
     log_odds: np.ndarray
 
     @classmethod
@@ -41,35 +42,38 @@ class Trust:
 
     @property
     def shares(self) -> np.ndarray:
-        """Each adviser's, over all accounts. Those of a panel that is right add up to 1."""
+        """Return each adviser's share over all accounts.
+
+        Those of a panel that is right add up to 1.
+        """
         odds = np.exp(self.log_odds - self.log_odds.max())
         return np.asarray(odds @ self.accounts / odds.sum())
 
     def credence(self, worth: priors.AdviserPrior) -> float:
-        """How far the panel of that worth is believed, from 0 to 1."""
+        """Return how far the panel of that worth is believed, from 0 to 1."""
         is_its = self._by_adviser([panel.worth is worth for panel in self.panels])
         return max(float(self.shares @ is_its), 0.0)
 
     def worth(self, is_first: bool) -> np.ndarray:
-        """Each adviser's term in a link's trend, if it alone of its panel were right."""
+        """Return each adviser's term in a link's trend, if it alone of its panel were right."""
         return self._by_adviser([panel.worth.at(is_first)[0] for panel in self.panels])
 
     def opening(self) -> np.ndarray:
-        """Each adviser's weight while there is no result."""
+        """Return each adviser's weight while there is no result."""
         return np.asarray(self.shares * self._by_adviser([p.worth.opening for p in self.panels]))
 
     def ahead(self) -> np.ndarray:
-        """Each adviser's weight beside short runs, while there is no full one."""
+        """Return each adviser's weight beside short runs, while there is no full one."""
         return np.asarray(self.shares * self._by_adviser([p.worth.ahead for p in self.panels]))
 
     def doubts(self, is_first: bool) -> np.ndarray:
-        """The deviation of each adviser's term, within any one account."""
+        """Return the deviation of each adviser's term, within any one account."""
         doubts = [panel.worth.at(is_first)[1] for panel in self.panels]
         sizes = [panel.size for panel in self.panels]
         return np.asarray(self._by_adviser(doubts) / np.sqrt(self._by_adviser(sizes)))
 
     def after(self, log_likelihoods: np.ndarray) -> Self:
-        """Given those of some results, under each account."""
+        """Update the odds with the log likelihood of some results under each account."""
         return replace(self, log_odds=self.log_odds + log_likelihoods)
 
     def _by_adviser(self, by_panel: Sequence[float]) -> np.ndarray:

@@ -11,27 +11,27 @@ POSITION_DIVISOR = 6
 _FAMILY_EDGE, _LEAF_EDGE = 0.9, 0.1
 
 Hops = tuple[float, float, float]
-"""The shortest, longest and random-walk number of hops."""
+"""These are the shortest, longest and random-walk number of hops."""
 
 
 @dataclass(frozen=True)
 class Weights:
     epsilon: float = 0.5
-    """Of a node's operation, against its position in the cell."""
+    """This weighs a node's operation against its position in the cell."""
     lam: float = 0.5
-    """Of the cost between matched nodes, against that between matched pairs of nodes."""
+    """This weighs the cost between matched nodes against that between matched pairs of nodes."""
     eta: float = 0.5
-    """Of a cell's position in the network, against its content."""
+    """This weighs a cell's position in the network against its content."""
 
 
 class Operation(NamedTuple):
-    """A leaf of the operation tree: under a family, or alone under the root."""
+    """This is a leaf of the operation tree: under a family, or alone under the root."""
 
     name: str
     family: str = ""
 
     def branches(self) -> dict[tuple[str, str], float]:
-        """The tree's edges from the root to this leaf, and their lengths."""
+        """Return the tree's edges from the root to this leaf, and their lengths."""
         if not self.family:
             return {self: 1.0}
         return {("", self.family): _FAMILY_EDGE, self: _LEAF_EDGE}
@@ -39,7 +39,7 @@ class Operation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A cell: a DAG with an operation on each node, in any numbering.
+    """This is a cell: a DAG with an operation on each node, in any numbering.
 
     Its inputs are the nodes without parents, told apart by their operations. It has one output.
     """
@@ -49,7 +49,7 @@ class Graph:
 
     @cached_property
     def positions(self) -> list[tuple[float, ...]]:
-        """For each node, its hops from each input and then to the output."""
+        """Return, for each node, its hops from each input and then to the output."""
         nodes = range(len(self.operations))
         parents: list[list[int]] = [[] for _ in nodes]
         children: list[list[int]] = [[] for _ in nodes]
@@ -69,7 +69,7 @@ class Graph:
 
 
 def _hops(start: int, order: Iterable[int], previous: Sequence[list[int]]) -> dict[int, Hops]:
-    """Of the nodes that `start` reaches."""
+    """Return the hops to each node that `start` reaches."""
     hops = {start: (0.0, 0.0, 0.0)}
     for node in order:
         before = [hops[other] for other in previous[node] if other in hops]
@@ -84,10 +84,16 @@ def _hops(start: int, order: Iterable[int], previous: Sequence[list[int]]) -> di
 
 @dataclass(frozen=True, order=True)
 class Block:
-    """A module with no graph to search. Two cost the mean absolute difference of their traits."""
+    """This is a module with no graph to search.
+
+    Two cost the mean absolute difference of their traits.
+    """
 
     traits: tuple[float, ...]
 
 
 CellSequence = tuple[Graph | Block, ...]
-"""A network's graphs, or its blocks, in order. One that repeats a single cell has length one."""
+"""This is a network's graphs, or its blocks, in order.
+
+One that repeats a single cell has length one.
+"""

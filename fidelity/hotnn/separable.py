@@ -19,7 +19,7 @@ _MAX_PIECES = 128
 
 
 class _Pieces:
-    """A partition of [0, 1] for step functions with any of `counts` equal steps.
+    """This is a partition of [0, 1] for step functions with any of `counts` equal steps.
 
     It is exact if that takes at most `limit` pieces. Otherwise there are `limit` equal pieces,
     and distances can only come out smaller.
@@ -35,13 +35,13 @@ class _Pieces:
         }
 
     def integrals(self, steps: np.ndarray) -> np.ndarray:
-        """Of each column of `steps` over each piece, piece by piece."""
+        """Integrate each column of `steps` over each piece, piece by piece."""
         integrals: np.ndarray = self._overlaps[len(steps)] @ steps
         return integrals.ravel()
 
 
 class Layout:
-    """The fixed columns that describe every network of one space.
+    """These are the fixed columns that describe every network of one space.
 
     A space of graphs gives its `operations`, its number of `inputs` and the possible `sizes` of a
     cell in nodes; a space of blocks gives its number of `traits`. Chains have one of `depths` as
@@ -69,14 +69,14 @@ class Layout:
         self.width = sum(self._cell_widths) * self._segments.count + self._places.count
 
     def features(self, chain: CellSequence) -> np.ndarray:
-        """One network's row, which `scale` has yet to weigh."""
+        """Return one network's row, which `scale` has yet to weigh."""
         distinct = {cell: self._cell_features(cell) for cell in dict.fromkeys(chain)}
         content = self._segments.integrals(np.array([distinct[cell] for cell in chain]))
         places = self._places.integrals(np.arange(1, len(chain) + 1) / len(chain))
         return np.concatenate([content, places])
 
     def scale(self, weights: Weights) -> np.ndarray:
-        """What to multiply the columns by. λ has no part in this form."""
+        """Return what to multiply the columns by. λ has no part in this form."""
         cell = np.repeat([weights.epsilon, 1 - weights.epsilon, 1], self._cell_widths)
         content = (1 - weights.eta) * np.tile(cell, self._segments.count)
         return np.concatenate([content, np.full(self._places.count, weights.eta)])

@@ -55,7 +55,9 @@ _CACHED_PAIRS = 2**17
 
 @dataclass(frozen=True, order=True)
 class _Nodes:
-    """All that the distance sees of a graph, in an order that owes nothing to its numbering."""
+    """This is all that the distance sees of a graph, in an order that owes nothing to its
+    numbering.
+    """
 
     key: str
     operations: tuple[Operation, ...] = field(compare=False)
@@ -68,7 +70,7 @@ _Cells = tuple[_Nodes | Block, ...]
 def full_distances(
     first: Sequence[CellSequence], second: Sequence[CellSequence], weights: Weights
 ) -> np.ndarray:
-    """HOTNN between every pair. It is exactly symmetric, and no pair is solved twice."""
+    """Return HOTNN between every pair. It is exactly symmetric, and no pair is solved twice."""
     rows, columns = ([tuple(map(_canonical, chain)) for chain in side] for side in (first, second))
     # The solvers find one of several optima, so each pair is always put in one order.
     distinct = sorted({*rows, *columns})
@@ -115,7 +117,7 @@ def _cell_distance(a: _Nodes | Block, b: _Nodes | Block, weights: Weights) -> fl
 
 @functools.lru_cache(maxsize=_CACHED_PAIRS)
 def _ifgw(a: _Nodes, b: _Nodes, epsilon: float, lam: float) -> float:
-    """Frank-Wolfe from the plan that is best for the nodes alone, to a local optimum.
+    """Solve iFGW by Frank-Wolfe, from the plan that is best for the nodes alone to a local optimum.
 
     POT's own fused solver squares the differences of pairs, where iFGW takes their absolute value.
     """

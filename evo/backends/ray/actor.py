@@ -82,7 +82,7 @@ class Placement:
 
 
 class NodeActor:
-    """Its methods are called from the coordinator, and run side by side in one event loop."""
+    """The coordinator calls this actor's methods, which run side by side in one event loop."""
 
     async def open(
         self, packed: PackedSetup, files: list[Parcel] | None, resources: SlotResources
@@ -138,7 +138,7 @@ class NodeActor:
         return await self._outbox.take()
 
     async def next_parcel(self) -> Parcel | None:
-        """Of the checkpoint or the files with which the news ended."""
+        """Return the next parcel of the checkpoint or the files with which the news ended."""
         return next(self._outbox.parcels, None)
 
     async def output(self) -> bytes:
@@ -173,7 +173,7 @@ class NodeActor:
             self._outbox.put(await self._slot.run(assignment, self._outbox.put, self._stopping))
 
     def _make_home(self) -> Path:
-        """A folder that is removed once this process ends, however it does."""
+        """Return a folder that is removed once this process ends, however it does."""
         home = tempfile.mkdtemp(prefix="evoladder-")
         self._janitor = subprocess.Popen(
             ["sh", "-c", _JANITOR, home], stdin=subprocess.PIPE, start_new_session=True

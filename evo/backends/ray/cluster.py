@@ -38,7 +38,7 @@ async def connected(address: str, is_private: bool) -> AsyncIterator[None]:
 
 
 async def _knock(address: str) -> None:
-    """Ray itself tries a wrong address for minutes."""
+    """Check that something listens there, as Ray itself tries a wrong address for minutes."""
     host, _, port = address.rpartition(":")
     try:
         with anyio.fail_after(CONNECT_SECONDS):
@@ -85,9 +85,9 @@ class Cluster:
     resources: SlotResources
     packed: PackedSetup
     files: "ray.ObjectRef[list[Parcel] | None]"
-    """The config's folder, or None where the nodes have it."""
+    """This is the config's folder, or None where the nodes have it."""
     variables: dict[str, str]
-    """Added to the actors' environment."""
+    """These are added to the actors' environment."""
     tasks: TaskGroup
 
     async def capacity(self) -> int:
@@ -96,7 +96,7 @@ class Cluster:
 
 
 def live_nodes() -> dict[str, dict[str, float]]:
-    """Each one's resources, by its id."""
+    """Return the resources of each live node, by its id."""
     nodes: list[dict[str, Any]] = ray.nodes()  # type: ignore[no-untyped-call]
     return {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
 
@@ -130,7 +130,7 @@ async def open_cluster(
 
 
 def _portable(packed: PackedSetup) -> PackedSetup:
-    """Each node has its own Python, and its own copy of the folder."""
+    """Adapt the import path to nodes that each have their own Python and copy of the folder."""
     installed = {Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")}
     own = [entry for entry in packed.import_path if installed.isdisjoint(entry.parents)]
     folder = packed.folder.absolute()

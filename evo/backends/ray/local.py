@@ -39,7 +39,10 @@ def furnish_home(home: Path) -> None:
 
 @asynccontextmanager
 async def local_ray(least_cpus: int) -> AsyncIterator[str]:
-    """Give its address. It ends when its standard input closes, so also if we are killed."""
+    """Start a private Ray, and yield its address.
+
+    It ends with our process, even if that is killed.
+    """
     paths = [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH", "")]
     environment = os.environ | QUIET_SETTINGS
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

@@ -66,7 +66,7 @@ class SlotResources:
         return {"CPU": self.cpus, "GPU": self.gpus} if self.gpus else {"CPU": self.cpus}
 
     def slots_on(self, node: Mapping[str, float]) -> int:
-        """How many fit in a node's resources."""
+        """Return how many slots fit in a node's resources."""
         by_cpus = _times(node.get("CPU", 0), self.cpus)
         if not self.gpus:
             return by_cpus

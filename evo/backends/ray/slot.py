@@ -54,7 +54,10 @@ class RemoteAttempt:
     next_reply: Callable[[Assignment], Future[Reply]]
 
     async def run(self, emit: Callable[[JobUpdate], None], stopping: anyio.Event) -> Ended:
-        """Raises AttemptAbandoned or RayError, perhaps in a group."""
+        """Run the attempt on its node.
+
+        It may raise AttemptAbandoned or RayError, perhaps in a group.
+        """
         if self.assignment.checkpoint:
             await self._send(self.assignment.checkpoint)
         await self.actor.start.remote(self.assignment)
@@ -88,7 +91,10 @@ class RemoteAttempt:
         await self.actor.stop.remote()
 
     async def _send(self, checkpoint: Checkpoint) -> None:
-        """The worker verifies what arrives, and so finds a damaged or missing one."""
+        """Send a checkpoint.
+
+        The worker verifies what arrives, and so finds a damaged or missing one.
+        """
         parcels = parcels_of(self.checkpoints.root / checkpoint.name)
         while True:
             try:
@@ -124,7 +130,10 @@ _RemoteActor = ray.remote(NodeActor)
 
 
 class Reservation:
-    """One slot's resources. Unlike an actor's, its wait tells a full cluster from a slow start."""
+    """This is one slot's resources.
+
+    Unlike an actor's, its wait tells a full cluster from a slow start.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self._resources = cluster.resources
@@ -289,7 +298,7 @@ class RaySlot(Slot):
             self._reservation = None
 
     async def _renew(self, announce: Callable[[str], None]) -> Ready:
-        """Between jobs only: a slot that holds a job must not find itself without a node here."""
+        """Replace a spent worker. Call it between jobs only, as the slot may lose its node here."""
         assert self._handle is not None and self._ready is not None
         if self._has_run and not await self._handle.actor.is_sound.remote():
             announce(STARTING)

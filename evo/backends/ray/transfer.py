@@ -18,7 +18,7 @@ _ENTRY_BYTES = 1 << 10  # charged for each piece, so that many empty files fill 
 
 @dataclass(frozen=True)
 class Piece:
-    """A folder, a link with its target, or a stretch of a file."""
+    """This is a folder, a link with its target, or a stretch of a file."""
 
     path: Path
     mode: int
@@ -30,7 +30,7 @@ Parcel = list[Piece]
 
 
 def parcels_of(folder: Path) -> Iterator[Parcel]:
-    """All that a folder holds, with links kept as links. Nothing, if it is missing."""
+    """Yield all that a folder holds, with links kept as links. A missing folder has no parcel."""
     paths = [folder, *folder.rglob("*")] if folder.is_dir() else []
     yield from in_parcels(
         piece
@@ -40,7 +40,7 @@ def parcels_of(folder: Path) -> Iterator[Parcel]:
 
 
 def pieces_of(source: Path, name: Path, follow_link: bool) -> Iterator[Piece]:
-    """Sockets, pipes and devices have none."""
+    """Yield the pieces of a file, folder or link. Sockets, pipes and devices have none."""
     mode = source.stat(follow_symlinks=follow_link).st_mode
     if stat.S_ISDIR(mode):
         yield Piece(name, mode)
@@ -54,7 +54,7 @@ def pieces_of(source: Path, name: Path, follow_link: bool) -> Iterator[Piece]:
 
 
 def in_parcels(pieces: Iterable[Piece]) -> Iterator[Parcel]:
-    """Each is under twice PARCEL_BYTES."""
+    """Gather pieces into parcels, each of which is under twice PARCEL_BYTES."""
     parcel: Parcel = []
     size = 0
     for piece in pieces:
@@ -97,7 +97,7 @@ logger = logging.getLogger("evoladder")
 
 
 def pack_project(folder: Path, exclude: Sequence[str], include: Sequence[str] = ()) -> list[Parcel]:
-    """A snapshot, so that a node that joins days later runs the same code."""
+    """Take a snapshot of the folder, so that a node that joins days later runs the same code."""
     keys: list[str] = []
 
     def is_sent(name: Path) -> bool:

@@ -15,13 +15,13 @@ from fidelity.hotnn import CellSequence, Graph, Layout, Operation
 
 _DEFAULT_DEPTH = {"low": 5, "high": 20}
 _SEGMENTS = 4
-"""Stretches of the chain in the separable form: an exact comparison would need over a hundred."""
+"""The separable form compares this many stretches. An exact one would need over a hundred."""
 _INPUTS, _ADD = (Operation("input 0"), Operation("input 1")), Operation("add")
 _SOURCES = [list(itertools.combinations(range(state), 2)) for state in STATES]
 _CELL_GENES: list[Gene] = [
     gene for pairs in _SOURCES for gene in (Choice(pairs), Choice(OPERATIONS), Choice(OPERATIONS))
 ]
-"""For each state: its pair of sources, so that they always differ, and an operation on each."""
+"""Each state has a gene for its pair of sources, so that they differ, and an operation on each."""
 
 
 class Darts(Family[Network]):

@@ -15,41 +15,43 @@ A = TypeVar("A", bound=Architecture)
 
 
 class Family(ABC, Generic[A]):
-    """A notation, with the genes that evolution works on and the graphs that HOTNN compares."""
+    """This is a notation, with the genes that evolution works on and the graphs that HOTNN
+    compares.
+    """
 
     options: ClassVar[tuple[str, ...]] = ()
-    """The keys of [space] that it takes, as arguments of its constructor."""
+    """The family takes these keys of [space], as arguments of its constructor."""
     edits: ClassVar[int] = 1
-    """The most genes that one small step changes."""
+    """This is the most genes that one small step changes."""
     genes: Sequence[Gene]
     layout: Layout
 
     @classmethod
     def widest(cls) -> Self:
-        """The family that holds every architecture of the notation."""
+        """Return the family that holds every architecture of the notation."""
         return cls()
 
     @abstractmethod
     def parse(self, text: str) -> A:
-        """Raises InputError if the text is malformed or outside the space."""
+        """Parse a notation, or raise InputError if it is malformed or outside the space."""
 
     def read(self, given: object, rng: random.Random | None = None) -> A:
-        """`parse`, for what a user typed or pasted. `rng` draws whatever that leaves open."""
+        """Parse what a user typed or pasted. `rng` draws whatever that leaves open."""
         return self.parse(pasted.bare(given))
 
     @abstractmethod
     def genome(self, arch: A) -> Genome:
-        """None stands for a gene that has no effect on this architecture."""
+        """Return an architecture's genome, with None for each gene that has no effect on it."""
 
     @abstractmethod
     def build(self, genome: Genome) -> A | None:
-        """The architecture of a genome without None, if it is valid."""
+        """Return the architecture of a genome without None, if it is valid."""
 
     @abstractmethod
     def chain(self, arch: A) -> CellSequence: ...
 
     def complete(self, genome: Genome, rng: random.Random) -> A | None:
-        """`build`, with any missing allele drawn at random."""
+        """Build an architecture, with any missing allele drawn at random."""
         return self.build(
             [
                 gene.at(rng.random()) if allele is None else allele
@@ -63,17 +65,17 @@ class Family(ABC, Generic[A]):
         return arch
 
     def architectures(self) -> Iterator[A]:
-        """Each one once, lazily."""
+        """Yield each architecture once."""
         genomes = itertools.product(*(gene.alleles() for gene in self.genes))
         built = (self.build(list(genome)) for genome in genomes)
         return (arch for arch in built if arch is not None)
 
     def spellings(self, arch: A) -> Iterable[str]:
-        """The notations under which a table may hold this architecture."""
+        """Return the notations under which a table may hold this architecture."""
         return (str(arch),)
 
     def narrowings(self, old: Any) -> list[str]:
-        """What the same family under `old` options held, and this one does not."""
+        """Return what the same family under `old` options held, and this one does not."""
         return []
 
 

@@ -21,7 +21,7 @@ _STRIDES = {1: (1, 2, 4), 2: (1, 2)}
 _SEGMENTS = 6
 _KINDS = ("depthwise", "fused")
 _BEFORE_STAGES = 3
-"""The genes of the number of stages, and of the stem's width and stride."""
+"""These are the genes of the number of stages, and of the stem's width and stride."""
 _STEM_WIDTH = 1
 _STAGE_GENES = len(Stage._fields)
 _WIDTH, _STRIDE = map(Stage._fields.index, ("width", "stride"))
@@ -119,7 +119,7 @@ class Mobile(Family[Network]):
         return network if self._fits(network) else None
 
     def sample(self, rng: random.Random) -> Network:
-        """One that is too large is shrunk, not drawn again: the best lie near the limit."""
+        """Draw a network, and shrink it if it is too large, as the best lie near the limit."""
         genome = [gene.at(rng.random()) for gene in self.genes]
         sizes = [0, _STEM_WIDTH]
         sizes += [

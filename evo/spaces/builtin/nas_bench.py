@@ -36,7 +36,7 @@ class DenseFamily(Family[C]):
 
 
 def _graph(operations: Sequence[str]) -> Graph:
-    """A node for each live edge, linked where one ends and another starts."""
+    """Build a graph with a node for each live edge, linked where one ends and another starts."""
     live = dense.live_edges(operations)
     if not live:
         return Graph((INPUT, leaf(dense.NONE), OUTPUT), ((0, 1), (1, 2)))
@@ -107,7 +107,7 @@ class Nb101(Family[Cell]):
         return (Graph(tuple(map(leaf, arch.operations)), arch.edges),)
 
     def architectures(self) -> Iterator[Cell]:
-        """Smallest first. Going through the genomes would give each cell hundreds of times."""
+        """Yield each cell once, smallest first. The genomes would give each hundreds of times."""
         for size in range(2, MAX_NODES + 1):
             for edges in _wirings(size):
                 for inner in itertools.product(OPERATIONS, repeat=size - 2):
@@ -118,7 +118,7 @@ class Nb101(Family[Cell]):
 
 
 def _wirings(size: int) -> Iterator[tuple[nb101.Edge, ...]]:
-    """The sets of edges that leave nothing to prune."""
+    """Return the sets of edges that leave nothing to prune."""
     for count in range(size - 1, MAX_EDGES + 1):
         for edges in itertools.combinations(itertools.combinations(range(size), 2), count):
             sources, targets = zip(*edges, strict=True)
@@ -149,7 +149,7 @@ class TransnasMacro(Family[Network]):
         return tuple(_BLOCKS[module] for module in arch.modules)
 
     def sample(self, rng: random.Random) -> Network:
-        """Uniform, which random genomes are not: a short network has several."""
+        """Draw a network uniformly. Random genomes would not, as a short network has several."""
         return rng.choice(_networks())
 
     def architectures(self) -> Iterator[Network]:

@@ -11,7 +11,7 @@ from evaluators.errors import InputError, did_you_mean
 from evo.spaces.genes.kinds import Choice, Gene, Genome, Interval, Real, is_number, plain, shown
 
 ARCH = "arch"
-"""Where a config holds the notation of a built-in space's architecture."""
+"""This says where a config holds the notation of a built-in space's architecture."""
 
 Config = dict[str, Any]
 
@@ -20,14 +20,14 @@ _DRAWS = 1000
 
 @dataclass(frozen=True)
 class Condition:
-    """On another gene: one of `values` if they are given, otherwise a number within the bounds."""
+    """A condition holds if another gene has one of `values` or, without those, is in bounds."""
 
     values: Sequence[Any] | None
     low: float = -math.inf
     high: float = math.inf
 
     def test_for(self, parent: Gene) -> Callable[[Any], bool]:
-        """A test of the parent's allele. Raises InputError if no allele could pass it."""
+        """Return a test of the parent's allele, or raise InputError if no allele could pass it."""
         if self.values is not None:
             if isinstance(parent, Real):
                 raise InputError("a float is never exactly a listed value. Use min and max.")
@@ -40,7 +40,7 @@ class Condition:
         raise InputError(f"it never has a number from {self.low} to {self.high}.")
 
     def draw(self, parent: Gene, rng: random.Random) -> Any:
-        """An allele of the parent that passes."""
+        """Draw an allele of the parent that passes."""
         if self.values is not None:
             return parent.allele(rng.choice(self.values))
         if not isinstance(parent, Interval):
@@ -104,7 +104,7 @@ class GeneSet:
         }
 
     def settled(self, genome: Genome, rng: random.Random) -> Genome:
-        """With the genes that became inactive cleared, and those that became active drawn."""
+        """Clear the genes that became inactive, and draw those that became active."""
         settled: Genome = []
         for place, (gene, allele) in enumerate(zip(self.genes, genome, strict=True)):
             if not self._is_active(place, settled):
@@ -114,7 +114,10 @@ class GeneSet:
         return settled
 
     def typed_genome(self, config: Mapping[str, Any]) -> Genome:
-        """Of a config that a user wrote. What it says of inactive genes is dropped."""
+        """Return the genome of a config that a user wrote.
+
+        What it says of inactive genes is dropped.
+        """
         self._check_names(config)
         genome: Genome = []
         for place, name in enumerate(self.names):
@@ -135,7 +138,9 @@ class GeneSet:
             raise InputError(f"gene {name!r}: {problem}") from None
 
     def completed_genome(self, config: Mapping[str, Any], rng: random.Random) -> Genome:
-        """`typed_genome`, with the missing genes drawn so that the given ones are active."""
+        """Return a partial config's genome, with the missing genes drawn to keep the given ones
+        active.
+        """
         self._check_names(config)
         needs = self._needs(config)
         genome: Genome = []
@@ -151,7 +156,7 @@ class GeneSet:
         return genome
 
     def _needs(self, given: Collection[str]) -> dict[str, list[Condition]]:
-        """What each gene must pass for the given ones to be active."""
+        """Return what each gene must pass for the given ones to be active."""
         needs: dict[str, list[Condition]] = {}
         for name in reversed(self.names):
             if name in given or name in needs:
@@ -167,7 +172,7 @@ class GeneSet:
                 )
 
     def genomes(self) -> Iterator[Genome]:
-        """Each genome once, lazily: an odometer whose inactive wheels have one position."""
+        """Yield each genome once, like an odometer whose inactive wheels have one position."""
         genome: Genome = []
         wheels: list[Iterator[Any]] = []
         while True:
@@ -210,7 +215,7 @@ def _parents_first(parents: Mapping[str, Collection[str]]) -> list[str]:
 MAX_REPEATS = 100
 
 _PRESENT = Choice([0])
-"""Stands under the list's own name, to tell an empty list from an inactive one."""
+"""This gene stands under a list's own name, to tell an empty list from an inactive one."""
 _IS_PRESENT = Condition(_PRESENT.values)
 
 

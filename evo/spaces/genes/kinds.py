@@ -25,7 +25,7 @@ as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", 
 
 _brief = reprlib.Repr()
 shown = _brief.repr
-"""A value as a message quotes it: never long."""
+"""This quotes a value briefly, for a message."""
 
 
 def is_number(value: object) -> bool:
@@ -33,12 +33,14 @@ def is_number(value: object) -> bool:
 
 
 def token(value: Any) -> Hashable:
-    """Equal for equal values: 1 is 1.0, but not True."""
+    """Return a key that is equal for equal values: 1 is 1.0, but not True."""
     return value if type(value) in (int, float, str) else (as_json(value),)
 
 
 def plain(value: Any, nesting: int = 0) -> Any:
-    """The value as JSON will give it back: tuples become lists, and numpy's numbers Python's."""
+    """Return the value as JSON will give it back: tuples become lists, and numpy's numbers
+    Python's.
+    """
     if nesting > MAX_NESTING:
         raise InputError(f"a value may be nested at most {MAX_NESTING} deep.")
     if isinstance(value, np.generic | np.ndarray):
@@ -58,46 +60,49 @@ def plain(value: Any, nesting: int = 0) -> Any:
 
 
 Genome = list[Any]
-"""An allele for each gene, or None where the gene is inactive."""
+"""This is an allele for each gene, or None where the gene is inactive."""
 
 _FINEST_STEP, _COARSEST_STEP = 0.005, 0.3
 """A small step's deviation, as a share of the gene's range, is log-uniform between these: early
 in a search the coarse ones help, and late the fine ones."""
 _RESET_RATE = 0.2
-"""How often a step along an ordered gene goes anywhere instead."""
+"""This says how often a step along an ordered gene goes anywhere instead."""
 _ROUNDING = 1e-14
-"""The share of its bounds by which a computed float may miss a step."""
+"""A computed float may miss a step by this share of the gene's bounds."""
 
 
 class Gene(ABC):
     ordered: bool
     fixed: bool
-    """Whether it has a single value."""
+    """This says whether it has a single value."""
 
     @property
     @abstractmethod
     def domain(self) -> Hashable:
-        """Equal for genes whose alleles may be swapped."""
+        """This is equal for genes whose alleles may be swapped."""
 
     @abstractmethod
     def at(self, unit: float) -> Any:
-        """The allele this far along [0, 1]. A uniform `unit` gives the gene's own distribution."""
+        """Return the allele this far along [0, 1].
+
+        A uniform `unit` gives the gene's own distribution.
+        """
 
     @abstractmethod
     def scaled(self, allele: Any) -> float:
-        """Where an allele of an ordered gene lies in [0, 1]."""
+        """Return where an allele of an ordered gene lies in [0, 1]."""
 
     @abstractmethod
     def step(self, allele: Any, rng: random.Random) -> Any:
-        """Another allele, most often a near one. The gene must not be fixed."""
+        """Return another allele, most often a near one. The gene must not be fixed."""
 
     @abstractmethod
     def alleles(self) -> Iterator[Any]:
-        """All of them, lazily."""
+        """Yield every allele."""
 
     @abstractmethod
     def allele(self, value: Any) -> Any:
-        """The allele for a config's value, or InputError."""
+        """Return the allele for a config's value, or InputError."""
 
     def value(self, allele: Any) -> Any:
         return allele
@@ -117,7 +122,7 @@ class Gene(ABC):
 
 
 class Choice(Gene):
-    """One of some values. Numbers are ordered, and lie at equal distances by rank."""
+    """This is one of some values. Numbers are ordered, and lie at equal distances by rank."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         self.ordered = set(map(type, values)) <= {int, float}
@@ -158,7 +163,7 @@ class Choice(Gene):
 
 
 class Interval(Gene):
-    """A number between inclusive bounds, on a linear or a logarithmic scale."""
+    """This is a number between inclusive bounds, on a linear or a logarithmic scale."""
 
     ordered = True
 
@@ -175,7 +180,7 @@ class Interval(Gene):
         return (here - low) / (high - low) if high > low else 0.0
 
     def within(self, low: float, high: float) -> tuple[float, float] | None:
-        """Its least and greatest value within these bounds, if it has any."""
+        """Return its least and greatest value within these bounds, if it has any."""
         low, high = max(low, self.low), min(high, self.high)
         return (low, high) if low <= high else None
 
@@ -216,7 +221,7 @@ class Integer(Interval):
 
 
 class Stepped(Interval):
-    """`low`, `low + step` and so on. Sums are exact in decimal: three steps of 0.1 are 0.3."""
+    """This gene takes `low`, `low + step` and so on, exactly: three steps of 0.1 are 0.3."""
 
     def __init__(self, low: float, high: float, step: float, log: bool = False) -> None:
         self._kind = int if all(isinstance(n, int) for n in (low, high, step)) else float
@@ -278,7 +283,7 @@ class Real(Interval):
         return self.at(self._unit_near(allele, rng))
 
     def alleles(self) -> Iterator[float]:
-        """Ever finer halvings of the range, until floating point has no more to give."""
+        """Yield ever finer halvings of the range, until floating point has no more to give."""
         seen: set[float] = set()
         for halvings in itertools.count():
             before = len(seen)
@@ -312,7 +317,7 @@ class Encoding:
         widths = [_width(gene) + flag for gene, flag in zip(genes, flagged, strict=True)]
         *starts, self.width = itertools.accumulate(widths, initial=0)
         self.starts = starts
-        """Each gene's first column."""
+        """Each gene begins at this column."""
         coded = list(map(_is_coded, genes))
         self._columns = list(zip(genes, starts, flagged, coded, strict=True))
 
@@ -343,7 +348,7 @@ def _width(gene: Gene) -> int:
 
 
 def _code(choice: int) -> np.ndarray:
-    """A column in each block, by a Reed-Solomon code.
+    """Return a choice's column in each block, by a Reed-Solomon code.
 
     The choice's digits are a quadratic, and two of those agree at two points at most. So any two
     choices are 1.5 to 2 apart, where one-hot ones are 2.

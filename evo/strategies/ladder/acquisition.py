@@ -25,10 +25,10 @@ Subjects = Sequence[Candidate | Proposal]
 
 
 class Acquisition:
-    """Ranks by the optimistic final score."""
+    """The acquisition function is an upper confidence bound on the final score."""
 
     needs_scoring = False
-    """Whether scoring jobs are of use even if no proxy is."""
+    """This says whether scoring jobs are of use even if no proxy is."""
 
     def __init__(
         self, surrogate: Surrogate, features: Features, evidence: Evidence, rng: random.Random
@@ -36,23 +36,26 @@ class Acquisition:
         self._surrogate, self._features = surrogate, features
         self._evidence, self._rng = evidence, rng
         self.known = self._predict_the_known()
-        """A row for each of the evidence's."""
+        """These are the predictions for the rows of the evidence."""
 
     def predict(self, rows: Rows, subjects: Subjects = ()) -> Prediction:
-        """Of those that would be started. A point of no candidate's has no subject."""
+        """Predict candidates that might be started.
+
+        A point that is no candidate's has no subject.
+        """
         return self._surrogate.predict(rows)
 
     def parents(self) -> np.ndarray:
-        """The rows to breed from, best first."""
+        """Return the rows to breed from, best first."""
         order = best_first(self.known.worth)
         return np.asarray(order[self._evidence.viable[order]][: config.PARENTS])
 
     def ranked(self, rows: np.ndarray, optimism: float) -> np.ndarray:
-        """These rows of the evidence, most promising first."""
+        """Sort these rows of the evidence, most promising first."""
         return rows.take(best_first(self.known[rows].bounds(optimism)))
 
     def batch(self, rows: Rows, prediction: Prediction, pending: int, count: int) -> np.ndarray:
-        """Which of these to start, in order. The first `pending` are in training already."""
+        """Choose which rows to start, in order. The first `pending` are in training already."""
         covariance, noise = self._surrogate.chain.first_covariance(rows)
         return spread_out(
             prediction.promise,
@@ -83,7 +86,7 @@ def refined(
     predict: Callable[[Rows], Prediction],
     rng: random.Random,
 ) -> list[Proposal]:
-    """One for each that has moved. It may be a candidate that was tried already."""
+    """Move real genes to where the model likes them best. A result may have been tried already."""
     columns = {p: features.encoder.genes + column for p, column in space.real_columns().items()}
     if not (columns and proposals):
         return []
@@ -121,7 +124,10 @@ _NARROWING, _MOST_NARROWINGS = 0.8, 20
 
 
 def least_gap(genes: int, started: int) -> float:
-    """Where random pairs are 1 apart. It narrows as a search goes on, so that it can close in."""
+    """Return the least distance between starts, where random pairs are 1 apart.
+
+    It narrows with time.
+    """
     crowd = config.GAP_STARTS
     return float(config.GAP * crowd ** (-1 / genes) * min(1, (crowd / max(started, 1)) ** 0.5))
 
@@ -129,7 +135,7 @@ def least_gap(genes: int, started: int) -> float:
 def spaced(
     proposals: np.ndarray, bounds: np.ndarray, started: np.ndarray, gap: float, count: int
 ) -> list[int]:
-    """Rows of `proposals`, which come most promising first.
+    """Choose rows of `proposals`, which come most promising first, that keep their distance.
 
     A good region can fill up, soonest where few genes are active. The gap then narrows for those
     that promise nearly the most, or only poor candidates would be left to start.
@@ -200,14 +206,14 @@ class Forecaster:
         )
 
     def _paused(self, among: np.ndarray, optimism: float) -> np.ndarray:
-        """Rows, most promising first."""
+        """Return the rows of the paused candidates among these, most promising first."""
         return self._acquisition.ranked(np.flatnonzero(self._evidence.trainable & among), optimism)
 
     def _predict(self, proposals: Sequence[Proposal]) -> Prediction:
         return self._acquisition.predict(self._features.of(proposals), proposals)
 
     def _breed(self) -> list[Proposal]:
-        """New candidates, most promising first."""
+        """Breed new candidates, and return them most promising first."""
         evidence, breeder, rng = self._evidence, self._breeder, self._rng
         informed = self._surrogate.chain.links or evidence.proxy_names
         parents = self._acquisition.parents()[: None if informed else 0]

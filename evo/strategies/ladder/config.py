@@ -2,22 +2,22 @@
 
 # New candidates
 SURVEY = 300
-"""How many random candidates are scored before any is trained."""
+"""This says how many random candidates are scored before any is trained."""
 SURVEY_SHARE = 0.35
-"""But they take no more than this share of the proxies' allowance."""
+"""The survey takes no more than this share of the proxies' allowance."""
 LEAST_SURVEY = 16
 EARLY_EXPLORERS = 3
 """Explorers are all of the first starts, and fade once there have been about this many."""
 EARLY_EXPLORERS_WITH_PROXIES = 6
 """The very top of a proxy's ranking often disappoints, and the other starts all come from there."""
 EARLY_EXPLORERS_WITH_ADVICE = 1
-"""With earlier searches or beliefs. The second start explores, and so puts them to the test."""
+"""This holds with earlier searches or beliefs. The second start explores, and so tests them."""
 FAVOURITES = 8
-"""How many of each adviser's best candidates compete with the offspring."""
+"""This says how many of each adviser's best candidates compete with the offspring."""
 FEWEST_PARENTS = 4
 """Until so many have a result, the best of those are parents too."""
 LASTING_EXPLORERS = 0.05
-"""The share of starts that explore however long the search runs."""
+"""This is the share of starts that explore however long the search runs."""
 
 # Promotion
 ETA_POWER = 0.7
@@ -25,16 +25,21 @@ ETA_POWER = 0.7
 FEWEST_RESULTS = 16
 """Nobody climbs before the first rung has this many."""
 RESULTS_SPARED, HEAD_START = 8, 2
-"""Where earlier searches are wholly believed: so many fewer, and so many more climb each rung."""
+"""Where earlier searches are wholly believed, so many fewer results are awaited, and so many more
+candidates climb each rung.
+"""
 FEWEST_A_TRAINING = 1.0
-"""Or, against the clock, this many for each full training that there is time for."""
+"""Against the clock, this many results for each full training that there is time for will do."""
 END_GAME_SHARE = 1 / 6
 END_GAME_TRAININGS = 3
 END_GAME_MARGIN = 1.5
 """By the clock, the end game begins with this many times a full training's seconds left."""
 
 SHORTEST_JOB, FEWEST_PRICED = 0.25, 5
-"""Against the clock, a stop after fewer seconds costs more than it saves; by so many timed jobs."""
+"""Against the clock, a stop after fewer seconds costs more than it saves.
+
+That is judged once so many jobs have been timed.
+"""
 
 REPEAT_SHARE = 0.06
 MOST_REPEATS = 8
@@ -45,11 +50,11 @@ REPEAT_WINDOW = 3
 AUDITED = 10
 FEWEST_AUDITED = 6
 AUDIT_SHARE = 0.25
-"""The most of the budget that the audited may cost."""
+"""This is the most of the budget that the audited may cost."""
 DEAREST_AUDIT = 4
-"""There is none if the second rung costs over this many times the first."""
+"""There is no audit if the second rung costs over this many times the first."""
 FIRST_AGREEMENT, LATER_AGREEMENT = 0.72, 0.8
-"""How a rung is expected to correlate with the next."""
+"""This says how a rung is expected to correlate with the next."""
 AUDITED_AGREEMENT, LEAST_AGREEMENT = 1.1, 0.33
 """A rung misleads under this correlation times the root of its share of the next one's cost."""
 
@@ -79,25 +84,26 @@ DEAREST_GAP, FEWEST_PROMISING = 0.75, 2
 SHORTLIST = 100
 REFINED = 3
 SAVED_BY_REFINING = 0.85
-"""The share of a brood that is not bred where every gene is real, and will be refined."""
+"""This is the share of a brood that is not bred where every gene is real, and will be refined."""
 MOST_REFINED_GENES = 32
 THRIFT, DEAR = 0.5, 1.5
-"""The optimism that a candidate loses for each e-fold of its price over `DEAR` times the usual.
+"""This is the optimism that a candidate loses for each e-fold of its price over `DEAR` times the
+usual.
 
 The cheap get no bonus: they are often the poor ones.
 """
 
 # Several objectives
 LIMITS = 96
-"""How many a fit draws for each objective but one."""
+"""A fit draws this many limits for each objective but one."""
 UNLIMITED = 0.1
-"""The weight of having no limit on an objective, beside that of all its range."""
+"""This is the weight of having no limit on an objective, beside that of all its range."""
 POOR, FIRST_RECORD = 0.1, 1.0
 """A limit that nobody meets has a record this far below that quantile of scores, and the front."""
 FRONT_THRIFT = 0.5
 """A gain is divided by its price to this power."""
 RANGE_SAMPLES, TABLE_RANGE_SAMPLES = 96, 1024
-"""The random candidates that show an objective's range: by its model, or in a table."""
+"""These are the random candidates that show an objective's range: by its model, or in a table."""
 RIVALS = 32
 PROMOTED_IN_TURN = 6
 MOST_MEASURED = 200
@@ -106,7 +112,7 @@ MOST_MEASURED = 200
 RETUNE_GROWTH = 1.25
 LONGEST_UNTUNED = 300
 CAUTION = 1.0
-"""A score's loss for each e-fold fall in the chance of being viable."""
+"""This is a score's loss for each e-fold fall in the chance of being viable."""
 
 # When to fit
 GROWTH_DIVISOR = 20
@@ -127,7 +133,7 @@ PATIENT_RESULTS = 200
 PATIENT_SECONDS = 0.05
 """Up to so many results a worker waits for a fit; against the clock, only if jobs are so long."""
 EARLY_RESULTS = 40
-"""Up to here, new proxy scores are reason enough for a fit."""
+"""Up to this many results, new proxy scores are reason enough for a fit."""
 
 # What one fit sees
 LEADERS = 60

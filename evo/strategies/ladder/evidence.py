@@ -27,7 +27,7 @@ from fidelity.scores import HUGE
 def evenly(
     candidates: Sequence[Candidate], count: int, first: int | None = None
 ) -> list[Candidate]:
-    """At most `count` of them, at even steps through all, or through the `first` so many."""
+    """Return at most `count` candidates, at even steps through all or the `first` so many."""
     total = len(candidates) if first is None else first
     count = min(count, total)
     return [candidates[step * total // count] for step in range(count)]
@@ -36,25 +36,25 @@ def evenly(
 @dataclass
 class Rung:
     reached: list[Candidate] = field(default_factory=list)
-    """All who came this far, whether or not they stopped here, in order of arrival."""
+    """These came this far, whether or not they stopped here, in order of arrival."""
     best: list[tuple[float, int]] = field(default_factory=list)
-    """The loss and id of the best few feasible ones who stopped here, best first."""
+    """These are the loss and id of the best few feasible ones who stopped here, best first."""
     stopped: int = 0
     entered: int = 0
-    """Those whose first job was bound for this rung."""
+    """This many had a first job that was bound for this rung."""
     left: int = 0
-    """Of those who stopped here, how many have since ended another job."""
+    """This many of those who stopped here have since ended another job."""
 
 
 class RungIndex:
-    """A function of the history alone, however seldom it is brought up to date."""
+    """This indexes the history by rung. It depends on that alone, however seldom it is updated."""
 
     def __init__(self, problem: Problem, history: History) -> None:
         self.problem = problem
         self.history = history
         self.rungs = [Rung() for _ in problem.rungs]
         self.tried: list[Candidate] = []
-        """Everyone with a result of any kind, in order of their first."""
+        """These candidates have a result of any kind, in order of their first."""
         self._levels: dict[int, int] = {}
         self._read = 0
 
@@ -64,14 +64,14 @@ class RungIndex:
         self._read = len(self.history.results)
 
     def level(self, candidate: Candidate) -> int:
-        """The index of the highest rung that it has reached; -1 if none."""
+        """Return the index of the highest rung that the candidate has reached, or -1."""
         return self._levels.get(candidate.id, -1)
 
     def level_at(self, epoch: int) -> int:
         return bisect.bisect_right(self.problem.rungs, epoch) - 1
 
     def values(self, candidate: Candidate) -> list[float]:
-        """Its metric at each rung, signed so that higher is better; NaN where unknown."""
+        """Return its metric at each rung, signed so that higher is better, or NaN if unknown."""
         problem = self.problem
         values = [math.nan] * len(problem.rungs)
         if candidate.value is not None:
@@ -88,11 +88,11 @@ class RungIndex:
         return [self.history.candidates[number] for _, number in rung.best]
 
     def starting(self, floor: int) -> list[Candidate]:
-        """Those in training that have not yet reached the rung `floor`."""
+        """Return the candidates in training that have not yet reached the rung `floor`."""
         return [c for c in self.history.in_flight.values() if c.target and self.level(c) < floor]
 
     def promoted(self) -> list[int]:
-        """For each rung, how many have been sent on from it, counting those still in flight."""
+        """Count those who have been sent on from each rung, with those still in flight."""
         counts = [rung.left for rung in self.rungs]
         for candidate in self.history.in_flight.values():
             if (level := self.level(candidate)) >= 0:
@@ -131,21 +131,24 @@ class RungIndex:
 
     @staticmethod
     def _was_feasible(result: Result) -> bool:
-        """When the result arrived: a candidate that was trained again must have been."""
+        """Say whether it was feasible when the result arrived.
+
+        One that was trained again must have been.
+        """
         candidate = result.candidate
         trained_again = candidate.failed or candidate.epoch > result.epoch
         return candidate.feasible or trained_again
 
 
 class CurveTrends:
-    """Remembers those of its last call, since most candidates are in many fits in a row."""
+    """This caches the trends of its last call, since most candidates are in many fits in a row."""
 
     def __init__(self, index: RungIndex) -> None:
         self._index = index
         self._known: dict[tuple[int, int], CurveTrend] = {}
 
     def __call__(self, candidates: Sequence[Candidate]) -> tuple[np.ndarray, np.ndarray]:
-        """Their slopes, and whether they are falling, by candidate and rung."""
+        """Return the curves' slopes, and whether they are falling, by candidate and rung."""
         problem = self._index.problem
         found = np.zeros((len(candidates), len(problem.rungs), 2))
         earlier, self._known = self._known, {}
@@ -166,7 +169,7 @@ class CurveTrends:
 
 
 class RungErrors:
-    """The errors on the latest of the `finished`, by the epoch at which they were predicted."""
+    """These are the prediction errors on the latest of the `finished`, by when they were made."""
 
     def __init__(self, finished: Sequence[Candidate]) -> None:
         self._errors = [
@@ -185,7 +188,9 @@ class RungErrors:
 
 
 class TreeSample:
-    """What the trees learn from: a sample of the first rung's first `results`, bar the latest."""
+    """This is what the trees learn from: a sample of the first rung's first `results`, bar the
+    latest.
+    """
 
     def __init__(self, index: RungIndex, results: int) -> None:
         self.results = results
@@ -207,7 +212,7 @@ class TreeTask:
     sample: TreeSample
     held_out: list[Candidate]
     weight: float | None
-    """What the trees have earned; None if that is to be measured now."""
+    """This is what the trees have earned; None if that is to be measured now."""
 
 
 class TreeSchedule:
@@ -216,7 +221,7 @@ class TreeSchedule:
         self._sample: TreeSample | None = None
 
     def tree_task(self, last: TreeWeight | None) -> TreeTask | None:
-        """The trees' part in the next fit, if they have one."""
+        """Return the trees' part in the next fit, if they have one."""
         reached = self._index.rungs[0].reached
         if len(reached) >= (
             config.TREE_TRIAL_GROWTH * last["results"] if last else config.FIRST_TREE_TRIAL
@@ -234,42 +239,46 @@ class TreeSchedule:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Some candidates, one a row, and which rows play which part."""
+    """The evidence is some candidates, one a row, and which rows play which part in a fit."""
 
     candidates: list[Candidate]
-    """A fit may read only their id, key and config, which never change."""
+    """A fit may read only the id, key and config of these, which never change."""
     levels: np.ndarray
     values: np.ndarray
-    """The metric at each rung, signed so that higher is better; NaN where unknown."""
+    """This is the metric at each rung, signed so that higher is better, and NaN where unknown."""
     slopes: np.ndarray
     falling: np.ndarray
-    """Each curve's heading at each rung."""
+    """With `slopes`, this gives each curve's trend at each rung."""
     unselected: np.ndarray | None
-    """Whether it passed the first rung whatever its result there. None without an audit."""
+    """This marks those who passed the first rung whatever their result.
+
+    It is None with no audit.
+    """
     shares: np.ndarray
-    """The share of a full training that its last job was; NaN if it has had none."""
+    """This is the share of a full training that its last job was; NaN if it has had none."""
     prices: np.ndarray
-    """What that job cost: in seconds if time bounds the search, or else as it was charged."""
+    """This is what that job cost: in seconds if time bounds the search, or else as it was charged.
+    """
     proxy_names: list[str]
     proxies: np.ndarray
     traced: np.ndarray
-    """The scores that describe a graph, and so rank nobody."""
+    """These are the scores that describe a graph, and so rank nobody."""
     viable: np.ndarray
-    """Whether it has neither failed nor broken a constraint."""
+    """This marks those who have neither failed nor broken a constraint."""
     trainable: np.ndarray
     training: list[np.ndarray]
-    """The rows from which each rung learns."""
+    """These are the rows from which each rung learns."""
     tried: np.ndarray
-    """The rows that show where candidates are viable."""
+    """These are the rows that show where candidates are viable."""
     starting: np.ndarray
-    """The rows that are in training."""
+    """These are the rows that are in training."""
     errors: RungErrors
     tree_task: TreeTask | None
     counts: Counts
 
 
 class EvidenceSampler:
-    """Gathers evidence: from each rung the best, the latest, and an even sample of the rest."""
+    """This gathers from each rung the best, the latest, and an even sample of the rest."""
 
     def __init__(self, index: RungIndex) -> None:
         self._index = index
@@ -333,7 +342,7 @@ class EvidenceSampler:
         return bool(candidate.attempts) and candidate.attempts[0].job.to_epoch > first_rung
 
     def _first_jobs(self) -> set[int]:
-        """Each worker's first training, whose seconds are largely those of its imports."""
+        """Return each worker's first training, whose seconds are largely those of its imports."""
         earliest = self._index.history.attempts[: config.RECENT * self._index.problem.workers]
         trainings = [a.row for a in reversed(earliest) if a.job.candidate is not None]
         return set({row.worker: row.job for row in trainings}.values())
@@ -354,7 +363,7 @@ class EvidenceSampler:
         return [*kept, *new, *rng.sample(scored, min(config.RESAMPLED, len(scored)))]
 
     def _score_names(self) -> tuple[list[str], list[str]]:
-        """Of the proxies, and of the traced features."""
+        """Return the names of the proxies, and those of the traced features."""
         sample = evenly(self._index.history.scored, config.RECENT)
         names = {name for c in sample for name in c.proxies or ()}
         traced = {name for name in names if name.startswith(GRAPH)}

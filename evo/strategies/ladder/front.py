@@ -51,18 +51,18 @@ class FrontIndex(RungIndex):
 
 @dataclass(frozen=True)
 class Measure:
-    """One objective, for each row of the evidence. Higher is better, and NaN is unknown."""
+    """This is one objective, for each row of the evidence. Higher is better, and NaN is unknown."""
 
     name: str
     values: np.ndarray
-    """As reported, a column a rung."""
+    """These are the reported values, with a column for each rung."""
     attributes: np.ndarray
     front: np.ndarray
-    """Of each member of the front."""
+    """These are the values of the members of the front."""
     look_up: Callable[[str], float] | None
-    """Gives it for any key, where a table has it beforehand."""
+    """This returns the objective for any key, where a table has it beforehand."""
     usual: np.ndarray | None
-    """Such a table's values, at random."""
+    """This is a random sample of such a table's values."""
 
     @property
     def is_attribute(self) -> bool:
@@ -73,9 +73,9 @@ class Measure:
 class Measures:
     objectives: list[Measure]
     random_sample: list[Proposal]
-    """Random candidates, which show what range the objectives have."""
+    """These are random candidates, which show what range the objectives have."""
     finishing: np.ndarray
-    """The rows that are on their way to the last epoch."""
+    """These are the rows that are on their way to the last epoch."""
 
 
 class MeasureSampler:
@@ -133,12 +133,12 @@ class MeasureSampler:
 
 
 class Estimate(Protocol):
-    """On a scale of its own, where higher is better."""
+    """An estimate predicts one objective on a scale of its own, where higher is better."""
 
     def scores(self, values: np.ndarray) -> np.ndarray: ...
 
     def predict(self, rows: Rows, subjects: Subjects) -> tuple[np.ndarray, np.ndarray]:
-        """Means and deviations."""
+        """Return means and deviations."""
 
 
 def estimate_of(measure: Measure, surrogate: Surrogate, evidence: Evidence) -> Estimate:
@@ -163,7 +163,7 @@ class _LookedUp:
 
 
 class _Constant:
-    """Exact for whoever has been measured, at any rung. The rest are guessed from those."""
+    """This is exact for those that were measured, at any rung, and predicts the rest from those."""
 
     def __init__(self, measure: Measure, surrogate: Surrogate, evidence: Evidence) -> None:
         values = measure.attributes
@@ -196,7 +196,7 @@ class _Constant:
 
 
 class Trained:
-    """One that changes with training has a chain, as the first objective has."""
+    """An objective that changes with training has a chain, as the first objective has."""
 
     def __init__(self, measure: Measure, surrogate: Surrogate, evidence: Evidence) -> None:
         self._values = dict(zip((c.key for c in evidence.candidates), measure.values, strict=True))
@@ -219,7 +219,7 @@ def scores_on(chain: Chain, values: np.ndarray) -> np.ndarray:
 
 
 def final_deviations(chain: Chain, variances: np.ndarray, rows: Rows) -> np.ndarray:
-    """A chain that does not reach the last rung yet is surer than it should be."""
+    """Return the deviations, widened where the chain does not reach the last rung yet."""
     is_short = bool(chain.links) and chain.links[-1].rung < rows.values.shape[1] - 1
     return np.asarray(np.sqrt(variances + priors.UNEXPLAINED * is_short))
 
@@ -268,7 +268,7 @@ class FrontGain(Acquisition):
         return FrontPrediction(**vars(plain), contenders=contenders, gains=gains)
 
     def parents(self) -> np.ndarray:
-        """The best under each of some random limits, so that all of the front is bred from."""
+        """Return the best under each of some random limits, so as to breed from the whole front."""
         contenders, chosen = self.known.contenders, []
         scores = contenders.means[:, None] + config.CAUTION * np.log(contenders.meets + 1e-300)
         scores[~self._evidence.viable] = -np.inf
@@ -278,7 +278,7 @@ class FrontGain(Acquisition):
         return np.array(chosen, dtype=int)
 
     def ranked(self, rows: np.ndarray, optimism: float) -> np.ndarray:
-        """The first few are promoted together, and so must not fill the same gap."""
+        """Rank the rows. The first few are promoted together, and so must not fill the same gap."""
         rows = super().ranked(rows, optimism)
         if not len(rows) or (level := self._evidence.levels[rows[0]]) not in self._to_climb:
             return rows
@@ -300,7 +300,7 @@ class FrontGain(Acquisition):
         return np.asarray(others[picks])
 
     def _predict_the_known(self) -> FrontPrediction:
-        """Each must beat the front, those about to join it, and those paused at higher rungs."""
+        """Predict gains over the front, those about to join it, and those paused higher up."""
         evidence, rows = self._evidence, self._surrogate.known
         self._limits = self._draw_limits()
         plain = self._surrogate.predict(rows)
@@ -340,7 +340,9 @@ class FrontGain(Acquisition):
         return Contenders(scores, np.zeros(len(scores)), meets).records(with_none)
 
     def _draw_limits(self) -> np.ndarray:
-        """A row an objective. Each fit draws anew, so that no narrow gap is missed for long."""
+        """Draw a row of limits for each objective, anew in each fit, so that no narrow gap is
+        missed.
+        """
         count = len(self._bounded)
         shifts = np.array([self._rng.random() for _ in range(count)])
         shares = even_shares(config.LIMITS * count, count, shifts).T * (1 + config.UNLIMITED)
@@ -352,7 +354,7 @@ class FrontGain(Acquisition):
         )
 
     def _usual(self, measure: Measure, estimate: Estimate) -> np.ndarray:
-        """The values that feasible candidates have, at random, and those of the front."""
+        """Return the values that feasible candidates have, at random, and those of the front."""
         front = estimate.scores(measure.front)
         if measure.usual is not None:
             return np.concatenate([measure.usual, front])

@@ -34,7 +34,7 @@ _Scorer = Callable[[np.ndarray], np.ndarray]
 
 
 class Advisers:
-    """Each scores any candidate by its genes, and has some favourites. They never change.
+    """Each adviser scores any candidate by its genes, and has some favourites. They never change.
 
     Genes come as the encoder gives them: the space's rows over `gene_unit`.
     """
@@ -54,14 +54,17 @@ class Advisers:
         ]
 
     def scores(self, genes: np.ndarray) -> np.ndarray:
-        """A column for each of `names`. Higher is better."""
+        """Return a column of scores for each of `names`. Higher is better."""
         scorers: list[_Scorer] = [*self._source_models, *self._nearness]
         columns = [score(genes) for score in scorers]
         return np.reshape(columns, (len(self.names), len(genes))).T
 
     @functools.cached_property
     def favourites(self) -> list[Proposal]:
-        """Each adviser's first, then each one's second, and so on. Open genes are drawn."""
+        """Return each adviser's first choice, then each one's second, and so on.
+
+        Open genes are drawn.
+        """
         space, rng = self._space, random.Random(f"{self._problem.seed}/favourites")
         lists: list[Sequence[Mapping[str, Any]]] = [
             *([belief] * config.FAVOURITES for belief in self._beliefs.values()),
@@ -78,7 +81,7 @@ class Advisers:
 
     @functools.cached_property
     def _source_models(self) -> list[EarlierSearchModel]:
-        """They are slow to make, so the first fit does that, off the scheduler."""
+        """Model the earlier searches. That is slow, so the first fit does it, off the scheduler."""
         return list(map(self._model_of, self._sources))
 
     @functools.cached_property
@@ -92,7 +95,7 @@ class Advisers:
         return EarlierSearchModel(rows / self._unit, np.take(source.merits, kept), shared)
 
     def _nearness_to(self, belief: Mapping[str, Any]) -> _Scorer:
-        """As a standard score among random candidates."""
+        """Return a scorer of nearness to a belief, as a standard score among random candidates."""
         space, rng = self._space, random.Random(self._problem.seed)
         (point,), believed = space.overlap.encode([space.overlap.genome(belief)])
 
@@ -111,7 +114,7 @@ GUESS_NOISE = 0.1
 
 
 class Encoder:
-    """Genes and graphs, each scaled so that random pairs of candidates are 1 apart on average."""
+    """This encodes genes and graphs, each scaled so that random pairs are 1 apart on average."""
 
     def __init__(self, space: Space, seed: int, graphs: bool) -> None:
         self._space = space
@@ -139,7 +142,7 @@ class Encoder:
         return Points(rows[:, : self.genes], rows[:, self.genes :])
 
     def centrality(self, points: Points) -> np.ndarray:
-        """How near the ordered genes lie to the middle of their ranges, as a standard score."""
+        """Return how near the ordered genes lie to their ranges' middles, as a standard score."""
         offsets = self._offsets(points.columns * self.gene_unit)
         return np.asarray((self._usual_offset - offsets) / self._offset_unit)
 
@@ -152,7 +155,10 @@ class Encoder:
 
 
 class Features:
-    """The rows of one fit. Whoever has no proxies yet is given those that its genes suggest."""
+    """These are the rows of one fit.
+
+    Whoever has no proxies yet is given those that its genes suggest.
+    """
 
     def __init__(self, encoder: Encoder, advisers: Advisers, evidence: Evidence) -> None:
         self.encoder, self.advisers = encoder, advisers
@@ -197,17 +203,17 @@ class Features:
 @dataclass(frozen=True)
 class RungAssessment:
     values: np.ndarray
-    """What the chain learns from: the evidence's values, or their projections."""
+    """This is what the chain learns from: the evidence's values, or their projections."""
     turning: bool
-    """Whether early leaders turn back, so that a curve counts by where it is heading."""
+    """This says whether early leaders turn back, so that a curve counts by where it is heading."""
     floor: int
-    """The first rung at which stopping pays. Those below it mislead, or are too short."""
+    """This is the first rung at which stopping pays. Those below it mislead, or are too short."""
 
 
 def assess_rungs(
     evidence: Evidence, rungs: tuple[int, ...], costs: np.ndarray, was_turning: bool, lowest: int
 ) -> RungAssessment:
-    """`costs` are those of training from scratch to each rung. The floor is at least `lowest`."""
+    """Find the first useful rung, at least `lowest`. `costs` are from scratch to each rung."""
     values, turning = evidence.values, False
     if leaders_turn_back(values, evidence.falling):
         ahead = projected(values, evidence.slopes, rungs)
@@ -242,9 +248,9 @@ class Prediction:
     means: np.ndarray
     variances: np.ndarray
     chances: np.ndarray
-    """Of neither failing nor breaking a constraint."""
+    """These are the chances of neither failing nor breaking a constraint."""
     prices: np.ndarray
-    """Of a full training, over the usual one."""
+    """These are the prices of a full training, divided by the usual one."""
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         return type(self)(
@@ -257,7 +263,7 @@ class Prediction:
 
     @property
     def promise(self) -> np.ndarray:
-        """Its worth, but a doubt that is dear to settle is less of a reason to try."""
+        """Return the worth, less a penalty where the uncertainty is expensive to resolve."""
         excess = np.maximum(np.log(self.prices / config.DEAR), 0)
         return np.asarray(self.worth - config.THRIFT * excess * np.sqrt(self.variances))
 
@@ -267,7 +273,8 @@ class Prediction:
 
 
 class Surrogate:
-    """The chain, NGBoost where it has earned a place, and viability once something has gone wrong.
+    """This is the chain, NGBoost where it has earned a place, and viability once something has gone
+    wrong.
 
     LinkParameters a kernel is the slow part, so each is kept until its model's data has grown.
     """
@@ -286,7 +293,7 @@ class Surrogate:
         is_short = memory.get("hurried") or bool(first < config.SHORTEST_JOB)
         self.is_hurried = request["timed"] and is_short
         self.too_short = int(self.is_hurried and len(problem.rungs) > 2)
-        """How many rungs are passed over for that alone."""
+        """This many rungs are passed over only because their jobs are too short."""
         self.assessment = assessment = assess_rungs(
             evidence, problem.rungs, self.costs, memory.get("turning", False), self.too_short
         )
@@ -312,7 +319,7 @@ class Surrogate:
         return Prediction(posterior.means, posterior.variances, chances, prices)
 
     def standing_of_advisers(self) -> Json:
-        """The trust that each has earned, and how it ranks the results of the fullest rung."""
+        """Return each adviser's earned trust, and its rank correlation with the results."""
         if not self.chain.links:
             return {}
         earned, values = self.chain.earned(), self.known.values[:, self.chain.links[0].rung]
@@ -327,7 +334,7 @@ class Surrogate:
         }
 
     def fit_chain(self, known: Rows, prefix: str = "") -> Chain:
-        """Its kernels are kept under names with that prefix."""
+        """Fit a chain, whose kernels are kept under names with that prefix."""
         reached = self._evidence.counts.reached
         kept = [self.kept(f"{prefix}{level}", results) for level, results in enumerate(reached)]
         training = [
@@ -344,7 +351,7 @@ class Surrogate:
         return chain
 
     def _fit_prices(self) -> CostModel | None:
-        """None while nothing has been paid, and where every epoch is charged alike."""
+        """Fit the cost model, unless nothing has been paid, or every epoch is charged alike."""
         evidence = self._evidence
         rows = evidence.tried[evidence.prices[evidence.tried] > 0][-config.MOST_PRICED :]
         shares, prices = evidence.shares[rows], evidence.prices[rows]

@@ -23,7 +23,7 @@ class Deadline:
         return math.isfinite(self._problem.budget.seconds_left)
 
     def allows(self, prospect: Prospect, forecast: Forecast) -> bool:
-        """Whether it would finish its training in time."""
+        """Say whether the candidate would finish its training in time."""
         if forecast.seconds is None or prospect.price is None:
             return True
         subject = prospect.subject
@@ -32,7 +32,7 @@ class Deadline:
         return bool(prospect.price * share**forecast.power <= self._problem.budget.seconds_left)
 
     def is_near(self, forecast: Forecast) -> bool:
-        """Whether one more round of short jobs could leave no time to finish the leaders."""
+        """Say whether one more round of short jobs could leave no time to finish the leaders."""
         if forecast.seconds is None:
             return False
         leaders = [prospect for s in forecast.standings for _, prospect in s.prospects[:1]]
@@ -41,21 +41,21 @@ class Deadline:
         return self._problem.budget.seconds_left <= config.END_GAME_MARGIN * seconds
 
     def trainings_left(self, forecast: Forecast) -> float:
-        """How many more full trainings the budget and the time both allow."""
+        """Return how many more full trainings the budget and the time both allow."""
         budget = self._problem.budget
         if forecast.seconds is None:
             return budget.remaining
         return min(budget.remaining, self._problem.workers * budget.seconds_left / forecast.seconds)
 
     def trainings_in_all(self, forecast: Forecast) -> float:
-        """How many the whole search will come to."""
+        """Return how many the whole search will come to."""
         budget = self._problem.budget
         if forecast.seconds is None:
             return budget.total
         return min(budget.total, budget.spent + self.trainings_left(forecast))
 
     def repeats_left(self, forecast: Forecast) -> float:
-        """The same, but none once a training from scratch would not end in time."""
+        """Return the trainings left, which are none once one from scratch would not end in time."""
         is_late = (forecast.seconds or 0) > self._problem.budget.seconds_left
         return 0 if is_late else self.trainings_left(forecast)
 
@@ -81,7 +81,7 @@ class Starter:
         return self._has_proxies and self._budget.affordable_scores > 0
 
     def scores_earned(self, results: int, forecast: Forecast) -> int:
-        """How many offspring to score for so many new results.
+        """Return how many offspring to score for so many new results.
 
         Where the allowance is scarce it is spread over the search, and kept from useless proxies.
         """
@@ -102,7 +102,7 @@ class Starter:
         return subject.trainable and self._index.level(subject) < floor
 
     def explorers_among(self, starts: int, floor: int) -> int:
-        """How many of the next `starts` should be drawn from the whole space.
+        """Return how many of the next `starts` should be drawn from the whole space.
 
         A model fed only on its own choices never learns that a proxy, or a plateau, misled it.
         They begin anew when the first stop moves up, since the rung below chose all the others.
@@ -115,7 +115,7 @@ class Starter:
         return _explorers(started + starts, early) - _explorers(started, early)
 
     def survey(self, turn: Turn) -> Score | None:
-        """This worker's share of the first sample: the favourites of advisers, then at random."""
+        """Score this worker's share of the first sample: the advisers' favourites, then any."""
         history = self._history
         if len(history.scored) >= config.SURVEY or not self.can_score():
             return None
@@ -142,7 +142,7 @@ class Starter:
         return self._first_untried(turn, forecast, forecast.explorers, epoch, "a look elsewhere")
 
     def start(self, turn: Turn, forecast: Forecast, epoch: int) -> Train | None:
-        """The most promising new candidate. None if there are no more."""
+        """Start the most promising new candidate, or return None if there are no more."""
         why = "the most promising untrained candidate"
         # Those who have the time to finish come first.
         starts = sorted(forecast.starts, key=lambda p: not self._deadline.allows(p, forecast))
@@ -185,7 +185,7 @@ class Promoter:
         self._deadline = deadline
 
     def audited(self, forecast: Forecast) -> int:
-        """How many of the first results climb the first rung whatever they are.
+        """Return how many of the first results climb the first rung whatever they are.
 
         Were only leaders promoted, nothing would show that a late starter beats them.
         """
@@ -204,7 +204,7 @@ class Promoter:
         return None
 
     def unjudged(self, turn: Turn, forecast: Forecast, candidate: Candidate) -> Train | None:
-        """A stop-or-go training that goes on from its rung whatever its result there."""
+        """Continue a stop-or-go training that is to pass its rung whatever its result there."""
         level = self._index.level(candidate)
         if level < forecast.floor:
             return self._climb(turn, forecast, candidate, forecast.floor, "its rung is passed over")
@@ -214,7 +214,7 @@ class Promoter:
         return None
 
     def promote(self, turn: Turn, forecast: Forecast) -> Train | None:
-        """From the top down, the most promising at its rung, if that rung's cap allows."""
+        """Promote the most promising candidate of the highest rung whose cap allows it."""
         rungs, standings = self._index.rungs, forecast.standings
         costs, floor = forecast.costs, forecast.floor
         fewest = config.FEWEST_RESULTS - config.RESULTS_SPARED * forecast.credence
@@ -242,7 +242,7 @@ class Promoter:
         return None
 
     def is_end_game(self, forecast: Forecast) -> bool:
-        """Whether too little is left for a new candidate to climb all the rungs."""
+        """Say whether too little is left for a new candidate to climb all the rungs."""
         problem = self._problem
         reserve = min(
             config.END_GAME_SHARE * problem.budget.total,
@@ -265,7 +265,7 @@ class Promoter:
         return None
 
     def leftover(self, turn: Turn, forecast: Forecast) -> Train | None:
-        """Once nothing new can be bred, whoever can still be trained."""
+        """Train whoever can still be trained, once nothing new can be bred."""
         index = self._index
         anyone = (candidate for candidate in index.history.candidates if candidate.trainable)
         if candidate := self._most_promising(forecast) or next(anyone, None):
@@ -291,7 +291,7 @@ class Promoter:
         return [entry for at in levels if (entry := next(self._available(forecast, at), None))]
 
     def _most_promising(self, forecast: Forecast) -> Candidate | None:
-        """By the forecast, or by the results themselves while it lags behind them."""
+        """Choose by the forecast, or by the results themselves while it lags behind them."""
         if firsts := self._firsts(forecast):
             return max(firsts, key=lambda entry: entry[1].bound)[0]
         index = self._index
@@ -299,7 +299,7 @@ class Promoter:
         return next((candidate for candidate in leaders if candidate.trainable), None)
 
     def _available(self, forecast: Forecast, level: int) -> Iterator[tuple[Candidate, Prospect]]:
-        """Those still paused at a rung, most promising first, who have the time to finish."""
+        """Return those still paused at a rung, most promising first, that have time to finish."""
         return (
             (candidate, prospect)
             for candidate, prospect in forecast.standings[level].prospects
@@ -340,7 +340,10 @@ class Repeater:
         self._judged_after = 0, 0
 
     def repeat(self, left: float) -> Repeat | None:
-        """Only near the end, when few newcomers can still take the lead. `left` is in trainings."""
+        """Repeat a finalist near the end, when few newcomers can take the lead.
+
+        `left` is in trainings.
+        """
         problem, finished = self._problem, self._index.rungs[-1].reached
         allowed = int(min(config.REPEAT_SHARE * (problem.budget.spent + left), config.MOST_REPEATS))
         if problem.objectives.are_several:

@@ -21,14 +21,14 @@ FORECAST = "forecast"
 
 @dataclass(frozen=True)
 class Mechanisms:
-    """What the ablation benchmark switches off, in a subclass."""
+    """This is what the ablation benchmark switches off, in a subclass."""
 
     proxies: bool = True
     graphs: bool = True
 
 
 class Ladder(Strategy):
-    """It keeps no `state`: all that lasts is in the history and the latest forecast."""
+    """The ladder keeps no `state`: all that lasts is in the history and the latest forecast."""
 
     mechanisms: ClassVar[Mechanisms] = Mechanisms()
     outlives_failed_fits = True

@@ -29,7 +29,7 @@ _SCORES_A_JOB = 25
 
 
 class CandidatePool:
-    """Breeds candidates that can be trained, whether they are new or were passed over before.
+    """This breeds candidates that can be trained, whether new or passed over before.
 
     The warm start samples thousands and a generation drops most of its members. If none of those
     could be bred again, evolution would have to avoid the best part of a small space.
@@ -40,7 +40,7 @@ class CandidatePool:
         self._breeder = Breeder(space, taken=self)
 
     def __contains__(self, identity: object) -> bool:
-        """Whether the breeder must avoid this network."""
+        """Say whether the breeder must avoid this network."""
         known = self._known(str(identity))
         return known is not None and not known.trainable
 
@@ -58,12 +58,12 @@ class CandidatePool:
 
 
 def scoring_batch(budget: Budget) -> int:
-    """How many candidates the next job of scoring may take."""
+    """Return how many candidates the next job of scoring may take."""
     return min(_SCORES_A_JOB, budget.affordable_scores)
 
 
 def score_some(candidates: Iterable[Candidate], budget: Budget) -> Score | None:
-    """A job for as many of the unscored among these as the budget can afford, if any."""
+    """Return a job for as many of the unscored among these as the budget can afford, if any."""
     unscored = [c for c in candidates if c.proxies is None and c.trainable and not c.epoch]
     batch = unscored[: scoring_batch(budget)]
     return Score(batch) if batch else None
@@ -81,7 +81,10 @@ _PUBLISHED_PROXIES = frozenset(
 
 
 class WarmStart:
-    """Keeps no state: where it stands can be read from the history."""
+    """The warm start scores a large sample, then fully trains the best by the proxies' vote.
+
+    It keeps no state, as where it stands can be read from the history.
+    """
 
     def __init__(self, problem: Problem, history: History, pool: CandidatePool, size: int) -> None:
         self._problem = problem
@@ -93,7 +96,7 @@ class WarmStart:
         self._elected: list[Candidate] = []
 
     def decide(self, turn: Turn) -> Action | None:
-        """The next step, or None once evolution can begin."""
+        """Return the next step, or None once evolution can begin."""
         labels = labelled(self._history)
         targets = [c.target for c in self._history.in_flight.values() if c.target]
         # Spare workers go further down the vote until there is something to learn from.
@@ -139,7 +142,7 @@ class WarmStart:
         return self._elected
 
     def _sign(self, proxy: str, labels: list[Candidate]) -> int:
-        """Which way a proxy votes; 0 while it abstains."""
+        """Return which way a proxy votes, or 0 while it abstains."""
         if proxy in _PUBLISHED_PROXIES:
             return 1
         scored = [label for label in labels if proxy in (label.proxies or ())]
@@ -150,7 +153,8 @@ class WarmStart:
         return int(np.sign(rank_correlation(proxy_matrix(scored, [proxy]), goodness)))
 
     def _next_stop(self, candidate: Candidate, labels: list[Candidate]) -> int:
-        """Full training, unless that would leave the rungs' surrogates nothing to learn from.
+        """Choose a full training, unless that would leave the rungs' surrogates nothing to learn
+        from.
 
         Some evaluators report only a job's last epoch, so their curves need a stop at each rung.
         """
@@ -178,20 +182,20 @@ class MpenasOptions(Section):
 
 @dataclass(frozen=True)
 class Generation:
-    """The strategy's whole state. Candidates are given by id."""
+    """This is the strategy's whole state. Candidates are given by id."""
 
     number: int
     visitors: dict[str, list[int]]
-    """By rung, the last survivors of any generation to be predicted there."""
+    """This holds, by rung, the last survivors of any generation to be predicted there."""
     members: list[int]
     survivors: list[int]
-    """Best first, once they have been predicted."""
+    """The survivors come best first, once they have been predicted."""
     rung: int = 0
-    """Where the survivors are bound."""
+    """This says where the survivors are bound."""
     judged_at: int = -1
-    """The rung at which they were last predicted and cut."""
+    """This is the rung at which they were last predicted and cut."""
     evidence: Json = field(default_factory=dict)
-    """The figures behind that cut."""
+    """These are the figures behind that cut."""
 
     @property
     def fit(self) -> Fit:
@@ -207,7 +211,7 @@ class Mpenas(Strategy):
         self._population = max(1, int(min(options.population, problem.budget.total / 2)))
         self._portions = portions(self._population)
         self._fallback_size = self._portions[:2][-1]
-        """How many are trained fully when no rung can cut the survivors any further."""
+        """This says how many are trained fully when no rung can cut the survivors any further."""
         self._pool = CandidatePool(problem.space, history)
         self._warm_start = WarmStart(problem, history, self._pool, self._population)
 
@@ -239,7 +243,7 @@ class Mpenas(Strategy):
         return prepare_fit(self.problem, self.history, fit.settings, rng.getrandbits(32))
 
     def plan(self, generation: Generation, ranked: list[Candidate], turn: Turn) -> tuple[int, int]:
-        """Algorithm 1: how many of the survivors go on, and to which rung."""
+        """Decide by Algorithm 1 how many of the survivors go on, and to which rung."""
         kept = ranked[: round_up(self._range_among(ranked, generation.rung), self._portions)]
         # A step must leave half of the remaining budget, and enough for a full training.
         remaining = self.problem.budget.remaining
@@ -272,7 +276,7 @@ class Mpenas(Strategy):
     def _advance(
         self, generation: Generation, survivors: list[Candidate], turn: Turn
     ) -> Action | None:
-        """A job that brings a survivor to its generation's rung, unless all have had theirs."""
+        """Return a job that brings a survivor to its generation's rung, unless all are there."""
         if generation.rung == 0:
             return score_some(survivors, self.problem.budget) if self.problem.has_proxies else None
         for place, survivor in enumerate(survivors, start=1):
@@ -361,7 +365,7 @@ class Mpenas(Strategy):
 
 
 def _estimate(candidate: Candidate) -> float:
-    """Its fitness: the final result, or the prediction of it at the highest rung reached."""
+    """Return the fitness: the final result, or its prediction at the highest rung reached."""
     if candidate.full and candidate.value is not None:
         return candidate.value
     return candidate.predictions[max(candidate.predictions)]

@@ -24,12 +24,12 @@ _TREND = FEATURES.index("recent")  # The search metric's features come first.
 
 
 def labelled(history: History) -> list[Candidate]:
-    """The fully trained candidates, in the order in which they finished."""
+    """Return the fully trained candidates, in the order in which they finished."""
     return [result.candidate for result in history.results if result.full]
 
 
 def reported(candidate: Candidate, rung: int, metric: str) -> bool:
-    """Whether the candidate has what this rung's surrogate reads."""
+    """Say whether the candidate has what this rung's surrogate reads."""
     curve = candidate.curves.get(metric, {})
     converged_before = candidate.full and max(curve, default=0) < rung
     return rung == 0 or rung in curve or converged_before
@@ -40,13 +40,13 @@ def proxy_names(candidates: Sequence[Candidate]) -> list[str]:
 
 
 def proxy_matrix(candidates: Sequence[Candidate], names: Sequence[str]) -> np.ndarray:
-    """One row a candidate; NaN where it has no such score."""
+    """Return a row of proxies for each candidate, with NaN where it has no such score."""
     rows = [[(c.proxies or {}).get(name, np.nan) for name in names] for c in candidates]
     return np.array(rows, dtype=float).reshape(len(candidates), len(names))
 
 
 class Surrogate:
-    """The model of one rung, with its out-of-sample error.
+    """This is the model of one rung, with its out-of-sample error.
 
     `recorded` has the predictions that earlier models of this rung made, by candidate id.
     """
@@ -74,7 +74,9 @@ class Surrogate:
 
         recent = [label.id for label in labels[-ERROR_WINDOW:]]
         self.out_of_fold: dict[int, float] = {}
-        """By candidate id, for the labels that no earlier model had predicted."""
+        """These predictions, by candidate id, are of the labels that no earlier model had
+        predicted.
+        """
         if len(labels) > 1 and any(label not in recorded for label in recent):
             held_out = out_of_fold(features, targets, seed, trend).tolist()
             pairs = zip((label.id for label in labels), held_out, strict=True)
@@ -83,7 +85,7 @@ class Surrogate:
         predictions = {**recorded, **self.out_of_fold}
         errors = [predictions.get(label, np.nan) for label in recent] - targets[-ERROR_WINDOW:]
         self.mae = float(np.abs(errors).clip(max=HUGE).mean())
-        """NaN while there is a single label."""
+        """The mean absolute error is NaN while there is a single label."""
 
     def predict(self, candidates: Sequence[Candidate]) -> list[float]:
         predictions: list[float] = self._booster.predict(self._features(candidates)).tolist()
@@ -108,11 +110,13 @@ class Surrogate:
 @dataclass(frozen=True)
 class Surrogates:
     rungs: Mapping[int, Surrogate]
-    """Lowest first. Rung 0 is always there; another only once enough labels have a curve to it."""
+    """Rung 0 comes first and is always there. Another is, once enough labels have a curve to it."""
     labels: int
-    """How many candidates had been fully trained."""
+    """This says how many candidates had been fully trained."""
     ranges: Mapping[int, int]
-    """Among the last survivors to reach each rung, under its present MAE."""
+    """These are the effective ranges of the last survivors to reach each rung, under its present
+    MAE.
+    """
 
     @property
     def summary(self) -> Json:
