@@ -13,7 +13,7 @@ from benchmarks.arguments import available
 from benchmarks.cache import RESULTS, ROOT, source_digest
 from benchmarks.catalogue import Benchmark, read_finals, read_frame, select
 from evo.spaces import Config, DistanceSettings, Space, SpaceSettings, build_space
-from evo.spaces.builtin.nb201 import Nb201
+from evo.spaces.builtin.nas_bench import Nb201
 from fidelity.distance_regression import DistanceRegression
 from fidelity.scores import normal_scores, rank_correlation
 

@@ -15,7 +15,7 @@ from benchmarks.papers.setting import CURVES, PAPERS_RUNGS, THIRTEEN_PROXIES, si
 from evo.backends import simulated
 from evo.core.candidate import Candidate
 from evo.strategies.mpenas.surrogates import Surrogate
-from fidelity.voting import vote
+from fidelity.mpenas import vote
 
 SAMPLE_SIZES = (1, 10, 100, 1000, 3000)
 POPULATION = 100

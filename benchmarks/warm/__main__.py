@@ -20,7 +20,7 @@ from benchmarks.protocol import REPORTING_SEEDS, Run, Scores, Trace
 from benchmarks.warm.ours import KINDS, Searches
 from benchmarks.warm.peer_settings import WARM_PEERS, cache_of, halving_of
 from benchmarks.warm.setting import COST, FAMILIES, runs_of, sources_for
-from evo.core.earlier_search import EarlierSearch
+from evo.core.history import EarlierSearch
 
 METHODS = ("cold", *KINDS, *WARM_PEERS)
 COSTS = np.arange(1, 4 * COST + 1) / 4

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from benchmarks.cache import Cache, digest
 from benchmarks.peers.settings import PEERS, Halving, pinned_version
 from benchmarks.protocol import Run
-from evo.core.earlier_search import EarlierSearch
+from evo.core.history import EarlierSearch
 
 
 @dataclass(frozen=True)

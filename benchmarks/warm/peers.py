@@ -25,7 +25,7 @@ from benchmarks.peers.settings import Halving
 from benchmarks.protocol import Run, Trace
 from benchmarks.warm.peer_settings import WARM_PEERS, cache_of, halving_of
 from benchmarks.warm.setting import believed_row
-from evo.core.earlier_search import EarlierSearch
+from evo.core.history import EarlierSearch
 
 Advice = list[tuple[pd.DataFrame, np.ndarray]]
 """Each source's parameters, best first, and their losses."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.catalogue import Benchmark, read_finals, select
 from benchmarks.protocol import REPORTING_SEEDS, Run, Trace
-from evo.core.earlier_search import EarlierSearch
+from evo.core.history import EarlierSearch
 from evo.warm_start.trials import Trials
 
 COST = 25.0
@@ -34,7 +34,7 @@ class Earlier:
     trace: Trace
     configs: list[dict[str, Any]]
     results: list[list[float]]
-    """By candidate and rung, as `fidelity.merits` takes them."""
+    """By candidate and rung, as `fidelity.scores.merits` takes them."""
 
     @classmethod
     def read(cls, path: Path) -> "Earlier":

@@ -28,7 +28,7 @@ from evaluators.fingerprint.record import Fingerprint, Part
 from evaluators.fingerprint.source import Source, as_function, source_at, sources_of, syntax_digest
 from evaluators.fingerprint.syntax import DEFINITIONS, WORKERS, called, dotted, last_name
 from evaluators.redaction import is_secret
-from evaluators.references import resolve
+from evaluators.settings import resolve
 
 # A script's settings often hold the search's own beside the evaluator's, and those may change.
 SEARCH_KEYS = re.compile(

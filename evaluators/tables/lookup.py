@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from evaluators.errors import InputError
-from evaluators.metric_names import is_test_metric
+from evaluators.job import is_test_metric
 from evaluators.tables import columns
 from evaluators.tables.table import Table
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.metric_names import is_test_metric
+from evaluators.job import is_test_metric
 from evaluators.tables import columns
 
 # NAS-Bench-101 has 423,624 rows, and NATS-Bench has 25 million cells.

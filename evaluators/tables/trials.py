@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from evaluators.errors import InputError
-from evaluators.metric_names import is_test_metric
+from evaluators.job import is_test_metric
 from evaluators.tables import columns
 from evaluators.tables.table import Table
 

@@ -25,7 +25,7 @@ from torch.fx import GraphModule
 
 from evaluators.errors import ContractError, InputError
 from evaluators.job import as_number
-from evaluators.references import Function, resolve
+from evaluators.settings import Function, resolve
 from evaluators.trainer.caches import cache_folder
 from evaluators.trainer.networks.programs import program_of
 from evaluators.trainer.networks.seeding import seeded

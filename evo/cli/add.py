@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from evaluators.errors import InputError
-from evaluators.references import FROM_PYTHON
+from evaluators.settings import FROM_PYTHON
 from evo.config.stored import stored_config
 from evo.core.candidate import Candidate
 from evo.reports.record import read_record

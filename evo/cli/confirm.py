@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from evo.api import Confirmed, confirmed_in, confirming
 from evo.cli.run import exit_status
-from evo.core.front import Front
 from evo.core.history import FINALISTS, History
-from evo.core.objectives import deviation
+from evo.core.objectives import Front, deviation
 from evo.engine.protocol import State
 from evo.reports.record import read_record
 from evo.reports.wording import aligned, counted, number, printable

@@ -12,12 +12,11 @@ from pydantic_core import ErrorDetails
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.job import UNKNOWN_EPOCHS
-from evaluators.references import FROM_PYTHON
-from evaluators.settings import AskedSettings, Context, EvaluatorSettings, Section
+from evaluators.settings import FROM_PYTHON, AskedSettings, Context, EvaluatorSettings, Section
 from evo.backends import BACKENDS, INLINE, backend_class
 from evo.config.sections import Bound, SearchSettings, TableSettings
 from evo.core.constraints import Constraints
-from evo.core.earlier_search import EarlierSearch
+from evo.core.history import EarlierSearch
 from evo.spaces import Space, SpaceSettings, build_space
 from evo.spaces.growing import SuggestedGenes
 from evo.store.settings import StoredConfig

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from evaluators.errors import InputError
 from evaluators.integrations.command import CommandSettings
 from evaluators.integrations.scripts.arguments import Use
-from evaluators.metric_names import is_test_metric
+from evaluators.job import is_test_metric
 from evo.config.config import SearchConfig
 from evo.spaces.genes import Real
 from evo.spaces.genes.geneset import ARCH

@@ -20,8 +20,7 @@ from pydantic import (
 )
 
 from evaluators.errors import did_you_mean
-from evaluators.references import name_of
-from evaluators.settings import Section
+from evaluators.settings import Section, name_of
 from evo.backends import BACKENDS, INLINE, MOST_WORKERS
 from evo.core.objectives import MOST_OBJECTIVES, Direction, Objectives
 from evo.strategies import located

@@ -13,8 +13,7 @@ from pydantic import ValidationError
 
 from evaluators.errors import InputError
 from evaluators.redaction import restored, secrets_in
-from evaluators.references import FROM_PYTHON
-from evaluators.settings import ASKED, AskedSettings, EvaluatorSettings
+from evaluators.settings import ASKED, FROM_PYTHON, AskedSettings, EvaluatorSettings
 from evo.config.config import EVALUATORS, Carryover, SearchConfig, evaluator_class, parse_config
 from evo.config.sections import TableSettings
 from evo.core.rows import Setting

@@ -21,8 +21,7 @@ from evaluators.trainer.training.setup import Setup
 from evaluators.trainer.training.transfer.genes import BACKBONES, RESOLUTIONS, SPACE, USUAL_BACKBONE
 from evaluators.trainer.training.transfer.setup import TransferSetup, fairly_ordered
 from evo.backends import INLINE
-from evo.backends.devices import Devices, device_of_this_process
-from evo.backends.limits import usable_cores
+from evo.backends.devices import Devices, device_of_this_process, usable_cores
 from evo.config.stored import stored_config
 from evo.engine.protocol import State
 from evo.fit import baselines, data, mobile, pretrained

@@ -2,7 +2,7 @@
 
 import math
 
-from evo.core.front import thinned
+from evo.core.objectives import thinned
 from evo.reports.advice import Advice, Recommended
 from evo.reports.wording import (
     aligned,

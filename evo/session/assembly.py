@@ -14,7 +14,7 @@ import numpy as np
 
 from evaluators.errors import InputError
 from evaluators.job import UNKNOWN_EPOCHS, reported_epochs
-from evaluators.references import name_of
+from evaluators.settings import name_of
 from evaluators.tables import Lookup, Table, open_table
 from evo.backends.simulated import Benchmark
 from evo.config.config import NO_CARRYOVER, Carryover, SearchConfig
@@ -28,8 +28,8 @@ from evo.spaces import ARCH, Space, table_space
 from evo.store.settings import Identity
 from evo.strategies import short_name, strategy_class
 from evo.strategies.base import Problem, Strategy
+from evo.strategies.baselines import RandomSearch
 from evo.strategies.breeding import Proposal
-from evo.strategies.random_search import RandomSearch
 from evo.strategies.scout import Scout
 from evo.warm_start import source_mismatches
 from fidelity.rungs import geometric_rungs

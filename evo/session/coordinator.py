@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectSendStream
 
 from evo.backends.base import Slot
-from evo.backends.relay import Relay
+from evo.backends.logs import Relay
 from evo.core.messages import Assignment, Ended, Saved
 from evo.engine.protocol import (
     Answer,

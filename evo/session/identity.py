@@ -23,8 +23,7 @@ from evaluators.fingerprint.program import PROGRAM
 from evaluators.fingerprint.record import Part, differing, listed
 from evaluators.fingerprint.syntax import last_name
 from evaluators.redaction import secrets_in
-from evaluators.references import resolve
-from evaluators.settings import ASKED, EvaluatorSettings
+from evaluators.settings import ASKED, EvaluatorSettings, resolve
 from evo.config.config import SearchConfig
 from evo.config.files import DEFAULT_SEARCH, read_config
 from evo.config.stored import evaluator_changes, masked_settings, search_changes

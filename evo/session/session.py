@@ -27,9 +27,8 @@ from evaluators.fingerprint.record import listed
 from evo.backends.faults import shortage_in
 from evo.backends.simulated import Benchmark
 from evo.config.stored import config_rows
-from evo.core.errors import StopSearch
+from evo.core.errors import MachineFault, StopSearch, with_remedy
 from evo.core.events import Event, Warned
-from evo.core.faults import MachineFault, with_remedy
 from evo.core.messages import Cause, Ready
 from evo.core.rows import CheckpointRemoval, Row, Setting
 from evo.engine.protocol import JobSaid, Request, State, Stop, TimeLimit, WorkersGone

@@ -18,9 +18,9 @@ from evo.backends import backend_class
 from evo.backends.base import Backend, Slot, WorkerSetup
 from evo.backends.devices import UnusableGpu
 from evo.backends.faults import fault_of_the_disk, shortage_in
-from evo.backends.relay import Relay
+from evo.backends.logs import Relay
 from evo.backends.runner import EvaluatorSpec, is_async
-from evo.core.faults import MachineFault
+from evo.core.errors import MachineFault
 from evo.core.messages import STARTING, Assignment, Attached, Cause, Ended, JobUpdate, Logged, Ready
 from evo.engine.protocol import DeviceUnusable, Input, JobSaid, State, Stop, WorkerAway, WorkerIdle
 from evo.session.invocation import Invocation

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evaluators.errors import InputError
-from evo.core.errors import SearchFailed
-from evo.core.faults import MachineFault, with_remedy
+from evo.core.errors import MachineFault, SearchFailed, with_remedy
 from evo.core.messages import Cause
 from evo.core.rows import Setting
 from evo.store.directory import RunDirectory, has_room

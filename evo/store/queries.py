@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterable
 from typing import Any
 
-from evaluators.study_messages import HIDDEN
+from evaluators.job import HIDDEN
 from evo.core.candidate import Curves
 from evo.core.messages import Checkpoint
 from evo.core.rows import AttemptRow, NoteRow, WorkerRow

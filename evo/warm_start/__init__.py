@@ -9,9 +9,9 @@ from evaluators.errors import InputError
 from evaluators.tables.columns import canonical
 from evo.config.config import SearchConfig
 from evo.config.sections import MOST_SOURCES
-from evo.core.earlier_search import EarlierSearch
+from evo.core.history import EarlierSearch
 from evo.spaces import Space
-from evo.spaces.genes.values import is_number
+from evo.spaces.genes.kinds import is_number
 from evo.store.directory import RunDirectory
 
 _MOST_NAMED = 30

@@ -15,7 +15,7 @@ import numpy as np
 from evaluators.errors import InputError, did_you_mean
 from evaluators.tables import Table, columns
 from evo.config.sections import MOST_SOURCES, SourceSettings
-from evo.core.earlier_search import EarlierSearch
+from evo.core.history import EarlierSearch
 from evo.core.objectives import Objectives
 from evo.store import queries
 from evo.store.database import read_settings, snapshot

@@ -9,9 +9,9 @@ import numpy as np
 from evaluators.errors import InputError, did_you_mean
 from evaluators.tables.columns import canonical
 from evo.config.sections import SourceSettings
-from evo.core.earlier_search import EarlierSearch
+from evo.core.history import EarlierSearch
 from evo.core.objectives import Direction, Objectives
-from fidelity.merits import merits
+from fidelity.scores import merits
 
 LEADERS, OTHERS = 60, 140
 """So many of its best trials are kept, and so many of the rest, evenly by rank."""
@@ -26,7 +26,7 @@ class Trials:
 
     name: str
     results: np.ndarray
-    """Rows are trials and columns are stages, as `fidelity.merits` takes them."""
+    """Rows are trials and columns are stages, as `fidelity.scores.merits` takes them."""
     config_at: Callable[[int], dict[str, Any]]
 
     def source(self) -> EarlierSearch:

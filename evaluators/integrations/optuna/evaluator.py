@@ -12,8 +12,7 @@ from evaluators.integrations.optuna.distributions import Categories, Range
 from evaluators.integrations.optuna.live import LiveTrial
 from evaluators.integrations.optuna.records import KnownTrials
 from evaluators.job import Job, Stopped, as_number, spec_of
-from evaluators.references import Reference, name_of, resolve
-from evaluators.settings import Context, Evaluator, EvaluatorSettings
+from evaluators.settings import Context, Evaluator, EvaluatorSettings, Reference, name_of, resolve
 
 _CONSTRAINT = "constraints:"
 

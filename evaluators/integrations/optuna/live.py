@@ -25,10 +25,13 @@ from evaluators.integrations.optuna.records import (
     TrialRecord,
 )
 from evaluators.job import (
+    ARTIFACT,
+    RECORD,
     UNKNOWN_EPOCHS,
     Job,
     Stopped,
     Suggestions,
+    TrialState,
     announce,
     as_note,
     scratch_folder,
@@ -36,7 +39,6 @@ from evaluators.job import (
     spec_of,
 )
 from evaluators.settings import Context
-from evaluators.study_messages import ARTIFACT, RECORD, TrialState
 
 _NOT_PROPOSED = object()
 

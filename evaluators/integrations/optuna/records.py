@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from evaluators.integrations.optuna.distributions import Categories, Range, distribution_of, token
-from evaluators.job import Job, consult
-from evaluators.study_messages import (
+from evaluators.job import (
     ARTIFACT,
     RECORD,
     Cursor,
+    Job,
     SharedTrial,
     StudyQuery,
     TrialState,
+    consult,
 )
 
 TrialFilter = Callable[[int], bool]

@@ -17,8 +17,7 @@ from evaluators.errors import ContractError
 from evaluators.integrations.optuna.distributions import Categories
 from evaluators.integrations.optuna.live import LiveTrial
 from evaluators.integrations.optuna.records import KnownTrial
-from evaluators.job import as_note, send_notes
-from evaluators.study_messages import STUDY_NAME, STUDY_SYSTEM_ATTR, STUDY_USER_ATTR
+from evaluators.job import STUDY_NAME, STUDY_SYSTEM_ATTR, STUDY_USER_ATTR, as_note, send_notes
 
 _POLL_SECONDS = 0.2
 

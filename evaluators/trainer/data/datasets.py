@@ -14,7 +14,7 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
 from evaluators.errors import InputError
-from evaluators.references import Function
+from evaluators.settings import Function
 from evaluators.trainer.data import pictures
 from evaluators.trainer.data.cache import Loader
 from evaluators.trainer.data.errors import accepting, skipped_note, some_of

@@ -12,8 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from evaluators.references import Function, name_of
-from evaluators.settings import Section
+from evaluators.settings import Function, Section, name_of
 from evaluators.trainer.caches import DEFAULT_DATA_DIR
 
 

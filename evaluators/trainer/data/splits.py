@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.references import name_of, resolve
+from evaluators.settings import name_of, resolve
 from evaluators.trainer.caches import cache_folder
 from evaluators.trainer.data import doubts
 from evaluators.trainer.data.cache import Loader

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from evaluators.device_errors import fault_of
-from evaluators.errors import InputError
+from evaluators.errors import InputError, fault_of
 
 STAGES = 4
 _MOST_CHANNELS = 12

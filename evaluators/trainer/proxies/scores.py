@@ -14,10 +14,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from evaluators.device_errors import fault_of
-from evaluators.errors import InputError, did_you_mean
+from evaluators.errors import InputError, did_you_mean, fault_of
 from evaluators.job import finite_numbers
-from evaluators.references import short_name
+from evaluators.settings import short_name
 from evaluators.trainer.networks.outputs import main_output
 from evaluators.trainer.networks.seeding import seeded
 from evaluators.trainer.proxies import ALL_PROXIES, DEFAULT_PROXIES

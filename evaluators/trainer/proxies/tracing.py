@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from evaluators.device_errors import fault_of
-from evaluators.metric_names import GRAPH
+from evaluators.errors import fault_of
+from evaluators.job import GRAPH
 from evaluators.trainer.networks.outputs import main_output, tensors_in
 from evaluators.trainer.proxies.watching import ACTIVATIONS
 

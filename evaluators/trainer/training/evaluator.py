@@ -9,8 +9,7 @@ import torch
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.job import Job, stop_if_asked, wants_checkpoint
-from evaluators.references import resolve
-from evaluators.settings import Context, Evaluator
+from evaluators.settings import Context, Evaluator, resolve
 from evaluators.trainer.networks.pretrained import STAGES
 from evaluators.trainer.proxies import ALL_PROXIES
 from evaluators.trainer.proxies.scores import zero_cost_scores

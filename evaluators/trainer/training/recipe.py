@@ -15,8 +15,7 @@ from pydantic import (
 )
 
 from evaluators.errors import ContractError, did_you_mean
-from evaluators.references import Function, Reference, name_of
-from evaluators.settings import Section
+from evaluators.settings import Function, Reference, Section, name_of
 from evaluators.trainer.data.settings import DataSettings
 from evaluators.trainer.proxies import ALL_PROXIES, DEFAULT_PROXIES
 

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from evaluators.device_errors import fault_of
-from evaluators.errors import ContractError
+from evaluators.errors import ContractError, fault_of
 from evaluators.trainer.training.batches import Feed
 from evaluators.trainer.training.model import Model, Scaling
 from evaluators.trainer.training.scoring import outputs_of

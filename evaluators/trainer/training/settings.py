@@ -3,8 +3,7 @@
 import json
 
 from evaluators.errors import InputError, did_you_mean
-from evaluators.references import name_of, short_name
-from evaluators.settings import Context, Evaluator, EvaluatorSettings
+from evaluators.settings import Context, Evaluator, EvaluatorSettings, name_of, short_name
 from evaluators.trainer.proxies import ALL_PROXIES
 from evaluators.trainer.training.recipe import Recipe, TrainingSettings
 from evaluators.trainer.training.transfer import genes as pretrained

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from evaluators.errors import ContractError, InputError
-from evaluators.references import name_of, resolve
+from evaluators.settings import name_of, resolve
 from evaluators.trainer.latency import Meter
 from evaluators.trainer.networks import BUILDERS
 from evaluators.trainer.networks.seeding import seeded

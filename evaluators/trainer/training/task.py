@@ -13,7 +13,7 @@ from torch import Tensor
 
 from evaluators.errors import ContractError, InputError, did_you_mean
 from evaluators.job import as_number
-from evaluators.references import Function, name_of, resolve, short_name
+from evaluators.settings import Function, name_of, resolve, short_name
 from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.data.splits import describe, load_splits
 from evaluators.trainer.training.augmentation import ShiftAndMirror, ShiftAndReverse

@@ -20,7 +20,7 @@ from evo.reports.page.layout import Diagram, Node
 from evo.reports.record import Record
 from evo.reports.wording import one_line
 from evo.spaces import ARCH
-from evo.spaces.genes.repeats import item_name
+from evo.spaces.genes.geneset import item_name
 
 MOST_ANCESTORS = 12
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
 from evo.core.candidate import Candidate
-from evo.core.front import thinned
+from evo.core.objectives import thinned
 from evo.reports.page.canvas import (
     BLUE,
     FAINT,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.metric_names import GRAPH
+from evaluators.job import GRAPH
 from evo.core.candidate import Candidate
 from evo.reports.page.diagrams import traits
 from evo.reports.record import Record

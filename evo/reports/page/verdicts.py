@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evo.core.candidate import Attempt, Candidate
-from evo.core.front import covers
-from evo.core.objectives import Objectives
+from evo.core.objectives import Objectives, covers
 from evo.reports.record import Record
 from evo.reports.wording import counted, headline, named_values, number, one_line, with_short_floats
 

@@ -13,8 +13,7 @@ from torch import nn
 from training_support import Recording, context, job, stripes, tiny, train, write_stripes
 
 from evaluators import zero_cost_scores
-from evaluators.device_errors import Fault, fault_of
-from evaluators.errors import ContractError
+from evaluators.errors import ContractError, Fault, fault_of
 from evaluators.job import Job, spec_of
 from evaluators.trainer.export.formats import traced
 from evaluators.trainer.proxies import ALL_PROXIES

@@ -9,13 +9,13 @@ import pytest
 from support.toy_searches import FULL, forgetful, hill, search
 
 from evaluators.errors import InputError
-from evo.core.earlier_search import EarlierSearch
+from evo.core.history import EarlierSearch
 from evo.core.rows import FitRow
 from evo.spaces import SpaceSettings, build_space
 from evo.strategies.ladder import Ladder
 from fidelity.chain import priors
-from fidelity.chain.kernel import Points
 from fidelity.chain.links import Chain, Rows
+from fidelity.chain.regression import Points
 from fidelity.chain.trust import Panel, Trust
 from fidelity.scores import normal_scores
 

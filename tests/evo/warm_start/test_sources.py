@@ -14,7 +14,7 @@ from evo.core.objectives import Objectives
 from evo.spaces import SpaceSettings, build_space
 from evo.warm_start.reading import read_sources
 from evo.warm_start.trials import LEADERS, OTHERS
-from fidelity.merits import merits
+from fidelity.scores import merits
 
 LOSS = Objectives("loss", "minimize")
 NAN, FAILED = math.nan, -math.inf

@@ -1,4 +1,0 @@
-"""These names have moved to `fidelity.chain.regression`."""
-
-from fidelity.chain.regression import Kernel as Kernel
-from fidelity.chain.regression import Points as Points

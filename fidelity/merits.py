@@ -1,3 +1,0 @@
-"""These names have moved to `fidelity.scores`."""
-
-from fidelity.scores import merits as merits
