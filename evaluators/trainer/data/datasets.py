@@ -288,9 +288,8 @@ def _leaves(dataset: Any, rows: np.ndarray) -> Iterator[tuple[Any, np.ndarray, n
     Each comes with a mask of those `rows` that are its own, and with their indices in it.
     """
     if isinstance(dataset, Subset):
-        yield from _leaves(
-            dataset.dataset, np.asarray(dataset.indices)[rows] % len(dataset.dataset)
-        )  # type: ignore[arg-type]
+        whole: Any = dataset.dataset
+        yield from _leaves(whole, np.asarray(dataset.indices)[rows] % len(whole))
     elif isinstance(dataset, ConcatDataset):
         ends = dataset.cumulative_sizes
         for inner, start, end in zip(dataset.datasets, [0, *ends], ends, strict=False):

@@ -12,9 +12,15 @@ import numpy as np
 from evaluators.errors import InputError, did_you_mean
 from evaluators.settings import name_of, resolve
 from evaluators.trainer.caches import cache_folder
-from evaluators.trainer.data import doubts
 from evaluators.trainer.data.cache import Loader
 from evaluators.trainer.data.datasets import dataset_source
+from evaluators.trainer.data.doubts import (
+    refuse_mismatch,
+    refuse_suspect_inputs,
+    refuse_suspect_labels,
+    refuse_untrained_classes,
+    refuse_unused_settings,
+)
 from evaluators.trainer.data.errors import (
     TooFewSamples,
     accepting,
@@ -190,8 +196,8 @@ def _split(loader: Loader, is_new: bool) -> Splits:
     given = {"train": source.train} | ({"val": source.validation} if source.validation else {})
     given |= {"test": test} if source.test and (test := source.test()) else {}
     if is_new:  # a setting without effect does no harm to a search that has begun with it
-        doubts.refuse_unused_settings(source, loader)
-    doubts.refuse_suspect_labels(source, loader)
+        refuse_unused_settings(source, loader)
+    refuse_suspect_labels(source, loader)
     refuse_straddling(given)
 
     def some_rows(part: str, count: int | None, rng: np.random.Generator) -> np.ndarray | None:
@@ -211,11 +217,11 @@ def _split(loader: Loader, is_new: bool) -> Splits:
         rows = some_rows("test", settings.subset, test_rng)
         loaded["test"] = loader.load_like(train, given["test"], "test", rows)
     parts = {part: LoadedPart.of(given[part], samples, loader) for part, samples in loaded.items()}
-    doubts.refuse_suspect_inputs(parts["train"], loader)
-    doubts.refuse_mismatch(list(parts.values()), source.targets, loader)
+    refuse_suspect_inputs(parts["train"], loader)
+    refuse_mismatch(list(parts.values()), source.targets, loader)
     parts = set_apart(parts, source, loader)
     _refuse_one_target(parts["train"].samples, loader)
-    doubts.refuse_untrained_classes(list(parts.values()), source.targets, loader)
+    refuse_untrained_classes(list(parts.values()), source.targets, loader)
     held_test = None
     if share := settings.test or source.test_share:
         donor = "val" if "val" in parts else "train"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import nn
 
-from evaluators.trainer.networks.dense import (
+from evaluators.trainer.networks.spaces import (
     darts_network,
     mobile_network,
     nb101_network,

@@ -1,4 +1,4 @@
-"""Find the logits among what a model returns."""
+"""Tools that work on any torch model: find its outputs, seed it, watch it and count its size."""
 
 from collections.abc import Iterator, Mapping
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import nn
 
-from evaluators.trainer.networks.dense import LAYERS_BY_DIMENSIONS
+from evaluators.trainer.networks.spaces import LAYERS_BY_DIMENSIONS
 
 _WIDENING = (1, 2, 4, 4)
 _KERNELS = {1: 7, 2: 3}

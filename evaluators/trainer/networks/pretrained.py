@@ -1,4 +1,4 @@
-"""A pretrained backbone, cut after one of its four stages, under a linear head."""
+"""Load timm's pretrained backbones, cut them after one of four stages, and add a linear head."""
 
 import copy
 import hashlib
