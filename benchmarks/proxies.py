@@ -21,7 +21,7 @@ from evaluators.architectures import transnas_macro, transnas_micro
 from evaluators.trainer.networks import BUILDERS
 from evaluators.trainer.proxies import ALL_PROXIES, DEFAULT_PROXIES
 from evaluators.trainer.proxies.scores import zero_cost_scores
-from evaluators.trainer.training.memory import keep_freed_memory
+from evaluators.trainer.training.hardware import keep_freed_memory
 
 BATCH = 64
 TIMED_CELLS = 12

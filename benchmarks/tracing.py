@@ -15,7 +15,7 @@ from benchmarks.catalogue import Benchmark, read_finals, select
 from benchmarks.protocol import WORKERS
 from evaluators.architectures import NOTATIONS
 from evaluators.tables import Table, read_table
-from evaluators.trainer.networks.dense import DenseCell
+from evaluators.trainer.networks.spaces import DenseCell
 from evaluators.trainer.proxies.tracing import graph_features
 from evo.backends import simulated
 from evo.config.config import SearchConfig, parse_config

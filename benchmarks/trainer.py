@@ -24,8 +24,8 @@ from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.networks import BUILDERS
 from evaluators.trainer.training.batches import Feed
 from evaluators.trainer.training.evaluator import open_setup
+from evaluators.trainer.training.hardware import keep_freed_memory
 from evaluators.trainer.training.loop import Training
-from evaluators.trainer.training.memory import keep_freed_memory
 from evaluators.trainer.training.model import channel_statistics
 from evaluators.trainer.training.settings import TrainerSettings
 from evaluators.trainer.training.setup import Setup

@@ -43,7 +43,7 @@ class Run:
     @cached_property
     def setup(self) -> Any:
         from evaluators.trainer.training.evaluator import open_setup
-        from evaluators.trainer.training.memory import keep_freed_memory
+        from evaluators.trainer.training.hardware import keep_freed_memory
         from evaluators.trainer.training.recipe import TrainingSettings
 
         keep_freed_memory()

@@ -7,9 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from evaluators.trainer.data.samples import Samples
-from evaluators.trainer.training.batches import Feed
+from evaluators.trainer.training.batches import Feed, outputs_of
 from evaluators.trainer.training.model import Model
-from evaluators.trainer.training.scoring import outputs_of
 from evaluators.trainer.training.setup import Setup
 from evaluators.trainer.training.transfer.genes import is_frozen
 from evaluators.trainer.training.transfer.setup import TransferSetup

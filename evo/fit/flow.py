@@ -15,7 +15,7 @@ from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.export.bundle import Trained, check_target, write_model
 from evaluators.trainer.networks.backbones import Backbones, Unavailable
 from evaluators.trainer.training.evaluator import open_setup
-from evaluators.trainer.training.memory import keep_freed_memory
+from evaluators.trainer.training.hardware import keep_freed_memory
 from evaluators.trainer.training.recipe import TrainingSettings
 from evaluators.trainer.training.setup import Setup
 from evaluators.trainer.training.transfer.genes import BACKBONES, RESOLUTIONS, SPACE, USUAL_BACKBONE

@@ -5,9 +5,8 @@ import io
 import json
 import math
 import os
-import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,14 +21,12 @@ from evaluators.trainer.export import CARD, CLASSES, ONNX, PROGRAM
 from evaluators.trainer.export.card import Card
 from evaluators.trainer.export.formats import as_onnx, require_onnx, traced
 from evaluators.trainer.export.prediction import INSIDE_THE_PROGRAM, InputRecord
-from evaluators.trainer.export.retraining import kept_back, retrained
+from evaluators.trainer.export.retraining import ResumableTraining, kept_back
 from evaluators.trainer.networks.pretrained import Transferred
-from evaluators.trainer.training.batches import Feed
 from evaluators.trainer.training.evaluator import size_of
-from evaluators.trainer.training.loop import WEIGHTS_FILE, load_weights
+from evaluators.trainer.training.loop import DAMAGE, WEIGHTS_FILE, Progress, load_weights
 from evaluators.trainer.training.model import Model
 from evaluators.trainer.training.review import class_results
-from evaluators.trainer.training.scoring import outputs_of
 from evaluators.trainer.training.setup import Setup
 from evaluators.trainer.training.task import Task
 from evaluators.trainer.training.transfer.genes import is_frozen
@@ -110,7 +107,7 @@ def export(
     winner: Winner,
     out: Path,
     onnx: bool = False,
-    progress: Callable[[range], Iterable[int]] = iter,
+    progress: Progress = iter,
     drafts: Path | None = None,
     checks: Checks = NO_CHECKS,
 ) -> Card:
@@ -137,15 +134,19 @@ def export(
     _checked_programs(model, task, onnx, checks.of_files)
     spared = task.validation if checks.of_validation else None if test else kept_back(task)
     samples = task.splits.load_everything(but=spared)
-    with retrained(setup, samples, config, winner.seed, winner.epochs, drafts, progress) as model:
-        name = validation_title(task, spared or task.validation)
+    seed, epochs = winner.seed, winner.epochs
+    with ResumableTraining(setup, samples, config, seed, epochs, home=drafts) as training:
+        training.run(progress)
+        model, name = training.model, validation_title(task, spared or task.validation)
         held_out = _scored(setup, model, config, {name: spared, "test": test})
         if checks.of_validation:
             checks.of_validation(_scores(task, held_out[name]))
         remarks = _beside_the_search(setup, winner, held_out)
         verb = "retrained from scratch"
-        trained = Trained(model, config, winner.epochs, len(samples), verb, remarks)
-        return write_model(setup, trained, held_out, out, onnx)
+        trained = Trained(model, config, epochs, len(samples), verb, remarks)
+        card = write_model(setup, trained, held_out, out, onnx)
+        training.discard()
+    return card
 
 
 def validation_title(task: Task, part: Samples) -> str:
@@ -224,7 +225,7 @@ def write_model(
 def restore(model: Model, checkpoint: Path, remedy: str) -> None:
     try:
         load_weights(model, checkpoint)
-    except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+    except DAMAGE as error:
         raise InputError(
             f"{checkpoint / WEIGHTS_FILE} is damaged, or the model's code has changed since the "
             f"search. {remedy}\n{error!s:.300}"
@@ -240,10 +241,9 @@ def _licensed(backbone: str) -> tuple[str, str | None]:
 def _scored(
     setup: Setup, model: Model, config: dict[str, Any], parts: Mapping[str, Samples | None]
 ) -> dict[str, HeldOut]:
-    model.to(setup.device).eval()
     batch_size = setup.settings.recipe_for(config).batch_size
     return {
-        name: HeldOut(part, outputs_of(model, Feed(part, setup.device), batch_size).cpu())
+        name: HeldOut(part, setup.outputs(model, part, batch_size))
         for name, part in parts.items()
         if part is not None
     }

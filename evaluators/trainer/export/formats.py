@@ -10,8 +10,8 @@ from torch.fx import GraphModule
 
 from evaluators.errors import InputError
 from evaluators.trainer.networks.programs import program_of
+from evaluators.trainer.training.hardware import plain_float32
 from evaluators.trainer.training.model import Model
-from evaluators.trainer.training.precision import plain_float32
 from evaluators.trainer.training.task import Wording
 
 

@@ -24,8 +24,8 @@ from evaluators.trainer.data.preprocessing import Decoded, Preprocessing
 from evaluators.trainer.data.settings import TaskName
 from evaluators.trainer.export import CARD, CLASSES, PROGRAM
 from evaluators.trainer.training.batches import for_torch
-from evaluators.trainer.training.precision import plain_float32
-from evaluators.trainer.training.tasks import TASKS
+from evaluators.trainer.training.hardware import plain_float32
+from evaluators.trainer.training.task import TASKS
 
 INSIDE_THE_PROGRAM = "evoladder.json"
 _BATCH_VALUES, _MOST_IN_A_BATCH = 2**21, 256

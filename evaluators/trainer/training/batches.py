@@ -1,13 +1,13 @@
-"""Shuffled and augmented batches, made on the device without a DataLoader."""
+"""Make shuffled and augmented batches on the device, and gather a model's outputs for them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from evaluators.trainer.data.samples import Samples
-from evaluators.trainer.training.collected import Collected
+from evaluators.trainer.training.hardware import plain_float32
 
 Batch = tuple[Tensor, Tensor]
 """Inputs as (sample, channel, ...), with bytes scaled to [0, 1]; and their targets."""
@@ -20,19 +20,21 @@ CHUNK_VALUES = 2**22
 
 class Augmentation(Protocol):
     def draw(self, count: int, generator: torch.Generator) -> tuple[Tensor, ...]:
-        """An epoch's random choices, each with a row for every sample."""
+        """Make an epoch's random choices, each with a row for every sample."""
 
     def apply(self, inputs: Tensor, *draws: Tensor) -> Tensor:
-        """To inputs as they are stored, given their rows of the draws."""
+        """Change inputs as they are stored, channels last, by their rows of the draws."""
 
 
 class Feed:
+    """This serves samples in batches, without a DataLoader."""
+
     def __init__(self, samples: Samples, device: torch.device) -> None:
         self.device = device
         self.targets = torch.from_numpy(samples.targets).to(device)
         self.samples = samples
         self.resident: Tensor | None = None
-        """The inputs, if they are kept on a GPU."""
+        """This holds the inputs, if they are kept on a GPU."""
         if device.type == "cuda":
             free, _ = torch.cuda.mem_get_info(device)
             if len(samples) * samples.stored[0].nbytes <= DEVICE_SHARE * free:
@@ -53,12 +55,12 @@ class Feed:
             yield for_torch(self._fetch(rows))
 
     def batching(self, batch_size: int) -> tuple[int, int]:
-        """The number and size of an epoch's batches. A short last one would upset batch norm."""
+        """Return the number and size of equal batches. A short last one would upset batch norm."""
         steps = min(-(-len(self) // batch_size), len(self) // 2)
         return steps, len(self) // steps
 
     def shuffled(self, batch_size: int, augmentation: Augmentation, seed: int) -> Iterator[Batch]:
-        """One epoch. It depends on the seed alone, not on the device or the chunks."""
+        """Yield one epoch. It depends on the seed alone, not on the device or the chunks."""
         steps, size = self.batching(batch_size)
         generator = torch.Generator().manual_seed(seed)
         order = torch.randperm(len(self), generator=generator)[: steps * size]
@@ -82,5 +84,36 @@ class Feed:
 
 
 def for_torch(stored: Tensor) -> Tensor:
-    """The result is channels-last in memory."""
+    """Put channels first in the shape, but leave them last in memory. Scale bytes to [0, 1]."""
     return (stored / 255 if stored.dtype == torch.uint8 else stored).movedim(-1, 1)
+
+
+class Collected:
+    """This gathers each batch's results in one block of memory.
+
+    A list of small tensors would pin the heap between the batches' large ones, without end.
+    """
+
+    def __init__(self, rows: int) -> None:
+        self._rows, self._filled = rows, 0
+        self._block: Tensor | None = None
+
+    def add(self, values: Tensor) -> None:
+        if self._block is None:
+            self._block = values.new_empty((self._rows, *values.shape[1:]))
+        self._block[self._filled : self._filled + len(values)] = values.detach()
+        self._filled += len(values)
+
+    def all(self) -> Tensor:
+        assert self._block is not None
+        return self._block[: self._filled]
+
+
+@torch.no_grad()
+def outputs_of(model: Callable[[Tensor], Tensor], feed: Feed, batch_size: int) -> Tensor:
+    """Run a model in plain float32, as an exported one runs, so that both give the same scores."""
+    collected = Collected(len(feed))
+    with plain_float32():
+        for inputs in feed.in_order(batch_size):
+            collected.add(model(inputs))
+    return collected.all()

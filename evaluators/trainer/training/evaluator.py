@@ -16,13 +16,13 @@ from evaluators.trainer.proxies.scores import zero_cost_scores
 from evaluators.trainer.proxies.size import count_flops, count_parameters
 from evaluators.trainer.proxies.tracing import graph_features
 from evaluators.trainer.training.batches import Feed
+from evaluators.trainer.training.hardware import keep_freed_memory, releasing_memory
 from evaluators.trainer.training.loop import Training
-from evaluators.trainer.training.memory import keep_freed_memory, releasing_memory
 from evaluators.trainer.training.model import Model
 from evaluators.trainer.training.recipe import TrainingSettings
 from evaluators.trainer.training.review import save_review
 from evaluators.trainer.training.setup import Setup
-from evaluators.trainer.training.tasks import TASKS
+from evaluators.trainer.training.task import TASKS
 from evaluators.trainer.training.transfer.genes import BACKBONES, LARGER, SPACE, Design
 from evaluators.trainer.training.transfer.setup import TransferSetup
 from evaluators.trainer.training.transfer.training import TransferTraining

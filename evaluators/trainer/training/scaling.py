@@ -9,9 +9,8 @@ import torch
 from torch import nn
 
 from evaluators.errors import ContractError, fault_of
-from evaluators.trainer.training.batches import Feed
+from evaluators.trainer.training.batches import Feed, outputs_of
 from evaluators.trainer.training.model import Model, Scaling
-from evaluators.trainer.training.scoring import outputs_of
 from evaluators.trainer.training.task import Task
 
 _MOST_SAMPLES, _MOST_VALUES, _LEAST_SAMPLES = 1024, 2**23, 128

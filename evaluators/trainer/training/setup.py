@@ -8,18 +8,20 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from evaluators.errors import ContractError, InputError
 from evaluators.settings import name_of, resolve
+from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.latency import Meter
 from evaluators.trainer.networks import BUILDERS
 from evaluators.trainer.networks.seeding import seeded
 from evaluators.trainer.training import scaling
+from evaluators.trainer.training.batches import Feed, outputs_of
+from evaluators.trainer.training.hardware import trains_channels_last
 from evaluators.trainer.training.model import Model, Scaling, channel_statistics
-from evaluators.trainer.training.precision import trains_channels_last
 from evaluators.trainer.training.recipe import Recipe, TrainingSettings
-from evaluators.trainer.training.tasks import TASKS
+from evaluators.trainer.training.task import TASKS
 
 _LEAST_AREA_FOR_CPU_BFLOAT16 = 24 * 24  # below it, the casts cost more than they save
 _OWN_SCALING = "each network's own scaling"
@@ -105,6 +107,11 @@ class Setup:
             return bool(torch.cuda.is_bf16_supported(including_emulation=False))
         large = math.prod(self.task.train.shape[1:]) >= _LEAST_AREA_FOR_CPU_BFLOAT16
         return self.device.type == "cpu" and large and torch.cpu._is_avx512_bf16_supported()
+
+    def outputs(self, model: Model, samples: Samples, batch_size: int) -> Tensor:
+        """Run a model on the device, in evaluation mode, and return its outputs on the CPU."""
+        feed = Feed(samples, self.device)
+        return outputs_of(model.to(self.device).eval(), feed, batch_size).cpu()
 
     def with_network(self, builder: Callable[[dict[str, Any]], nn.Module]) -> Self:
         """The same data, for other networks of ours."""

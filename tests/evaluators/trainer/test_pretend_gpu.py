@@ -9,7 +9,7 @@ from torch import nn
 from training_support import context, tiny, train, write_stripes
 
 from evaluators.trainer.training import augmentation, batches, loop, model, optimizers
-from evaluators.trainer.training.tasks import Classification
+from evaluators.trainer.training.task import Classification
 
 
 def on_gpu():

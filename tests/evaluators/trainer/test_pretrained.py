@@ -16,7 +16,7 @@ from evaluators.job import StopRequested
 from evaluators.trainer.export.formats import as_onnx, traced
 from evaluators.trainer.networks.backbones import Backbones
 from evaluators.trainer.networks.pretrained import Backbone, Preprocessing, Trunk
-from evaluators.trainer.training.distortion import Distorted
+from evaluators.trainer.training.augmentation import Distorted
 from evaluators.trainer.training.evaluator import open_setup
 from evaluators.trainer.training.settings import TrainerSettings
 from evaluators.trainer.training.transfer import features, head

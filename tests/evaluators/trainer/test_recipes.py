@@ -5,9 +5,9 @@ from torch import nn
 from training_support import CELL, context, stripes, tiny, train, write_stripes
 
 from evaluators.trainer.export.bundle import Winner, export
+from evaluators.trainer.training.augmentation import mixed
 from evaluators.trainer.training.evaluator import open_setup
 from evaluators.trainer.training.loop import _gradients
-from evaluators.trainer.training.mixing import mixed
 from evaluators.trainer.training.optimizers import optimizer_for, orthogonalised
 from evaluators.trainer.training.recipe import Recipe
 

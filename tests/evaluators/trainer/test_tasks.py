@@ -12,7 +12,7 @@ from evaluators.errors import InputError
 from evaluators.trainer.training.augmentation import ShiftAndReverse
 from evaluators.trainer.training.evaluator import open_setup
 from evaluators.trainer.training.settings import TrainerSettings
-from evaluators.trainer.training.tasks import label_scores
+from evaluators.trainer.training.task import label_scores
 
 MOBILE = {"arch": "8s2-1x8f1k5s2"}
 FEATURES = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)

@@ -16,7 +16,7 @@ from evaluators.trainer.proxies import DEFAULT_PROXIES
 from evaluators.trainer.training import batches
 from evaluators.trainer.training.augmentation import ShiftAndMirror
 from evaluators.trainer.training.batches import Feed
-from evaluators.trainer.training.tasks import classification_scores
+from evaluators.trainer.training.task import classification_scores
 
 METRICS = ("val_acc", "val_loss", "val_balanced_acc", "val_macro_f1", "train_acc", "train_loss")
 CPU = torch.device("cpu")

@@ -17,7 +17,7 @@ from evaluators.errors import ContractError, Fault, fault_of
 from evaluators.job import Job, spec_of
 from evaluators.trainer.export.formats import traced
 from evaluators.trainer.proxies import ALL_PROXIES
-from evaluators.trainer.training import precision
+from evaluators.trainer.training import hardware
 from evaluators.trainer.training.evaluator import open_setup
 from evaluators.trainer.training.loop import load_weights
 
@@ -115,7 +115,7 @@ def test_grey_images_reach_a_model_that_needs_channels_first(tmp_path):
 
 def test_a_device_that_pools_wrongly_in_channels_last_does_not_use_it(data, monkeypatch):
     def layout():
-        precision.trains_channels_last.cache_clear()
+        hardware.trains_channels_last.cache_clear()
         return open_setup(tiny(data, model=lambda _: TwoHeads(as_pair)), None, "cpu").build({}, 0)
 
     def shifted(inputs, *args, **options):

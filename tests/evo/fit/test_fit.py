@@ -16,9 +16,8 @@ from support.backbone_files import CONVOLUTIONAL, TRANSFORMER, corners, write_ba
 from evaluators.errors import InputError
 from evaluators.trainer.export.bundle import Trained, write_model
 from evaluators.trainer.networks.backbones import Backbones, Unavailable
-from evaluators.trainer.training.batches import Feed
+from evaluators.trainer.training.batches import Feed, outputs_of
 from evaluators.trainer.training.evaluator import open_setup
-from evaluators.trainer.training.scoring import outputs_of
 from evaluators.trainer.training.settings import TrainerSettings
 from evo.cli.main import main
 from evo.config.files import read_config

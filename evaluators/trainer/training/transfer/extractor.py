@@ -12,7 +12,7 @@ from torch import Tensor
 from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.networks.pretrained import Backbone, Trunk
 from evaluators.trainer.training.batches import Feed
-from evaluators.trainer.training.precision import plain_float32
+from evaluators.trainer.training.hardware import plain_float32
 from evaluators.trainer.training.setup import Setup
 from evaluators.trainer.training.transfer.features import open_store
 

@@ -11,6 +11,7 @@ import runpy
 import shutil
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from harness import ROOT
 from image_files import NAMES, PIXELS, write_folder
 from PIL import Image
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from training_support import context, stripes, tiny, train
 
 import evo
@@ -28,6 +30,7 @@ from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.export import retraining
 from evaluators.trainer.export.bundle import Winner, export
 from evaluators.trainer.review import never_predicted, read_review
+from evaluators.trainer.training import loop
 from evaluators.trainer.training.evaluator import open_setup
 from evaluators.trainer.training.review import review_of
 from evo.cli.main import main
@@ -366,11 +369,13 @@ class TestRetraining:
                     yield epoch
 
             setup = open_setup(settings, None, "cpu")
-            job = (setup, setup.task.load_everything(), {}, seed, 4, tmp_path, progress)
-            with retraining.retrained(*job) as model:
+            job = (setup, setup.task.load_everything(), {}, seed, 4)
+            with retraining.ResumableTraining(*job, home=tmp_path) as training:
+                training.run(progress)
                 if fails:
                     raise InputError("the disk is full")
-                return trained, model.network.state_dict()
+                training.discard()
+                return trained, training.model.network.state_dict()
 
         return run
 
@@ -398,6 +403,35 @@ class TestRetraining:
         with pytest.raises(InputError):
             retrain(fails=True)
         assert retrain()[0] == []
+
+    def test_a_timed_one_goes_on_and_winds_down_within_an_epoch(
+        self, settings, tmp_path, monkeypatch
+    ):
+        rates = []  # each step takes a second
+        monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: 1 + len(rates)))
+        monkeypatch.setattr(retraining, "SECONDS_BETWEEN_SAVES", 0)
+        setup = open_setup(settings.model_copy(update={"batch_size": 2}), None, "cpu")
+
+        def timed(seconds, **options):
+            job = (setup, setup.task.train[:24], {}, 0, 99)
+            return retraining.ResumableTraining(*job, seconds=seconds, home=tmp_path, **options)
+
+        with register_optimizer_step_post_hook(
+            lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])
+        ):
+            with timed(30) as first:
+                first.run(lambda epochs: epochs[:1])
+            with timed(18) as second:
+                assert second.epochs == 1
+                second.run()
+            with timed(50) as ended:
+                ended.run()
+        assert (len(rates), ended.epochs, ended.seconds) == (30, 2.5, 30)
+        assert rates[2:] == sorted(rates[2:], reverse=True) and rates[-1] < max(rates) / 100
+        torch.testing.assert_close(ended.model.state_dict(), second.model.state_dict())
+        with timed(30, start=ended.model) as further:
+            assert further.epochs == 0
+            torch.testing.assert_close(further.model.state_dict(), ended.model.state_dict())
 
     def test_a_damaged_checkpoint_starts_anew(self, retrain, tmp_path, caplog):
         with pytest.raises(KeyboardInterrupt):

@@ -1,16 +1,20 @@
-"""Keep a GPU's arithmetic right."""
+"""Keep a GPU's arithmetic right, and keep a worker's memory between steps."""
 
+import ctypes
 import functools
-from collections.abc import Iterator
+import gc
+import platform
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
 
 @contextmanager
 def plain_float32() -> Iterator[None]:
-    """Without TF32 or bfloat16, however the user's code has asked for them.
+    """Compute without TF32 or bfloat16, however the user's code has asked for them.
 
     torch has older flags and newer ones, and raises on reading the older while the two disagree,
     as `torch.export` does. So both are set.
@@ -63,3 +67,34 @@ def _pooling_gradient(device: torch.device, layout: torch.memory_format) -> torc
     with torch.enable_grad():
         pooled = torch.nn.functional.avg_pool2d(inputs, 3, stride=1, padding=1)
         return torch.autograd.grad(pooled.square().sum(), inputs)[0].cpu()
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 2**31 - 1
+_LARGEST_HEAP_BLOCK = 32 * 2**20  # glibc's own ceiling
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands each step's activations back, and faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+
+
+def releasing_memory(work: Callable[P, T]) -> Callable[P, T]:
+    """Let go of what a failed job held, so that a worker on the same GPU can have it."""
+
+    @functools.wraps(work)
+    def released(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return work(*args, **kwargs)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # they hold the network and activations
+            gc.collect()
+            raise
+
+    return released
