@@ -3,7 +3,9 @@
 import dis
 import hashlib
 import itertools
+import sys
 import sysconfig
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -90,6 +92,15 @@ def bound_to(function: FunctionType) -> dict[str, Any]:
     parameters = reversed(code.co_varnames[: code.co_argcount])
     found.update(zip(parameters, reversed(function.__defaults__ or ()), strict=False))
     return found | (function.__kwdefaults__ or {})
+
+
+def locals_of_running(function: str, filename: str) -> dict[str, Any]:
+    """Return the variables of a call to this function that is under way, in whichever thread."""
+    for top in sys._current_frames().values():
+        for frame, _ in traceback.walk_stack(top):
+            if (frame.f_code.co_qualname, frame.f_code.co_filename) == (function, filename):
+                return dict(frame.f_locals)
+    return {}
 
 
 def rebound_by(function: FunctionType) -> set[str]:

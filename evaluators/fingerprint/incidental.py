@@ -43,13 +43,18 @@ _CLOCKS_AND_MACHINES = re.compile(
 )
 _DRAWS = re.compile(r"((np|numpy)\.)?random\.[a-z_]+|torch\.rand\w*|(\w+\.)*random_split")
 _SEEDABLE = re.compile(
-    r"train_test_split|make_(classification|regression|blobs|moons|circles|friedman\d)"
+    r"train_test_split|sample|shuffle"
+    r"|make_(classification|regression|blobs|moons|circles|friedman\d)"
 )
+_SEED_ARGUMENTS = {"random_state", "generator", "seed"}
 _RANDOM_ID = re.compile(r"[\da-f]{8}-?[\da-f]{4}-?4[\da-f]{3}-?[89ab][\da-f]{3}-?[\da-f]{12}")
 _GENERATORS = ("default_rng", "RandomState", "Random")
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 _START_SLACK_SECONDS = 2
 """The system gives a process's start by a boot time in whole seconds."""
+
+_Flow = tuple[str, str, ast.expr]
+"""A flow is a scope, a chain, and the value that the scope gives that chain."""
 
 
 class Incidental:
@@ -62,27 +67,36 @@ class Incidental:
     def __init__(self, tree: ast.Module) -> None:
         calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
         self._is_seeded = any("seed" in called(call).lower() for call in calls)
-        self.momentary = _spread(tree, _is_momentary)
+        flows = list(_flows(tree))
+        self._sets = {chain.rpartition(":")[2] for _, chain, value in flows if _is_set(value)}
+        self.origins: dict[str, list[tuple[str, ast.expr]]] = {}
+        """Each chain maps to the values that it is given, each with the scope that gives it."""
+        for scope, chain, value in flows:
+            self.origins.setdefault(chain, []).append((scope, value))
+        self.momentary = _spread(flows, _is_momentary)
         """These come from a clock, a process, a machine or a secret. Data made with one counts."""
-        self.drawn = _spread(tree, self._is_drawn)
+        self.drawn = _spread(flows, self._is_drawn)
         """These come from an unseeded draw, or from the order of a set."""
         self.limits = set(_limits_in(tree))
         """These are given to a search as its budget, time or workers, which may grow."""
-        self.located = _spread(tree, _is_located)
+        self.located = _spread(flows, _is_located)
         """These come from where the program lies."""
 
     def _is_drawn(self, node: ast.AST) -> bool:
         if isinstance(node, ast.comprehension):
-            return _is_set(node.iter)
+            return self._is_unordered(node.iter)
         if not isinstance(node, ast.Call):
             return False
         if called(node) in ("list", "tuple", "enumerate", "join"):
-            return any(map(_is_set, node.args))
+            return any(map(self._is_unordered, node.args))
         if called(node) in _GENERATORS:
             return not (node.args or node.keywords)
-        if self._is_seeded or {"random_state", "generator"} & {k.arg for k in node.keywords}:
+        if self._is_seeded or _SEED_ARGUMENTS & {k.arg for k in node.keywords}:
             return False
         return bool(_DRAWS.fullmatch(dotted(node.func)) or _SEEDABLE.fullmatch(called(node)))
+
+    def _is_unordered(self, node: ast.AST) -> bool:
+        return _is_set(node) or dotted(node) in self._sets
 
 
 def _limits_in(tree: ast.Module) -> Iterator[str]:
@@ -130,15 +144,15 @@ def is_no_setting(variable: str) -> bool:
     return bool(_OF_THE_MACHINE.search(variable) or SECRET.search(variable))
 
 
-def _spread(tree: ast.Module, is_origin: Callable[[ast.AST], bool]) -> set[str]:
+def _spread(flows: list[_Flow], is_origin: Callable[[ast.AST], bool]) -> set[str]:
     """Return the chains that are made from an origin, directly or through one another."""
     found: set[str] = set()
-    flows = [
+    links = [
         (name, any(map(is_origin, nodes)), {lead + dotted(n) for n in nodes for lead in leads})
-        for scope, name, value in _flows(tree)
+        for scope, name, value in flows
         for nodes, leads in [(list(_deciding_parts(value)), ("", scope))]
     ]
-    while new := {n for n, origin, reads in flows if origin or reads & found} - found:
+    while new := {n for n, origin, reads in links if origin or reads & found} - found:
         found |= new
     return found
 
@@ -155,7 +169,7 @@ def _deciding_parts(node: ast.AST) -> Iterator[ast.AST]:
         yield from _deciding_parts(part)
 
 
-def _flows(tree: ast.Module) -> Iterator[tuple[str, str, ast.expr]]:
+def _flows(tree: ast.Module) -> Iterator[_Flow]:
     """Yield each chain that is given a value, with the scope that gives it."""
     own = {node.name: node for node in tree.body if isinstance(node, DEFINITIONS)}
     for statement in statements_in(tree.body):
@@ -213,10 +227,8 @@ def _parts(value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
                 yield from ((f"[{key.value!r}]{end}", part) for end, part in _parts(item))
     elif isinstance(value, ast.Call):
         for keyword in value.keywords:
-            yield (
-                (f"[{keyword.arg!r}]" if called(value) == "dict" else f".{keyword.arg}"),
-                (keyword.value),
-            )
+            end = f"[{keyword.arg!r}]" if called(value) == "dict" else f".{keyword.arg}"
+            yield end, keyword.value
 
 
 @cache

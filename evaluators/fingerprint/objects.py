@@ -117,6 +117,7 @@ class Walk:
         self._waiting: deque[_Variable] = deque()
         self._unmentioned: list[_Variable] = []
         self._mentioned: set[str] = set()
+        self._parameters: set[str] = set()
         self._changes: list[tuple[FunctionType, dict[str, Any], tuple[str, ...]]] = []
         self._rebound: set[tuple[int, str]] = set()
         self._traced: set[tuple[str, str]] = set()
@@ -217,7 +218,8 @@ class Walk:
             label = last_name(variable.name)
             is_plain = not label.startswith("_") and not SEARCH_KEYS.fullmatch(label)
             is_read = reads_all and is_plain and not _is_namespace(variable.holder)
-            is_used = label in self._mentioned or is_read
+            is_argument = label in self._parameters and variable.name.endswith("]")  # as by `**`
+            is_used = label in self._mentioned or is_read or is_argument
             (self._waiting if is_used else self._unmentioned).append(variable)
 
     def _visit(self, variable: _Variable) -> None:
@@ -234,6 +236,9 @@ class Walk:
             self._count_what_sets(variable)
         elif self._is_marked(variable, "drawn") and (is_scalar or _is_data(value, variable)):
             self._count_what_sets(variable)
+            for source in variable.home:
+                local = (chain for chain in variable.chains if ":" in chain or chain[0] == "=")
+                self._count_origins(local, source)
         elif is_table:
             self._found.append((variable, digest(sorted(filter(_is_setting, value)))))
             for key, item in value.items():
@@ -278,6 +283,33 @@ class Walk:
             if body and (source.filename, name) not in self._traced:
                 self._traced.add((source.filename, name))
                 self.statements(f"what sets {name}", body, namespace, source)
+
+    def _count_origins(self, chains: Iterable[str], source: Source) -> None:
+        """Where a function's own variable is drawn, count the expressions that it is made from.
+
+        Their variables count by value while that function is running, and are traced otherwise.
+        """
+        for chain in chains:
+            if (source.filename, chain) in self._traced:
+                continue
+            self._traced.add((source.filename, chain))
+            module = self._namespace_of(source)
+            for scope, value in source.incidental.origins.get(chain, ()) if module else ():
+                running = code.locals_of_running(scope.rstrip(":"), source.filename)
+                statement = ast.Expr(ast.Tuple([value], ast.Load()))  # a bare text is a docstring
+                outer, self._scope = self._scope, scope.rstrip(":")
+                namespace = module | running if running else module
+                self.statements(f"what sets {chain}", [statement], namespace, source)
+                self._scope = outer
+                names = {node.id for node in ast.walk(value) if isinstance(node, ast.Name)}
+                self._count_origins((scope + n for n in names - running.keys() if scope), source)
+
+    def _namespace_of(self, source: Source) -> dict[str, Any]:
+        """Return a file's globals, or nothing where a worker has only a copy of some of them."""
+        for known in (*self._seen.values(), vars(sys.modules["__main__"])):
+            if isinstance(known, dict) and known.get("__file__") == source.filename:
+                return known if "__spec__" in known else {}
+        return {}
 
     def _digest(self, variable: _Variable, value: Any, depth: int) -> str:
         self._left -= 1
@@ -382,6 +414,8 @@ class Walk:
         home = tuple(dict.fromkeys([*own, *self._home(namespace)]))
         self._paths.sources |= {source.filename: source for source in own}
         outer, bound = code.globals_of(function), code.bound_to(function)
+        count = compiled.co_argcount + compiled.co_kwonlyargcount
+        self._parameters.update(compiled.co_varnames[:count])
         scope = compiled.co_qualname.partition(".")[0]
         self._waiting += [self._global(name, name, namespace, home) for name in outer]
         cells = dict(zip(compiled.co_freevars, function.__closure__ or (), strict=True))

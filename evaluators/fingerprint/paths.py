@@ -5,14 +5,16 @@ The program's source says which of them it reads, and which it writes.
 
 import ast
 import enum
+import glob
 import os
 import re
 import shlex
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path, PurePath
 
 from evaluators.fingerprint import code, format3, source
@@ -30,6 +32,8 @@ from evaluators.fingerprint.syntax import (
 )
 
 _MOST_PATHS = 1000
+_MOST_MATCHES = 100
+_GLOB = re.compile(r"(glob\.)?i?glob")
 _STARTERS = re.compile(r"subprocess|os\.(system|popen)|Popen|check_(call|output)|run_path|^run$")
 _LONGEST_PATH = 1024
 _NAMES_A_PATH = re.compile(r"(dir|directory|path|file|filename|folder|root|^out|^output)$", re.I)
@@ -72,6 +76,7 @@ class NamedPaths:
         self.scripts: dict[str, str] = {}
         self.format3: dict[str, str] = {}
         self.environment: set[str] = set()
+        self._import_roots: list[Path] = []
         self._texts: dict[str, None] = {}
         self._held: dict[str, tuple[str, str, bool]] = {}
 
@@ -98,7 +103,17 @@ class NamedPaths:
 
     def data(self) -> dict[str, Place]:
         named = {text: ("", text, False) for text in self._texts if self._could_be_a_path(text)}
-        named |= self._held
+        named |= {path: (word, path, False) for word, path in self._matches_of_patterns()}
+        for name, (label, text, is_momentary) in self._held.items():
+            if inside := self._names_joined_to(name):  # the rest of the folder is never reached
+                paths = {part: os.path.join(text, part) for part in inside}
+                named |= {
+                    os.path.join(name, part): (part, path, is_momentary)
+                    for part, path in paths.items()
+                    if self._exists(path)
+                }
+            else:
+                named[name] = label, text, is_momentary
         read = [text for text in self._texts if self._access(text) == Access.READ]
         folders = [(name, text) for name, (_, text, _) in named.items()]
         for name, folder in [*folders, *(("", os.path.dirname(file)) for file in self.sources)]:
@@ -144,13 +159,16 @@ class NamedPaths:
 
     def imported(self, module: str, beside: Path) -> None:
         """A module that is imported only later, or by another process, is read as source."""
-        for folder in (beside, Path(), *map(Path, sys.path)):
+        folders = [beside, Path(), *self._import_roots, *map(Path, sys.path)]
+        if level := len(module) - len(module.lstrip(".")):
+            module, folders = module[level:], [beside.joinpath(*[".."] * (level - 1))]
+        for folder in folders:
             home = self._folder / folder
             if module.partition(".")[0] in code.OUR_PACKAGES and all(
                 os.path.isdir(home / name) for name in code.OUR_PACKAGES
             ):
                 return None  # evoladder itself, in whichever checkout
-            stem = home.joinpath(*module.split("."))
+            stem = Path(os.path.normpath(home.joinpath(*module.split("."))))
             for path in filter(os.path.isfile, (Path(f"{stem}.py"), stem / "__init__.py")):
                 is_library = code.is_library(os.path.abspath(path))
                 return None if is_library else self._script(path, as_module=True)
@@ -173,19 +191,37 @@ class NamedPaths:
             else:
                 lines = source.script_lines(path)
                 self.scripts[name] = digest(lines)
-                for line in lines:
-                    self.command(re.findall(r">+|[\w./=-]+", line), path.parent)
+                beside = path.parent
+                for words in (re.findall(r">+|[\w./=-]+", line) for line in lines):
+                    if words[:1] == ["cd"] and words[1:] and self._exists(words[1]):
+                        beside, words = self._folder / words[1], words[2:]
+                    self.command(words, beside)
             self.format3[name] = format3.of_script(path, as_module)
 
     def _follow(self, body: Iterable[ast.stmt], beside: Path) -> None:
         self.reached += body
+        nodes = [node for statement in body for node in ast.walk(statement)]
+        for call in (node for node in nodes if isinstance(node, ast.Call) and node.args):
+            constants = (n.value for n in ast.walk(call.args[-1]) if isinstance(n, ast.Constant))
+            texts = [text for text in constants if isinstance(text, str)]
+            if dotted(call.func) in ("sys.path.insert", "sys.path.append"):
+                self._import_roots += [base.joinpath(*texts) for base in (beside, Path())]
+            elif called(call) == "import_module" and texts:
+                self._imported_by_name(texts[0], beside)
         for module in source.imported_by(body):
             self.imported(module, beside)
-        for node in (node for statement in body for node in ast.walk(statement)):
+        for node in nodes:
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 self.mention(node.value)
             elif (variable := environment_variable(node)) and not is_no_setting(variable):
                 self.environment.add(variable)
+
+    def _imported_by_name(self, name: str, beside: Path) -> None:
+        """A name such as "models." is completed at run time, so all its package's modules count."""
+        self.imported(name.rstrip("."), beside)
+        for base in (beside, Path()) if name.endswith(".") and name.strip(".") else ():
+            for file in sorted(self._folder.joinpath(base, *name.split(".")).glob("*.py")):
+                self._script(file, as_module=True)
 
     def run_scripts(self) -> None:
         """Count each script that the code names, if the code starts programs."""
@@ -201,6 +237,33 @@ class NamedPaths:
     def _starts_programs(self) -> bool:
         nodes = (node for part in self.reached for node in ast.walk(part))
         return any(isinstance(n, ast.Call) and _STARTERS.search(dotted(n.func)) for n in nodes)
+
+    def _matches_of_patterns(self) -> Iterator[tuple[str, str]]:
+        """Yield the paths that globs and f-strings may name, each after its text in the code."""
+        for node in (node for part in self.reached for node in ast.walk(part)):
+            word, pattern, is_glob = _pattern_in(node)
+            if not pattern or not self._access(word) & (Access.READ | Access.PASSED_ON):
+                continue
+            folder = os.path.dirname(re.split(r"[*?\[]", pattern)[0])
+            found = list(islice(glob.iglob(pattern, root_dir=self._folder), _MOST_MATCHES + 1))
+            # A glob also takes in the files that are added to its folder.
+            if self._exists(folder) and (is_glob or len(found) > _MOST_MATCHES):
+                yield word, folder
+            else:
+                yield from ((word, path) for path in found if not path.endswith(".py"))
+
+    def _names_joined_to(self, variable: str) -> list[str]:
+        """Return the fixed names that follow a folder's variable, if it has no other use."""
+        names, uses = [], 0
+        for node in (node for part in self.reached for node in ast.walk(part)):
+            match node:
+                case ast.Name(name) if name == variable:
+                    uses += 1
+                case ast.BinOp(ast.Name(name), ast.Div(), ast.Constant(str(text))) | ast.Call(
+                    ast.Attribute(attr="join"), [ast.Name(name), ast.Constant(str(text))]
+                ) if name == variable:
+                    names.append(text)
+        return names if len(names) == uses else []
 
     def _could_be_a_path(self, text: str) -> bool:
         """A key or a message is none, though a folder has that name."""
@@ -300,6 +363,24 @@ class PathAccesses:
     def _flow(self, value: ast.expr, name: str) -> None:
         for word in _words(value) if name else ():
             self._becomes[word].add(name)
+
+
+def _pattern_in(node: ast.AST) -> tuple[str, str, bool]:
+    """Return a path's first text, the glob of all that it may be, and whether it is a glob."""
+    match node:
+        case ast.Call(call, [ast.Constant(str(text)), *_]) if _GLOB.fullmatch(dotted(call)):
+            return text, text, True
+        case ast.JoinedStr([ast.Constant(str(text)), *_] as parts):
+            fixed = (part.value if isinstance(part, ast.Constant) else None for part in parts)
+            pattern = "".join("*" if part is None else str(part) for part in fixed)
+        case ast.BinOp(ast.Constant(str(text)), ast.Mod()) | ast.Attribute(
+            ast.Constant(str(text)), "format"
+        ):
+            pattern = re.sub(r"%[\d.]*[dsf]|\{[^{}]*\}", "*", text)
+        case _:
+            return "", "", False
+    is_path = re.fullmatch(r"[^*\s]\S*(/\S*|\.\w+)", pattern)
+    return text, pattern if is_path else "", False
 
 
 def _words(node: ast.AST | None) -> list[str]:

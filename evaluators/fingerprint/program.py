@@ -4,6 +4,7 @@ It is that of the loop that tells, with all that the loop uses. How long the loo
 """
 
 import ast
+import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -22,6 +23,7 @@ from evaluators.fingerprint.syntax import (
 )
 
 PROGRAM = "program"
+_ONLY_SHOWING = {"print", "info", "debug", "format", "len", "round", "time"}
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
@@ -46,11 +48,15 @@ class _Program:
         telling: list[ast.stmt],
         folder: Path,
     ) -> None:
+        # A counter's range says how long the loop runs.
+        counting = [s for s in scope if isinstance(s, ast.For) and s.body[0] in telling]
+        telling = [_WithoutPrints().visit(copy.deepcopy(statement)) for statement in telling]
         self._source, self._telling, self._folder = source, telling, folder
         self._function = frame.f_code.co_qualname.partition(".")[0]
         # What is set from here on has no value yet, or one that an earlier study has left.
         later = [s for s in scope if (s.end_lineno or 0) >= frame.f_lineno]
         scope = [s for s in scope if not s.lineno <= frame.f_lineno <= (s.end_lineno or 0)]
+        scope = [s for s in scope if s not in counting]
         names, self._later = _names_in(telling), dict[str, list[ast.stmt]]()
         unset = {name for statement in later for name in bound_by(statement)}
         unset -= {name for statement in telling for name in bound_by(statement)}
@@ -69,6 +75,14 @@ class _Program:
             if statements and not any(map(starts_a_search, statements)):
                 walk.statements(name, statements, self._namespace, self._source)
         return walk.result(PROGRAM)
+
+
+class _WithoutPrints(ast.NodeTransformer):
+    """This drops lines that only show progress, as they may name how long the loop runs."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        calls = {called(part) for part in ast.walk(node) if isinstance(part, ast.Call)}
+        return ast.Pass() if calls and calls <= _ONLY_SHOWING else node
 
 
 def _scope_of(frame: FrameType, source: Source) -> list[ast.stmt]:

@@ -210,12 +210,13 @@ def _is_ignored(node: object) -> bool:
 
 
 def imported_by(statements: Iterable[ast.stmt]) -> Iterator[str]:
+    """Yield the modules that may be imported. A relative name keeps its leading dots."""
     for node in (node for statement in statements for node in ast.walk(statement)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             names = [[node.module], *([node.module, alias.name] for alias in node.names)]
-            yield from (".".join(filter(None, name)) for name in names)
+            yield from ("." * node.level + ".".join(filter(None, name)) for name in names)
 
 
 def is_script(path: Path) -> bool:

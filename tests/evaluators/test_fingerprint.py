@@ -157,6 +157,92 @@ def test_the_environment_counts_unless_it_describes_the_machine(monkeypatch, nam
     assert changes(of("1"), of("2")) == ({f"${name}"} if counts else set())
 
 
+def of_script(monkeypatch, text):
+    """Take the fingerprint of `train`, which `main` may hand to `search` while it runs."""
+    monkeypatch.setitem(sys.modules, "__main__", script := ModuleType("__main__"))
+    taken = []
+    names = vars(script)
+    names |= {"__file__": os.path.abspath("tune.py"), "__builtins__": __builtins__}
+    names["search"] = lambda train: taken.append(fingerprint({"function": train}))
+    Path("tune.py").write_text(f"import functools, glob, os\nimport numpy as np\n{text}")
+    exec(compile(Path("tune.py").read_text(), names["__file__"], "exec"), names)
+    return taken[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def main(noise):\n x = np.random.rand(9) * noise\n search(lambda job: x)\nmain(7)",
+        "def make():\n n = 7\n x = np.random.rand(n)\n return lambda job: x\nsearch(make())",
+        "def train(job, x): return x\n"
+        "def main():\n x = np.random.rand(7)\n search(functools.partial(train, x=x))\nmain()",
+        "import pandas\nrows = pandas.Series(range(70)).sample(frac=1)\nsearch(lambda job: rows)",
+        "words = set('abcdefg7')\nindex = {word: n for n, word in enumerate(words)}\n"
+        "search(lambda job: index)",
+        "def fit(time): return time\ngiven = {'time': 7}\nsearch(lambda job: fit(**given))",
+    ],
+)
+def test_what_a_value_is_made_from_counts_and_its_chance_does_not(monkeypatch, text):
+    first = of_script(monkeypatch, text)
+    assert not changes(first, of_script(monkeypatch, text))
+    assert changes(first, of_script(monkeypatch, text.replace("7", "8")))
+
+
+@pytest.mark.parametrize(
+    ("reading", "paths"),
+    [
+        ("[open(file) for file in glob.glob('data/*.txt')]", {"data"}),
+        ("open(f'data/fold{job}.txt')", {"data/fold0.txt", "data/fold1.txt"}),
+        ("open('data/fold%d.txt' % job)", {"data/fold0.txt", "data/fold1.txt"}),
+        ("open('data/fold{}.txt'.format(job))", {"data/fold0.txt", "data/fold1.txt"}),
+        ("open(f'data/fold{job}.txt', 'w')", set()),
+        ("print(f'data/fold{job}.txt')", set()),
+        ("open(os.path.join(DATA, 'fold0.txt'))", {"data/fold0.txt"}),
+        ("open(os.path.join(DATA, job))", {"data"}),
+    ],
+)
+def test_just_the_data_that_a_path_may_lead_to_counts(monkeypatch, reading, paths):
+    Path("data").mkdir()
+    for name in ("fold0.txt", "fold1.txt", "summary.csv"):
+        Path("data", name).touch()
+    taken = of_script(monkeypatch, f"DATA = 'data'\nsearch(lambda job: {reading})")
+    assert {place.path for place in taken.places.values()} == paths
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "used"),
+    [
+        ("python -m pkg.models.net", "from ..base import B", "pkg/base.py"),
+        ("python pkg/models/net.py", "sys.path.insert(0, ROOT / 'lib'); import u", "lib/u.py"),
+        ("python pkg/models/net.py", "import_module('pkg.' + name)", "pkg/base.py"),
+        ("python pkg/models/net.py", "import_module(f'pkg.{name}')", "pkg/base.py"),
+        ("sh run.sh", "", "lib/u.py"),
+    ],
+)
+def test_a_command_counts_with_the_code_that_it_reaches(command, text, used):
+    written = {"pkg/models/net.py": text, "run.sh": "cd lib\npython u.py"}
+    for name, content in (written | {"pkg/base.py": "", "lib/u.py": ""}).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content)
+    assert set(fingerprint({"command": command.split()}).scripts) - written.keys() == {used}
+
+
+def test_a_loop_that_tells_may_print_how_long_it_runs():
+    def of(rounds, target):
+        text = f"""
+            from pathlib import Path
+            from evaluators.fingerprint.program import calling_program
+            rounds, target = {rounds}, {target}
+            taken = calling_program(Path())()
+            for n in range(rounds * 0):
+                study.tell(n, n - target)
+                print(f"{{n}} of {{rounds}}")
+        """
+        return loaded(text)["taken"]
+
+    assert changes(of(3, 0.5), of(6, 0.7)) == {"target"}
+
+
 @pytest.mark.parametrize(
     "making",
     [
@@ -396,7 +482,7 @@ def test_the_source_shows_which_files_are_read_and_which_are_written():
             return job.numpy.load(ROOT / "x.npy")
     """
     places = fingerprint({"function": loaded(text)["train"]}).places
-    expected = {"rows.csv": True, "data": True, "data/x.npy": True, "either.bin": False}
+    expected = {"rows.csv": True, "data/x.npy": True, "either.bin": False}
     assert dict(places.values()) == expected
 
 

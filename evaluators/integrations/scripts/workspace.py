@@ -7,6 +7,7 @@ and what it writes stays its own. Whatever is too large or too many for that is 
 import hashlib
 import itertools
 import os
+import re
 import shutil
 from collections import deque
 from collections.abc import Collection
@@ -24,6 +25,10 @@ ABOVE = "above"
 
 _MOST_ENTRIES = 3000
 _MOST_IN_A_FOLDER = 500
+_MOST_OUTPUTS = 20_000
+_OUTPUT_FOLDER = re.compile(
+    r"(\w+[_-])?(out(put)?|result|log|checkpoint|ckpt|save|model|prediction)s?", re.IGNORECASE
+)
 _LEVELS_ABOVE = 4
 _SMALLEST_SHARED = 10**6
 _NEVER_WRITTEN = (".git", ".hg", "__pycache__", "node_modules")
@@ -117,15 +122,19 @@ class Workspace:
         waiting = deque([_entries(self._project) or []])
         while waiting:
             for path in waiting.popleft():
+                # Were it linked for the old files in it, jobs would read each other's new ones.
+                is_named_so = bool(_OUTPUT_FOLDER.fullmatch(path.name))
+                is_output = is_named_so and path.parent == self._project
+                most = _MOST_OUTPUTS if is_output else min(room, _MOST_IN_A_FOLDER)
                 with suppress(FileNotFoundError):  # it has gone since
                     if path.is_file():
                         files.append((path.stat().st_size, path))
-                    elif (inside := _own_entries(path, min(room, _MOST_IN_A_FOLDER))) is None:
+                    elif (inside := _own_entries(path, most)) is None:
                         self._link(path)
                     else:
                         self._own(path).mkdir()
                         self._folders.add(self._own(path))
-                        room -= len(inside)
+                        room -= 0 if is_output else len(inside)
                         waiting.append(inside)
         return files
 

@@ -45,6 +45,16 @@ def test_a_download_is_shared_once_two_candidates_have_made_it(project):
     assert sorted(path.name for path in project.rglob("*")) == ["config.yaml", "data", "images"]
 
 
+def test_a_folder_of_many_old_outputs_is_not_shared(project):
+    (project / "outputs").mkdir()
+    for number in range(520):
+        (project / "outputs" / str(number)).touch()
+    own = Workspace(project, new_folder(project, "job"))
+    (own.folder / "outputs" / "model").touch()
+    assert (own.folder / "outputs" / "519").exists()
+    assert not (project / "outputs" / "model").exists()
+
+
 def test_writing_a_file_too_large_to_copy_stops_the_search(project, monkeypatch):
     monkeypatch.setattr(workspace, "MOST_BYTES_COPIED", 10)
     (project / "model.pt").write_text("large weights")
