@@ -22,10 +22,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from evaluators.tables.writer import write_table
 
 from evaluators.architectures import nb101, nb201
 from evaluators.tables import Lookup, Table, read_table
+from evaluators.tables.formats import write_table
 from evaluators.tables.importers import Selection, Source, convert, tfrecord
 from evaluators.tables.importers.pickles import load_pickle
 from evo.backends.simulated import Simulation
