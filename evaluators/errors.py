@@ -53,8 +53,9 @@ class Fault(Enum):
     DEVICE = auto()
     """The GPU, its driver or this build of torch is unfit: any candidate would have failed."""
     KERNEL = auto()
-    """The error is most likely the candidate's, such as a label out of range, but a GPU that is
-    failing gives these too. Every later call to the GPU may fail, for as long as the process lives.
+    """The candidate is the likely cause, as with a label out of range.
+
+    A failing GPU gives these errors too. Any later call to the GPU from this process may fail.
     """
 
 

@@ -37,8 +37,7 @@ def is_test_metric(name: str) -> bool:
 HIDDEN = "__optuna__/"
 """Notes whose names begin so are kept for an Optuna study, and not shown to the user."""
 RECORD = f"{HIDDEN}trial"
-"""This is the note that holds a trial's genes, config, steps, system attributes, times and values.
-"""
+"""This note holds a trial's genes, config, steps, system attributes, times and values."""
 STUDY_NAME = f"{HIDDEN}study name"
 STUDY_SYSTEM_ATTR = f"{HIDDEN}study:"
 STUDY_USER_ATTR = "study:"
@@ -57,9 +56,7 @@ class StudyQuery:
     stop: str | None = None
     """This says why the search is to end with this trial."""
     outcome: tuple[int, dict[str, float]] | None = None
-    """These are the last epoch and the results of a trial that was told to stop, and went on to its
-    end.
-    """
+    """A trial that was told to stop, and ran to its end, gives its last epoch and results here."""
 
 
 @dataclass(frozen=True)
@@ -79,9 +76,7 @@ class StudyNews:
     notes: dict[str, str]
     """The study's own notes are each JSON."""
     is_fixed: bool
-    """This says whether the asking trial must take its config as it is, even if another trial had
-    it.
-    """
+    """This says whether the trial must keep its config, even if another trial had it."""
 
 
 LONGEST_NOTE = 1 << 20
@@ -89,7 +84,7 @@ MANY_EPOCHS = 200
 UNKNOWN_EPOCHS = 2_000_000_000
 """This stands for the length of a full training until a trial has shown it.
 
-No config may give so many.
+No config may give so many. Released run directories store it as their first jobs' last epoch.
 """
 ROUNDING = 1e-3
 """A returned value within this share of the reported one is that same value."""
@@ -244,8 +239,14 @@ class Job:
         Only the job's last epoch must be reported, and only there must the search metric be finite.
         A metric called `epoch` is left out, or serves as the epoch where no other is given.
 
+        Args:
+            at: the epoch just trained, which is one of `job.epochs`.
+            named: metrics as a mapping, for names such as "val/loss" that cannot be keywords.
+            **metrics: one number for each metric. A tensor with one element will do.
+
         Raises:
             Stopped: in a stop-or-go job, at the rung where it is to end.
+            ContractError: if the epoch is not this job's, or a value is no number.
         """
         if self._is_stopped:
             self._unwind()
@@ -270,14 +271,24 @@ class Job:
             self._await_verdict(epoch)
 
     def note(self, named: Mapping[str, Any] | None = None, /, **notes: Any) -> None:
-        """Keep JSON values with the candidate. They replace earlier notes of the same names."""
+        """Keep JSON values with the candidate. They replace earlier notes of the same names.
+
+        Args:
+            named: notes as a mapping, for names that cannot be keywords.
+            **notes: values of at most 1 MB each as JSON. Arrays and paths are converted.
+        """
         if named is not None and not isinstance(named, Mapping):
             raise ContractError("name the notes: job.note(name=value)")
         given = {str(name): value for name, value in (named or {}).items()} | notes
         self._channel.noted({name: as_note(name, value) for name, value in given.items()})
 
     def attach(self, path: str | os.PathLike[str], name: str | None = None) -> None:
-        """Keep a copy of a file or folder with the candidate, by its own name or by `name`."""
+        """Keep a copy of a file or folder with the candidate.
+
+        Args:
+            path: the file or folder to copy.
+            name: the copy's name, without a folder. By default it is the original's.
+        """
         source = Path(os.path.abspath(path))
         name = source.name if name is None else name
         if Path(name).name != name or name in ("", ".."):
@@ -553,9 +564,7 @@ def is_stopped(job: Job) -> bool:
 
 
 def wants_checkpoint(job: Job) -> bool:
-    """Say whether the epoch last reported may be the one that counts, whose weights users will
-    want.
-    """
+    """Say whether the latest epoch may be the one that counts, so that its weights are wanted."""
     is_last = job._epoch == job._last or job._converged
     return not job._is_stopped and (is_last or (job._spec.score == "best" and job._leads()))
 

@@ -203,9 +203,7 @@ class EvaluatorSettings(Section):
     """The [evaluator] table of an evaluator that runs in workers."""
 
     imports: ClassVar[tuple[str, ...]] = ()
-    """These are slow modules that `load` imports, which a worker may import while it waits for its
-    turn.
-    """
+    """`load` imports these slow modules, so a worker may import them while it waits."""
 
     @property
     @abstractmethod

@@ -54,9 +54,7 @@ def _written(value: Sum, names: dict[int, str]) -> str:
 
 
 def _shared(values: list[Sum], names: dict[int, str]) -> str:
-    """Return who reads each weighted edge: the written form cannot tell twin edges from a reused
-    one.
-    """
+    """Return who reads each weighted edge, as the notation cannot tell twins from a reused edge."""
     readers: dict[int, list[str]] = {}
     waiting = [("out", OUTPUT)]
     while waiting:

@@ -40,9 +40,7 @@ class Resuming:
         self.resumed = cache(self._resumed)
 
     def remarks(self) -> Iterator[str]:
-        """Yield remarks on resuming, or raise ContractError where chance cannot explain a
-        difference.
-        """
+        """Yield remarks on resuming. Raise ContractError if chance cannot explain a gap."""
         seed, end, metric = self._spec.seed, self._spec.to_epoch, self._spec.metric
         whole, resumed = self.unbroken(seed, end), self.resumed(seed, 1)
         self._check_optimisers(whole, resumed)

@@ -60,9 +60,7 @@ logger = logging.getLogger("evoladder")
 
 
 class Relay:
-    """The relay passes workers' records to the script's handlers, and shows each line's warning
-    once.
-    """
+    """The relay passes workers' log records to the script, and shows each warning once."""
 
     def __init__(self) -> None:
         self._seen: set[tuple[str, int]] = set()

@@ -35,8 +35,7 @@ class WorkerEnvironment:
     import_path: list[str]
     script: ScriptState
     head_start: tuple[str, ...]
-    """While it waits for its turn, the worker may import the libraries of these modules and files.
-    """
+    """The worker may import the libraries of these modules and files while it waits."""
 
 
 @dataclass(frozen=True)

@@ -121,15 +121,12 @@ class Budget:
 
     @property
     def seconds_left(self) -> float:
-        """Return the seconds until the time is up, which are infinite without a limit, and on a
-        table.
-        """
+        """Return the seconds left, which are infinite without a time limit or on a table."""
         return max(self._clock.deadline - self._clock.now, 0.0)
 
     @property
     def affordable_scores(self) -> int:
-        """Return how many more candidates may be scored now, with proxies under a fifth of all
-        work.
+        """Return how many more candidates may be scored, within a fifth of all work.
 
         On real workers it is small until the first trainings have been timed, and then grows.
         """

@@ -61,8 +61,7 @@ class Constraints:
 
 
 class FeasibilityJudge:
-    """A candidate is ruled out before its last epoch only if training is known not to mend its
-    fault.
+    """A candidate is ruled out early only if more training cannot meet the constraint.
 
     An accuracy that is too low at epoch 1 says nothing, and a latency that is too high says all.
     Which kind a metric is, is learnt from how far the curves so far have moved.

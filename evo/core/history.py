@@ -19,8 +19,7 @@ class Result(NamedTuple):
 
     candidate: Candidate
     outcome: str
-    """The outcome is "done", "failed", or "rejected" for a constraint broken before any training.
-    """
+    """It is "done", "failed", or "rejected" if a constraint was broken before any training."""
     epoch: int
     """This is the rung that the job was bound for."""
     value: float | None
@@ -56,12 +55,9 @@ class History:
     front: Sequence[Candidate] = field(default_factory=ReadOnlyList)
     """This is the Pareto front of the feasible, fully trained candidates, with `best` first."""
     resumes: bool = True
-    """This says whether promotions go on from a checkpoint, as far as has been seen, or start
-    again.
-    """
+    """This says whether promotions have so far gone on from a checkpoint, or started again."""
     stop_or_go: bool = False
-    """This says whether trainings cannot pause: at each rung they go on in place, or end for good.
-    """
+    """This says whether trainings cannot pause, and so go on in place or end at each rung."""
 
     def ranking(self) -> list[Candidate]:
         """Return the feasible, fully trained candidates, best first.
@@ -95,9 +91,7 @@ class OpenJob:
     checkpoint: Checkpoint | None = None
     """The running attempt started from this checkpoint."""
     first_attempt: tuple[int, int] | None = None
-    """This is the job and attempt that its worker was given, if this one goes on in place from
-    those.
-    """
+    """If this job goes on in place, these are the job and attempt that its worker was given."""
     alone_on: str | None = None
     """This is the device that it must have to itself, after running out of memory there."""
     curves: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
@@ -113,9 +107,7 @@ class OpenJob:
         return self.candidates[0].id, self.row.replicate
 
     def whole_curves(self, last: int) -> Curves:
-        """Return its curves joined to those of the candidate's earlier jobs, up to the epoch
-        `last`.
-        """
+        """Return the candidate's curves from this job and earlier ones, up to epoch `last`."""
         whole = {} if self.row.replicate else dict(self.candidates[0].reports)
         for name in sorted(self.curves):
             points = {**whole[name], **self.curves[name]} if name in whole else self.curves[name]

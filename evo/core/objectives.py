@@ -55,9 +55,7 @@ class Objectives:
         return self.values_among(metrics, candidate.attributes)
 
     def point(self, values: Mapping[str, float]) -> tuple[float, ...]:
-        """Return the objectives in order, signed so that higher is better, with NaN for a missing
-        one.
-        """
+        """Return the objectives, signed so that higher is better. A missing one is NaN."""
         return tuple(
             values.get(name, math.nan) * (1 if direction == "maximize" else -1)
             for name, direction in self.directions.items()

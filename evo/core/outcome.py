@@ -23,9 +23,7 @@ class Scoring:
     rungs: Collection[int]
 
     def outcome(self, curves: Curves, reached: int, complete: bool = False) -> Outcome:
-        """Return the outcome of a training that has got to the epoch `reached`, where its curves
-        end.
-        """
+        """Return the outcome of a training whose curves end at the epoch `reached`."""
         if self.objectives.score == "last":
             latest = ReadOnlyDict(
                 (name, curve[reached if reached in curve else max(curve)])

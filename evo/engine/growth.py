@@ -33,7 +33,7 @@ from evo.engine.protocol import Request
 from evo.spaces import Space
 from evo.spaces.genes.kinds import as_json
 from evo.spaces.growing import SuggestedGenes
-from evo.strategies.base import Strategy
+from evo.strategies.base import Action, Strategy, Train, Turn
 from evo.strategies.breeding import Proposal
 
 
@@ -112,6 +112,15 @@ def _record(candidate: Candidate, genes: Mapping[str, Any], metric: str) -> dict
     }
 
 
+class Scout(Strategy):
+    """This stands in for the strategy until trials have shown their genes and their length."""
+
+    def decide(self, turn: Turn) -> Action:
+        name = f"trial {len(self.history.candidates)}"
+        why = "to meet the objective's genes, and see how many steps it has"
+        return Train(turn.enrol(Proposal(name, name, {})), self.problem.full_epochs, {"why": why})
+
+
 @dataclass
 class Growth:
     genes: SuggestedGenes
@@ -133,8 +142,9 @@ class Growth:
     def hear(
         self, suggestions: Suggestions, candidate: Candidate, journal: Journal
     ) -> Strategy | None:
-        """Take a trial's suggestions, and return a new strategy if one is needed, or raise
-        InputError.
+        """Take a trial's suggestions, and return a new strategy if one is needed.
+
+        Raises InputError if the genes do not make a space.
         """
         tried = (other.config for other in journal.history.candidates if other.epoch)
         genes = self.genes.after(suggestions, lambda: tried)

@@ -111,9 +111,7 @@ class Models:
 
     @property
     def unavailable(self) -> frozenset[str]:
-        """These fits are under way, or have failed and would fail again until there is a new
-        result.
-        """
+        """These fits are under way, or have failed since the last result."""
         results = len(self._strategy.history.results)
         return self.under_way.union(name for name, at in self._failed_at.items() if at == results)
 
@@ -323,9 +321,7 @@ class Planner:
             self.take(self._start.popleft())
 
     def _is_owed(self, candidate: Candidate) -> bool:
-        """Say whether the user asked for it, and no training has been completed or has failed
-        since.
-        """
+        """Say whether the user asked for it, and no training has since completed or failed."""
         if candidate not in self._requested_at or candidate.full:
             return False
         failed_at = candidate.attempts[-1].row.step if candidate.failed else None

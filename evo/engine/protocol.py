@@ -139,8 +139,7 @@ class Dispatch:
     started_s: float
     replicate: int = 0
     first_job: int = 0
-    """This is the job that its worker was given: this one, unless it goes on in place from another.
-    """
+    """The worker was given this job, which differs only if the training went on in place."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -241,9 +241,7 @@ class Scheduler:
         )
 
     def _recommendation(self, ending: Ending) -> dict[str, float] | None:
-        """Compute the recommendation, which is stored at each end because `status` loads no
-        numerics.
-        """
+        """Compute the recommendation. It is stored, so that `status` need load no numerics."""
         if ending.state == State.RUNNING or self.history.best is None:
             return None
         from evo.strategies.recommendation import figures_of_the_recommended  # it loads scipy

@@ -21,7 +21,7 @@ from evo.config.config import NO_CARRYOVER, Carryover, SearchConfig
 from evo.config.sections import SearchSettings, TableSettings
 from evo.core.budget import Budget, Clock, EpochPricing, Pricing
 from evo.core.history_builder import HistoryBuilder
-from evo.engine.growth import Growth
+from evo.engine.growth import Growth, Scout
 from evo.engine.protocol import Request
 from evo.engine.scheduler import Rules, Scheduler
 from evo.spaces import ARCH, Space, table_space
@@ -30,7 +30,6 @@ from evo.strategies import short_name, strategy_class
 from evo.strategies.base import Problem, Strategy
 from evo.strategies.baselines import RandomSearch
 from evo.strategies.breeding import Proposal
-from evo.strategies.scout import Scout
 from evo.warm_start import source_mismatches
 from fidelity.rungs import geometric_rungs
 

@@ -37,8 +37,7 @@ class SuggestedGenes:
     """The genes are in the order in which trials first asked for them."""
     rules: dict[str, Rule] = field(default_factory=dict)
     free: list[str] = field(default_factory=list)
-    """These genes are always proposed: no rule explains them, or trials ask for them in training.
-    """
+    """These genes are always proposed, as they follow no rule or are asked for in training."""
 
     def after(self, suggestions: Suggestions, earlier: Callable[[], Iterable[Config]]) -> Self:
         """Return the genes after a trial's suggestions.

@@ -21,8 +21,7 @@ _FURTHEST = 1.0
 
 
 class Overlap:
-    """This reads configs from elsewhere. An allele may be None, or lie between or beyond the
-    gene's.
+    """This reads configs from another search, whose alleles may be None or out of range.
 
     Names match whatever their case, as those of a table's columns do.
     """

@@ -93,9 +93,7 @@ class Validity:
         raise InputError(f"{self._name} accepts no candidate like {shown(config)}.")
 
     def among(self, items: Iterable[T], config_of: Callable[[T], Config]) -> Iterator[T]:
-        """Yield the valid items, and give up after a long run of invalid ones, as real genes have
-        no end.
-        """
+        """Yield the valid items, and give up after many misses, as real genes never run out."""
         misses = 0
         for item in items:
             misses = 0 if self(config_of(item)) else misses + 1
@@ -153,9 +151,7 @@ class Space:
         return Space(family, self._own, Validity(the_evaluator, Path()))
 
     def key(self, config: Config) -> str:
-        """Return the architecture's notation if that is all there is, else the config as sorted
-        JSON.
-        """
+        """Return the config as sorted JSON, or its notation if it is only an architecture."""
         return as_json(config) if self._own.names else str(config[ARCH])
 
     def identity(self, config: Config, key: str | None = None) -> str:
@@ -228,9 +224,7 @@ class Space:
         return np.hstack([self._archs.encode([config[ARCH] for config in configs]), own])
 
     def real_columns(self) -> dict[int, int]:
-        """Return each real gene's place in a genome, and its column in `encode`, counted from the
-        end.
-        """
+        """Return each real gene's place in a genome, and its column from `encode`'s end."""
         starts = enumerate(self._encoding.starts, len(self._arch_genes))
         return {
             place: start - self._encoding.width

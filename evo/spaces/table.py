@@ -46,9 +46,7 @@ class RowMap:
         ]
 
     def window(self, rng: random.Random) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows to search, in an order that breaks ties at random, and their points by
-        gene.
-        """
+        """Return the rows to search, ordered to break ties at random, and their points."""
         generator = np.random.default_rng(rng.getrandbits(64))
         picks = generator.choice(len(self._rows), min(len(self._rows), SEARCHED_ROWS), False)
         for pick in picks[~self._known[picks]].tolist():
@@ -90,9 +88,7 @@ _CHECKED_AT_ONCE = 2**15
 _LANDMARKS = 4096
 """In a longer table a miss moves to one of this many rows, since each must first be parsed."""
 _REDRAWS = 8
-"""This says how many architectures in a row may miss the table before one is moved to the nearest
-row.
-"""
+"""After this many architectures in a row miss the table, one is moved to the nearest row."""
 
 
 class TableSpace(Space):

@@ -23,9 +23,7 @@ ENTRY_POINTS = "evoladder.strategies"
 
 
 def short_name(reference: str | type) -> str:
-    """Return what its [options.<name>] table is called: the class's name, unless it has one of its
-    own.
-    """
+    """Return the name of its [options.<name>] table, which by default is the class's."""
     return reference.rpartition(":")[2] if isinstance(reference, str) else reference.__name__
 
 

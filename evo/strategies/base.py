@@ -68,6 +68,17 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Problem:
+    """A problem is what a strategy is told of its search, apart from the history.
+
+    Attributes:
+        space: the configs that may be tried.
+        has_proxies: whether `Score` gives a candidate any proxy scores.
+        workers: how many jobs run at once.
+        objectives: the metrics to optimise, and their directions.
+        budget: what has been spent, what is left, and the price of a job.
+        seed: the search's seed. Decisions draw from `Turn.rng`, which derives from it.
+    """
+
     space: Space
     rungs: tuple[int, ...]
     """These are the epochs at which trainings may pause, rising. The last is a full training."""
@@ -85,9 +96,7 @@ class Problem:
     report_every: int = 1
     """This says how many epochs lie between a training's reports."""
     known: Mapping[str, Callable[[str], float]] = field(default_factory=dict)
-    """On a table, each objective that is an attribute has a function here that gives it for any
-    key.
-    """
+    """On a table, these give each objective that is an attribute, for any candidate's key."""
     sources: Sequence[EarlierSearch] = ()
     """These are the earlier searches that `warm_start` names."""
     beliefs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -106,15 +115,17 @@ class Problem:
 
 @dataclass(frozen=True)
 class Train:
-    """Bring a trainable candidate to a higher rung."""
+    """Bring a trainable candidate to a higher rung.
+
+    Args:
+        candidate: one from `Turn.enrol` or the history.
+        epoch: one of `problem.rungs`, above the candidate's own epoch.
+        reasons: flat JSON that is stored for users to read, with a sentence in "why".
+    """
 
     candidate: Candidate
     epoch: int
     reasons: Json | None = None
-    """The reasons are stored with the job for users to read.
-
-    Keep them flat, with a sentence in "why".
-    """
 
 
 @dataclass(frozen=True)
@@ -122,6 +133,10 @@ class Repeat:
     """Train a fully trained candidate again with a fresh seed, and pay for it.
 
     The result joins its `replicates`, and changes neither its value nor the best.
+
+    Args:
+        candidate: a fully trained one, for which `problem.may_repeat` is true.
+        reasons: flat JSON that is stored for users to read, with a sentence in "why".
     """
 
     candidate: Candidate
@@ -130,7 +145,11 @@ class Repeat:
 
 @dataclass(frozen=True)
 class Score:
-    """Have one worker score the proxies of these untrained candidates."""
+    """Have one worker score the proxies of some candidates.
+
+    Args:
+        candidates: untrained ones that have not been scored, and have no job in flight.
+    """
 
     candidates: Sequence[Candidate]
 
@@ -141,11 +160,14 @@ class Fit:
 
     On a table the model is there by the next turn. Elsewhere its name is in `Turn.fitting`
     until it is, and must not be asked for again meanwhile.
+
+    Args:
+        name: the model's key in `Strategy.models`.
+        settings: small JSON, with all that the fitter needs beyond the history.
     """
 
     name: str
     settings: Json = field(default_factory=dict)
-    """The settings are small JSON: all that the fitter needs beyond the history."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +175,9 @@ class Wait:
     """Ask again after the next result or fit. With nothing in flight, the search is exhausted.
 
     Waiting again with nothing new must change nothing, `state` included.
+
+    Args:
+        reason: what the user is told if the search ends here.
     """
 
     reason: str
@@ -178,10 +203,12 @@ class Turn(Protocol):
     """This is one decision, for one idle worker."""
 
     @property
-    def rng(self) -> random.Random: ...
+    def rng(self) -> random.Random:
+        """This is the decision's only source of chance, and is the same after a resume."""
 
     @property
-    def fitting(self) -> frozenset[str]: ...
+    def fitting(self) -> frozenset[str]:
+        """These fits must not be asked for now, as they are under way or have just failed."""
 
     @property
     def awaited(self) -> frozenset[str]:
@@ -194,10 +221,19 @@ class Turn(Protocol):
         """Add a proposal, or a config of your own, to the history. The breeder never repeats it.
 
         If the same network is there already, that candidate is returned.
+
+        Args:
+            proposal: one from `Strategy.breeder`, or a mapping of genes to their values.
         """
 
     def predict(self, candidate: Candidate, rung: int, value: float) -> None:
-        """Record the final value expected from what is known at epoch `rung` (0: untrained)."""
+        """Record a prediction, so that reports can compare it with the result.
+
+        Args:
+            candidate: the one that is predicted.
+            rung: the epoch up to which its curve was known, or 0 if it was untrained.
+            value: the search metric expected after a full training.
+        """
 
 
 class StrategyOptions(Section):
@@ -209,11 +245,21 @@ class Strategy(ABC):
 
     The history may hold jobs that it never asked for: the user's starting candidates are trained
     fully first, and the last of a small budget is diverted to a full training if there is none.
+
+    Args:
+        problem: the space, the rungs, the objectives and the budget.
+        history: the candidates and their results, which the search keeps up to date.
+        options: the [options.<name>] table, as an instance of `Options`.
+
+    Attributes:
+        breeder: proposes random candidates, mutants and offspring that have not been tried.
+        state: small JSON that is committed with each decision, and restored on a resume.
+        models: the latest model of each `Fit`, by its name.
+        rung_ranks: ranks a candidate among those that have reached its rung.
     """
 
     Options: ClassVar[type[Section]] = Section
-    """This is the model of the strategy's [options.<name>] table, a subclass of `StrategyOptions`.
-    """
+    """This subclass of `StrategyOptions` defines the strategy's [options.<name>] table."""
     version: ClassVar[int] = 1
     """This is the version of `state` and `Fit.settings`.
 
@@ -242,13 +288,22 @@ class Strategy(ABC):
         self.rung_ranks = RungRanks(history)
 
     @abstractmethod
-    def decide(self, turn: Turn) -> Action: ...
+    def decide(self, turn: Turn) -> Action:
+        """Return what one idle worker is to do next.
+
+        Args:
+            turn: gives this decision's random numbers, and enrols new candidates.
+        """
 
     def go_on(self, candidate: Candidate, turn: Turn) -> Train | None:
         """Decide whether a stop-or-go training goes on from the rung whose result has just come in.
 
         With None it ends for good. By default, where the next rung costs r times as much, it
         goes there if it is among the best one in r of all who have come this far.
+
+        Args:
+            candidate: the one that waits at a rung, with its result there.
+            turn: gives this decision's random numbers.
         """
         rungs, costs = self.problem.rungs, self.problem.rung_costs
         level, (better, rivals) = rungs.index(candidate.epoch), self.rung_ranks.of(candidate)
@@ -263,5 +318,9 @@ class Strategy(ABC):
         Read only `fit` and the history, not `state` or `models`: a resume calls this again for
         the last fit of each name, with the history as it then stood. The returned function must
         not read what changes meanwhile, except through the breeder.
+
+        Args:
+            fit: the action that `decide` returned.
+            rng: the fit's only source of chance.
         """
         raise NotImplementedError(f"{type(self).__name__} asked for a fit but has no fitter")

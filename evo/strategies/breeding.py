@@ -154,9 +154,11 @@ class Breeder:
         self._taken = taken
 
     def untaken(self, proposals: Sequence[Proposal]) -> list[Proposal]:
+        """Return those of some earlier proposals that have not been enrolled since."""
         return [proposal for proposal in proposals if proposal.identity not in self._taken]
 
     def random(self, count: int, rng: Random) -> list[Proposal]:
+        """Draw `count` random candidates from the space, using only `rng`."""
         return self._topped_up(_Brood(self._space, self._taken, count), rng)
 
     def offspring(self, ranked: Sequence[Config], count: int, rng: Random) -> list[Proposal]:

@@ -130,8 +130,7 @@ class Hotnas(Strategy):
         return None
 
     def _training_set(self) -> tuple[list[Config], np.ndarray]:
-        """Return configs and their normal scores, best first. Of many, the best and the latest
-        stay.
+        """Return the best and the latest configs with their normal scores, best first.
 
         Whatever failed or broke a constraint ties for last, as evidence against its neighbours.
         """

@@ -62,9 +62,7 @@ def figures_of_the_recommended(history: History) -> dict[str, Any] | None:
 
 
 def worth_repeating(history: History) -> list[Candidate]:
-    """Return those whose next training would sharpen the recommendation more than a new
-    candidate's.
-    """
+    """Return those whose next training would help the choice more than a new candidate's."""
     finalists = history.ranking()[:FINALISTS]
     rows = _posterior(history, finalists).worth_repeating() if finalists else []
     return [finalists[row] for row in rows]

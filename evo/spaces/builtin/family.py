@@ -15,9 +15,7 @@ A = TypeVar("A", bound=Architecture)
 
 
 class Family(ABC, Generic[A]):
-    """This is a notation, with the genes that evolution works on and the graphs that HOTNN
-    compares.
-    """
+    """A family is a notation, with genes to evolve and graphs for HOTNN to compare."""
 
     options: ClassVar[tuple[str, ...]] = ()
     """The family takes these keys of [space], as arguments of its constructor."""

@@ -138,9 +138,7 @@ class GeneSet:
             raise InputError(f"gene {name!r}: {problem}") from None
 
     def completed_genome(self, config: Mapping[str, Any], rng: random.Random) -> Genome:
-        """Return a partial config's genome, with the missing genes drawn to keep the given ones
-        active.
-        """
+        """Return a partial config's genome, drawing the rest to keep its genes active."""
         self._check_names(config)
         needs = self._needs(config)
         genome: Genome = []

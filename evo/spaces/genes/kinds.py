@@ -38,9 +38,7 @@ def token(value: Any) -> Hashable:
 
 
 def plain(value: Any, nesting: int = 0) -> Any:
-    """Return the value as JSON will give it back: tuples become lists, and numpy's numbers
-    Python's.
-    """
+    """Return the value as JSON gives it back, with lists for tuples and Python's own numbers."""
     if nesting > MAX_NESTING:
         raise InputError(f"a value may be nested at most {MAX_NESTING} deep.")
     if isinstance(value, np.generic | np.ndarray):
@@ -63,8 +61,10 @@ Genome = list[Any]
 """This is an allele for each gene, or None where the gene is inactive."""
 
 _FINEST_STEP, _COARSEST_STEP = 0.005, 0.3
-"""A small step's deviation, as a share of the gene's range, is log-uniform between these: early
-in a search the coarse ones help, and late the fine ones."""
+"""A small step's deviation, as a share of the gene's range, is log-uniform between these.
+
+Early in a search the coarse steps help, and late the fine ones.
+"""
 _RESET_RATE = 0.2
 """This says how often a step along an ordered gene goes anywhere instead."""
 _ROUNDING = 1e-14

@@ -153,8 +153,7 @@ class WarmStart:
         return int(np.sign(rank_correlation(proxy_matrix(scored, [proxy]), goodness)))
 
     def _next_stop(self, candidate: Candidate, labels: list[Candidate]) -> int:
-        """Choose a full training, unless that would leave the rungs' surrogates nothing to learn
-        from.
+        """Choose a full training, unless the rungs' surrogates would then learn nothing.
 
         Some evaluators report only a job's last epoch, so their curves need a stop at each rung.
         """

@@ -74,9 +74,7 @@ class Surrogate:
 
         recent = [label.id for label in labels[-ERROR_WINDOW:]]
         self.out_of_fold: dict[int, float] = {}
-        """These predictions, by candidate id, are of the labels that no earlier model had
-        predicted.
-        """
+        """These predictions, by candidate id, are of labels that no earlier model predicted."""
         if len(labels) > 1 and any(label not in recorded for label in recent):
             held_out = out_of_fold(features, targets, seed, trend).tolist()
             pairs = zip((label.id for label in labels), held_out, strict=True)
@@ -114,9 +112,7 @@ class Surrogates:
     labels: int
     """This says how many candidates had been fully trained."""
     ranges: Mapping[int, int]
-    """These are the effective ranges of the last survivors to reach each rung, under its present
-    MAE.
-    """
+    """These are the effective ranges of each rung's last survivors, under its present MAE."""
 
     @property
     def summary(self) -> Json:

@@ -9,9 +9,9 @@ from evo.core.messages import Checkpoint, Ended, Reported, Saved
 from evo.core.rows import Setting
 from evo.engine.protocol import JobSaid, StartFit, WorkerIdle, WorkersGone
 from evo.session.assembly import live_scheduler
-from evo.session.opening import take_up
+from evo.session.session import restore_scheduler
 from evo.spaces import build_space
-from evo.store.database import read_settings
+from evo.store.settings import read_scheduler_state
 from evo.store.writer import statements
 
 GENES = {"x": {"low": 0.0, "high": 1.0}, "kind": {"choices": ["a", "b", "c"]}}
@@ -27,7 +27,7 @@ class MemoryStore:
         self._write([*scheduler.take_rows(), version])
 
     def restore(self, scheduler):
-        self._write(take_up(scheduler, self.db, read_settings(self.db)))
+        self._write(restore_scheduler(scheduler, self.db, read_scheduler_state(self.db)))
         return scheduler
 
     def _write(self, rows):
