@@ -1,12 +1,23 @@
-"""Time an exported model on one thread, with torch alone."""
+"""Export the best model within a limit, and time it on one thread with torch alone."""
 
+import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import torch
 
+run_directory, limit = sys.argv[1:]
+with tempfile.TemporaryDirectory() as folder:
+    # torch.export.load can run a pickle, so it gets only a file that this script has just had made.
+    out = Path(folder, "model")
+    subprocess.run(
+        ["evoladder", "model", run_directory, "--out", out, "--where", limit], check=True
+    )
+    model = torch.export.load(out / "model.pt2").module()
+
 torch.set_num_threads(1)
-model = torch.export.load(f"{sys.argv[1]}/model.pt2").module()
 digit, milliseconds = torch.rand(1, 1, 8, 8), []
 with torch.no_grad():
     for _ in range(1000):
