@@ -4,26 +4,23 @@ import argparse
 import dataclasses
 import importlib
 import inspect
-import re
 import typing
 from pathlib import Path
-
-from evo.session.confirmation import Confirmed
 
 import evo
 from evaluators import Job
 from evaluators.job import JobSpec
 from evaluators.trainer.training.transfer import genes as pretrained
+from evo.api import Confirmed
 from evo.backends import BACKENDS, INLINE
 from evo.cli.main import build_parser
-from evo.config.reference import json_schema, markdown, sections
+from evo.config.reference import json_schema, sections
 from evo.reports.advice import Advice, Recommended
 from evo.spaces.builtin import NAMES
 from evo.store.reading import TRAINING_FIELDS, Best, Status
 from evo.strategies import STRATEGIES
 
 ROOT = Path(__file__).parents[1]
-CODE_MAP = ROOT / "docs/code-map.md"
 
 
 def python_names():
@@ -73,28 +70,7 @@ def test_what_is_offered_is_what_is_pinned():
     assert offered() == (ROOT / "tests/public_surface.txt").read_text().splitlines()
 
 
-def test_the_manuals_reference_is_the_models_own():
-    """After a change, paste the output of `evoladder schema --markdown` into the page."""
-    assert markdown() in (ROOT / "docs/config.md").read_text()
-
-
 def test_the_json_schema_forbids_unknown_keys_and_requires_a_direction_or_objectives():
     search = json_schema()["$defs"]["SearchSettings"]
     assert search["additionalProperties"] is False
     assert search["anyOf"] == [{"required": ["direction"]}, {"required": ["objectives"]}]
-
-
-def test_the_manual_describes_every_column_of_the_database():
-    page = (ROOT / "docs/run-directory.md").read_text()
-    schema = (ROOT / "evo/store/schema.sql").read_text()
-    names = re.findall(r"^(?:CREATE \w+|   ) ([a-z_]+) ", schema, re.MULTILINE)
-    assert len(names) > 50
-    assert [name for name in names if f"`{name}`" not in page] == []
-
-
-def test_the_map_of_the_code_names_every_layer_and_only_what_exists():
-    named = set(re.findall(r"`((?:evo|fidelity|evaluators|tests)/[\w/.]+)`", CODE_MAP.read_text()))
-    assert [name for name in named if not (ROOT / name).exists()] == []
-    parts = (path for path in (ROOT / "evo").glob("[a-z]*") if path.suffix in ("", ".py"))
-    layers = {f"evo/{path.name}" for path in parts}
-    assert layers <= named

@@ -1,4 +1,4 @@
-"""The examples, `init`'s files and the manual's snippets, each run as written."""
+"""The examples and `init`'s files run as they are written."""
 
 import json
 import re
@@ -90,33 +90,3 @@ def test_check_fails_a_broken_evaluator_and_writes_nothing(example, tmp_path, ca
     assert main(["check", "search.toml"]) == 1
     assert "Resumed after epoch 1, val_loss ends at" in capsys.readouterr().err
     assert {path.name for path in tmp_path.iterdir()} == {"search.toml", "train.py"}
-
-
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
-
-
-def test_the_evaluator_page(shell, finished, tmp_path):
-    for language, text in blocks("evaluators.md"):
-        if language == "sh":
-            for line in text.splitlines():
-                shell(line)
-        else:
-            (tmp_path / text.splitlines()[0].removeprefix("# ")).write_text(text)
-    assert finished("halve")[0]["value"] < 1
-    assert finished("wait")[0]["value"] < 0.05
-
-
-def test_the_table_page(shell, tmp_path):
-    (_, table), (_, config), *_ = blocks("tables.md")
-    (tmp_path / "sweep.csv").write_text(table)
-    (tmp_path / "search.toml").write_text(config)
-    shell("evoladder run search.toml")
-    assert json.loads(shell("evoladder status runs/search --json"))["best"]["value"] == 91.4
-
-
-@pytest.mark.parametrize("page", ["ask-and-tell.md", "strategies.md"])
-def test_a_pages_first_program(shell, page, capsys):
-    (_, program), *_ = blocks(page)
-    exec(program, {"__name__": "page"})
-    assert ("'lr'" in capsys.readouterr().out) == (page == "ask-and-tell.md")

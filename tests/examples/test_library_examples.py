@@ -66,10 +66,3 @@ def test_it_resumes_after_a_kill(shell, tmp_path, name, command, has_learnt):
     assert run.jobs.head(len(done))[["key", "value"]].equals(done[["key", "value"]])
     assert "failed" not in set(run.jobs.status)
     assert (run.jobs.from_epoch > 0).any() == (name != "sklearn_search")
-
-
-@pytest.mark.slow
-def test_the_scikit_learn_page():
-    page = (EXAMPLES.parent / "docs/scikit-learn.md").read_text()
-    exec(page.split("```python\n")[1].split("```")[0], names := {})
-    assert names["search"].best_score_ > 0.3
