@@ -5,8 +5,11 @@ import this module, so it needs only the standard library. The patterns also sui
 """
 
 import csv
+import io
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from evaluators.errors import InputError
@@ -22,6 +25,11 @@ MISSING_NUMBER = rf"(?i)^({_MARKS}|{_WORDS})$"
 """Among numbers, so do words such as `none`, which among text may name a class or a choice."""
 SPREADSHEET_ERROR = r"(?i)^#(N/A|[A-Z/0]+[!?])$"
 _ROW_NUMBERS = re.compile(r"|#|index|unnamed: ?\d+(\.\d+)?|__index_level_\d+__", re.IGNORECASE)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+"""These characters, and their full-width forms, start a formula in a spreadsheet."""
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?%?"
+_NO_FORMULA = re.compile(rf"{_NUMBER}(;{_NUMBER})*|[-+]+", re.ASCII)
+"""A number, several as `predict` joins labels, and signs alone are no formulas."""
 
 Record = tuple[int, list[str]]
 """A record is the number of the line on which it starts, and its trimmed cells."""
@@ -102,6 +110,24 @@ def wrong_length(
         f"starting {delimiter.join(cells)[:40]!r}. Is the file cut short, is this line a note, "
         f"or is a {delimiter!r} not quoted?"
     )
+
+
+def row_printer() -> Callable[[Iterable[Any]], object]:
+    """Make a function that prints a row as CSV that is safe to open in a spreadsheet."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # It is data, which no locale may change.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    writer = csv.writer(sys.stdout)
+    return lambda row: writer.writerow(map(_as_safe_cell, row))
+
+
+def _as_safe_cell(value: Any) -> Any:
+    """A spreadsheet would run text that looks like a formula, unless an apostrophe leads it."""
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
+        return value if _NO_FORMULA.fullmatch(value) else f"'{value}"
+    return value
 
 
 def _trimmed(cell: str) -> str:

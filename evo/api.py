@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evaluators.errors import InputError
+from evaluators.errors import InputError as InputError
 from evo.config.config import SearchConfig, parse_config
 from evo.config.sections import TableSettings
 from evo.config.stored import stored_config

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evaluators.errors import ContractError
+from evaluators.files import flush_all
 from evaluators.fingerprint import fingerprint
 from evaluators.job import (
     Job,
@@ -49,7 +50,7 @@ from evo.core.messages import (
     Saved,
     Scored,
 )
-from evo.store.checkpoints import CheckpointFolders, flush_all
+from evo.store.checkpoints import CheckpointFolders
 
 _LATE = (
     "A job was used after its evaluator had returned, as from a thread that was left running. Such "

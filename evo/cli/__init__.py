@@ -1,1 +1,1 @@
-"""The `evoladder` command. Each subcommand is a module, imported only when it runs."""
+"""The `evoladder` command. A subcommand's module is imported only when it runs."""

@@ -2,8 +2,8 @@
 
 import argparse
 import errno
-import importlib
 import os
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -15,10 +15,20 @@ from evaluators.errors import InputError
 from evo.core.errors import SearchFailed
 from evo.strategies import STRATEGIES
 
+_HANDLERS = {
+    **{name: f"preparing:{name}" for name in ("init", "check", "schema")},
+    **{name: f"searching:{name}" for name in ("run", "resume", "confirm")},
+    **{name: f"steering:{name}" for name in ("add", "ask", "tell")},
+    **{name: f"results:{name}" for name in ("status", "export", "report")},
+    **{name: f"{name}:run" for name in ("fit", "model", "predict")},
+    "import": "import_table:run",
+}
+"""The module of this package, and its function, that carries out each command."""
 _IMPORT_FORMATS = "nats, nb201, nb101, suite-zero, transnas-micro, transnas-macro or syne-tune"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command in `argv`, or in the process's own arguments, and give its exit status."""
     if argv is None:
         _steady_the_outputs()
     try:
@@ -26,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             args = _parse(argv)
             if argv is None:
                 del sys.argv[1:]  # they are ours, and the evaluator's file may parse its own
-            status: int = importlib.import_module(f"evo.cli.{args.module}").run(args)
+            status: int = pkgutil.resolve_name(f"evo.cli.{_HANDLERS[args.command]}")(args)
         finally:
             sys.stdout.flush()
     except (InputError, SearchFailed) as error:
@@ -47,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = build_parser()
     args, rest = parser.parse_known_args(argv)
-    if args.module == "tell" and not any(word.startswith("--") for word in rest):
+    if args.command == "tell" and not any(word.startswith("--") for word in rest):
         args.results += rest  # argparse takes -1e-05 and -inf for flags
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -85,12 +95,10 @@ def build_parser() -> argparse.ArgumentParser:
         "128+N signal N.",
         allow_abbrev=False,
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
 
-    def command(name: str, summary: str, module: str | None = None) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        added.set_defaults(module=module or name)
-        return added
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     def command_on_a_run(name: str, summary: str) -> argparse.ArgumentParser:
         added = command(name, summary)
@@ -100,10 +108,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_fit(command("fit", "make the best model of your data that the time allows"))
 
     init = command("init", "write a config and an evaluator to start from")
-    init.add_argument("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER")
+    init.add_argument(
+        "folder", type=Path, nargs="?", default=Path(), metavar="FOLDER", help="default: this one"
+    )
 
     check = command("check", "try your evaluator briefly, and say what breaks the contract")
-    check.add_argument("config", type=Path, metavar="SEARCH.toml")
+    check.add_argument("config", type=Path, metavar="SEARCH.toml", help="the search's config")
 
     run = command("run", "run a search, or resume it if its directory holds it")
     run.add_argument(
@@ -135,12 +145,18 @@ def build_parser() -> argparse.ArgumentParser:
     status.add_argument("--json", action="store_true", help="for programs")
 
     export = command_on_a_run("export", "print one record for each training attempt")
-    export.add_argument("--format", choices=("csv", "json"), default="csv")
+    export.add_argument("--format", choices=("csv", "json"), default="csv", help="default: csv")
     export.add_argument("--front", action="store_true", help="only the front's last trainings")
 
     report = command("report", "write an HTML report of one search, or compare several")
-    report.add_argument("dirs", type=Path, nargs="+", metavar="DIR")
-    report.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE.html")
+    report.add_argument("dirs", type=Path, nargs="+", metavar="DIR", help="run directories")
+    report.add_argument(
+        "--out",
+        type=Path,
+        default=Path("report.html"),
+        metavar="FILE.html",
+        help="default: report.html",
+    )
     report.add_argument("--samples", action="store_true", help="show the worst mistakes' inputs")
 
     confirm = command_on_a_run("confirm", "retrain the best candidates with fresh seeds")
@@ -149,7 +165,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_keep_results(confirm)
 
     model = command_on_a_run("model", "export the best network, for use without evoladder")
-    model.add_argument("--out", type=Path, required=True, metavar="FOLDER")
+    model.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="for the model")
     model.add_argument("--epochs", type=int, help="first retrain this long, on all training data")
     model.add_argument("--onnx", action="store_true", help="also write ONNX")
     which = model.add_mutually_exclusive_group()
@@ -159,11 +175,13 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     predict = command("predict", "run an exported model on files, and print CSV")
-    predict.add_argument("model", type=Path, metavar="MODEL_DIR")
+    predict.add_argument("model", type=Path, metavar="MODEL_DIR", help="written by fit or model")
     predict.add_argument("files", type=Path, nargs="+", metavar="FILE", help="or a folder of them")
-    predict.add_argument("--probabilities", action="store_true", help="add every class's")
+    predict.add_argument(
+        "--probabilities", action="store_true", help="also print each class's probability"
+    )
 
-    _add_import(command("import", "turn an official benchmark file into a table", "import_table"))
+    _add_import(command("import", "turn an official benchmark file into a table"))
 
     schema = command("schema", "print the config file's JSON Schema, for editors")
     schema.add_argument("--markdown", action="store_true", help="print it as reference tables")
@@ -245,8 +263,12 @@ def _add_tell(parser: argparse.ArgumentParser) -> None:
 
 def _add_import(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("format", metavar="FORMAT", help=_IMPORT_FORMATS)
-    parser.add_argument("source", type=Path, metavar="SOURCE")
-    parser.add_argument("--out", type=Path, required=True, metavar="TABLE")
+    parser.add_argument(
+        "source", type=Path, metavar="SOURCE", help="the benchmark's own file or folder"
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="TABLE", help="the table to write"
+    )
     parser.add_argument("--dataset", help="the data set or task")
     parser.add_argument("--schedule", help="the training schedule's epochs, or 'final'")
     parser.add_argument("--seed", type=int, help="one seed's runs (default: the mean)")

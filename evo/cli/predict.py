@@ -5,9 +5,9 @@ import shlex
 import sys
 from pathlib import Path
 
+from evaluators.csv_format import row_printer
 from evaluators.errors import InputError
 from evaluators.trainer.export import PROGRAM
-from evo.cli.spreadsheet import row_printer
 from evo.reports.wording import counted, printable
 
 

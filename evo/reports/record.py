@@ -79,3 +79,24 @@ def read_record(directory: RunDirectory) -> Record:
     running = [Attempt(j.row, j.running, j.row.to_epoch) for j in open_jobs if j.running]
     attempts = [a for a in (*builder.history.attempts, *running) if a.job.is_charged]
     return Record(settings, builder.history, sorted(attempts, key=lambda a: a.row[:2]), fits)
+
+
+@dataclass(frozen=True)
+class Adviser:
+    """An earlier search or a belief of the user's, and how far the search came to trust it."""
+
+    name: str
+    trials: int | None
+    """It is None for a belief."""
+    trust: float | None = None
+    """It is None until a fit has weighed it against results."""
+    correlation: float | None = None
+
+
+def advisers(record: Record) -> list[Adviser]:
+    """List the search's advisers, the most trusted first."""
+    stored = record.settings.sources.values()
+    trials = {source["name"]: source["trials"] for sources in stored for source in sources}
+    weighed = record.latest_figure("advisers") or {}
+    rows = [Adviser(name, trials.get(name), **weighed.get(name, {})) for name in trials | weighed]
+    return sorted(rows, key=lambda row: -(row.trust or 0))

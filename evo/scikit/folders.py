@@ -23,8 +23,8 @@ from evo.reports.run import load
 from evo.scikit.folds import METRIC, CrossValidation
 from evo.scikit.parameters import label
 from evo.spaces import SpaceSettings, narrowings
-from evo.store.database import read_settings, snapshot
 from evo.store.directory import RunDirectory
+from evo.store.settings import stored_settings
 
 logger = logging.getLogger("evoladder")
 
@@ -61,17 +61,16 @@ def folder_for(
     ).space
     used = []
     for database in parent.glob(f"{name}*/search.db"):
-        with snapshot(RunDirectory(database.parent)) as db:
-            stored = read_settings(db)
-        was = SpaceSettings(**stored["config"]["space"])
+        stored = stored_settings(RunDirectory(database.parent))
+        was = SpaceSettings(**stored.config.space)
         if not narrowings(was, space):
             is_wider = bool(narrowings(space, was))
             used.append((is_wider, -database.stat().st_mtime, database.parent, stored))
     of_other_code, unrecorded = list[Path](), list[Path]()
     for *_, folder, stored in sorted(used):
-        facts = stored.get("program", {}).get("facts")
-        is_same = all(stored["identity"][key] == value for key, value in identity.items())
-        if not is_same or any(differing(facts or {}, firm)):
+        facts = stored.program.facts if stored.program else {}
+        is_same = all(getattr(stored.identity, key) == value for key, value in identity.items())
+        if not is_same or any(differing(facts, firm)):
             continue
         if facts and not any(differing(facts, folds.evoladder_facts)):
             return folder

@@ -10,8 +10,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from evaluators.files import flush
-from evaluators.files import flush_all as flush_all
+from evaluators.files import flush, flush_all
 from evo.core.messages import Checkpoint
 from evo.store.directory import RunDirectory
 

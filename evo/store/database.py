@@ -1,12 +1,10 @@
 """Open a run's database to read it, and make a new one."""
 
-import json
 import os
 import sqlite3
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 from evaluators.errors import InputError
 from evo.core.errors import MachineFault, SearchFailed, with_remedy
@@ -39,11 +37,6 @@ def snapshot(directory: RunDirectory) -> Iterator[sqlite3.Connection]:
         if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise _damaged(path, str(error)) from None
         raise storage_failure(directory, error) from None
-
-
-def read_settings(connection: sqlite3.Connection, only: Container[str] = ()) -> dict[str, Any]:
-    rows = connection.execute("SELECT name, value FROM search")
-    return {name: json.loads(value) for name, value in rows if not only or name in only}
 
 
 def check_integrity(connection: sqlite3.Connection, directory: RunDirectory) -> None:

@@ -67,12 +67,6 @@ class Status:
     """Those whom no other matches in every objective, `best` first."""
 
 
-def stored_objectives(stored: dict[str, Any]) -> Objectives:
-    it = stored["identity"]
-    others = tuple((it["objectives"] or {}).items())[1:]
-    return Objectives(it["metric"], it["direction"], it["score"], others)
-
-
 def _front_ids(db: sqlite3.Connection, stored: StoredSettings) -> list[int]:
     """As the search last stored them, which spares folding its history."""
     if stored.front_is_stale:

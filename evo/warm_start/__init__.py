@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from evaluators.errors import InputError
@@ -17,16 +16,6 @@ from evo.store.directory import RunDirectory
 _MOST_NAMED = 30
 _FORMATTED_NUMBER = re.compile(r"(?![+-]?\d*\.?\d*$)\W{0,2}\d[\d.,'\s]*[\WkKM]?")
 """This matches a number with more to it than a sign and a decimal point, such as "10%"."""
-
-
-def with_sources(
-    config: SearchConfig, stored: Mapping[str, Any], resumed: RunDirectory | None
-) -> SearchConfig:
-    return replace(config, sources=read_warm_start(config, stored.get("sources", {}), resumed))
-
-
-def unmatched_sources(config: SearchConfig, space: Space) -> Iterator[str]:
-    return source_mismatches(config, config.sources, space)
 
 
 def read_warm_start(

@@ -18,10 +18,10 @@ from evo.config.sections import MOST_SOURCES, SourceSettings
 from evo.core.history import EarlierSearch
 from evo.core.objectives import Objectives
 from evo.store import queries
-from evo.store.database import read_settings, snapshot
+from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.optuna_file import OptunaStudy, optuna_studies
-from evo.store.reading import stored_objectives
+from evo.store.settings import read_stored
 from evo.warm_start.trials import UNNAMED, Trials, chosen_metric, direction_of, stages
 
 FEWEST_TRIALS = 2
@@ -93,11 +93,10 @@ def _start_of(path: Path) -> bytes:
 def _read_run(directory: RunDirectory, given: SourceSettings, ours: Objectives) -> EarlierSearch:
     """Read one of our run directories. It may be running, or of an earlier release."""
     with snapshot(directory) as db:
-        stored = read_settings(db)
-        its = stored_objectives(stored)
-        goal = _goal(given, ours, its, queries.metric_names(db))
+        stored = read_stored(db)
+        goal = _goal(given, ours, stored.objectives, queries.metric_names(db))
         curves, endings = queries.curves(db, goal.metric), queries.endings(db)
-        rungs, candidates = stored["identity"]["rungs"], sorted(endings)
+        rungs, candidates = stored.identity.rungs, sorted(endings)
         results = np.full((len(candidates), len(rungs)), np.nan)
         for row, candidate in zip(results, candidates, strict=True):
             curve, (epoch, converged, failed) = curves.get(candidate, {}), endings[candidate]

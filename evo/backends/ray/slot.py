@@ -17,6 +17,7 @@ from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from evaluators.errors import InputError
+from evaluators.files import flush_all
 from evo.backends.base import Slot
 from evo.backends.logs import WorkerLog
 from evo.backends.process import EXIT_SECONDS, STARTS
@@ -36,7 +37,7 @@ from evo.core.messages import (
     Reply,
     Saved,
 )
-from evo.store.checkpoints import CheckpointFolders, flush_all
+from evo.store.checkpoints import CheckpointFolders
 
 
 class AttemptAbandoned(Exception):

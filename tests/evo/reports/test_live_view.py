@@ -16,10 +16,8 @@ from reports_support import GENES, MARKUP, always_fail, search, train
 from rich.console import Console
 
 import evo
-from evo.reports.live import watcher
-from evo.reports.live.dashboard import dashboard
-from evo.reports.live.progress import Failure, Progress, Tracker
-from evo.reports.live.screens import PlainLines
+from evo.reports import live
+from evo.reports.live import Failure, PlainLines, Progress, Tracker, dashboard
 from evo.reports.wording import duration, headline, printable
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_status
@@ -175,7 +173,7 @@ def test_a_stalled_output_holds_up_neither_the_search_nor_its_warnings(tmp_path,
         await train(job)
 
     monkeypatch.setattr(sys, "stderr", Stalled())
-    monkeypatch.setattr(watcher, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(live, "PATIENCE_SECONDS", 0.5)
     monkeypatch.setattr(logging.getLogger("evoladder"), "propagate", False)  # pytest's handlers
     try:
         assert search(tmp_path, warns, progress=True).state == "finished"

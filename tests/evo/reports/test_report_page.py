@@ -22,9 +22,8 @@ from evo.cli.main import main
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.reports.page import findings
-from evo.reports.page.diagrams import ancestry, architecture_diagrams, traits
-from evo.reports.page.importance import gene_effects, proxy_standings
-from evo.reports.page.layout import arrange
+from evo.reports.page.diagrams import ancestry, architecture_diagrams, arrange, traits
+from evo.reports.page.findings import gene_effects, proxy_standings
 from evo.reports.record import Record, read_record
 from evo.reports.wording import printable
 from evo.spaces import SpaceSettings, build_space

@@ -13,8 +13,7 @@ from evaluators.errors import InputError
 from evo.cli.main import main
 from evo.config.sections import SourceSettings
 from evo.core.objectives import Objectives
-from evo.reports.advisers import advisers
-from evo.reports.record import read_record
+from evo.reports.record import advisers, read_record
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_status
 from evo.warm_start.reading import read_sources

@@ -24,6 +24,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from training_support import context, stripes, tiny, train
 
 import evo
+from evaluators.csv_format import row_printer
 from evaluators.errors import InputError
 from evaluators.trainer.data.preprocessing import Preprocessing
 from evaluators.trainer.data.samples import Samples
@@ -34,7 +35,6 @@ from evaluators.trainer.training import loop
 from evaluators.trainer.training.evaluator import open_setup
 from evaluators.trainer.training.review import review_of
 from evo.cli.main import main
-from evo.cli.spreadsheet import row_printer
 
 ODD = "=<b>red"
 CLASSES = [*NAMES[:2], ODD]

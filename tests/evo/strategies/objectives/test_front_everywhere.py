@@ -13,9 +13,7 @@ from trade_offs import GENES, gain_of, size_of
 import evo
 from evo.cli.main import main
 from evo.reports.choice import chosen, conditions_in
-from evo.reports.live.dashboard import dashboard
-from evo.reports.live.progress import Tracker
-from evo.reports.live.screens import PlainLines
+from evo.reports.live import PlainLines, Tracker, dashboard
 from evo.reports.page.verdicts import verdicts
 from evo.reports.record import read_record
 from evo.store.directory import RunDirectory

@@ -1,23 +1,85 @@
-"""`evoladder confirm`."""
+"""The commands that run jobs: `run`, `resume` and `confirm`."""
 
 import argparse
+import os
+import shlex
 import statistics
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from evo.api import Confirmed, confirmed_in, confirming
-from evo.cli.run import exit_status
+from evo.config.config import SearchConfig
+from evo.config.files import DEFAULT_SEARCH, read_config
+from evo.config.stored import stored_config
 from evo.core.history import FINALISTS, History
 from evo.core.objectives import Front, deviation
-from evo.engine.protocol import State
+from evo.engine.protocol import Ending, State
+from evo.reports.advice import quick_advice, summary
+from evo.reports.live import live_view
 from evo.reports.record import read_record
 from evo.reports.wording import aligned, counted, number, printable
 from evo.session.blocking import run_blocking
-from evo.session.invocation import Confirmation
+from evo.session.invocation import Confirmation, Invocation
 from evo.store.directory import RunDirectory
+from evo.store.reading import read_status
 
 
 def run(args: argparse.Namespace) -> int:
+    path: Path = args.config or DEFAULT_SEARCH
+    config = read_config(path)
+    if args.config is None:
+        config = replace(config, folder=Path.cwd())
+    config = config.with_search(
+        strategy=_as_seen_from(config.folder, args.strategy), seed=args.seed
+    )
+    if args.warm_start:
+        added = [_source_as_seen_from(config.folder, source) for source in args.warm_start]
+        config = config.with_search(warm_start=[*config.search.warm_start, *added])
+    return _search_and_summarise(config, args.dir or Path("runs", path.stem), args, args.fresh)
+
+
+def _as_seen_from(folder: Path, strategy: str | None) -> str | None:
+    """A flag's file is relative to the shell, and a config's to its own folder."""
+    source, _, name = (strategy or "").rpartition(":")
+    return f"{os.path.relpath(source, folder)}:{name}" if source.endswith(".py") else strategy
+
+
+def _source_as_seen_from(folder: Path, source: str) -> str:
+    path = source.removeprefix("sqlite:///")
+    return source if "://" in path else os.path.relpath(Path(path).resolve(), folder.resolve())
+
+
+def _search_and_summarise(
+    config: SearchConfig, path: Path, args: argparse.Namespace, fresh: bool = False
+) -> int:
+    config = config.with_search(
+        budget=args.budget, time=args.time, workers=args.workers, devices=args.devices
+    )
+    invocation = Invocation(
+        config, RunDirectory.at(path), live_view, fresh=fresh, keep_results=args.keep_results
+    )
+    ending = run_blocking(invocation)
+    if invocation.directory.database.exists():
+        status = replace(read_status(invocation.directory), message="")
+        print(summary(status, quick_advice(invocation.directory, status)))
+        if ending.state == State.INTERRUPTED:
+            print(f"To go on: evoladder resume {shlex.quote(str(path))}")
+    return _exit_status(invocation, ending)
+
+
+def _exit_status(invocation: Invocation, ending: Ending) -> int:
+    if ending.state == State.FAILED:
+        raise ending.error()
+    print(ending.message)
+    return 128 + invocation.control.signal if invocation.control.signal else 0
+
+
+def resume(args: argparse.Namespace) -> int:
+    return _search_and_summarise(stored_config(RunDirectory.at(args.dir)), args.dir, args)
+
+
+def confirm(args: argparse.Namespace) -> int:
     directory, confirmation = RunDirectory.at(args.dir), Confirmation(args.top, args.seeds)
     invocation = confirming(directory, confirmation, keep_results=args.keep_results)
     objectives = invocation.config.search.goals
@@ -45,7 +107,7 @@ def run(args: argparse.Namespace) -> int:
         missing = sum(args.seeds - len(result.values) for result in results)
         failed = f"{missing} retrainings failed: `evoladder export` has their errors."
         ending = replace(ending, message=failed if missing else "Every retraining is done.")
-    return exit_status(invocation, ending)
+    return _exit_status(invocation, ending)
 
 
 def _of_the_best(history: History, results: list[Confirmed]) -> Iterator[str]:

@@ -18,17 +18,13 @@ from evaluators.redaction import redacted, secrets_in
 from evaluators.trainer.review import read_review
 from evo.core.objectives import Objectives, deviation
 from evo.reports import wording
-from evo.reports.advice import advice_on
-from evo.reports.advisers import advisers
-from evo.reports.page import charts, findings, layout
-from evo.reports.page.curves import sample_curves
-from evo.reports.page.diagrams import ancestry, architecture_diagrams
-from evo.reports.page.front import front_charts
-from evo.reports.page.importance import gene_effects, proxy_standings
-from evo.reports.page.mistakes import mistakes_in
+from evo.reports.advice import advice_on, outlook
+from evo.reports.page import charts, findings
+from evo.reports.page.charts import front_charts, mistakes_in
+from evo.reports.page.diagrams import ancestry, architecture_diagrams, arrange
+from evo.reports.page.findings import gene_effects, proxy_standings, sample_curves
 from evo.reports.page.verdicts import packed_verdicts
-from evo.reports.record import Record, read_record
-from evo.reports.summary import outlook
+from evo.reports.record import Record, advisers, read_record
 from evo.reports.wording import printable
 from evo.store.directory import RunDirectory
 from evo.store.reading import Status, read_status
@@ -101,8 +97,8 @@ def _sections(search: Search) -> dict[str, Any]:
         "genes": gene_effects(record),
         "failures": findings.error_groups(record, "failed"),
         "setbacks": findings.error_groups(record, "rejected", "interrupted"),
-        "cells": [layout.arrange(d) for d in architecture_diagrams(record, best)] if best else [],
-        "ancestry": layout.arrange(ancestry(record, best)) if best and best.parents else None,
+        "cells": [arrange(d) for d in architecture_diagrams(record, best)] if best else [],
+        "ancestry": arrange(ancestry(record, best)) if best and best.parents else None,
         "mistakes": mistakes_in(review) if review else None,
         "verdicts": packed_verdicts(record, search.status.state),
     }
@@ -137,7 +133,7 @@ def _comparisons(searches: list[Search]) -> list[dict[str, Any]]:
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.PackageLoader("evo.reports.page"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
