@@ -36,8 +36,6 @@ _MAY_BE_NONE = (
 
 def refuse_doubts(config: SearchConfig, before: StoredConfig | None = None) -> None:
     """Raise one InputError for all that is ambiguous, but for what the config `before` had."""
-    if isinstance(before, dict):
-        before = StoredConfig(**before.get("config", {}))
     before = before or StoredConfig()
     settled = {*before.space.get("genes", ()), *[ARCH] * bool(before.space.get("name"))}
     problems = [

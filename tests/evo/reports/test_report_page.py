@@ -11,6 +11,7 @@ import subprocess
 import sys
 from contextlib import closing
 from itertools import combinations
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -29,6 +30,7 @@ from evo.reports.wording import printable
 from evo.spaces import SpaceSettings, build_space
 from evo.spaces.builtin import NAMES
 from evo.store.directory import RunDirectory
+from evo.store.settings import StoredConfig
 
 pytestmark = pytest.mark.xdist_group("reports")
 
@@ -124,9 +126,13 @@ def test_every_candidate_has_a_verdict(ladder_run, page_of):
     assert f"place {(rivals < stopped.value).sum() + 1} of {len(rivals)} " in why
 
 
+def record_of(space):
+    return Record(SimpleNamespace(config=StoredConfig(space={"name": space})), [], [], {})
+
+
 @pytest.mark.parametrize("space", NAMES)
 def test_every_space_is_drawn_without_overlap(space):
-    record = Record({"config": {"space": {"name": space}}}, [], [], {})
+    record = record_of(space)
     sample, rng = build_space(SpaceSettings(name=space)).sample, random.Random(0)
     for _ in range(40):
         entry = Candidate(0, "", sample(rng))
@@ -139,7 +145,7 @@ def test_every_space_is_drawn_without_overlap(space):
 
 
 def test_a_cells_drawing_has_its_wiring():
-    record = Record({"config": {"space": {"name": "nb201"}}}, [], [], {})
+    record = record_of("nb201")
     arch = "|nor_conv_3x3~0|+|none~0|none~1|+|skip_connect~0|avg_pool_3x3~1|none~2|"
     (cell,) = architecture_diagrams(record, Candidate(0, arch, {"arch": arch}))
     assert {(cell.nodes[u].label, cell.nodes[v].label) for u, v in cell.edges} == {
@@ -223,7 +229,7 @@ def test_ten_thousand_jobs_fit_in_ten_megabytes(large_run, page_of):
         ("missing", "old.html", "there is no search"),
         ("run", "old.html", "is no report of evoladder's"),
         ("run", "run/search.db", "ends in .html"),
-        ("run", "folder.html", "Is a directory"),
+        ("run", "folder.html", "Not a regular file"),
         ("run", "old.html/below.html", "cannot write"),
     ],
 )

@@ -5,16 +5,17 @@ import ctypes
 import os
 import signal
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 from sibling import OFFSET
 
-jobs_here = 0
+jobs_by_process = Counter()
 
 
 async def train(job):
-    global jobs_here
-    jobs_here += 1
+    jobs_by_process[os.getpid()] += 1
+    jobs_here = jobs_by_process[os.getpid()]
     config = job.config
     trail = (job.checkpoint / "trail").read_text().split() if job.checkpoint else []
     if "fail" in config:

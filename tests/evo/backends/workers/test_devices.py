@@ -194,7 +194,9 @@ def test_every_way_in_refuses_a_named_gpu_that_torch_cannot_use(gpus, search, mo
     monkeypatch.setattr(os, "environ", dict(os.environ))
     with pytest.raises(evo.SearchFailed, match=r"No GPU can be used.*no kernel image"):
         if way_in == "study":
-            evo.Study({"x": {"low": 0, "high": 1}}, direction="minimize", dir="run", devices=[0])
+            evo.Study(
+                {"x": {"low": 0.0, "high": 1.0}}, direction="minimize", dir="run", devices=[0]
+            )
         elif way_in == "command":
             devices.load_as_the_first_worker(str, [0], 1)
         else:

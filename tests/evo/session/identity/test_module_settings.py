@@ -1,6 +1,7 @@
 """Workers see what the script has set, in its own modules and in libraries."""
 
 import importlib
+import sys
 import textwrap
 import threading
 from pathlib import Path
@@ -40,9 +41,10 @@ MODEL = """
 
 
 @pytest.fixture
-def settings(search):
+def settings(search, monkeypatch):
     for name, text in {"settings": SETTINGS, "model": MODEL, "lazily": "LATE = 1"}.items():
         Path(f"{name}.py").write_text(textwrap.dedent(text))
+        monkeypatch.delitem(sys.modules, name, raising=False)  # Other tests use these names.
     return importlib.import_module("settings")
 
 
@@ -70,12 +72,12 @@ def test_what_cannot_be_sent_is_refused(search, settings):
 
 
 def test_a_named_evaluator_runs_as_its_files_now_are(search):
-    Path("rates.py").write_text("FIRST, SECOND = 1, 10")
-    Path("named.py").write_text("import rates\ndef train(job): return rates.FIRST + rates.SECOND")
+    Path("tolls.py").write_text("FIRST, SECOND = 1, 10")
+    Path("named.py").write_text("import tolls\ndef train(job): return tolls.FIRST + tolls.SECOND")
     assert search("named.py:train").best.value == 11
-    Path("rates.py").write_text("FIRST, SECOND = 200, 10")
-    rates = importlib.import_module("rates")
-    rates.SECOND = 30
+    Path("tolls.py").write_text("FIRST, SECOND = 200, 10")
+    tolls = importlib.import_module("tolls")
+    tolls.SECOND = 30
     assert search("named.py:train", backend="process", fresh=True).best.value == 230
 
 
