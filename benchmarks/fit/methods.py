@@ -64,7 +64,6 @@ class Run:
 
     def train(self, network: Any, recipe: dict[str, Any]) -> dict[str, object]:
         import torch
-
         from evo.fit.timed import TimedTraining
 
         torch.manual_seed(self.seed)

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 from evo.core.history import OpenJob
 from evo.core.rows import AttemptRow
@@ -107,6 +107,11 @@ class Budget:
     _usage: Usage
     _open_jobs: Mapping[int, OpenJob]
     _clock: Clock
+    _seconds_kept: float = 0.0
+
+    def ending_earlier(self, seconds: float) -> Self:
+        """Return a view of this budget whose time is up that much sooner."""
+        return replace(self, _seconds_kept=seconds)
 
     @property
     def spent(self) -> float:
@@ -122,7 +127,7 @@ class Budget:
     @property
     def seconds_left(self) -> float:
         """Return the seconds left, which are infinite without a time limit or on a table."""
-        return max(self._clock.deadline - self._clock.now, 0.0)
+        return max(self._clock.deadline - self._clock.now - self._seconds_kept, 0.0)
 
     @property
     def affordable_scores(self) -> int:

@@ -5,12 +5,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from evaluators.trainer.export.retraining import ResumableTraining
 from evaluators.trainer.networks import plain
+from evaluators.trainer.training.recipe import Recipe
 from evaluators.trainer.training.setup import Setup
 from evo.fit.contender import Contender, outputs_for
-from evo.fit.kept import Kept
 from evo.fit.situation import Situation
-from evo.fit.timed import TimedTraining
 
 _PLAIN_SHARE = 0.06
 """Of the time."""
@@ -24,11 +24,6 @@ _PLAIN_RECIPE = {
     "flip": False,
 }
 _PLAIN_EPOCHS = 40
-_CONSTANTS = {
-    "classes": "the commonest class",
-    "labels": "the commonest labels",
-    "regression": "the mean",
-}
 
 
 class _Constant(nn.Module):
@@ -47,30 +42,28 @@ def constant(setup: Setup) -> Contender:
     own = setup.with_network(lambda _: _Constant(outputs))
     config = {"baseline": "constant"}
     model = own.build(config, seed=0)
-    title = _CONSTANTS[task.settings.task]
+    title = task.constant_title
     return Contender(title, own, config, model, 0, outputs_for(own, model, task.validation))
 
 
-def plain_network(setup: Setup, situation: Situation, seed: int, file: Path) -> Contender | None:
-    """The widest that the limits allow, if any."""
+def plain_network(setup: Setup, situation: Situation, seed: int, home: Path) -> Contender | None:
+    """Train the widest plain network that the limits allow, with its checkpoints in `home`."""
     task, limits, clock = setup.task, situation.limits, situation.clock
     own = setup.with_network(
         lambda config: plain.build(task.train.shape, len(task.output_names), config["channels"])
     )
-    kept = Kept(file, f"{task.fingerprint()} {limits}")
-    if (state := kept.read()) is None:
-        widths = _PLAIN_WIDTHS[clock.total < _SECONDS_FOR_THE_WIDEST :]
-        configs = ({"baseline": "plain", "channels": width, **_PLAIN_RECIPE} for width in widths)
-        if (config := next((c for c in configs if limits.allow(own, c)), None)) is None:
-            return None
-        seconds = _PLAIN_SHARE * clock.total
-        training = TimedTraining(own, task.train, config, seed, seconds, _PLAIN_EPOCHS)
-        began = clock.spent
-        list(training.run())
-        kept.write(state := training.state() | {"config": config, "seconds": clock.spent - began})
-    config = state["config"]
-    model = own.build(config, seed)
-    model.network.load_state_dict(state["weights"])
-    outputs = outputs_for(own, model, task.validation)
+    # A resumed fit has the search's recipe by now, and must find the same checkpoint.
+    usual = Recipe(class_weights="balanced" if situation.goal.weighs_classes_alike else None)
+    own.use(setup.settings.model_copy(update=usual.model_dump()))
+    widths = _PLAIN_WIDTHS[clock.total < _SECONDS_FOR_THE_WIDEST :]
+    configs = ({"baseline": "plain", "channels": width, **_PLAIN_RECIPE} for width in widths)
+    if (config := next((c for c in configs if limits.allow(own, c)), None)) is None:
+        return None
+    seconds = _PLAIN_SHARE * clock.total
+    with ResumableTraining(
+        own, task.train, config, seed, _PLAIN_EPOCHS, seconds=seconds, home=home
+    ) as training:
+        training.run()
+    outputs = outputs_for(own, training.model, task.validation)
     title = "a small plain network"
-    return Contender(title, own, config, model, state["epochs"], outputs, state["seconds"])
+    return Contender(title, own, config, training.model, training.epochs, outputs, training.seconds)

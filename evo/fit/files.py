@@ -2,12 +2,16 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import tomlkit
+from pydantic import BaseModel
+from tomlkit.items import InlineTable
+
 from evaluators.errors import InputError
-from evaluators.trainer.export.whole import write_whole
+from evaluators.files import whole_file
 from evo.config.config import SearchConfig
 from evo.config.files import read_config
 from evo.fit.request import Request
@@ -18,21 +22,20 @@ _HEADER = """\
 # To change it, edit a copy, and run that with `evoladder run`; then `evoladder model` exports.
 
 """
-BASELINE_FILES = PLAIN_FILE, PRETRAINED_FILE = "plain.pt", "pretrained.pt"
 ANEW = "Give another --dir, or start anew with --fresh."
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """What a config cannot say: how the search and the last training share the time."""
+class Schedule(BaseModel):
+    """This is what a config cannot say, such as how the search and the last training share time."""
 
     search_share: float
-    last_epochs: int
     last_recipe: dict[str, Any]
     backbones: list[str]
-    """Those that the baseline was chosen from."""
-    made_of: dict[str, str] = field(default_factory=dict)
-    """Digests of the data and of the backbones' weights, by what a refusal calls them."""
+    """The pretrained baseline is one of these."""
+    baseline: dict[str, Any] | None = None
+    """This is that baseline's config."""
+    made_of: dict[str, str] = {}
+    """These are digests of the data and the backbones' weights, by what a refusal calls them."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,7 @@ class FitFiles:
 
     @property
     def has_work(self) -> bool:
-        baselines = any(self.baseline_files)
-        return baselines or self._record.exists() or self.directory.database.exists()
-
-    @property
-    def baseline_files(self) -> list[Path]:
-        return [file for name in BASELINE_FILES if (file := self.folder / name).exists()]
+        return self._record.exists() or self.directory.database.exists()
 
     def schedule_for(self, request: Request) -> Schedule | None:
         """None, if no search has been sized yet. Raises InputError if another one is here."""
@@ -79,22 +77,22 @@ class FitFiles:
         return schedule
 
     def begin(self, request: Request) -> None:
-        """Drop the baselines of a fit with other flags, which stopped before it was sized."""
-        if self._read()[0] != _flat(asdict(request)):
-            for file in self.baseline_files:
-                file.unlink()
-            self._write_record(request, None)
+        """Mark the directory as a fit's, before any search has been sized."""
+        self._write_record(request, None)
 
     def write(
         self, request: Request, tables: dict[str, dict[str, Any]], schedule: Schedule
     ) -> None:
-        """The schedule comes last, as it says that the config is there."""
-        write_whole(self.directory.path, {self.config_file.name: os.fsencode(_toml(tables))})
+        """Write the config and then the schedule, which says that the config is there."""
+        with whole_file(self.config_file) as draft:
+            draft.write_bytes(os.fsencode(_HEADER + tomlkit.dumps(_by_lines(tables))))
         self._write_record(request, schedule)
 
     def _write_record(self, request: Request, schedule: Schedule | None) -> None:
-        record = {"request": asdict(request), "schedule": schedule and asdict(schedule)}
-        write_whole(self.folder, {self._record.name: json.dumps(record, indent=2).encode()})
+        record = {"request": asdict(request), "schedule": schedule and schedule.model_dump()}
+        self.folder.mkdir(exist_ok=True)
+        with whole_file(self._record) as draft:
+            draft.write_text(json.dumps(record, indent=2), encoding="utf-8")
 
     def _read(self) -> tuple[dict[str, Any], Schedule | None]:
         """The flags of the fit that is here, if any, and its schedule."""
@@ -120,19 +118,14 @@ def _flat(request: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in request.items() if k != "evaluator"} | dict(request["evaluator"])
 
 
-def _toml(tables: dict[str, dict[str, Any]]) -> str:
-    """A line for each gene, constraint and starting candidate."""
-    space = dict(tables["space"])
-    flat = {**tables, "space": space, "space.genes": space.pop("genes")}
-    lines = []
-    for name in ("search", "space", "space.genes", "evaluator", "constraints"):
-        lines += [f"[{name}]", *(f"{k} = {_value(v)}" for k, v in flat[name].items()), ""]
-    return _HEADER + "\n".join(lines)
+def _by_lines(table: dict[str, Any], name: str = "") -> dict[str, Any]:
+    """Give each gene and constraint one line, as people write them."""
+    if name in ("genes", "constraints"):
+        return {key: _inline(value) for key, value in table.items()}
+    return {k: _by_lines(v, k) if isinstance(v, dict) else v for k, v in table.items() if v != {}}
 
 
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{ {', '.join(f'{key} = {_value(item)}' for key, item in value.items())} }}"
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        return "".join(["[\n", *(f"    {_value(item)},\n" for item in value), "]"])
-    return json.dumps(value, ensure_ascii=False)
+def _inline(table: dict[str, Any]) -> InlineTable:
+    line = tomlkit.inline_table()
+    line.update(table)
+    return line

@@ -2,7 +2,7 @@
 
 import copy
 import math
-import time
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,20 +14,19 @@ from torch import Tensor
 
 from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.export.bundle import HeldOut, validation_title
-from evaluators.trainer.export.retraining import digest_of, kept_back
+from evaluators.trainer.export.retraining import ResumableTraining, kept_back
 from evaluators.trainer.training.transfer.genes import Design
 from evaluators.trainer.training.transfer.setup import TransferSetup, fairly_ordered
 from evo.fit.contender import Contender, held_out_outputs, pace_of
 from evo.fit.data import everything
-from evo.fit.kept import Kept
 from evo.fit.situation import MOST_EPOCHS, Situation
-from evo.fit.timed import TimedTraining
 from evo.fit.verdict import Lead
 
-_SECONDS_BETWEEN_SAVES = 10.0
 _LEAST_EPOCHS = 0.7
 """Less would unsettle a model more than it taught it."""
 _TRAINING_PASSES = 3.5
+_HEAD_ERRORS = 2
+"""A head that is solved again has no schedule to go wrong, so it may lose this many errors."""
 _GRACE = 0.06
 """The share of the time by which scoring a whole test set may overrun it."""
 _DRIFT = 0.3
@@ -55,12 +54,16 @@ class Finisher:
     test: Samples | None
     """In an order in which each beginning is a fair sample."""
     folder: Path
+    """The last training keeps its checkpoints here."""
     say: Callable[[str], None]
 
     @property
-    def file(self) -> Path:
-        """Of a last training that is under way."""
-        return self.folder / "last.pt"
+    def is_under_way(self) -> bool:
+        """Whether an earlier invocation saved a last training, and did not write its model."""
+        return any(path.name.isdecimal() for path in self.folder.glob("*/*"))
+
+    def clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def seconds_to_spare(self, chosen: Contender) -> float:
         """If it needs no more training. At a steady pace, the end is then a little early."""
@@ -73,9 +76,7 @@ class Finisher:
             return contender
         return replace(contender, tested=self._tested(contender, self.test[:_MOST_JUDGED]))
 
-    def finish(
-        self, chosen: Contender, recipe: dict[str, Any], most_epochs: int, seed: int
-    ) -> Finished:
+    def finish(self, chosen: Contender, recipe: dict[str, Any], seed: int) -> Finished:
         """Train it on more data, but keep it as it was if that makes it worse."""
         task, goal = chosen.setup.task, self.situation.goal
         unchanged = Finished(chosen, self._samples_so_far(chosen), task.validation)
@@ -87,8 +88,10 @@ class Finisher:
         samples = everything(task, self.situation.clock.left, but=spared)
         if goal.is_percentage and goal.value(chosen.outputs) == 100:
             most_epochs, recipe = math.ceil(chosen.epochs), {}  # no gain could be seen
-        elif "backbone" not in chosen.config:
-            most_epochs = MOST_EPOCHS
+        else:
+            most_epochs = (
+                2 * math.ceil(chosen.epochs) if "backbone" in chosen.config else MOST_EPOCHS
+            )
         if chosen.is_frozen:
             trained, count = self._solve_again(chosen, samples)
         elif trained_on := self._train_on(chosen, samples, spared, recipe, most_epochs, seed):
@@ -106,7 +109,8 @@ class Finisher:
             f"validation {task.wording().inputs} that it left out."
         )
         # More data and time nearly always help, so a loss within the noise is taken for noise.
-        if after.isfinite().all() and lead.value >= -lead.error:
+        noise = lead.error * (_HEAD_ERRORS if chosen.is_frozen else 1)
+        if after.isfinite().all() and lead.value >= -noise:
             return Finished(replace(trained, outputs=after, tested=None), count, spared, (remark,))
         return replace(unchanged, remarks=(remark, "So the model is the one from before it."))
 
@@ -174,27 +178,26 @@ class Finisher:
         pace = pace_of(setup, chosen.model)
         final_pace = pace * (1 + setup.settings.recipe_for(config).mirror_average)
         scoring = final_pace * len(spared)
-        kept = Kept(self.file, digest_of(samples, [setup.fingerprint(), config]))
         seconds = self.situation.clock.left - self.situation.seconds_to_test(final_pace) - scoring
-        state = kept.read()
-        if state is None and seconds < _LEAST_EPOCHS * _TRAINING_PASSES * pace * len(samples):
+        is_short = seconds < _LEAST_EPOCHS * _TRAINING_PASSES * pace * len(samples)
+        if is_short and not self.is_under_way:
             return None
-        training = TimedTraining(setup, samples, config, seed + 1, seconds, most_epochs)
-        if state is None:
-            training.model.network.load_state_dict(chosen.model.network.state_dict())
-        else:
-            training.take_up(state)
         noun = setup.task.wording().inputs
         self.say(f"Training it further on {len(samples):,} {noun}, for up to {seconds:.0f} s.")
-        last_save = time.monotonic()
-        try:
-            for _ in training.run():
-                if time.monotonic() - last_save >= _SECONDS_BETWEEN_SAVES:
-                    kept.write(training.state())
-                    last_save = time.monotonic()
-        except FloatingPointError:
-            self.say("That diverged, so the model stays as it was.")
-            return None
-        kept.write(training.state())  # so that a model that cannot be written is not lost
+        with ResumableTraining(
+            setup,
+            samples,
+            config,
+            seed + 1,
+            most_epochs,
+            seconds=seconds,
+            start=chosen.model,
+            home=self.folder,
+        ) as training:
+            try:
+                training.run()
+            except FloatingPointError:
+                self.say("That diverged, so the model stays as it was.")
+                return None
         epochs = chosen.epochs + training.epochs
         return replace(chosen, config=config, model=training.model, epochs=epochs)

@@ -1,8 +1,8 @@
 """The steps of `fit`, in order."""
 
 import shlex
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,11 +27,10 @@ from evo.engine.protocol import State
 from evo.fit import baselines, data, mobile, pretrained
 from evo.fit.clock import Clock
 from evo.fit.contender import Contender
-from evo.fit.files import ANEW, PLAIN_FILE, PRETRAINED_FILE, FitFiles, Schedule
+from evo.fit.files import ANEW, FitFiles, Schedule
 from evo.fit.finishing import Finished, Finisher
 from evo.fit.goal import Goal, Limits
 from evo.fit.request import Request
-from evo.fit.screening import usable
 from evo.fit.searching import Search
 from evo.fit.situation import Plan, Situation
 from evo.fit.verdict import Verdict
@@ -86,30 +85,29 @@ class Fitting:
         if sets_aside:  # only now, so that a command that is refused moves nothing
             in_use = (Path.cwd(), Path(self.request.evaluator["data"]), self.out)
             self.say(f"The earlier search is now in {self.files.directory.set_aside(in_use)}.")
-        finisher = Finisher(loaded.situation, loaded.test, self.files.folder, self.say)
+        finisher = Finisher(loaded.situation, loaded.test, self.files.folder / "last", self.say)
         with self.files.directory.locked():
-            self.files.begin(self.request)
+            if schedule is None:
+                self.files.begin(self.request)
+            trained = self._baselines(loaded, backbones, schedule.baseline if schedule else None)
             # They are tested now, so that all that follows is sized to the time that is left.
-            rivals = list(map(finisher.judged, self._baselines(loaded, backbones)))
+            rivals = list(map(finisher.judged, trained))
             schedule = schedule or self._size(loaded, keys, backbones, rivals)
         config = self.files.config().with_search(devices=self.devices)
         assert isinstance(config.evaluator, TrainingSettings)
         for setup in (loaded.setup, *(rival.setup for rival in rivals)):
             setup.use(config.evaluator)
         goal = loaded.situation.goal
-        if self.request.max_latency_ms is not None:  # the search must time as its sizing did
-            config = replace(config, settled=loaded.setup.meter.settled())
         search = Search(config, self.files.directory, loaded.setup, goal, self.say)
-        if not finisher.file.exists():
+        if not finisher.is_under_way:
             self._search(search, loaded, finisher, schedule, rivals)
         with self.files.directory.locked():
             found = search.best()
             verdict = Verdict(goal, rivals, found and finisher.judged(found), loaded.test)
             self.say(verdict.sentence)
-            recipe, epochs = schedule.last_recipe, schedule.last_epochs
-            finished = finisher.finish(verdict.chosen, recipe, epochs, self.request.seed)
+            finished = finisher.finish(verdict.chosen, schedule.last_recipe, self.request.seed)
             self._write(finished, finisher, verdict, schedule)
-            finisher.file.unlink(missing_ok=True)
+            finisher.clear()
 
     def _load_anew(self) -> tuple[_Loaded, dict[str, Any], list[str]]:
         """And the keys of [evaluator] so far, and the backbones, from the first that will serve."""
@@ -118,7 +116,9 @@ class Fitting:
         if names := self._backbones(keys):
             loaded, sized = self._load_sized(sizes(longest_side=RESOLUTIONS[-1]), keys, SPACE)
             assert isinstance(loaded.setup, TransferSetup)
-            if first := next(usable(loaded.setup, loaded.situation, names, self.say), None):
+            if first := next(
+                pretrained.usable(loaded.setup, loaded.situation, names, self.say), None
+            ):
                 return loaded, sized, names[names.index(first.backbone) :]
             if flag := self.request.backbone_flag:
                 raise InputError(
@@ -208,21 +208,23 @@ class Fitting:
         situation = Situation(goal, limits, clock, len(test or ()))
         return _Loaded(setup, situation, test and fairly_ordered(test), seconds)
 
-    def _baselines(self, loaded: _Loaded, backbones: list[str]) -> list[Contender]:
-        setup, situation, folder = loaded.setup, loaded.situation, self.files.folder
-        goal, seed, found = situation.goal, self.request.seed, []
-        makers: list[Callable[[], Contender | None]] = [
-            partial(baselines.constant, setup),
-            partial(baselines.plain_network, setup, situation, seed, folder / PLAIN_FILE),
-        ]
-        if isinstance(setup, TransferSetup):
-            file = folder / PRETRAINED_FILE
-            makers.append(partial(pretrained.baseline, setup, situation, backbones, file))
-        self.say(f"Baselines, by {goal.title} on the validation set:")
-        for baseline in filter(None, (make() for make in makers)):
-            self.say(f"  {goal.shown(goal.value(baseline.outputs)):>8}  {baseline.title}")
-            found.append(baseline)
-        return found
+    def _baselines(
+        self, loaded: _Loaded, backbones: list[str], frozen: dict[str, Any] | None
+    ) -> Iterator[Contender]:
+        """Yield each baseline once it is trained. `frozen` is the pretrained one, on a resume."""
+        setup, situation, home = loaded.setup, loaded.situation, self.files.folder / "plain"
+        self.say(f"Baselines, by {situation.goal.title} on the validation set:")
+        yield self._shown(baselines.constant(setup), situation.goal)
+        if plain := baselines.plain_network(setup, situation, self.request.seed, home):
+            yield self._shown(plain, situation.goal)
+        if isinstance(setup, TransferSetup) and (
+            config := frozen or pretrained.baseline_config(setup, situation, backbones)
+        ):
+            yield self._shown(pretrained.baseline(setup, config), situation.goal)
+
+    def _shown(self, baseline: Contender, goal: Goal) -> Contender:
+        self.say(f"  {goal.shown(goal.value(baseline.outputs)):>8}  {baseline.title}")
+        return baseline
 
     def _size(
         self, loaded: _Loaded, keys: dict[str, Any], backbones: list[str], rivals: list[Contender]
@@ -233,9 +235,12 @@ class Fitting:
             plan = pretrained.plan(setup, situation, backbones, may_add, rivals[-1], self.say)
         else:
             plan = mobile.plan(setup, situation, next((r for r in rivals if r.epochs), None))
-        made_of = _made_of(setup, plan.space)
         schedule = Schedule(
-            plan.search_share, plan.last_epochs, plan.last_recipe, backbones, made_of
+            search_share=plan.search_share,
+            last_recipe=plan.last_recipe,
+            backbones=backbones,
+            baseline=next((rival.config for rival in rivals if rival.is_frozen), None),
+            made_of=_made_of(setup, plan.space),
         )
         self.files.write(self.request, self._tables(loaded, keys, plan), schedule)
         return schedule
@@ -258,6 +263,7 @@ class Fitting:
             "space": plan.space,
             "evaluator": keys | weights | plan.evaluator,
             "constraints": limits.constraints() | plan.constraints,
+            "options": plan.options,
         }
 
     def _search(

@@ -94,9 +94,8 @@ def plan(setup: Setup, situation: Situation, plain: Contender | None) -> Plan:
         space,
         evaluator,
         {"flops": {"min": round(flops / _ROOM), "max": round(_ROOM * flops)}},
-        share,
-        MOST_EPOCHS,
-        last_recipe,
+        search_share=share,
+        last_recipe=last_recipe,
     )
 
 

@@ -1,11 +1,13 @@
-"""The pretrained baseline, and the sizing of a search of the `pretrained` space."""
+"""The pretrained baseline, and the space and the prices of a search of the `pretrained` space."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from evaluators.trainer.networks.backbones import Unavailable
 from evaluators.trainer.training.transfer.genes import (
     GENES,
+    IS_TRAINED,
+    LARGER,
     RESOLUTIONS,
     SPACE,
     USUAL_BACKBONE,
@@ -14,68 +16,71 @@ from evaluators.trainer.training.transfer.genes import (
 from evaluators.trainer.training.transfer.setup import TransferSetup
 from evo.fit.contender import Contender
 from evo.fit.data import core_seconds
-from evo.fit.kept import Kept
-from evo.fit.screening import FIRST_RESOLUTION, Screening, Trial, usable
 from evo.fit.situation import Plan, Situation
+from evo.strategies.screening import (
+    FEW_EPOCHS,
+    LARGER_COSTS,
+    TUNING_EPOCHS,
+    TUNING_SHARE,
+    ScreeningOptions,
+    Workload,
+)
 
-_BASELINE_SHARE = 0.08
+_FIRST_RESOLUTION = 64
+_FEWEST_STAGES = 3
+"""So many stages must fit the limits. With fewer, a network made for the limits does better."""
+_BASELINE_SHARE, _SCREENING_SHARE = 0.08, 0.3
 _BASELINE_RESOLUTIONS = (128, 96, 64, 48, 32)
 _LEAST_BASELINE_SAMPLES = 300
-_TUNING_SHARE = 0.45
-"""Of the time left, for the first fine-tuning."""
-_TUNING_EPOCHS = range(2, 13)
-_FEW_EPOCHS = 6
-"""Too few to learn to ignore an augmentation that the head has never seen."""
-_BACKWARD_COST = 2.8
-"""Of a stage that is trained, beside its forward pass."""
 _RATES = {"tokens": 2e-5, "maps": 1.5e-4}
-_NEAR, _WORTH_TUNING = 1.15, 1.3
-"""Ratios to the leader's loss, within which a trial stays in the space or may be fine-tuned."""
-_TRAININGS_FOR_RUNGS = 8
-_SECONDS_A_START = 60
+_LONG_FIT = 300
+"""A fit of fewer seconds neither downloads a larger backbone nor tries augmentations on spec."""
+_SOLVING_PACE = {"cpu": 1e-3, "cuda": 1e-4}
 
 
-def baseline(
-    setup: TransferSetup, situation: Situation, backbones: Sequence[str], file: Path
-) -> Contender | None:
-    """The usual backbone, or else the cheapest: whole, frozen, and as sharp as its time allows."""
-    kept = Kept(file, f"{setup.task.fingerprint()} {situation.limits}")
-    if (config := kept.read()) is None:
-        names = [USUAL_BACKBONE] * (USUAL_BACKBONE in backbones) + [*reversed(backbones)]
-        designs = usable(setup, situation, names, lambda _: None)
-        configs = (_baseline_of(setup, situation, design) for design in designs)
-        if (config := next(filter(None, configs), None)) is None:
-            return None
-        kept.write(config)
+def usable(
+    setup: TransferSetup, situation: Situation, names: Sequence[str], say: Callable[[str], None]
+) -> Iterator[Design]:
+    """Yield the backbones that can be had, each at the first resolution that the limits allow."""
+    lower = [r for r in reversed(RESOLUTIONS) if r <= _FIRST_RESOLUTION]
+    for name in names:
+        try:
+            setup.backbones[name]
+        except Unavailable as problem:
+            say(f"Left out the backbone {name}: {problem}.")
+            continue
+        least = {"backbone": name, "stages": _FEWEST_STAGES, "head": "stages"}
+        fitting = (r for r in lower if situation.limits.allow(setup, least | {"resolution": r}))
+        if resolution := next(fitting, None):
+            yield Design(backbone=name, resolution=resolution)
+        else:
+            say(f"Left out the backbone {name}: it is over the limits.")
+
+
+def baseline_config(
+    setup: TransferSetup, situation: Situation, backbones: Sequence[str]
+) -> dict[str, Any] | None:
+    """Take the usual backbone, or else the cheapest: whole, frozen and as sharp as time allows."""
+    task, seconds = setup.task, _BASELINE_SHARE * situation.clock.total
+    names = [USUAL_BACKBONE] * (USUAL_BACKBONE in backbones) + [*reversed(backbones)]
+    for design in usable(setup, situation, names, lambda _: None):
+        for resolution in _BASELINE_RESOLUTIONS:
+            pace = setup.extractor(design).pace * (resolution / design.resolution) ** 2
+            affordable = int(seconds / pace) - len(task.validation)
+            config = design.model_dump(exclude_none=True) | {"resolution": resolution}
+            is_in_time = affordable >= len(task.train) or resolution <= _FIRST_RESOLUTION
+            if is_in_time and situation.limits.allow(setup, config):
+                count = min(max(affordable, _LEAST_BASELINE_SAMPLES), setup.settings.head_samples)
+                return config | {"head_samples": min(count, len(task.train))}
+    return None
+
+
+def baseline(setup: TransferSetup, config: dict[str, Any]) -> Contender:
     model = setup.build(config, seed=0).to(setup.device)
     setup.fit_head(model, config, setup.in_order[: config["head_samples"]])
     outputs = setup.frozen_outputs(model, config, setup.task.validation).cpu()
     title = f"{config['backbone']} at {config['resolution']} px with a linear head"
     return Contender(title, setup, config, model, 0, outputs)
-
-
-def _baseline_of(
-    setup: TransferSetup, situation: Situation, design: Design
-) -> dict[str, Any] | None:
-    task, seconds = setup.task, _BASELINE_SHARE * situation.clock.total
-    extractor = setup.extractor(design)
-    extractor.extract(task.validation[:64])  # wanted anyway, if the resolution stays
-    for resolution in _BASELINE_RESOLUTIONS:
-        pace = extractor.pace * (resolution / design.resolution) ** 2
-        affordable = int(seconds / pace) - len(task.validation)
-        config = design.model_dump() | {"resolution": resolution}
-        is_in_time = affordable >= len(task.train) or resolution <= FIRST_RESOLUTION
-        if is_in_time and situation.limits.allow(setup, config):
-            count = min(max(affordable, _LEAST_BASELINE_SAMPLES), setup.settings.head_samples)
-            return config | {"head_samples": min(count, len(task.train))}
-    return None
-
-
-def _proxy_samples(setup: TransferSetup, situation: Situation) -> int:
-    """Enough of each class to tell backbones apart, where there is time."""
-    wanted = max(500, 5 * len(setup.task.output_names))
-    affordable = round(1.6 * core_seconds(situation.clock.total, setup.device.type), -1)
-    return int(min(wanted, max(affordable, 150), len(setup.task.train)))
 
 
 def plan(
@@ -86,86 +91,100 @@ def plan(
     rival: Contender,
     say: Callable[[str], None],
 ) -> Plan:
-    """`may_add` lets it try a larger sibling of the best backbone."""
-    count = _proxy_samples(setup, situation)
-    setup.use(setup.settings.model_copy(update={"proxy_samples": count}))
-    say(f"Frozen backbones, on {count:,} training images, each left out in turn:")
-    screening = Screening(setup, situation, say)
-    trials = screening.run(backbones, may_add)
-    clock, leader = situation.clock, trials[0]
-    evaluator = {"proxy_samples": count}
-    if (head_samples := _extract(setup, situation, leader)) < len(setup.task.train):
-        evaluator["head_samples"] = head_samples
-    frozen = screening.variants(leader)[: min(1 + int(clock.left / _SECONDS_A_START), 3)]
-    starts = [design.model_dump() for design in frozen]
-    near = [trial.design for trial in trials if trial.loss <= _NEAR * leader.loss]
-    seconds = clock.left - situation.seconds_to_test(leader.pace)
-    epochs, trainings = _TUNING_EPOCHS[0], 1.0
-    if tuning := _tuning(setup, trials, _TUNING_SHARE * seconds):
-        design, epoch_seconds = tuning
-        epochs = min(int(_TUNING_SHARE * seconds / epoch_seconds), _TUNING_EPOCHS[-1])
-        trainings = seconds / (epochs * epoch_seconds)
-        starts.append(design.model_dump() | _recipe(setup, situation, design, epochs, rival))
-        near.append(design)
-    if setup.task.survives_shifts:
-        parts = 16 if epochs > _FEW_EPOCHS else 32
-        evaluator["shift"] = round(min(setup.task.train.shape[1:]) / parts)
-    rungs = {"rungs": [epochs]} if trainings < _TRAININGS_FOR_RUNGS else {}
-    share = max(1 - 1.5 / trainings, _TUNING_SHARE + 0.1)
+    """Size the search.
+
+    Args:
+        setup: the open data.
+        situation: the goal, the limits and the clock.
+        backbones: those to choose from, in the order in which they are scored.
+        may_add: whether a larger sibling of one of them may be tried too.
+        rival: the baseline that shows which augmentations keep the targets true.
+        say: tells the user of backbones that are left out.
+    """
+    task, images = setup.task, _workload(setup, situation)
+    designs = list(usable(setup, situation, backbones, say))
+    larger = _larger(setup, situation, designs, images, say) if may_add else {}
+    names = [*(design.backbone for design in designs), *larger.values()]
+    short, long = _augmentations(setup, situation, designs[0], images, rival)
+    # The more of the data the proxy takes, the less is left to do for the candidate that wins.
+    taken = images.proxy / (len(task.train) + len(task.validation))
+    options = ScreeningOptions(
+        backbones={design.backbone: design.resolution for design in designs},
+        larger=larger,
+        seconds=round(_SCREENING_SHARE * (1 + taken) * situation.clock.left, 1),
+        images=images,
+        lr={
+            name: _RATES["tokens" if setup.backbones[name].gives_a_token else "maps"]
+            for name in names
+        },
+        short=short,
+        long=long,
+    )
+    lowest = min(design.resolution for design in designs)
+    genes = GENES | {
+        "backbone": {"choices": names},
+        "resolution": {"choices": [r for r in RESOLUTIONS if r >= lowest]},
+        "head_samples": _whole_numbers(images.fewest, images.train) | {"when": {"unfrozen": 0}},
+        "tuning_epochs": _whole_numbers(TUNING_EPOCHS[0], TUNING_EPOCHS[-1]) | {"when": IS_TRAINED},
+        "shift": {"choices": sorted({short["shift"], long["shift"]}), "when": IS_TRAINED},
+    }
     return Plan(
-        {"epochs": epochs, **rungs, "start": starts},
-        {"name": SPACE, "genes": _genes_around(near)},
-        evaluator,
-        {},
-        search_share=share * max(seconds, 0) / max(clock.left, seconds, 1e-3),
-        last_epochs=2 * epochs,
+        {"strategy": "screening", "epochs": TUNING_EPOCHS[-1]},
+        {"name": SPACE, "genes": genes},
+        {"proxy_samples": images.proxy},
+        options={"screening": options.model_dump()},
     )
 
 
-def _genes_around(designs: Sequence[Design]) -> dict[str, Any]:
-    lowest, highest = (end(design.resolution for design in designs) for end in (min, max))
-    return GENES | {
-        "backbone": {"choices": list(dict.fromkeys(design.backbone for design in designs))},
-        "resolution": {"choices": [r for r in RESOLUTIONS if lowest <= r <= highest]},
-    }
-
-
-def _recipe(
-    setup: TransferSetup, situation: Situation, design: Design, epochs: int, rival: Contender
-) -> dict[str, Any]:
-    has_tokens = any(span.token for span in setup.extractor(design).spans)
-    augments = epochs > _FEW_EPOCHS
-    return {
-        "lr": _RATES["tokens" if has_tokens else "maps"],
-        "flip": augments and situation.may_flip(rival),
-        "distortion": 0.25 if augments and situation.may_distort(rival) else 0.0,
-    }
-
-
-def _extract(setup: TransferSetup, situation: Situation, trial: Trial) -> int:
-    """The leader's features, for as long as there is time. Gives how many training images have."""
-    clock, extractor = situation.clock, setup.extractor(trial.design)
-    samples = setup.in_order[: setup.settings.head_samples]
-    extractor.extract(setup.task.validation)
-    kept = 0.15 * clock.left + 3
-    extractor.extract(
-        samples, lambda: clock.left > kept + situation.seconds_to_test(extractor.pace)
-    )
-    has = extractor.store.has(samples)
-    return len(has) if has.all() else int(has.argmin())
-
-
-def _tuning(
-    setup: TransferSetup, trials: Sequence[Trial], seconds: float
-) -> tuple[Design, float] | None:
-    """The best trial that can be fine-tuned in the time, and the seconds of its epoch."""
+def _workload(setup: TransferSetup, situation: Situation) -> Workload:
     task = setup.task
-    for least_epochs in (2 * _TUNING_EPOCHS[0], _TUNING_EPOCHS[0]):
-        for trial in sorted(trials, key=lambda trial: trial.loss):
-            stages = trial.design.stages
-            for unfrozen in (stages, min(stages, 2)):
-                passes = len(task.train) * (stages + _BACKWARD_COST * unfrozen)
-                epoch = trial.pace * (passes + len(task.validation) * stages) / 4
-                if least_epochs * epoch <= seconds and trial.loss <= _WORTH_TUNING * trials[0].loss:
-                    return trial.design.model_copy(update={"unfrozen": unfrozen}), epoch
-    return None
+    # The proxy takes enough of each class to tell backbones apart, where there is time.
+    wanted = max(500, 5 * len(task.output_names))
+    affordable = round(1.6 * core_seconds(situation.clock.total, setup.device.type), -1)
+    return Workload(
+        proxy=int(min(wanted, max(affordable, 150), len(task.train))),
+        train=min(len(task.train), setup.settings.head_samples),
+        validation=len(task.validation),
+        test=situation.test_samples,
+        test_seconds=situation.seconds_for_a_large_test,
+        solving_seconds=_SOLVING_PACE[setup.device.type],
+    )
+
+
+def _larger(
+    setup: TransferSetup,
+    situation: Situation,
+    designs: Sequence[Design],
+    images: Workload,
+    say: Callable[[str], None],
+) -> dict[str, str]:
+    """Map backbones to their larger siblings, where there could be time for those."""
+    clock, found = situation.clock, {}
+    for design in designs if clock.total >= _LONG_FIT else ():
+        if name := LARGER.get(design.backbone):
+            pace = LARGER_COSTS * setup.extractor(design).pace
+            if images.are_enough(pace, clock.left) and any(usable(setup, situation, [name], say)):
+                found[design.backbone] = name
+    return found
+
+
+def _augmentations(
+    setup: TransferSetup, situation: Situation, first: Design, images: Workload, rival: Contender
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the genes of a short fine-tuning and of a long one."""
+    side = min(setup.task.train.shape[1:]) * setup.task.survives_shifts
+    short = {"flip": False, "distortion": 0.0, "shift": round(side / 32)}
+    epoch = images.epoch_seconds(setup.extractor(first).pace, stages=4, unfrozen=4)
+    clock = situation.clock
+    if clock.total < _LONG_FIT and FEW_EPOCHS * epoch > TUNING_SHARE * clock.left:
+        return short, short
+    distortion = 0.25 if situation.may_distort(rival) else 0.0
+    return short, {
+        "flip": situation.may_flip(rival),
+        "distortion": distortion,
+        "shift": round(side / 16),
+    }
+
+
+def _whole_numbers(low: int, high: int) -> dict[str, Any]:
+    return {"low": low, "high": high} if low < high else {"choices": [high]}

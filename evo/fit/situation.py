@@ -31,13 +31,12 @@ class Plan:
     search: dict[str, Any]
     space: dict[str, Any]
     evaluator: dict[str, Any]
-    constraints: dict[str, Any]
-    search_share: float
-    """Of the time that is left when the search begins. The rest is for the last training."""
-    last_epochs: int
-    """The most that the last training takes."""
+    constraints: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    search_share: float = 1.0
+    """The search may take this share of the time left. The rest is for the last training."""
     last_recipe: dict[str, Any] = field(default_factory=dict)
-    """Where it differs from the winner's."""
+    """The last training's recipe differs from the winner's in these keys."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,14 @@ class Situation:
     clock: Clock
     test_samples: int
 
+    @property
+    def seconds_for_a_large_test(self) -> float:
+        return _LARGE_TEST_SHARE * self.clock.total
+
     def seconds_to_test(self, pace: float, done: int = 0) -> float:
         task = self.goal.task
         usual = pace * (len(task.train) + len(task.validation))
-        return min(
-            pace * (self.test_samples - done), max(usual, _LARGE_TEST_SHARE * self.clock.total)
-        )
+        return min(pace * (self.test_samples - done), max(usual, self.seconds_for_a_large_test))
 
     def may_flip(self, baseline: Contender) -> bool:
         """Whether mirrors look to it like the inputs themselves, in each class and in all."""

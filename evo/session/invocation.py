@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -94,8 +94,6 @@ class Invocation:
     """Whether to set aside the search that the directory holds."""
     keep_results: bool = False
     """Whether the stored results still hold, though the evaluator or its data has changed."""
-    settled: Mapping[str, float] = field(default_factory=dict)
-    """What the caller has measured for a new search's evaluator. A resume takes what is stored."""
     control: Control = field(default_factory=Control, init=False)
     carryover: Carryover = field(default_factory=Carryover, init=False)
     last_failure: BaseException | None = field(default=None, init=False)
@@ -131,8 +129,7 @@ class Invocation:
         refuse_doubts(self.config, stored.config if stored else None)
         kept, resumed = (stored.sources, self.directory) if stored else ({}, None)
         sources = read_warm_start(self.config, kept, resumed)
-        settled = carryover.settled or self.settled or self.config.settled
-        self.carryover = replace(carryover, settled=settled, sources=sources)
+        self.carryover = replace(carryover, sources=sources)
 
     def live_space(self) -> Space:
         """Build the space. A confirmation breeds nothing, so it needs no `space.valid`."""

@@ -18,6 +18,8 @@ STRATEGIES = {
     "nsga2": "evo.strategies.nsga2:Nsga2",
     "random": "evo.strategies.baselines:RandomSearch",
 }
+_OF_FIT = {"screening": "evo.strategies.screening:Screening"}
+"""These serve one space, and need options that `fit` measures."""
 TAKING_NO_ADVICE = STRATEGIES.keys() - {"ladder"}
 ENTRY_POINTS = "evoladder.strategies"
 
@@ -29,8 +31,8 @@ def short_name(reference: str | type) -> str:
 
 def located(reference: str) -> str:
     """Return where a strategy's class is. Raises InputError for a name that nothing offers."""
-    if ":" in reference or reference in STRATEGIES:
-        return STRATEGIES.get(reference, reference)
+    if ":" in reference or reference in STRATEGIES | _OF_FIT:
+        return (STRATEGIES | _OF_FIT).get(reference, reference)
     from importlib.metadata import entry_points  # slow, and `--help` imports this module
 
     offered = STRATEGIES | {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
@@ -55,8 +57,8 @@ def strategy_class(reference: str | type, folder: Path = Path()) -> "type[Strate
 def _load(reference: str, folder: Path) -> object:
     from evaluators.settings import FROM_PYTHON, resolve
 
-    if reference in STRATEGIES:
-        return pkgutil.resolve_name(STRATEGIES[reference])
+    if reference in STRATEGIES | _OF_FIT:
+        return pkgutil.resolve_name(located(reference))
     if reference.startswith(FROM_PYTHON):
         raise InputError(
             f"the strategy {short_name(reference)} was given from Python, and only that program "

@@ -165,7 +165,13 @@ class ResumableTraining:
 def _name(setup: Setup, samples: Samples, arguments: list[object]) -> str:
     code = fingerprint({"model": setup.settings.model, "loss": setup.settings.loss})
     parts = [asdict(part) for part in code.parts.values()]
-    return digest_of(samples, [arguments, setup.fingerprint(), parts])
+    about = [arguments, setup.fingerprint(), parts]
+    digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
+    if samples is not setup.task.train:  # The fingerprint covers those.
+        for chunk in samples.chunks():
+            digest.update(chunk.tobytes())
+        digest.update(samples.targets.tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _digest_of_weights(model: Model) -> str:
@@ -173,15 +179,6 @@ def _digest_of_weights(model: Model) -> str:
     for parameter in model.network.parameters():
         digest.update(parameter.detach().float().cpu().numpy().tobytes())
     return digest.hexdigest()
-
-
-def digest_of(samples: Samples, about: list[object]) -> str:
-    """Tell a training apart by all its data, and by whatever else is given."""
-    digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
-    for chunk in samples.chunks():
-        digest.update(chunk.tobytes())
-    digest.update(samples.targets.tobytes())
-    return digest.hexdigest()[:16]
 
 
 def _held(stack: ExitStack, folder: Path) -> Path | None:

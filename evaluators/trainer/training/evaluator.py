@@ -1,7 +1,8 @@
 """The trainer, behind the Job contract."""
 
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ from evaluators.trainer.training.recipe import TrainingSettings
 from evaluators.trainer.training.review import save_review
 from evaluators.trainer.training.setup import Setup
 from evaluators.trainer.training.task import TASKS
-from evaluators.trainer.training.transfer.genes import BACKBONES, LARGER, SPACE, Design
+from evaluators.trainer.training.transfer.genes import BACKBONES, IMAGE_MS, LARGER, SPACE, Design
 from evaluators.trainer.training.transfer.setup import TransferSetup
 from evaluators.trainer.training.transfer.training import TransferTraining
 
@@ -43,6 +44,12 @@ def load_evaluator(settings: TrainingSettings, context: Context) -> Evaluator:
     if settings.metrics is None:  # or else their names are known only with the data
         _check_names(context, TASKS[settings.task].built_in_names())
     setup = open_setup(settings, context.space, context.device, context.resumed, context.settled)
+    return evaluator_of(setup, context)
+
+
+def evaluator_of(setup: Setup, context: Context) -> Evaluator:
+    """Make the evaluator of data that is already open."""
+    settings = setup.settings
     _check_names(context, setup.task.reported_names())
     trainer = (_TransferTrainer if isinstance(setup, TransferSetup) else _Trainer)(setup, context)
     scores = trainer.scores if settings.proxies else None
@@ -155,17 +162,20 @@ class _Trainer:
 
     @releasing_memory
     def train(self, job: Job) -> None:
-        training = new_training(self._setup, self._train, job.config, job.seed, job.full_epochs)
+        length = self._length(job)
+        training = new_training(self._setup, self._train, job.config, job.seed, length)
         if job.checkpoint:
-            training.restore(job.checkpoint)
+            training.restore(job.checkpoint, job.epochs.start - 1)
         last_save = time.monotonic()
         for epoch in job.epochs:
-            metrics = {f"train_{name}": v for name, v in training.run_epoch(epoch).items()}
+            # A short training that was cut off after its last save only needs its score again.
+            trained = training.run_epoch(epoch) if epoch <= length else {}
+            metrics = {f"train_{name}": v for name, v in trained.items()}
             outputs = training.outputs(self._validation)
             scores = self._setup.task.scores(outputs, self._validation.targets)
             metrics |= {f"val_{name}": v for name, v in scores.items()}
             job.report(epoch, **metrics)
-            if training.has_converged:
+            if ends_early := training.has_converged or length <= epoch < job.full_epochs:
                 job.finish()
             may_count = wants_checkpoint(job)
             is_due = time.monotonic() - last_save >= SECONDS_BETWEEN_SAVES
@@ -175,8 +185,11 @@ class _Trainer:
                     if may_count:
                         save_review(folder, self._setup.task, outputs)
                 last_save = time.monotonic()
-            if training.has_converged:
+            if ends_early:
                 return
+
+    def _length(self, job: Job) -> int:
+        return job.full_epochs
 
     @releasing_memory
     def scores(self, job: Job) -> dict[str, float]:
@@ -213,15 +226,31 @@ class _TransferTrainer(_Trainer):
     _setup: TransferSetup
 
     def train(self, job: Job) -> None:
-        self._setup.stop_if_asked = partial(stop_if_asked, job)
-        super().train(job)
+        with self._stopping_for(job):
+            super().train(job)
+
+    @contextmanager
+    def _stopping_for(self, job: Job) -> Iterator[None]:
+        """The setup may outlive the job, as it does in `fit`."""
+        before, self._setup.stop_if_asked = self._setup.stop_if_asked, partial(stop_if_asked, job)
+        try:
+            yield
+        finally:
+            self._setup.stop_if_asked = before
+
+    def _length(self, job: Job) -> int:
+        return min(Design.of(job.config).tuning_epochs or job.full_epochs, job.full_epochs)
+
+    def attributes(self, config: dict[str, Any]) -> dict[str, float]:
+        pace = self._setup.extractor(Design.of(config)).pace
+        return super().attributes(config) | {IMAGE_MS: 1e3 * pace}
 
     @releasing_memory
     def scores(self, job: Job) -> dict[str, float]:
         """Those of its frozen features, and any that the config names."""
         setup, task = self._setup, self._setup.task
-        setup.stop_if_asked = partial(stop_if_asked, job)
-        frozen = setup.frozen_scores(Design.of(job.config))
+        with self._stopping_for(job):
+            frozen = setup.frozen_scores(Design.of(job.config))
         sign = 1 if task.direction == "maximize" else -1
         found = {"frozen_fit": -frozen["loss"], "frozen_score": sign * frozen[task.headline]}
         named = "proxies" in setup.settings.model_fields_set

@@ -1,6 +1,10 @@
 """The [evaluator] table of the built-in trainer."""
 
 import json
+from collections.abc import Callable
+from typing import Self
+
+from pydantic import PrivateAttr
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.settings import Context, Evaluator, EvaluatorSettings, name_of, short_name
@@ -18,6 +22,13 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
     """The built-in trainer."""
 
     imports = ("evaluators.trainer.training.evaluator",)
+    _loader: Callable[[Context], Evaluator] | None = PrivateAttr(None)
+
+    def loaded_by(self, loader: Callable[[Context], Evaluator]) -> Self:
+        """Return the same settings for a caller who has the data open, and runs the jobs inline."""
+        other = self.model_copy()
+        other._loader = loader
+        return other
 
     @property
     def name(self) -> str:
@@ -42,7 +53,7 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
                     raise InputError(f"{key} would change nothing, as {reason}")
         from evaluators.trainer.training.evaluator import load_evaluator
 
-        return load_evaluator(self, context)
+        return self._loader(context) if self._loader else load_evaluator(self, context)
 
     def _idle_in(self, context: Context) -> dict[str, str]:
         """The keys that this search would not read, each with the reason."""
@@ -72,7 +83,11 @@ class TrainerSettings(TrainingSettings, EvaluatorSettings):
             raise InputError(f"the gene {gene!r} would change nothing, as {idle[gene]}")
         read = [key for key in Recipe.model_fields if key not in _UNREAD]
         if context.space == pretrained.SPACE:
-            read = [*pretrained.Design.model_fields, *(k for k in read if k not in _SIZES)]
+            read = [
+                *pretrained.Design.model_fields,
+                "head_samples",
+                *(k for k in read if k not in _SIZES),
+            ]
             if self.width or self.depth:
                 raise InputError("a backbone has its own width and depth: see the gene `stages`")
             if self.mirror_average or "mirror_average" in context.genes:

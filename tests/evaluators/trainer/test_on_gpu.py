@@ -275,7 +275,7 @@ def test_fit_writes_a_model_that_predicts_without_a_gpu(
     monkeypatch.setattr("evo.fit.baselines._PLAIN_EPOCHS", 1)
     monkeypatch.setattr("evo.fit.pretrained._BASELINE_RESOLUTIONS", (32,))
     monkeypatch.setattr("evaluators.trainer.latency._GPU_RUNS", 2)
-    monkeypatch.setattr("evo.fit.screening.RESOLUTIONS", (32,))
+    monkeypatch.setattr("evo.fit.pretrained.RESOLUTIONS", (32,))
     pixels, labels = stripes()
     np.savez("a.npz", x_train=pixels, y_train=labels)
     kind = (

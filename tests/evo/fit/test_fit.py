@@ -13,18 +13,21 @@ from PIL import Image
 from scipy.stats import ttest_1samp
 from support.backbone_files import CONVOLUTIONAL, TRANSFORMER, corners, write_backbones
 
+import evo
 from evaluators.errors import InputError
+from evaluators.trainer.export import retraining
 from evaluators.trainer.export.bundle import Trained, write_model
 from evaluators.trainer.networks.backbones import Backbones, Unavailable
+from evaluators.trainer.training import loop, task
 from evaluators.trainer.training.batches import Feed, outputs_of
 from evaluators.trainer.training.evaluator import open_setup
+from evaluators.trainer.training.loop import Training
 from evaluators.trainer.training.settings import TrainerSettings
 from evo.cli.main import main
 from evo.config.files import read_config
-from evo.fit import baselines, data, finishing, pretrained, request, searching, timed
+from evo.fit import baselines, data, finishing, pretrained, request, searching
 from evo.fit.clock import Clock
 from evo.fit.contender import Contender, outputs_for
-from evo.fit.files import FitFiles
 from evo.fit.goal import Goal, Limits
 from evo.fit.situation import Situation
 from evo.fit.verdict import Verdict
@@ -71,7 +74,12 @@ def test_it_goes_from_data_to_a_model_whose_card_is_true(weights, tmp_path, monk
     monkeypatch.setattr(baselines, "_PLAIN_EPOCHS", 1)
     monkeypatch.setattr(pretrained, "_BASELINE_RESOLUTIONS", (32,))
     flags = ("--weights", weights, "--backbones", f"{TRANSFORMER},{CONVOLUTIONAL}")
+    opened, load_splits = [], task.load_splits
+    monkeypatch.setattr(task, "load_splits", lambda *a: opened.append(a) or load_splits(*a))
     assert fit(*flags) == 0
+    assert len(opened) == 1
+    scored = evo.load("runs/model").candidates.dropna(subset="proxy:frozen_fit")
+    assert set(scored["backbone"]) == {TRANSFORMER, CONVOLUTIONAL}
     said, card = capsys.readouterr().out, card_of(tmp_path)
 
     for baseline in ("the commonest class", "a small plain network", "with a linear head"):
@@ -96,12 +104,12 @@ def test_it_goes_from_data_to_a_model_whose_card_is_true(weights, tmp_path, monk
     assert "max_params was null, and is now 1000000" in capsys.readouterr().err
 
     again = (*flags, "--out", "other", "--dir", "runs/model")
-    before = {file: file.read_bytes() for file in tmp_path.glob("runs/model/fit/*")}
+    before = {file: file.read_bytes() for file in tmp_path.glob("runs/model/fit/**/*.*")}
     assert fit(*again, "--fresh", "--metric", "none") == 2
     np.savez("a.npz", **dict(np.load("a.npz")) | {"x_train": corners(seed=5)[0]})
     assert fit(*again) == 2
     assert "holds a different fit: the data changed" in capsys.readouterr().err
-    assert before == {file: file.read_bytes() for file in tmp_path.glob("runs/model/fit/*")}
+    assert before == {file: file.read_bytes() for file in tmp_path.glob("runs/model/fit/**/*.*")}
 
 
 @pytest.mark.slow
@@ -110,30 +118,26 @@ def test_with_no_backbone_it_trains_within_the_limit_and_resumes_its_last_traini
 ):
     flags = ("--max-params", "4k")
     monkeypatch.setattr(Backbones, "_on_hub", no_hub)
-    monkeypatch.setattr(finishing, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(retraining, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(baselines, "_PLAIN_EPOCHS", 10)
-    run = timed.TimedTraining.run
+    run_epoch, epochs = Training.run_epoch, []
 
-    def interrupted(training):
-        for epoch, _ in enumerate(run(training)):
-            if epoch == 2 and (tmp_path / "runs/model/fit/last.pt").exists():
-                raise KeyboardInterrupt
-            yield
+    def interrupted(training, epoch):
+        if epoch == 3 and (tmp_path / "runs/model/fit/last").exists():
+            raise KeyboardInterrupt
+        return run_epoch(training, epoch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(timed.TimedTraining, "run", interrupted)
+        patch.setattr(Training, "run_epoch", interrupted)
         assert fit(*flags) == 130
     assert "it is trained from scratch" in capsys.readouterr().out
     assert not (tmp_path / "model").exists()
     before = read_status(RunDirectory.at("runs/model"))
 
-    taken_up, take_up = [], timed.TimedTraining.take_up
-    monkeypatch.setattr(
-        timed.TimedTraining, "take_up", lambda t, s: taken_up.append(s["epochs"]) or take_up(t, s)
-    )
+    monkeypatch.setattr(Training, "run_epoch", lambda t, n: epochs.append(n) or run_epoch(t, n))
     monkeypatch.setattr(searching.Search, "run", None)
     assert fit(*flags) == 0
-    assert taken_up == [2]
+    assert epochs[0] == 3
     assert read_status(RunDirectory.at("runs/model")) == before
     model = torch.export.load("model/model.pt2").module()
     assert 1000 < sum(parameter.numel() for parameter in model.parameters()) <= 4000
@@ -141,8 +145,10 @@ def test_with_no_backbone_it_trains_within_the_limit_and_resumes_its_last_traini
 
 def test_a_schedule_follows_the_clock_and_winds_down_within_an_epoch(monkeypatch):
     setup, now = setup_of(batch_size=8), [0.0]
-    monkeypatch.setattr(timed, "time", type("Clock", (), {"monotonic": lambda: 1 + now[0]}))
-    training = timed.TimedTraining(setup, setup.task.train, {"arch": "8s2-1x8f1k3s2"}, 0, 30, 99)
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: 1 + now[0]}))
+    training = Training(
+        setup, Feed(setup.task.train, setup.device), {"arch": "8s2-1x8f1k3s2"}, 0, 99, seconds=30
+    )
     rates = []
 
     def a_second_passes(optimizer, *_):
@@ -151,7 +157,7 @@ def test_a_schedule_follows_the_clock_and_winds_down_within_an_epoch(monkeypatch
 
     training._optimizer.register_step_post_hook(a_second_passes)
     list(training.run())
-    assert (len(rates), training.epochs) == (30, 2.5)
+    assert (len(rates), training.epochs_done) == (30, 2.5)
     assert rates[-1] < 0.01 * max(rates)
 
 
@@ -236,7 +242,7 @@ class TestLastTraining:
         setup = setup_of(shift=0, optimizer="adamw", batch_size=32, **sized).with_network(
             lambda _: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 4))
         )
-        training = timed.TimedTraining(setup, setup.task.train, {}, 0, 3600, 2)
+        training = Training(setup, Feed(setup.task.train, setup.device), {}, 0, 2)
         list(training.run())
         outputs = outputs_for(setup, training.model, setup.task.validation)
         chosen = Contender("linear", setup, {}, training.model, 2, outputs)
@@ -247,7 +253,7 @@ class TestLastTraining:
         def run(recipe):
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(finishing, "MOST_EPOCHS", 4)
-                finished = finisher.finish(finisher.judged(chosen), recipe, 4, 0)
+                finished = finisher.finish(finisher.judged(chosen), recipe, 0)
             it = finished.contender
             trained = Trained(
                 it.model, it.config, it.epochs, finished.samples, "trained", finished.remarks
@@ -303,15 +309,18 @@ class TestLatency:
         assert allows == [False, True]
 
 
-def test_baselines_of_a_fit_with_other_flags_are_not_taken_up(tmp_path):
-    files = FitFiles(RunDirectory.at("run"))
-    first = request.Request({"data": "a.npz"}, None, None, None, None, 0)
-    files.begin(first)
-    (files.folder / "plain.pt").touch()
-    files.begin(first)
-    assert files.baseline_files and files.schedule_for(first) is None
-    files.begin(replace(first, seed=1))
-    assert not files.baseline_files
+def test_the_plain_baseline_is_trained_once_for_each_seed(tmp_path, monkeypatch):
+    monkeypatch.setattr(baselines, "_PLAIN_EPOCHS", 1)
+
+    def trained(seed, **keys):
+        setup = setup_of(**keys)
+        situation = Situation(Goal.choose(setup.task, None), Limits(), Clock(100), 0)
+        return baselines.plain_network(setup, situation, seed, tmp_path / "plain")
+
+    first, other = trained(0), trained(1)
+    assert not torch.equal(first.outputs, other.outputs)
+    monkeypatch.setattr(Training, "run_epoch", None)
+    assert torch.equal(trained(0, shift=1).outputs, first.outputs)
 
 
 @pytest.mark.parametrize("as_files", [False, True])
@@ -500,7 +509,7 @@ def test_inputs_are_not_mirrored_if_even_two_classes_of_ten_have_a_side(has_side
     setup = setup_of(shift=0).with_network(
         lambda _: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(80, 10))
     )
-    training = timed.TimedTraining(setup, setup.task.train, {}, 0, 3600, 20)
+    training = Training(setup, Feed(setup.task.train, setup.device), {}, 0, 20)
     list(training.run())
     outputs = outputs_for(setup, training.model, setup.task.validation)
     baseline = Contender("linear", setup, {}, training.model, 20, outputs)

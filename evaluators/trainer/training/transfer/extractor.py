@@ -22,9 +22,14 @@ _BATCH_SIZES = range(8, 129)
 
 
 class Extractor:
-    def __init__(self, setup: Setup, backbone: Backbone, new_trunk: Callable[[], Trunk]) -> None:
-        """No trunk is kept, as there is one of these for every backbone and resolution."""
-        self._setup, self._new_trunk = setup, new_trunk
+    def __init__(
+        self, setup: Setup, backbone: Backbone, new_trunk: Callable[[], Trunk], first: Samples
+    ) -> None:
+        """No trunk is kept, as there is one of these for every backbone and resolution.
+
+        The pace is timed on the beginning of `first`, whose features will be wanted anyway.
+        """
+        self._setup, self._new_trunk, self._first = setup, new_trunk, first
         trunk = new_trunk()
         self.spans = trunk.spans
         model = setup.around(trunk)
@@ -54,7 +59,9 @@ class Extractor:
     def pace(self) -> float:
         """The seconds that an image takes."""
         if len(self._paces) < 2:
-            list(self._batches(self._setup.task.train[: 2 * self._batch_size], lambda: True))
+            self.extract(some := self._first[: 2 * self._batch_size])
+            if len(self._paces) < 2:  # The store had them.
+                list(self._batches(some, lambda: True))
         return statistics.median_low(self._paces)
 
     def _batches(

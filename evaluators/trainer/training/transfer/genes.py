@@ -21,17 +21,19 @@ LARGER = {"vit_small_patch14_dinov2.lvd142m": "vit_base_patch14_dinov2.lvd142m"}
 """What `fit` also tries where a backbone leads, and the time allows."""
 RESOLUTIONS = (32, 48, 64, 96, 128, 176, 224)
 HEADS = ("last", "stages", "grid")
+IMAGE_MS = "image_ms"
+"""This attribute is the time that an image takes through all four stages of a frozen backbone."""
 
-_IS_TRAINED = {"unfrozen": {"min": 1}}
+IS_TRAINED = {"unfrozen": {"min": 1}}
 GENES: dict[str, dict[str, Any]] = {
     "backbone": {"choices": list(BACKBONES)},
     "resolution": {"choices": list(RESOLUTIONS[2:])},
     "stages": {"low": 2, "high": 4},
     "head": {"choices": list(HEADS)},
     "unfrozen": {"low": 0, "high": 4},
-    "lr": {"low": 1e-5, "high": 1e-3, "log": True, "when": _IS_TRAINED},
-    "flip": {"choices": [False, True], "when": _IS_TRAINED},
-    "distortion": {"choices": [0.0, 0.25, 0.5], "when": _IS_TRAINED},
+    "lr": {"low": 1e-5, "high": 1e-3, "log": True, "when": IS_TRAINED},
+    "flip": {"choices": [False, True], "when": IS_TRAINED},
+    "distortion": {"choices": [0.0, 0.25, 0.5], "when": IS_TRAINED},
 }
 RECIPE = {"optimizer": "adamw", "lr": 1e-4, "weight_decay": 0.01, "batch_size": 32}
 """Where neither a gene nor a key says otherwise."""
@@ -45,6 +47,8 @@ class Design(Section):
     head: Literal["last", "stages", "grid"] = "last"
     unfrozen: int = Field(default=0, ge=0, le=4)
     """How many of the last stages are trained."""
+    tuning_epochs: int | None = Field(default=None, ge=1)
+    """The training ends after this many epochs, if that is fewer than the search's."""
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:

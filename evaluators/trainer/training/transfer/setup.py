@@ -61,7 +61,9 @@ class TransferSetup(Setup):
     def extractor(self, design: Design) -> Extractor:
         if (key := (design.backbone, design.resolution)) not in self._extractors:
             whole = partial(self.trunk, design.backbone, design.resolution, STAGES)
-            self._extractors[key] = Extractor(self, self.backbones[design.backbone], whole)
+            self._extractors[key] = Extractor(
+                self, self.backbones[design.backbone], whole, self.in_order
+            )
         return self._extractors[key]
 
     def trunk(self, name: str, resolution: int, stages: int) -> Trunk:
@@ -77,7 +79,7 @@ class TransferSetup(Setup):
 
     def frozen_scores(self, design: Design) -> dict[str, float]:
         """Of a head on the frozen features of `proxy_samples` images, each left out in turn."""
-        design = design.model_copy(update={"unfrozen": 0})
+        design = design.model_copy(update={"unfrozen": 0, "tuning_epochs": None})
         if design not in self._proxies:
             samples = self.in_order[: self.settings.proxy_samples]
             outputs = self._scaled(self._solve(design, samples, {}).left_out)
