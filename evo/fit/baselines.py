@@ -53,7 +53,8 @@ def plain_network(setup: Setup, situation: Situation, seed: int, home: Path) -> 
         lambda config: plain.build(task.train.shape, len(task.output_names), config["channels"])
     )
     # A resumed fit has the search's recipe by now, and must find the same checkpoint.
-    usual = Recipe(class_weights="balanced" if situation.goal.weighs_classes_alike else None)
+    weights = "balanced" if situation.goal.weighs_classes_alike else None
+    usual = Recipe.model_validate({"class_weights": weights})
     own.use(setup.settings.model_copy(update=usual.model_dump()))
     widths = _PLAIN_WIDTHS[clock.total < _SECONDS_FOR_THE_WIDEST :]
     configs = ({"baseline": "plain", "channels": width, **_PLAIN_RECIPE} for width in widths)

@@ -265,8 +265,9 @@ class Session:
         scheduler, last_words = self.scheduler, list(last_words)
         if last_words or not scheduler.ending():
             scheduler.handle(Stop(reason), now)
-        for message in (*last_words, WorkersGone()):
+        for message in last_words:
             scheduler.handle(message, now)
+        scheduler.handle(WorkersGone(), now)
         self.store([self._program.last_row()] if self._program else [])
 
     def sweep(self) -> None:

@@ -1,9 +1,9 @@
 """Search spaces: the built-in architectures, users' own genes, and the rows of a table."""
 
 from evo.spaces.changes import narrowings
-from evo.spaces.genes.geneset import ARCH
+from evo.spaces.genes.geneset import ARCH, Config
 from evo.spaces.settings import DistanceSettings, SpaceSettings
-from evo.spaces.space import Config, Space, build_space
+from evo.spaces.space import Space, build_space
 from evo.spaces.table import TableSpace, table_space
 
 __all__ = [

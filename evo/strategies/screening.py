@@ -188,7 +188,7 @@ class Screening(Strategy):
     def _screen(self, turn: Turn, trials: Sequence[_Trial], seconds: float) -> Score | None:
         """Score the next backbone and resolution, if that takes under `seconds`."""
         for backbone, resolution in self._worth_scoring(trials, seconds):
-            cuts = _FIRST_CUTS
+            cuts: Sequence[tuple[int, str]] = _FIRST_CUTS
             if self._is_timed:  # the first cut that keeps to the limit has to do
                 is_known = (backbone, resolution) in {(t.backbone, t.resolution) for t in trials}
                 cuts = () if is_known else _FIRST_CUTS[:2]

@@ -126,13 +126,13 @@ def test_every_candidate_has_a_verdict(ladder_run, page_of):
     assert f"place {(rivals < stopped.value).sum() + 1} of {len(rivals)} " in why
 
 
-def record_of(space):
+def record_in(space):
     return Record(SimpleNamespace(config=StoredConfig(space={"name": space})), [], [], {})
 
 
 @pytest.mark.parametrize("space", NAMES)
 def test_every_space_is_drawn_without_overlap(space):
-    record = record_of(space)
+    record = record_in(space)
     sample, rng = build_space(SpaceSettings(name=space)).sample, random.Random(0)
     for _ in range(40):
         entry = Candidate(0, "", sample(rng))
@@ -145,7 +145,7 @@ def test_every_space_is_drawn_without_overlap(space):
 
 
 def test_a_cells_drawing_has_its_wiring():
-    record = record_of("nb201")
+    record = record_in("nb201")
     arch = "|nor_conv_3x3~0|+|none~0|none~1|+|skip_connect~0|avg_pool_3x3~1|none~2|"
     (cell,) = architecture_diagrams(record, Candidate(0, arch, {"arch": arch}))
     assert {(cell.nodes[u].label, cell.nodes[v].label) for u, v in cell.edges} == {
