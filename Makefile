@@ -1,5 +1,6 @@
 PYTHON ?= python3
 DATA ?= ../shared
+SUITES ?= yahpo tables transnas noisy fronts warm functions bbob live objectives overhead
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 LOWEST := import tomllib; print("\n".join(tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]).replace(">=", "=="))
@@ -8,7 +9,7 @@ SITE_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 # Tests start hundreds of processes, each of which would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test slow lint wheel lowest soak gpu bench
+.PHONY: run test slow lint wheel lowest soak gpu bench bench-peers
 
 run: .venv/installed
 	$(BIN)/evoladder run
@@ -41,24 +42,16 @@ soak: .venv/installed
 gpu: .venv/installed
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks.trainer --device cuda
-	$(BIN)/python -m benchmarks.fit --data $(DATA) --device cuda --machine GPU --seconds 60
+	$(BIN)/python -m benchmarks fit --data $(DATA) --device cuda --machine GPU
 
-bench: .venv-peers/installed .venv-peers-numpy1/installed
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.compare --data $(DATA) --keep --plot docs/anytime.png
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.noisy --data $(DATA)
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.warm --data $(DATA)
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.warm.large_study
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.functions --keep
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.functions --again --seeds 0-1
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.live_proxies --data $(DATA)
-	$(ONE_THREAD) .venv-peers/bin/python -m benchmarks.live --data $(DATA)
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.optuna_objectives
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.tracing --data $(DATA)
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.fronts --data $(DATA) --keep
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.latency
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.scaling --data $(DATA)
-	$(ONE_THREAD) $(BIN)/python -m benchmarks.overhead --data $(DATA)
-	$(BIN)/python -m benchmarks.fit --data $(DATA)
+# Our side of every comparison but `fit`. The peers' runs are kept in benchmarks/results.csv.
+bench: .venv-peers/installed
+	$(ONE_THREAD) .venv-peers/bin/python -m benchmarks $(SUITES) --data $(DATA)
+
+# Any runs that the peers lack. DEHB needs an older numpy.
+bench-peers: .venv-peers/installed .venv-peers-numpy1/installed
+	$(ONE_THREAD) .venv-peers/bin/python -m benchmarks $(SUITES) --data $(DATA) --peers
+	$(ONE_THREAD) .venv-peers-numpy1/bin/python -m benchmarks tables --data $(DATA) --peers
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

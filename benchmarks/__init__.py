@@ -1,1 +1,1 @@
-"""Measurements of search quality and speed; each runs as `python -m benchmarks.NAME`."""
+"""Measurements of search quality and speed. README.md has the commands and the figures."""

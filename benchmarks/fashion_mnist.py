@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 import evo
-from benchmarks.cache import RESULTS, ROOT, digest
+from benchmarks.runs import ROOT, SCRATCH
 from evo.cli.model import export_best
 from evo.store.directory import RunDirectory
 
@@ -44,8 +44,8 @@ def search(strategy: str, seed: int, seconds: float) -> dict[str, object]:
 
 
 def race(seed: int, seconds: float) -> list[dict[str, object]]:
-    """Cached under benchmarks/results/fashion_mnist; delete it after changing the code."""
-    path = RESULTS / "fashion_mnist" / f"{seed}-{digest(EXAMPLE, seconds)}.json"
+    """It is kept in build/benchmarks/fashion_mnist. Delete that after changing the code."""
+    path = SCRATCH / "fashion_mnist" / f"{seed}-{seconds:g}.json"
     if not path.exists():
         with ProcessPoolExecutor(len(STRATEGIES), get_context("spawn")) as processes:
             results = list(processes.map(partial(search, seed=seed, seconds=seconds), STRATEGIES))

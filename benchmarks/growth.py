@@ -21,7 +21,8 @@ import psutil
 from PIL import Image
 
 import evo
-from benchmarks import markdown, workload
+from benchmarks import markdown
+from benchmarks.suites import overhead as workload
 
 FACTOR = 10
 SIDE = 224

@@ -17,8 +17,8 @@ import anyio
 
 import evo
 from benchmarks import markdown
-from benchmarks.cache import RESULTS
 from benchmarks.loopback import LoopbackCluster, Unavailable, isolated
+from benchmarks.runs import scratch_folder
 from evaluators.job import Job, JobSpec
 from evaluators.settings import Context, FunctionSettings
 from evo.backends import backend_class
@@ -147,8 +147,7 @@ def measure(backend: str) -> dict[str, float]:
             cluster.add_node(cpus=SLOTS // 2)
         options = {"address": cluster.address}
     # Not the system's temporary folder: that may be in memory, where flushes cost nothing.
-    RESULTS.mkdir(exist_ok=True)
-    with TemporaryDirectory(dir=RESULTS) as folder, TemporaryDirectory() as empty, chdir(empty):
+    with scratch_folder() as folder, TemporaryDirectory() as empty, chdir(empty):
         return Bench(backend, options, Path(folder)).figures()
 
 

@@ -64,15 +64,18 @@ class Run:
 
     def train(self, network: Any, recipe: dict[str, Any]) -> dict[str, object]:
         import torch
-        from evo.fit.timed import TimedTraining
+
+        from evaluators.trainer.training.batches import Feed
+        from evaluators.trainer.training.loop import Training
 
         torch.manual_seed(self.seed)
         built, samples = network(), self.setup.task.load_everything()
         setup = self.setup.with_network(lambda _: built)
         torch.optim.SGD([torch.zeros(1)])  # the first one imports for seconds, which must count
-        training = TimedTraining(setup, samples, _RECIPE | recipe, self.seed, self.left, _UNBOUNDED)
+        feed = Feed(samples, setup.device)
+        training = Training(setup, feed, _RECIPE | recipe, self.seed, _UNBOUNDED, self.left)
         list(training.run())
-        return self.result(training.model, note=f"{training.epochs:.1f} epochs")
+        return self.result(training.model, note=f"{training.epochs_done:.1f} epochs")
 
 
 def fit(run: Run, variant: str) -> dict[str, object]:
@@ -92,10 +95,12 @@ def fit(run: Run, variant: str) -> dict[str, object]:
     card = (folder / "model/model-card.md").read_text(encoding="utf-8")
     on_card = re.search(r"^\| test \| ([0-9.]+)%", card, re.MULTILINE)
     config = json.loads(card.partition("```json")[2].partition("```")[0])
+    accuracy = 100 * (predicted == arrays["y_test"]).mean()
+    if on_card and on_card[1] != f"{accuracy:.2f}":
+        raise SystemExit(f"The card says {on_card[1]}%, and `predict` gives {accuracy:.2f}%.")
     return {
-        "accuracy": 100 * (predicted == arrays["y_test"]).mean(),
+        "accuracy": accuracy,
         "took": took,
-        "card": on_card and on_card[1],
         "note": " ".join(f"{v:.2g}" if isinstance(v, float) else str(v) for v in config.values()),
     }
 

@@ -4,13 +4,13 @@ import multiprocessing
 import sys
 import time
 from functools import partial
-from typing import Any
 
 import optuna
 from optuna.pruners import HyperbandPruner, MedianPruner, NopPruner, SuccessiveHalvingPruner
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from benchmarks.live.tasks import WORKERS, Search, Task
+from benchmarks.continuous import suggest
+from benchmarks.live.tasks import WORKERS, Search
 
 PRUNERS = {
     "none": lambda epochs: NopPruner(),
@@ -21,19 +21,10 @@ PRUNERS = {
 }
 
 
-def suggest(task: Task, trial: optuna.Trial) -> dict[str, Any]:
-    for name, gene in task.genes.items():
-        if "choices" in gene:
-            trial.suggest_categorical(name, gene["choices"])
-        elif isinstance(gene["low"], int):
-            trial.suggest_int(name, **gene)
-        else:
-            trial.suggest_float(name, **gene)
-    return trial.params
-
-
 def objective(search: Search, trial: optuna.Trial) -> float:
-    training = search.start(suggest(search.task, trial), seed=1000 * search.seed + trial.number)
+    training = search.start(
+        suggest(trial, search.task.genes), seed=1000 * search.seed + trial.number
+    )
     for epoch in range(1, search.task.epochs):
         trial.report(search.train_epoch(training, epoch), epoch)
         if trial.should_prune():

@@ -16,11 +16,11 @@ import optuna
 
 from benchmarks import markdown
 from benchmarks.arguments import data_parser
-from benchmarks.cache import RESULTS, digest, scratch_folder
-from benchmarks.live.__main__ import best_by
+from benchmarks.continuous import suggest
 from benchmarks.live.data import write_arrays
-from benchmarks.live.optuna_search import PRUNERS, suggest
+from benchmarks.live.optuna_search import PRUNERS
 from benchmarks.live.tasks import TASKS, WORKERS, Task
+from benchmarks.runs import SCRATCH, Trace, scratch_folder
 
 ROWS = 120
 SEEDS = range(100, 112)
@@ -50,10 +50,10 @@ def _point(task: Task, config: Mapping[str, Any]) -> list[float]:
 
 def _record(name: str, data: Path) -> Recording:
     task = TASKS[name]
-    path = RESULTS / f"live-{digest(task.trainer, task.genes, task.epochs, ROWS)}.npz"
+    path = SCRATCH / f"live-{name}.npz"
     if not path.exists():
         study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-        configs = [suggest(task, study.ask()) for _ in range(ROWS)]
+        configs = [suggest(study.ask(), task.genes) for _ in range(ROWS)]
         losses, seconds = np.zeros((2, ROWS, task.epochs))
         with scratch_folder() as folder:
             write_arrays(name, data, arrays := Path(folder, "arrays.npz"))
@@ -83,7 +83,7 @@ def _rank(task: Task, recording: Recording, pruner: str, seed: int) -> float:
     allowed = WORKERS * (task.seconds - START_UP_SECONDS)
     while untried and spent < allowed:
         trial = study.ask()
-        gaps = recording.points[untried] - _point(task, suggest(task, trial))
+        gaps = recording.points[untried] - _point(task, suggest(trial, task.genes))
         row = untried.pop(int(np.argmin((gaps**2).sum(axis=1))))
         for epoch, loss in enumerate(recording.losses[row], 1):
             trial.report(loss, epoch)
@@ -95,7 +95,8 @@ def _rank(task: Task, recording: Recording, pruner: str, seed: int) -> float:
         else:
             study.tell(trial, finals[row])
             results.append((spent, finals[row]))
-    bests = [best_by(results, allowed / 2), best_by(results, allowed)]
+    trace = Trace([at for at, _ in results], [loss for _, loss in results])
+    bests = [trace.best_at(allowed / 2), trace.best_at(allowed)]
     return statistics.geometric_mean(int((finals < best).sum()) + 1 for best in bests)
 
 

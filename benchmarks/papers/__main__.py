@@ -1,4 +1,4 @@
-"""The papers' experiments: python -m benchmarks.papers [NAME ...]. See docs/papers.md."""
+"""The papers' experiments: python -m benchmarks.papers [NAME ...]."""
 
 import argparse
 from pathlib import Path
@@ -7,9 +7,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.arguments import seed_range
 from benchmarks.papers import algorithm1, hotnas, mpenas, predictors
-from benchmarks.protocol import EXPERIMENT_SEEDS
 
-TEN_SEEDS = EXPERIMENT_SEEDS[:10]
+EXPERIMENT_SEEDS, TEN_SEEDS = range(20), range(10)
 EXPERIMENTS = {
     "nb201": (mpenas.nb201, TEN_SEEDS),
     "transnas": (mpenas.transnas, TEN_SEEDS),

@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
-from joblib import Memory
 
 from benchmarks import markdown
-from benchmarks.arguments import available
-from benchmarks.cache import RESULTS
-from benchmarks.ours import open_table
 from benchmarks.papers.hyperband import MpenasHyperband
-from benchmarks.papers.setting import CURVES, PAPERS_RUNGS, simulation, version
+from benchmarks.papers.setting import CURVES, PAPERS_RUNGS, available, simulation
+from benchmarks.protocol import TableSearch
+from benchmarks.simulation import open_table
 from evo.strategies.base import Turn
 from evo.strategies.mpenas.strategy import Generation, Mpenas
 
@@ -23,18 +21,14 @@ VARIANTS = {"Algorithm 1": Mpenas, "Hyperband": MpenasHyperband}
 def report(data: Path, seeds: Sequence[int]) -> Iterator[str]:
     if not available([CURVES], data):
         return
-    watch = Memory(RESULTS / "algorithm1", verbose=0).cache(_watch)
-    cuts = {
-        name: pd.concat(watch(name, seed, data, version("mpenas")) for seed in seeds)
-        for name in VARIANTS
-    }
+    cuts = {name: pd.concat(_watch(name, seed, data) for seed in seeds) for name in VARIANTS}
     yield _by_rung(cuts["Algorithm 1"])
     header = ["schedule", "generations", "cut at an intermediate rung", "epochs saved"]
     header += ["true best lost", "mean points lost"]
     yield markdown.table(header, [[name, *_by_generation(cuts[name])] for name in cuts])
 
 
-def _watch(variant: str, seed: int, data: Path, code_version: str) -> pd.DataFrame:
+def _watch(variant: str, seed: int, data: Path) -> pd.DataFrame:
     """One row for each time that a generation's survivors were judged."""
     table = open_table(CURVES, data)
     finals = table.lookup.finals()
@@ -59,8 +53,8 @@ def _watch(variant: str, seed: int, data: Path, code_version: str) -> pd.DataFra
             )
             return after
 
-    search = {"strategy": "mpenas", "seed": seed, "budget": BUDGET, "rungs": list(PAPERS_RUNGS)}
-    simulation(CURVES, data, Watched, {"population": POPULATION}, **search).run()
+    search = TableSearch(f"mpenas:population={POPULATION}", CURVES, seed)
+    simulation(search, data, Watched, budget=BUDGET, rungs=list(PAPERS_RUNGS)).run()
     return pd.DataFrame(rows)
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import geometric_mean
 
 from benchmarks import markdown
-from benchmarks.arguments import available
-from benchmarks.catalogue import Benchmark, select
-from benchmarks.methods import plan, score
-from benchmarks.papers.setting import NB101
-from benchmarks.protocol import Scores, geometric_mean
+from benchmarks.papers.setting import NB101, available
+from benchmarks.protocol import Benchmark, Scores, TableSearch, as_ranks, read_finals, select
+from benchmarks.simulation import Simulation
 
 COST = 100
 MACRO = select(["transnas-macro-*"])
@@ -42,10 +41,10 @@ def ablation(data: Path, seeds: Sequence[int]) -> Iterator[str]:
 
 
 def _scores(method: str, table: Benchmark, data: Path, seeds: Sequence[int]) -> Scores:
-    scores = score(plan(method, replace(table, horizon=COST), seeds), data)
-    assert scores is not None
-    return scores
+    table, finals = replace(table, horizon=COST), read_finals(table, data)
+    traces = (Simulation.of(TableSearch(method, table, seed), data).advance(COST) for seed in seeds)
+    return Scores(table, finals, [as_ranks(trace, table, finals) for trace in traces])
 
 
 def _cell(scores: Scores) -> str:
-    return f"{scores.value(COST):.4g} ({scores.rank(COST):.1f})"
+    return f"{scores.values_at(COST).mean():.4g} ({scores.rank(COST):.1f})"

@@ -7,12 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import markdown
-from benchmarks.arguments import available
-from benchmarks.cache import Cache
-from benchmarks.catalogue import Benchmark, read_finals, select
 from benchmarks.papers.hyperband import MpenasHyperband
-from benchmarks.papers.setting import simulation, version
-from benchmarks.protocol import Run, Scores, Trace
+from benchmarks.papers.setting import available, simulation
+from benchmarks.protocol import Benchmark, Scores, TableSearch, as_ranks, read_finals, select
+from benchmarks.runs import Trace
 
 BUDGET = 200
 WARM_START = 100
@@ -23,11 +21,13 @@ def nb201(data: Path, seeds: Sequence[int]) -> Iterator[str]:
     rows = []
     for table in available(select(["nb201"]), data):
         ours = _scores("mpenas", table, data, seeds)
-        holds = markdown.verdict(ours.value(np.inf) >= table.published)
+        holds = markdown.verdict(ours.values_at(np.inf).mean() >= table.published)
         others = [_spread(_scores(method, table, data, seeds)) for method in rivals]
-        warm = np.mean([max(trace.values[:WARM_START]) for trace in ours.traces])
+        warm = ours.values_at(WARM_START).mean()
         rows.append([table.name, table.published, holds, _spread(ours), f"{warm:.2f}", *others])
-    yield markdown.table(["table", "published", "reached", "mpenas", "warm start", *rivals], rows)
+    yield markdown.table(
+        ["table", "published", "reached", "mpenas", f"at cost {WARM_START}", *rivals], rows
+    )
 
 
 def transnas(data: Path, seeds: Sequence[int]) -> Iterator[str]:
@@ -35,7 +35,7 @@ def transnas(data: Path, seeds: Sequence[int]) -> Iterator[str]:
     rows = []
     for table in available(select(["transnas"]), data):
         scores = [_scores(method, table, data, seeds) for method in methods]
-        cells = [f"{s.value(np.inf):.4g} ({s.rank(np.inf):.1f})" for s in scores]
+        cells = [f"{s.values_at(np.inf).mean():.4g} ({s.rank(np.inf):.1f})" for s in scores]
         rows.append([table.name, f"{np.nanmax(read_finals(table, data)):.4g}", *cells])
     yield markdown.table(["table", "optimum", *(f"{name} (rank)" for name in methods)], rows)
 
@@ -48,18 +48,16 @@ def _spread(scores: Scores) -> str:
 def _scores(method: str, table: Benchmark, data: Path, seeds: Sequence[int]) -> Scores:
     strategy, _, variant = method.partition("-")
 
-    def search(run: Run) -> Trace:
+    finals, traces = read_finals(table, data), []
+    for seed in seeds:
         subclass = MpenasHyperband if variant else None
-        running = simulation(table, data, subclass, strategy=strategy, seed=run.seed, budget=BUDGET)
-        attempts = running.run()
-        full_epochs = running.scheduler.problem.full_epochs
+        running = simulation(TableSearch(strategy, table, seed), data, subclass, budget=BUDGET)
+        attempts, history = running.run(), running.scheduler.history
+        space = running.scheduler.problem.space
         full = [
-            (spent, attempt.value)
+            (spent, space.row(history.candidates[attempt.candidate].key))
             for spent, attempt in zip(accumulate(a.cost for a in attempts), attempts, strict=True)
-            if attempt.status == "done" and attempt.to_epoch == full_epochs
+            if attempt.status == "done" and attempt.to_epoch == history.rungs[-1]
         ]
-        return Trace(*zip(*full, strict=True))
-
-    cache = Cache(version(strategy))
-    traces = [cache.fetch(Run(method, table, seed, BUDGET), search) for seed in seeds]
-    return Scores(table, read_finals(table, data), traces)
+        traces.append(as_ranks(Trace(*zip(*full, strict=True)), table, finals))
+    return Scores(table, finals, traces)

@@ -8,10 +8,9 @@ import numpy as np
 from scipy.stats import kendalltau
 
 from benchmarks import markdown
-from benchmarks.arguments import available
-from benchmarks.catalogue import Benchmark, read_finals, read_frame, select
-from benchmarks.ours import open_table
-from benchmarks.papers.setting import CURVES, PAPERS_RUNGS, THIRTEEN_PROXIES, simulation
+from benchmarks.papers.setting import CURVES, PAPERS_RUNGS, THIRTEEN_PROXIES, available, simulation
+from benchmarks.protocol import Benchmark, TableSearch, read_finals, read_frame, select
+from benchmarks.simulation import open_table
 from evo.backends import simulated
 from evo.core.candidate import Candidate
 from evo.strategies.mpenas.surrogates import Surrogate
@@ -58,7 +57,7 @@ def _trial(table: Benchmark, data: Path, seed: int) -> Iterator[tuple[int, np.nd
     test = test[np.argsort(-finals[test])]
     rungs = PAPERS_RUNGS if table == CURVES else opened.lookup.epochs
     labels, unseen = ([_trained(opened, row, rungs) for row in rows] for rows in (train, test))
-    problem = simulation(table, data, strategy="mpenas").scheduler.problem
+    problem = simulation(TableSearch("mpenas", table, 0), data).scheduler.problem
     known = {label.id: label.value for label in labels}  # Spares the fits for its own MAE.
     for rung in (0, *rungs[:-1]):
         surrogate = Surrogate(problem, rung, labels, known, seed)

@@ -1,15 +1,13 @@
 """The tables outside the common catalogue, and searches that run until their budget is spent."""
 
-from functools import cache
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cache import digest, source_digest
-from benchmarks.catalogue import Benchmark
-from benchmarks.ours import open_table, strategy_cache
-from benchmarks.protocol import WORKERS
+from benchmarks.protocol import Benchmark, TableSearch
+from benchmarks.simulation import config_of, open_table
 from evo.backends.simulated import Simulation
-from evo.config.config import parse_config
 from evo.session.assembly import table_scheduler
 from evo.strategies.base import Strategy
 
@@ -27,28 +25,20 @@ THIRTEEN_PROXIES = [
 ]
 
 
-@cache
-def version(strategy: str) -> str:
-    """Of the strategy, and of how this package runs it."""
-    here = Path(__file__).parent
-    ours = source_digest(here / name for name in ("setting.py", "hyperband.py"))
-    return digest(strategy_cache(strategy).version, ours)
+def available(benchmarks: Iterable[Benchmark], data: Path) -> list[Benchmark]:
+    """List those whose table is there, and say why the others are skipped."""
+    found = []
+    for benchmark in benchmarks:
+        if benchmark.path(data).exists():
+            found.append(benchmark)
+        else:
+            print(f"Skipped {benchmark.name}: there is no {benchmark.path(data)}.", file=sys.stderr)
+    return found
 
 
 def simulation(
-    benchmark: Benchmark,
-    data: Path,
-    subclass: type[Strategy] | None = None,
-    options: dict[str, Any] | None = None,
-    **search: Any,
+    search: TableSearch, data: Path, subclass: type[Strategy] | None = None, **keys: Any
 ) -> Simulation:
-    """A search with these [search] keys; `subclass` stands in for the strategy that they name."""
-    tables = {
-        "search": {"metric": benchmark.metric, "direction": benchmark.direction, **search},
-        "space": {"name": benchmark.space},
-        "evaluator": {"table": benchmark.file, "resumable": benchmark.resumable},
-        "options": {search["strategy"]: options or {}},
-    }
-    config = parse_config(tables, benchmark.path(data).parent, benchmark.name)
-    table = open_table(benchmark, data)
-    return Simulation(table_scheduler(config.with_search(workers=WORKERS), table, subclass), table)
+    """Make a search with these [search] keys. `subclass` stands in for its strategy."""
+    table = open_table(search.benchmark, data)
+    return Simulation(table_scheduler(config_of(search, data, **keys), table, subclass), table)

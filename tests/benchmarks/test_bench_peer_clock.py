@@ -4,10 +4,8 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from benchmarks.catalogue import CATALOGUE
-from benchmarks.peers.clock import Clock
-from benchmarks.peers.problem import Locator, Problem
-from benchmarks.protocol import Run
+from benchmarks.peers.clock import Clock, Locator, Problem
+from benchmarks.protocol import CATALOGUE, TableSearch
 
 BENCHMARK = CATALOGUE["taskset-patch32-gru128-bs128"]
 FRAME = pd.DataFrame(
@@ -22,14 +20,14 @@ FRAME = pd.DataFrame(
 
 def search(script, horizon, workers=1, resumable=True):
     """Run trials that each make the listed queries; the last is repeated for ever."""
-    benchmark = replace(BENCHMARK, resumable=resumable)
+    benchmark = replace(BENCHMARK, resumable=resumable, horizon=horizon)
     trials, heard = iter(script), []
 
     def new_trial():
         for query in next(trials, script[-1]):
             heard.append((yield query))
 
-    run = Run("scripted", benchmark, 0, horizon, workers)
+    run = TableSearch("scripted", benchmark, 0, workers)
     return Clock(run, Problem(benchmark, FRAME), new_trial).search(), heard
 
 

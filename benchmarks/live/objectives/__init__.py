@@ -1,0 +1,1 @@
+"""Objectives as Optuna's users write them, which both tools run unchanged."""

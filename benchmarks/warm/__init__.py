@@ -1,1 +1,0 @@
-"""Searches that are warm from earlier ones, or start from a belief, beside cold ones and peers."""
