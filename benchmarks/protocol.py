@@ -223,6 +223,6 @@ class Scores:
         return float(np.exp(np.log([self.ranks_at(cost) for cost in costs]).mean()))
 
     def median_cost_to(self, target: float) -> float:
-        """Return the median cost of matching the target, which is infinite unless most seeds did."""
+        """Return the median cost of matching the target. It is infinite unless most seeds did."""
         rank = np.searchsorted(self._losses, self._sign * target, side="right")
         return statistics.median(trace.cost_to(rank) for trace in self.traces)

@@ -119,7 +119,7 @@ def _rank(by_table: Sequence[Scores], *costs: float) -> float:
 
 
 def over_best_rival(ranks: Ranks, method: str, tables: Sequence[str]) -> tuple[float, str] | None:
-    """Divide the method's rank by that of the best rival that ran on all the tables, and name it."""
+    """Divide the method's rank by that of the best peer that ran on all tables, and name it."""
     means = {
         name: geometric_mean(ranks[name, table] for table in tables)
         for name in (method, *PEERS)

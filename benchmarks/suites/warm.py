@@ -217,11 +217,11 @@ class WarmStarts(TableSuite):
             if differences:
                 ratios = [_ratio([logs[:, column] for logs in differences]) for column in (0, 1)]
                 rows.append([method, *cells, beside, *ratios])
-        yield "A cell has the rank at cost 10 / 25, the cost to the other method's last, and (runs)."
+        yield "A cell has the rank at cost 10 / 25, the cost to the other's last rank, and (runs)."
         yield markdown.table(["method", *FAMILIES, "beside", "ratio at 10", "at 25"], rows)
 
     def _log_ranks(self, traces: Traces, tables: Sequence[Benchmark], *sides: str) -> np.ndarray:
-        """Return log ranks by side, run and cost, for the tables and seeds that both sides have run."""
+        """Return log ranks by side, run and cost, for the runs that both sides have made."""
         pairs = []
         for table in tables:
             own, other = (traces.get((side, table.name), {}) for side in sides)

@@ -201,7 +201,7 @@ def peer_search(surrogate: Surrogate, method: str, seed: int, horizon: float) ->
 
 
 def log_regrets(traces: Traces, method: str, tasks: Sequence[str], cost: float) -> np.ndarray:
-    """Return each seed's logarithm of the regret as a mean over the tasks, for seeds on them all."""
+    """Return the mean log regret over the tasks, for each seed that has run on them all."""
     by_task = []
     seeds = sorted(set.intersection(*(set(traces.get((method, task), ())) for task in tasks)))
     for task in tasks:
@@ -263,7 +263,7 @@ class Yahpo(Suite):
             ]
             if rows:
                 header = [f"{cost} over {other:g}" for cost, (other, _) in TARGETS.items()]
-                yield "Our regret at one cost over the best peer's at another. Bold misses the target."
+                yield "Ours at one cost over the best peer's at another. Bold misses its target."
                 yield markdown.table(["method", "tasks", *header], rows)
 
 
