@@ -19,7 +19,10 @@ FRAME = pd.DataFrame(
 
 
 def search(script, horizon, workers=1, resumable=True):
-    """Run trials that each make the listed queries; the last is repeated for ever."""
+    """Run trials that each make the listed queries; the last is repeated for ever.
+
+    The trace has the rows that were fully trained.
+    """
     benchmark = replace(BENCHMARK, resumable=resumable, horizon=horizon)
     trials, heard = iter(script), []
 
@@ -39,7 +42,7 @@ def test_a_promotion_pays_for_added_epochs_only_where_it_resumes(resumable, cost
 
 def test_work_in_flight_counts_in_the_cost():
     trace, _ = search([[(0, 4)], [(1, 4)], [(3, 4)]], horizon=2, workers=2)
-    assert (trace.costs, trace.values) == ([1.0], [2])
+    assert (trace.costs, trace.values) == ([1.0], [0])
 
 
 def test_a_repeat_is_free_but_not_answered_before_the_first_query_is():
@@ -49,7 +52,7 @@ def test_a_repeat_is_free_but_not_answered_before_the_first_query_is():
 
 def test_a_failure_pays_for_what_it_ran_and_is_no_result():
     trace, heard = search([[(2, 4)], [(0, 4)]], horizon=1)
-    assert (trace.costs, trace.values, heard[0]) == ([0.75], [2], math.inf)
+    assert (trace.costs, trace.values, heard[0]) == ([0.75], [0], math.inf)
 
 
 def test_a_peer_that_only_repeats_itself_still_ends():
