@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from evo.core.earlier_search import EarlierSearch
 
 from benchmarks import markdown
 from benchmarks.peers import PEERS as COLD_PEERS
@@ -32,6 +31,7 @@ from benchmarks.runs import Run, Trace, Traces, methods_in
 from benchmarks.simulation import Simulation, config_of, open_table
 from benchmarks.suites.tables import TableSuite
 from evo import Candidate, History
+from evo.core.history import EarlierSearch
 from evo.warm_start.trials import Trials
 
 COST = 25.0
