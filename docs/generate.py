@@ -117,7 +117,7 @@ def describe(name, value):
         yield table(("member", "meaning"), rows)
         if value is evo.LadderSearchCV:  # An estimator's attributes are its arguments.
             return
-        explained = re.findall(r"(\w+)[:,]", value.__doc__ or "")
+        explained = re.findall(r"^ +(\w+): ", value.__doc__ or "", flags=re.MULTILINE)
         if plain := [f"`{m}`" for m, text in found.items() if not text and m not in explained]:
             yield f"It {'also has' if rows else 'has'} {', '.join(plain)}."
 

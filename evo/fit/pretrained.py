@@ -34,7 +34,7 @@ _BASELINE_RESOLUTIONS = (128, 96, 64, 48, 32)
 _LEAST_BASELINE_SAMPLES = 300
 _RATES = {"tokens": 2e-5, "maps": 1.5e-4}
 _LONG_FIT = 300
-"""A fit of fewer seconds neither downloads a larger backbone nor tries augmentations on spec."""
+"""A fit of fewer seconds neither downloads a larger backbone nor tries other augmentations."""
 _SOLVING_PACE = {"cpu": 1e-3, "cuda": 1e-4}
 
 

@@ -70,7 +70,8 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         random_state: the search's seed. None is 0.
 
     The other arguments are as in `RandomizedSearchCV`, and so are the fitted attributes.
-    `cv_results_` has a row for each candidate and amount of the resource.
+    `cv_results_` has a row for each candidate and amount of the resource. With `dir`, `run_` is
+    the `Run`.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {

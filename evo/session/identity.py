@@ -38,6 +38,10 @@ from evo.store.settings import Identity, StoredProgram, StoredSettings, read_sto
 from evo.strategies import TAKING_NO_ADVICE
 
 _BESIDE_TRAINING = ("proxies", "attributes")
+_ELSEWHERE = (
+    "choose another directory, or start anew with --fresh, which `evoladder run` takes "
+    "(in Python, fresh=True).\n"
+)
 
 
 class Program:
@@ -192,15 +196,15 @@ def check_identity(
     if other := search_changes(config, identity, stored):
         raise InputError(
             "\n  ".join([f"{directory.path} holds a different search:", *other, *listed(changes)])
-            + "\nChange that back, choose another directory, or start anew with --fresh.\n"
+            + f"\nChange that back, {_ELSEWHERE}"
             + _restart_advice(config, directory, is_asked)
         )
     if changes and has_results and not keep_results:
         raise InputError(
             "\n  ".join([f"{directory.path} holds a different search's results:", *listed(changes)])
             + "\nIf they still hold, as after mending a crash, go on with --keep-results (in "
-            "Python, keep_results=True). If not, change that back, choose another directory, or "
-            "start anew with --fresh.\n" + _restart_advice(config, directory, is_asked)
+            f"Python, keep_results=True). If not, change that back, {_ELSEWHERE}"
+            + _restart_advice(config, directory, is_asked)
         )
     if program and stored.program is None:
         _scrub(directory)
