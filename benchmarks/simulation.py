@@ -16,9 +16,18 @@ from evo.core.rows import AttemptRow
 from evo.engine.scheduler import Scheduler
 from evo.session.assembly import open_benchmark, table_scheduler
 from evo.spaces import build_space
+from evo.strategies.ladder import Ladder, LadderConfig
 
 BUDGET_PER_HORIZON = 1.2
 """Results are read before the budget ends, so that no strategy gains by knowing when that is."""
+
+
+def variant_of(method: str) -> type[Ladder] | None:
+    """Return a `ladder` whose config has the method's options, as in `ladder:gap=0`."""
+    strategy, options = split_method(method)
+    if strategy != "ladder":
+        return None
+    return type("Ladder", (Ladder,), {"config": LadderConfig(**options)})
 
 
 def config_of(
@@ -36,7 +45,7 @@ def config_of(
         "search": {**goal, **usual, "budget": BUDGET_PER_HORIZON * benchmark.horizon, **keys},
         "space": ({"name": benchmark.space} if benchmark.space else {}) | (space or {}),
         "evaluator": {"table": benchmark.file, "resumable": benchmark.resumable},
-        "options": {strategy: options},
+        "options": {} if strategy == "ladder" else {strategy: options},
     }
     return parse_config(tables, benchmark.path(data).parent, benchmark.name)
 
@@ -58,7 +67,7 @@ class Simulation:
     ) -> None:
         self.table = table
         self.scheduler = table_scheduler(
-            config, table, carryover=Carryover(sources={"advice": sources})
+            config, table, variant_of(search.method), Carryover(sources={"advice": sources})
         )
         self.unit_seconds = table.lookup.unit_seconds / search.workers
         """This much simulated time makes a cost of one."""
@@ -79,7 +88,8 @@ class Simulation:
                 is_done = isinstance(row, AttemptRow) and row.status == "done"
                 if is_done and row.to_epoch == self.table.lookup.epochs[-1]:
                     costs.append(self._clock.now / self.unit_seconds)
-                    rows.append(self.table.space.row(history.candidates[row.candidate].key))
+                    job = next(a.job for a in reversed(history.attempts) if a.job.id == row.job)
+                    rows.append(self.table.space.row(history.candidates[job.candidate].key))
                     is_reached |= self._search.reaches_target(row.value)
         return Trace(costs, rows, time.process_time() - started, self.scheduler.jobs)
 
@@ -105,13 +115,13 @@ def search_function(
         | {"epochs": epochs, "workers": workers, "budget": BUDGET_PER_HORIZON * horizon},
         "space": {"genes": genes},
         "evaluator": {"function": curve},
-        "options": {strategy: options},
+        "options": {} if strategy == "ladder" else {strategy: options},
     }
     config = parse_config(tables, Path(), method)
     started, costs, values = time.process_time(), [], []
     function = _Function(curve, epochs)
     function.scheduler = scheduler = table_scheduler(
-        config, _Priced(build_space(config.space), function, True)
+        config, _Priced(build_space(config.space), function, True), variant_of(method)
     )
     clock = simulated.Simulation(scheduler, simulated.Benchmark(function, function, True))
     while clock.step(until=horizon * epochs / workers):

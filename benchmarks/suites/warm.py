@@ -27,7 +27,7 @@ from benchmarks.protocol import (
     select,
     sorted_losses,
 )
-from benchmarks.runs import Run, Trace, Traces, methods_in
+from benchmarks.runs import Run, Trace, Traces, methods_in, split_method
 from benchmarks.simulation import Simulation, config_of, open_table
 from benchmarks.suites.tables import TableSuite
 from evo import Candidate, History
@@ -196,7 +196,9 @@ class WarmStarts(TableSuite):
             advice = _advice(search, _sources(search, "warm", data), data)
             trace = peer.search(search, data, advice=advice, **_ENQUEUED.get(run.method, {}))
         else:
-            trace = _advised(replace(search, method="ladder"), run.method, data)
+            kind = split_method(run.method)[0]
+            method = run.method.replace(kind, "ladder", 1)
+            trace = _advised(replace(search, method=method), kind, data)
         return as_ranks(trace, search.benchmark, read_finals(search.benchmark, data))
 
     def report(self, traces: Traces) -> Iterator[str]:

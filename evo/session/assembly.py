@@ -170,7 +170,7 @@ def _scheduler(
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
     problem = Problem(*shape, search.goals, budget, search.seed, report_every=search.report_every)
     start = starting_requests(search, shape.space)
-    problem = _advised(problem, config, carryover, start)
+    problem = _advised(replace(problem, constraints=config.constraints), config, carryover, start)
     if isinstance(pricing, Benchmark):
         has_any = pricing.lookup.table.replicates is not None
         problem = replace(

@@ -232,6 +232,17 @@ class Space:
             if isinstance(self.genes[place], Real) and not self.genes[place].fixed
         }
 
+    def units(self, configs: Sequence[Config]) -> np.ndarray:
+        """Return each gene's place in its range, from 0 to 1, or NaN if it has none."""
+        rows = [
+            [
+                gene.scaled(allele) if gene.ordered and allele is not None else np.nan
+                for gene, allele in zip(self.genes, self.genome(config), strict=True)
+            ]
+            for config in configs
+        ]
+        return np.reshape(rows, (len(configs), len(self.genes)))
+
     def graph_features(
         self, configs: Sequence[Config], settings: DistanceSettings | None = None
     ) -> np.ndarray:

@@ -21,6 +21,7 @@ from typing import Any, ClassVar, Protocol
 from evaluators.settings import Section
 from evo.core.budget import Budget
 from evo.core.candidate import Candidate
+from evo.core.constraints import Constraints
 from evo.core.history import EarlierSearch, History
 from evo.core.objectives import Objectives, Point
 from evo.spaces import Space
@@ -101,6 +102,8 @@ class Problem:
     """These are the earlier searches that `warm_start` names."""
     beliefs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """These say where the user expects the best to be. Each has a name, and some genes' values."""
+    constraints: Constraints = field(default_factory=Constraints)
+    """These are the user's bounds on attributes and metrics."""
 
     def may_repeat(self, candidate: Candidate) -> bool:
         """Say whether another `Repeat` would give a result that the candidate has not had."""
@@ -193,9 +196,10 @@ class Model(Protocol):
     def summary(self) -> Json:
         """This holds the model's hyperparameters and errors, which are stored with the fit.
 
-        Reports draw "rungs": [{"epoch", "mae", "range"}] (the MAE in the metric's units, or None;
-        epoch 0 is the untrained rung) and "trust": {proxy: weight}, where they are present. They
-        tell of "misleading": [epoch], with the "first_epoch" that new candidates now go to.
+        Reports draw "rungs": [{"epoch", "mae", "range", "cutoff"}] (the MAE and the end of the
+        effective range in the metric's units, or None; epoch 0 is the untrained rung), "trust":
+        {proxy: weight} and "passed_over": [epoch], where they are present. They tell of
+        "misleading": [epoch], with the "first_epoch" that new candidates now go to.
         """
 
 

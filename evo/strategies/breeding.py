@@ -1,12 +1,15 @@
 """New candidates for strategies: random ones, offspring and mutants, by DEAP's operators."""
 
 import functools
+import itertools
 import random
 import types
 from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from evo.spaces import Config, Space
 from evo.spaces.genes import Gene, Genome
@@ -220,6 +223,46 @@ class Breeder:
         if parents:
             brood.fill(mutant)
         return self._topped_up(brood, rng)
+
+    def differential(
+        self, ranked: Sequence[Config], count: int, rng: Random, weight: float
+    ) -> list[Proposal]:
+        """Move good parents by `weight` times the difference of two others, in the ordered genes.
+
+        Such steps follow a valley or a limit along which the parents lie, as in differential
+        evolution. There may be fewer than `count`.
+        """
+        units = self._space.units(ranked)
+        if len(ranked) < 3 or np.isnan(units).all():
+            return []
+        ranks = itertools.islice(Operators(rng).ranks(len(ranked)), count)
+        bases = [Proposal.of(ranked[rank], self._space) for rank in ranks]
+        first, second = np.transpose([rng.sample(range(len(ranked)), 2) for _ in bases])
+        children = [replace(base, parents=(base.key,)) for base in bases]
+        return self.shifted(children, weight * np.nan_to_num(units[first] - units[second]), rng)
+
+    def shifted(
+        self, proposals: Sequence[Proposal], shifts: np.ndarray, rng: Random
+    ) -> list[Proposal]:
+        """Move each proposal's ordered genes by a row of shares of their ranges.
+
+        Those that are then taken or invalid are left out.
+        """
+        space, moved = self._space, dict[str, Proposal]()
+        place = space.placer(self._taken, rng)
+        for proposal, row in zip(proposals, shifts.tolist(), strict=True):
+            genome = [
+                gene.at(min(max(gene.scaled(allele) + shift, 0), 1))
+                if shift and allele is not None
+                else allele
+                for gene, allele, shift in zip(
+                    space.genes, space.genome(proposal.config), row, strict=True
+                )
+            ]
+            if (config := place(genome)) is not None:
+                new = replace(Proposal.of(config, space), parents=proposal.parents)
+                moved.setdefault(new.identity, new)
+        return self.untaken(list(moved.values()))
 
     def _topped_up(self, brood: _Brood, rng: Random) -> list[Proposal]:
         brood.fill(lambda: (self._space.sample(rng), ()))

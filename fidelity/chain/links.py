@@ -4,7 +4,7 @@ Cheap runs teach the first link the shape of the space. The few long runs teach 
 where cheap runs mislead.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -88,7 +88,6 @@ class Link:
     ) -> None:
         self.rung = rung
         self._is_first = below is None
-        self._consulted: tuple[Callable[[Points], np.ndarray], float] | None = None
         self._advice = slice(2, 2 + rows.advice.shape[1])
         values = rows.values[:, rung]
         below = np.zeros(len(values)) if below is None else below
@@ -133,10 +132,6 @@ class Link:
         standard = (below - self._centre) / self._spread
         return np.column_stack([np.ones(len(below)), standard, rows.advice, rows.centrality])
 
-    def consult(self, model: Callable[[Points], np.ndarray], weight: float) -> None:
-        """From now on, blend in another model's predictions of this rung's values."""
-        self._consulted = model, weight
-
     def climb(self, rows: Rows, below: Posterior) -> Posterior:
         means = self.scale.scores(rows.values[:, self.rung])
         variances = np.zeros(len(means))
@@ -145,9 +140,6 @@ class Link:
             means[unknown], own = self.regression.predict(
                 rest.points, self.trend(rest, below.means[unknown])
             )
-            if self._consulted:
-                model, weight = self._consulted
-                means[unknown] += weight * (self.scale.scores(model(rest.points)) - means[unknown])
             inherited = self.gain**2 * below.variances[unknown]
             variances[unknown] = own + self.regression.kernel.noise + inherited
         return Posterior(means, variances)
@@ -163,7 +155,7 @@ class Link:
     def _prior(self, trust: Trust) -> CoefficientPrior:
         means = trust.shares * trust.worth(self._is_first)
         terms = [
-            priors.LEVEL,
+            priors.STANDARD,
             priors.SLOPE,
             *zip(means, trust.doubts(self._is_first), strict=True),
             # Where the first rung misleads, the late starters often lie at the ends of ranges.
@@ -240,21 +232,27 @@ class Chain:
             earned = link.earned + (link.gain * earned if earned.size else 0)
         return earned
 
-    def first_covariance(self, rows: Rows) -> tuple[np.ndarray, float]:
-        """Return the part of the prediction's covariance that first results would settle, and
-        noise.
-        """
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        """Put final results on the scale of the predictions."""
+        return self.links[-1].scale.scores(values) if self.links else np.zeros(len(values))
+
+    def covariance(self, rows: Rows, rung: int) -> tuple[np.ndarray, float]:
+        """Return the part of the covariance that results up to a rung settle, and their noise."""
         if not self.links:
             kernel = self._expected_kernel(rows.points)
             return kernel(rows.points, rows.points), kernel.noise
-        first, *rest = self.links
-        trend = first.trend(rows, np.zeros(len(rows.points)))
-        gain = float(np.prod([link.gain**2 for link in rest])) + 1e-9
-        regression = first.regression
-        return gain * regression.covariance(rows.points, trend), gain * regression.kernel.noise
+        covariance, noise = np.zeros((len(rows.points),) * 2), 0.0
+        below = Posterior(np.zeros(len(rows.points)), np.zeros(len(rows.points)))
+        for link in self.links:
+            covariance, noise = link.gain**2 * covariance, link.gain**2 * noise
+            if link.rung <= max(rung, self.links[0].rung):
+                covariance += link.regression.covariance(rows.points, link.trend(rows, below.means))
+                noise += link.regression.kernel.noise
+                below = link.climb(rows, below) if link.rung < rung else below
+        return covariance, noise + 1e-9
 
     def _expected_kernel(self, points: Points) -> Kernel:
         if not self.links:
             return plain_kernel(points)
         weights = self.links[-1].regression.kernel.logs[:-2]
-        return Kernel(np.array([*weights, *np.log([priors.UPPER_SIGNAL, priors.UPPER_NOISE])]))
+        return Kernel(np.array([*weights, *np.log([priors.UNEXPLAINED, priors.UPPER_NOISE])]))

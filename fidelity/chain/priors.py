@@ -32,7 +32,7 @@ class AdviserPrior(NamedTuple):
 
 
 # What each term of a trend is expected to add to a score, and the doubt in that.
-LEVEL = 0.0, 1.0
+STANDARD = 0.0, 1.0
 SLOPE = 0.7, 0.2
 CENTRALITY = 0.3, 0.2
 """People choose a range around the value that they expect to be best."""
@@ -43,26 +43,20 @@ BELIEFS = AdviserPrior(DOUBTED, (0.5, 0.15), (0.1, 0.1), opening=1.1, ahead=0.1)
 PROXIES = AdviserPrior(Chances(1.0), (0.5, 0.3), (0.3, 0.2), opening=1.0, ahead=0.0)
 """Proxies are not doubted, as with `DOUBTED` they did no better on TransNAS."""
 
-UNEXPLAINED = 0.3
-UPPER_SIGNAL = 0.4
+UNEXPLAINED = 0.35
 UPPER_NOISE = 0.1
+"""These are the variances of what a trend leaves unexplained: the smooth part, and the noise."""
+IMAGINED_RESULTS = 4
+"""The error that the priors expect of a link counts for as much as this many results."""
 
-# The kernel to expect, and how far its logarithms may stray, as standard deviations.
+# The kernel to expect. Its logarithms have standard normal priors, but for the noise's.
 WEIGHT = 1.5
-SIGNAL = 1.0
 NOISE = 0.05
-SHARED_DOUBT = 1.0
-OWN_DOUBT = 1.0
-GRAPH_DOUBT = 1.0
-SIGNAL_DOUBT = 0.7
 NOISE_DOUBT = 1.5
 TAILS = 0.1
 """This cubic term lets strong evidence move the logarithms much further, as for an idle gene."""
 SMOOTH_NOISE = 0.01
 """Scores with less noise than this may be those of a smooth function."""
 
-# The logarithm of a job's cost.
 PRICE_POWER = 1.0, 0.2
-PRICE_SLOPE = 0.0, 1.0
-PRICE_SIGNAL = 0.3
-PRICE_NOISE = 0.1
+"""A job's cost grows with its epochs to about this power."""

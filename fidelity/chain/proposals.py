@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 
 def spread_out(
@@ -39,6 +39,25 @@ def spread_out(
     return np.array(picks[pending:], dtype=int)
 
 
+def spaced(
+    points: np.ndarray, is_promising: np.ndarray, started: np.ndarray, gap: float, count: int
+) -> list[int]:
+    """Return the first `count` rows of `points` that are `gap` from the started, and each other.
+
+    A good region can fill up, soonest where few genes are active. So the gap never keeps out the
+    two loneliest of the promising rows, or only poor ones would be left.
+    """
+    distances = scipy.spatial.distance.cdist
+    nearest = distances(points, started).min(axis=1, initial=np.inf)
+    promising = np.flatnonzero(is_promising)
+    rows = promising[np.argsort(-nearest[promising])[:2]].tolist()
+    rows = [row for row in rows if nearest[row] < gap]
+    while len(rows) < count and (free := np.flatnonzero(nearest >= gap)).size:
+        rows.append(int(free[0]))
+        nearest = np.minimum(nearest, distances(points, points[free[:1]])[:, 0])
+    return sorted(rows)
+
+
 REACH = 0.25
 """This says how far a coordinate may move.
 
@@ -62,5 +81,7 @@ def ascend(score: Callable[[np.ndarray], np.ndarray], starts: np.ndarray) -> np.
     flat = starts.ravel()
     bounds = np.clip(np.column_stack([flat - REACH, flat + REACH]), 0, 1)
     options = {"maxfun": STEPS}
-    found = minimize(descent, flat, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    found = scipy.optimize.minimize(
+        descent, flat, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
     return np.asarray(found.x.reshape(starts.shape))

@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.spatial.distance import cdist
+import scipy
 
 from fidelity.chain import priors
 from fidelity.gp import GaussianProcess
@@ -35,8 +34,15 @@ class Points:
         )
 
     def graph_distances(self, others: "Points") -> np.ndarray:
-        distances: np.ndarray = cdist(self.graph, others.graph, "cityblock")
+        distances: np.ndarray = scipy.spatial.distance.cdist(self.graph, others.graph, "cityblock")
         return distances
+
+
+def mean_distance(rows: np.ndarray) -> float:
+    """Return the mean L1 distance between two different rows."""
+    count = len(rows)
+    signs = 2 * np.arange(count) - count + 1
+    return float(2 * (signs @ np.sort(rows, axis=0)).sum() / max(count * (count - 1), 1))
 
 
 @dataclass(frozen=True)
@@ -161,9 +167,7 @@ class Regression:
 
 def plain_kernel(points: Points) -> Kernel:
     """Return the kernel to expect with no evidence: every column matters alike."""
-    return Kernel(
-        np.log([*[priors.WEIGHT] * (points.columns.shape[1] + 1), priors.SIGNAL, priors.NOISE])
-    )
+    return Kernel(np.log([*[priors.WEIGHT] * (points.columns.shape[1] + 1), 1.0, priors.NOISE]))
 
 
 def tune(sample: Sample, expected: Kernel, exact: bool = False) -> tuple[Kernel, float]:
@@ -174,15 +178,8 @@ def tune(sample: Sample, expected: Kernel, exact: bool = False) -> tuple[Kernel,
     """
     weights, tails = len(expected.logs) - 2, priors.TAILS * exact
     # Standard normal variables map to the logarithms: one each, and one that moves all weights.
-    own = np.diag(
-        [
-            *[priors.OWN_DOUBT] * (weights - 1),
-            priors.GRAPH_DOUBT,
-            priors.SIGNAL_DOUBT,
-            priors.NOISE_DOUBT,
-        ]
-    )
-    spread = np.column_stack([own, [*[priors.SHARED_DOUBT] * weights, 0, 0]])
+    own = np.diag([*[1.0] * (weights + 1), priors.NOISE_DOUBT])
+    spread = np.column_stack([own, [*[1.0] * weights, 0, 0]])
     graph_distances = sample.points.graph_distances(sample.points)
 
     def logs(normal: np.ndarray) -> np.ndarray:
@@ -194,7 +191,7 @@ def tune(sample: Sample, expected: Kernel, exact: bool = False) -> tuple[Kernel,
         return value + normal @ normal / 2, gradient @ spread * stretch + normal
 
     start = np.zeros(spread.shape[1])
-    found = minimize(
+    found = scipy.optimize.minimize(
         objective,
         start,
         jac=True,

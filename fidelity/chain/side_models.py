@@ -1,13 +1,9 @@
-"""The models beside the chain: of failures, costs, constants, earlier searches, and NGBoost."""
-
-from collections.abc import Callable
+"""The models beside the chain: of failures, costs, constants and earlier searches."""
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
-from fidelity.boosting import Booster
 from fidelity.chain import priors
-from fidelity.chain.links import Link
 from fidelity.chain.regression import (
     CoefficientPrior,
     Kernel,
@@ -17,7 +13,6 @@ from fidelity.chain.regression import (
     plain_kernel,
     tune,
 )
-from fidelity.chain.scale import RankedScale
 
 
 class ViabilityModel:
@@ -34,7 +29,9 @@ class ViabilityModel:
 
     def chances(self, points: Points) -> np.ndarray:
         means, variances = self.regression.predict(points, np.ones((len(points), 1)))
-        chances: np.ndarray = ndtr(means / np.sqrt(variances + self.regression.kernel.noise))
+        chances: np.ndarray = scipy.special.ndtr(
+            means / np.sqrt(variances + self.regression.kernel.noise)
+        )
         return chances
 
 
@@ -47,12 +44,12 @@ class CostModel:
         self._centre = points.columns.mean(axis=0)
         paces = np.log(costs / shares)
         self._level = float(paces.mean())
-        terms = [priors.LEVEL, priors.PRICE_POWER, *[priors.PRICE_SLOPE] * len(self._centre)]
+        terms = [priors.STANDARD, priors.PRICE_POWER, *[priors.STANDARD] * len(self._centre)]
         trend = self._trend(points, np.log(shares))
         sample = Sample(
             points, trend, np.log(costs) - self._level, CoefficientPrior(*np.transpose(terms))
         )
-        own = np.log([priors.PRICE_SIGNAL, priors.PRICE_NOISE])
+        own = np.log([priors.UNEXPLAINED, priors.UPPER_NOISE])
         self._regression = Regression(sample, Kernel(np.r_[plain_kernel(points).logs[:-2], own]))
         self.power = float(np.clip(self._regression.coefficients[1], 0.1, 1))
         """A job's cost grows with its epochs to this power: under 1 if each job has overheads."""
@@ -66,7 +63,6 @@ class CostModel:
         return np.column_stack([np.ones(len(points)), log_shares, points.columns - self._centre])
 
 
-SLOPE = 0.0, 1.0
 FURTHEST = 6.0
 """Scores are clipped at this many deviations, as one absurd value must not bend the trend."""
 DRIFT = 0.1
@@ -104,7 +100,7 @@ class ConstantModel:
 
     def __init__(self, points: Points, scores: np.ndarray, kernel: Kernel | None) -> None:
         self._centre = points.columns.mean(axis=0)
-        prior = CoefficientPrior(*np.transpose([priors.LEVEL, *[SLOPE] * len(self._centre)]))
+        prior = CoefficientPrior(*np.transpose([priors.STANDARD] * (1 + len(self._centre))))
         sample = Sample(points, self._trend(points), scores.clip(-FURTHEST, FURTHEST), prior)
         self.regression = Regression(sample, kernel or tune(sample, plain_kernel(points))[0])
 
@@ -125,7 +121,7 @@ class EarlierSearchModel:
     def __init__(self, genes: np.ndarray, merits: np.ndarray, shared: np.ndarray) -> None:
         self._shared = shared
         points = self._points(genes)
-        level = CoefficientPrior(*np.transpose([priors.LEVEL]))
+        level = CoefficientPrior(*np.transpose([priors.STANDARD]))
         sample = Sample(points, np.ones((len(points), 1)), merits, level)
         self._regression = Regression(sample, tune(sample, plain_kernel(points))[0])
 
@@ -136,36 +132,15 @@ class EarlierSearchModel:
         return Points(genes[:, self._shared], genes[:, :0])
 
 
-WEIGHTS = np.array([0, 0.25, 0.5, 0.75])
-LEAST_GAIN = 0.05
-"""This is the share of the error that the trees must remove."""
-LEAST_ERROR = 0.15
-"""Where the Gaussian process errs by less, in scores, the trees are not even grown."""
+def size_direction(units: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return a shift that moves all the genes that count equally far, and adds one to the score.
 
-
-class Trees:
-    """The trees predict a rung's values from `genes`, the leading columns of any points."""
-
-    def __init__(self, genes: np.ndarray, values: np.ndarray) -> None:
-        known = np.isfinite(values)
-        self._width = genes.shape[1]
-        self._scale = RankedScale(values[known])
-        self._booster = Booster(genes[known], self._scale.scores(values[known]))
-
-    def __call__(self, points: Points) -> np.ndarray:
-        return self._scale.values(self._booster.predict(points.columns[:, : self._width]))
-
-
-def earned_weight(link: Link, unseen: np.ndarray, grow: Callable[[], Trees]) -> float:
-    """Return the trees' share of the blend that best predicts the link's rows which they have not
-    seen.
-
-    The link's own predictions leave each row out.
+    `units` has each gene's place in its range. A gene counts if its slope is clear of the noise.
     """
-    sample = link.regression.sample
-    own = link.regression.leave_one_out_errors()[unseen]
-    if not own.size or np.abs(own).mean() < LEAST_ERROR:
-        return 0.0
-    theirs = sample.targets[unseen] - link.scale.scores(grow()(sample.points[unseen]))
-    errors = np.abs(own + np.outer(WEIGHTS, theirs - own)).mean(axis=1)
-    return float(WEIGHTS[errors.argmin()]) if errors.min() < (1 - LEAST_GAIN) * errors[0] else 0.0
+    centred = units - units.mean(axis=0)
+    inverse = np.linalg.inv(centred.T @ centred + priors.NOISE * np.eye(units.shape[1]))
+    slopes = inverse @ centred.T @ scores
+    noise = np.sum((scores - scores.mean() - centred @ slopes) ** 2)
+    noise /= max(len(scores) - len(slopes), 1)
+    signs = np.sign(slopes) * (slopes**2 > 4 * noise * inverse.diagonal())
+    return np.asarray(signs / (signs @ slopes or 1.0))

@@ -49,11 +49,6 @@ class Trust:
         odds = np.exp(self.log_odds - self.log_odds.max())
         return np.asarray(odds @ self.accounts / odds.sum())
 
-    def credence(self, worth: priors.AdviserPrior) -> float:
-        """Return how far the panel of that worth is believed, from 0 to 1."""
-        is_its = self._by_adviser([panel.worth is worth for panel in self.panels])
-        return max(float(self.shares @ is_its), 0.0)
-
     def worth(self, is_first: bool) -> np.ndarray:
         """Return each adviser's term in a link's trend, if it alone of its panel were right."""
         return self._by_adviser([panel.worth.at(is_first)[0] for panel in self.panels])

@@ -15,29 +15,12 @@ class TunedKernel(TypedDict):
     scale: str
 
 
-class TreeWeight(TypedDict):
-    results: int
-    """This says how many the first rung had when NGBoost was last tried."""
-    weight: float
-    """This is the share of that rung's prediction that it earned."""
-
-
 class FitMemory(TypedDict, total=False):
-    """This is what one fit hands to the next.
-
-    It is stored, so that a resume can repeat the last fit.
-    """
+    """One fit hands this to the next. It is stored, so that a resume can repeat the last fit."""
 
     kernels: dict[str, TunedKernel]
-    floor: int
-    turning: bool
-    """With `floor`, this is the assessment of the rungs under which the kernels were tuned."""
-    hurried: bool
-    """This says whether first jobs have proved very short, against the clock."""
-    trees: TreeWeight
     shortlist: list[int]
-    """These are the ids of the best untrained candidates among the first `scored` that were scored.
-    """
+    """These are the ids of the best untrained candidates among the first `scored`."""
     scored: int
 
 
@@ -47,8 +30,6 @@ class FitRequest(TypedDict):
     to_score: int
     scored_only: bool
     """This says whether to start only candidates that have proxies, while there are enough."""
-    audited: int
-    """This says how many of the first results climb the first rung whatever they are."""
     timed: bool
     """This says whether time bounds the search, so that jobs are priced in seconds."""
     memory: FitMemory
@@ -77,14 +58,22 @@ class Prospect:
     deviation: float | None
     price: float | None
     """This is the price of training it fully from scratch, if that has been learnt."""
+    is_in_range: bool = True
+    """This says whether it lies within its rung's effective range, and so may yet win."""
 
 
 @dataclass(frozen=True)
 class RungForecast:
-    """These are the candidates paused at one rung, most promising first."""
-
-    prospects: list[tuple[Candidate, Prospect]] = field(default_factory=list)
+    prospects: list[Prospect] = field(default_factory=list)
+    """These candidates are paused at the rung, and the most promising comes first."""
     mae: float | None = None
+    """This is the error of a final value that is predicted from here, in the metric's units."""
+    cutoff: float | None = None
+    """The effective range ends at this predicted final value."""
+
+    @property
+    def in_range(self) -> int:
+        return sum(prospect.is_in_range for prospect in self.prospects)
 
 
 @dataclass(frozen=True)
@@ -93,8 +82,8 @@ class Forecast:
     """Each rung but the last has its paused candidates here."""
     costs: tuple[float, ...]
     """These are the costs of training from scratch to each rung, as shares of a full training."""
-    floor: int = 0
-    """This is the rung at which new candidates first stop."""
+    stops: tuple[int, ...]
+    """These are the rungs at which trainings pause, with the last. The others are passed over."""
     seconds: float | None = None
     """A full training usually takes this long. It is given where time bounds the search."""
     power: float = 1.0
@@ -102,9 +91,6 @@ class Forecast:
     starts: list[Prospect] = field(default_factory=list)
     explorers: list[Prospect] = field(default_factory=list)
     to_score: list[Proposal] = field(default_factory=list)
-    trusts_proxies: bool = True
-    credence: float = 0.0
-    """This says how far earlier searches are believed, from 0 to 1."""
     counts: Counts = field(default_factory=Counts)
     memory: FitMemory = field(default_factory=lambda: FitMemory())
     summary: Json = field(default_factory=dict)
@@ -112,4 +98,9 @@ class Forecast:
     @classmethod
     def blank(cls, problem: Problem) -> Self:
         """Return what decisions go by while the first fit is running."""
-        return cls([RungForecast() for _ in problem.rungs[:-1]], problem.rung_costs)
+        standings = [RungForecast() for _ in problem.rungs[:-1]]
+        return cls(standings, problem.rung_costs, tuple(range(len(problem.rungs))))
+
+    def stop_after(self, level: int) -> int:
+        """Return the next stop above a rung. An untrained candidate is at -1."""
+        return next(stop for stop in self.stops if stop > level)

@@ -8,8 +8,8 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Protocol, Self
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -18,33 +18,36 @@ from evo.core.history import History, Result
 from evo.core.objectives import Point
 from evo.strategies.base import Problem
 from evo.strategies.breeding import Proposal
-from evo.strategies.ladder import config
-from evo.strategies.ladder.acquisition import Acquisition, Subjects, best_first
+from evo.strategies.ladder.acquisition import Acquisition, best_first
+from evo.strategies.ladder.config import LadderConfig
 from evo.strategies.ladder.evidence import Evidence, Rung, RungIndex
-from evo.strategies.ladder.model import Features, Prediction, Surrogate
+from evo.strategies.ladder.model import Prediction, Subjects, Surrogate
 from fidelity import fronts
 from fidelity.chain import priors
-from fidelity.chain.links import Chain, LinkParameters, Rows
-from fidelity.chain.side_models import ConstantModel, SizeScale, is_constant
+from fidelity.chain.links import Chain, Rows
+from fidelity.chain.side_models import is_constant
 from fidelity.fronts import Contenders, chances_to_meet, even_shares
 from fidelity.scores import HUGE
 
+MOST_LOOKED_UP = 1024
+"""This many random candidates of a table show what range an objective has."""
+
 
 class FrontIndex(RungIndex):
-    def __init__(self, problem: Problem, history: History) -> None:
-        super().__init__(problem, history)
+    def __init__(self, problem: Problem, history: History, config: LadderConfig) -> None:
+        super().__init__(problem, history, config)
         self._best: dict[int, dict[Candidate, Point]] = defaultdict(dict)
 
     def leaders(self, rung: Rung) -> list[Candidate]:
         best = self._best[id(rung)]
         if not (members := list(best)):
             return []
-        return [members[row] for row in fronts.leaders([*best.values()], config.LEADERS)]
+        return [members[row] for row in fronts.leaders([*best.values()], self.config.sample)]
 
     def _place(self, rung: Rung, result: Result) -> None:
         objectives, best = self.problem.objectives, self._best[id(rung)]
         best[result.candidate] = objectives.point_at(result.candidate, result.epoch)
-        if len(best) > 2 * config.LEADERS:
+        if len(best) > 2 * self.config.sample:
             for candidate in best.keys() - self.leaders(rung):
                 del best[candidate]
 
@@ -84,14 +87,11 @@ class MeasureSampler:
         problem, rng = index.problem, random.Random(index.problem.seed)
         space, objectives = problem.space, problem.objectives
         self._random_sample = [
-            Proposal.of(space.sample(rng), space) for _ in range(config.RANGE_SAMPLES)
+            Proposal.of(space.sample(rng), space) for _ in range(index.config.limits)
         ]
         signs = objectives.point(dict.fromkeys(objectives.names, 1.0))
         self._signs = dict(zip(objectives.names, signs, strict=True))
-        keys = [
-            space.key(space.sample(rng))
-            for _ in range(config.TABLE_RANGE_SAMPLES * bool(problem.known))
-        ]
+        keys = [space.key(space.sample(rng)) for _ in range(MOST_LOOKED_UP * bool(problem.known))]
         self._usual = {
             name: self._signed(name, [*map(value, keys)]) for name, value in problem.known.items()
         }
@@ -141,12 +141,12 @@ class Estimate(Protocol):
         """Return means and deviations."""
 
 
-def estimate_of(measure: Measure, surrogate: Surrogate, evidence: Evidence) -> Estimate:
+def estimate_of(measure: Measure, surrogate: Surrogate) -> Estimate:
     if measure.look_up:
         return _LookedUp(measure)
     if measure.is_attribute or is_constant(measure.values):
-        return _Constant(measure, surrogate, evidence)
-    return Trained(measure, surrogate, evidence)
+        return _Constant(measure, surrogate)
+    return Trained(measure, surrogate)
 
 
 class _LookedUp:
@@ -165,23 +165,13 @@ class _LookedUp:
 class _Constant:
     """This is exact for those that were measured, at any rung, and predicts the rest from those."""
 
-    def __init__(self, measure: Measure, surrogate: Surrogate, evidence: Evidence) -> None:
+    def __init__(self, measure: Measure, surrogate: Surrogate) -> None:
         values = measure.attributes
         for at_rung in measure.values.T:
             values = np.where(np.isnan(at_rung), values, at_rung)
-        rows = np.flatnonzero(np.isfinite(values))
-        self._scale = SizeScale(values[rows] if len(rows) else np.ones(1))
-        scores = self.scores(values)
-        self._measured = {evidence.candidates[row].key: scores[row] for row in rows}
-        self._model = None
-        if len(rows):
-            rows, name = rows[:: len(rows) // config.MOST_MEASURED + 1], f"{measure.name}, steady"
-            seen = evidence.counts.scored * measure.is_attribute + evidence.counts.tried
-            kept = surrogate.kept(name, seen)
-            self._model = ConstantModel(
-                surrogate.known.points[rows], scores[rows], kept.kernel if kept else None
-            )
-            surrogate.keep(name, LinkParameters(self._model.regression.kernel), seen)
+        self._scale, self._model = surrogate.fit_constant(measure.name, values)
+        scores, candidates = self.scores(values), surrogate.evidence.candidates
+        self._measured = {c.key: score for c, score in zip(candidates, scores, strict=True)}
 
     def scores(self, values: np.ndarray) -> np.ndarray:
         return self._scale.scores(values)
@@ -198,13 +188,14 @@ class _Constant:
 class Trained:
     """An objective that changes with training has a chain, as the first objective has."""
 
-    def __init__(self, measure: Measure, surrogate: Surrogate, evidence: Evidence) -> None:
-        self._values = dict(zip((c.key for c in evidence.candidates), measure.values, strict=True))
+    def __init__(self, measure: Measure, surrogate: Surrogate) -> None:
+        keys = (candidate.key for candidate in surrogate.evidence.candidates)
+        self._values = dict(zip(keys, measure.values, strict=True))
         known = replace(surrogate.known, values=measure.values)
         self._chain = surrogate.fit_chain(known, f"{measure.name}, ")
 
     def scores(self, values: np.ndarray) -> np.ndarray:
-        return scores_on(self._chain, values)
+        return self._chain.scores(values)
 
     def predict(self, rows: Rows, subjects: Subjects) -> tuple[np.ndarray, np.ndarray]:
         values = np.full_like(rows.values, np.nan)
@@ -212,10 +203,6 @@ class Trained:
             values[row] = self._values.get(subject.key, np.nan)
         posterior = self._chain.predict(replace(rows, values=values))
         return posterior.means, final_deviations(self._chain, posterior.variances, rows)
-
-
-def scores_on(chain: Chain, values: np.ndarray) -> np.ndarray:
-    return chain.links[-1].scale.scores(values) if chain.links else np.zeros(len(values))
 
 
 def final_deviations(chain: Chain, variances: np.ndarray, rows: Rows) -> np.ndarray:
@@ -227,77 +214,64 @@ def final_deviations(chain: Chain, variances: np.ndarray, rows: Rows) -> np.ndar
 @dataclass(frozen=True)
 class FrontPrediction(Prediction):
     contenders: Contenders
-    gains: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(*(getattr(self, part.name)[rows] for part in fields(self)))
-
-    def bounds(self, optimism: float) -> np.ndarray:
-        """An expected gain allows for doubt by itself."""
-        return np.asarray(np.log(self.gains / _weighed(self.prices) + 1e-300))
 
 
 class FrontGain(Acquisition):
     known: FrontPrediction
 
-    def __init__(
-        self,
-        measures: Measures,
-        surrogate: Surrogate,
-        features: Features,
-        evidence: Evidence,
-        rng: random.Random,
-    ) -> None:
+    def __init__(self, measures: Measures, surrogate: Surrogate, rng: random.Random) -> None:
         objectives = measures.objectives
         self._measures = measures
         self._scored = next((m for m in objectives if not m.is_attribute), objectives[0])
         is_first = self._scored is objectives[0]
-        self._own_chain = None if is_first else Trained(self._scored, surrogate, evidence)
+        self._own_chain = None if is_first else Trained(self._scored, surrogate)
         self._bounded = [
-            (measure, estimate_of(measure, surrogate, evidence))
+            (measure, estimate_of(measure, surrogate))
             for measure in objectives
             if measure is not self._scored
         ]
-        self.needs_scoring = any(m.is_attribute and not m.look_up for m in objectives)
-        super().__init__(surrogate, features, evidence, rng)
+        super().__init__(surrogate, rng)
 
     def predict(self, rows: Rows, subjects: Subjects = ()) -> FrontPrediction:
         plain = self._surrogate.predict(rows)
         contenders = self._contenders(plain, rows, subjects)
         gains = contenders.gains(self._to_start).mean(axis=1)
-        return FrontPrediction(**vars(plain), contenders=contenders, gains=gains)
+        return self._with_gains(plain, contenders, gains)
 
     def parents(self) -> np.ndarray:
         """Return the best under each of some random limits, so as to breed from the whole front."""
         contenders, chosen = self.known.contenders, []
-        scores = contenders.means[:, None] + config.CAUTION * np.log(contenders.meets + 1e-300)
+        scores = contenders.means[:, None] + np.log(contenders.meets + 1e-300)
         scores[~self._evidence.viable] = -np.inf
-        for _ in range(min(config.PARENTS, self._evidence.viable.sum())):
+        for _ in range(min(self._config.parents, self._evidence.viable.sum())):
             chosen.append(row := scores[:, self._rng.randrange(scores.shape[1])].argmax())
             scores[row] = -np.inf
         return np.array(chosen, dtype=int)
 
-    def ranked(self, rows: np.ndarray, optimism: float) -> np.ndarray:
+    def ranked(self, rows: np.ndarray) -> np.ndarray:
         """Rank the rows. The first few are promoted together, and so must not fill the same gap."""
-        rows = super().ranked(rows, optimism)
+        rows = super().ranked(rows)
         if not len(rows) or (level := self._evidence.levels[rows[0]]) not in self._to_climb:
             return rows
-        first = self.known[rows[: config.RIVALS]]
-        picks = first.contenders.in_turn(
-            self._to_climb[level], _weighed(first.prices), config.PROMOTED_IN_TURN
-        )
+        first = self.known[rows[: self._config.brood]]
+        prices = self._weighed(first.prices)
+        picks = first.contenders.in_turn(self._to_climb[level], prices, self._config.elite)
         return np.concatenate([rows[picks], np.delete(rows, picks)])
+
+    def could_win(self, rows: np.ndarray, error: float) -> np.ndarray:
+        """Say which rows would set a record under some limit, were they better by `error`."""
+        contenders = self.known.contenders[rows]
+        worth = contenders.means[:, None] + np.log(contenders.meets + 1e-300)
+        return np.asarray((worth + error >= self._of_the_front).any(axis=1))
 
     def batch(self, rows: Rows, prediction: Prediction, pending: int, count: int) -> np.ndarray:
         assert isinstance(prediction, FrontPrediction)
         others = np.arange(pending, len(prediction.means))
-        others = others[best_first(prediction[others].bounds(0))][: count + config.RIVALS]
+        others = others[best_first(prediction.bounds[others])][: count + self._config.brood]
         # Those on their way to the last epoch are in the records already.
-        is_one_rung = self._surrogate.assessment.floor == rows.values.shape[1] - 1
-        started = prediction.contenders[np.arange(0 if is_one_rung else pending)]
-        new = prediction[others]
-        picks = new.contenders.in_turn(started.after(self._to_start), _weighed(new.prices), count)
-        return np.asarray(others[picks])
+        started = prediction.contenders[np.arange(pending * (len(self._surrogate.stops) > 1))]
+        new, records = prediction[others], started.after(self._to_start)
+        return np.asarray(others[new.contenders.in_turn(records, self._weighed(new.prices), count)])
 
     def _predict_the_known(self) -> FrontPrediction:
         """Predict gains over the front, those about to join it, and those paused higher up."""
@@ -305,21 +279,31 @@ class FrontGain(Acquisition):
         self._limits = self._draw_limits()
         plain = self._surrogate.predict(rows)
         contenders = self._contenders(plain, rows, evidence.candidates)
-        poor = np.quantile(contenders.means, config.POOR) if len(plain.means) else 0.0
-        records = contenders[self._measures.finishing].after(self._records_of_the_front(poor))
-        floor, gains = self._surrogate.assessment.floor, np.zeros(len(plain.means))
-        waiting = evidence.trainable.copy()
+        poor = np.quantile(contenders.means, 0.1) if len(plain.means) else 0.0
+        self._of_the_front = self._records_of_the_front(poor)
+        records = contenders[self._measures.finishing].after(self._of_the_front)
+        gains, waiting = np.zeros(len(plain.means)), evidence.trainable.copy()
         waiting[np.setdiff1d(evidence.starting, self._measures.finishing)] = True
         self._to_climb: dict[int, np.ndarray] = {}
-        for level in reversed(range(floor, rows.values.shape[1] - 1)):
+        for level in reversed(range(rows.values.shape[1] - 1)):
             paused = np.flatnonzero(waiting & (evidence.levels == level))
             self._to_climb[level] = records
             gains[paused] = contenders[paused].gains(records).mean(axis=1)
             records = contenders[paused].records(records)
         self._to_start = records
-        new = np.flatnonzero(evidence.levels < floor)
+        new = np.flatnonzero(evidence.levels < 0)
         gains[new] = contenders[new].gains(records).mean(axis=1)
-        return FrontPrediction(**vars(plain), contenders=contenders, gains=gains)
+        return self._with_gains(plain, contenders, gains)
+
+    def _with_gains(
+        self, plain: Prediction, contenders: Contenders, gains: np.ndarray
+    ) -> FrontPrediction:
+        """An expected gain allows for doubt by itself, so it takes the place of the bound."""
+        bounds = np.log(gains / self._weighed(plain.prices) + 1e-300)
+        return FrontPrediction(**vars(plain) | {"bounds": bounds}, contenders=contenders)
+
+    def _weighed(self, prices: np.ndarray) -> np.ndarray:
+        return np.asarray(prices**self._config.thrift)
 
     def _contenders(self, plain: Prediction, rows: Rows, subjects: Subjects) -> Contenders:
         meets = plain.chances[:, None]
@@ -331,21 +315,22 @@ class FrontGain(Acquisition):
         return Contenders(plain.means, deviations, meets)
 
     def _records_of_the_front(self, poor: float) -> np.ndarray:
-        values, chain = self._scored.front, self._own_chain
-        scores = chain.scores(values) if chain else scores_on(self._surrogate.chain, values)
+        values = self._scored.front
+        scores = (self._own_chain or self._surrogate.chain).scores(values)
         meets = np.ones((len(values), self._limits.shape[1]))
         for (measure, estimate), limits in zip(self._bounded, self._limits, strict=True):
             meets *= estimate.scores(measure.front)[:, None] >= limits
-        with_none = np.full(meets.shape[1], scores.min(initial=poor) - config.FIRST_RECORD)
+        # A limit that nobody meets has a record one deviation below the poor, and the front.
+        with_none = np.full(meets.shape[1], scores.min(initial=poor) - 1)
         return Contenders(scores, np.zeros(len(scores)), meets).records(with_none)
 
     def _draw_limits(self) -> np.ndarray:
         """Draw a row of limits for each objective, anew in each fit, so that no narrow gap is
         missed.
         """
-        count = len(self._bounded)
+        count, config = len(self._bounded), self._config
         shifts = np.array([self._rng.random() for _ in range(count)])
-        shares = even_shares(config.LIMITS * count, count, shifts).T * (1 + config.UNLIMITED)
+        shares = even_shares(config.limits * count, count, shifts).T * (1 + config.unlimited)
         return np.array(
             [
                 np.where(share < 1, np.quantile(self._usual(*bounded), 1 - share % 1), -np.inf)
@@ -359,14 +344,12 @@ class FrontGain(Acquisition):
         if measure.usual is not None:
             return np.concatenate([measure.usual, front])
         random_sample = self._measures.random_sample
-        means, deviations = estimate.predict(self._features.of(random_sample), random_sample)
+        means, deviations = estimate.predict(
+            self._surrogate.features.of(random_sample), random_sample
+        )
         usual = means + deviations * [self._rng.gauss() for _ in random_sample]
         seen = estimate.scores(np.fmax(measure.attributes, np.fmax.reduce(measure.values, axis=1)))
         worst = np.nanmin(seen[self._evidence.viable], initial=np.inf)
         if worst < np.inf and (seen < worst).any():  # a constraint cuts the range short
             usual = np.append(usual[usual > worst], worst)
         return np.concatenate([usual, front])
-
-
-def _weighed(prices: np.ndarray) -> np.ndarray:
-    return np.asarray(prices**config.FRONT_THRIFT)

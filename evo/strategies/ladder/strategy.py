@@ -2,79 +2,68 @@
 
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.strategies.base import Action, Fit, Problem, Strategy, Train, Turn, Wait
-from evo.strategies.ladder.acquisition import Acquire, Acquisition, Forecaster
+from evo.strategies.ladder.acquisition import Acquire, Acquisition
+from evo.strategies.ladder.config import LadderConfig
 from evo.strategies.ladder.evidence import EvidenceSampler, RungIndex
+from evo.strategies.ladder.features import Advisers, Encoder, Features
 from evo.strategies.ladder.forecast import FitRequest, Forecast
+from evo.strategies.ladder.forecaster import Forecaster
 from evo.strategies.ladder.front import FrontGain, FrontIndex, MeasureSampler
-from evo.strategies.ladder.model import Advisers, Encoder
-from evo.strategies.ladder.policy import Deadline, FitSchedule, Promoter, Repeater, Starter
+from evo.strategies.ladder.model import Surrogate
+from evo.strategies.ladder.pacing import Pacing
+from evo.strategies.ladder.policy import Policy
 
 FORECAST = "forecast"
-
-
-@dataclass(frozen=True)
-class Mechanisms:
-    """This is what the ablation benchmark switches off, in a subclass."""
-
-    proxies: bool = True
-    graphs: bool = True
 
 
 class Ladder(Strategy):
     """The ladder keeps no `state`: all that lasts is in the history and the latest forecast."""
 
-    mechanisms: ClassVar[Mechanisms] = Mechanisms()
+    config: ClassVar[LadderConfig] = LadderConfig()
     outlives_failed_fits = True
     takes_several_objectives = True
-    version = 2
+    version = 3
 
     def __init__(self, problem: Problem, history: History, options: Any) -> None:
         super().__init__(problem, history, options)
-        uses = self.mechanisms
-        has_front = problem.objectives.are_several
-        self._index = index = (FrontIndex if has_front else RungIndex)(problem, history)
+        config, has_front = self.config, problem.objectives.are_several
+        self._index = index = (FrontIndex if has_front else RungIndex)(problem, history, config)
         self._measures = MeasureSampler(index) if has_front else None
         self._sampler = EvidenceSampler(index)
-        self._encoder = Encoder(problem.space, problem.seed, uses.graphs)
-        self._advisers = advisers = Advisers(problem, self._encoder.gene_unit)
-        self._deadline = deadline = Deadline(problem, history)
-        has_proxies = problem.has_proxies and uses.proxies
-        self._starter = Starter(index, self.breeder, advisers, deadline, has_proxies)
-        self._promoter = Promoter(index, deadline)
-        self._repeater = Repeater(index)
-        self._fit_schedule = FitSchedule(index, self._starter, deadline)
+        self._encoder = Encoder(problem, config)
+        self._advisers = Advisers(problem, config, self._encoder.gene_unit)
+        self._pacing = Pacing(index)
+        self._policy = Policy(index, self._pacing, self.breeder, self._advisers)
 
     def decide(self, turn: Turn) -> Action:
         self._index.update()
-        latest: Forecast | None = self.models.get(FORECAST)
-        forecast, fits = latest or Forecast.blank(self.problem), self._fit_schedule
-        ending = self._promoter.is_end_game(forecast)
-        if not ending and (survey := self._starter.survey(turn)):
+        policy, pacing, forecast = self._policy, self._pacing, self._forecast()
+        is_ending = pacing.is_end_game(forecast)
+        if not is_ending and (survey := policy.survey(turn)):
             return survey
-        if fits.is_stale(latest, ending):
+        if FORECAST not in self.models or pacing.is_fit_due(forecast, is_ending):
             if FORECAST not in turn.fitting:
-                audited = self._promoter.audited(forecast)
-                return Fit(FORECAST, dict(fits.request(forecast, audited)))
-            if FORECAST in turn.awaited and fits.is_worth_waiting_for(forecast):
+                return Fit(FORECAST, dict(pacing.request(forecast)))
+            if FORECAST in turn.awaited and pacing.is_fit_worth_waiting_for(forecast):
                 return Wait("the models are being fitted")
-        return (
-            self._repeater.repeat(self._deadline.repeats_left(forecast))
-            or (self._finish if ending else self._advance)(turn, forecast)
-            or self._promoter.leftover(turn, forecast)
-            or Wait("every candidate has been tried")
-        )
+        usual = (policy.promote, policy.score, policy.start)
+        rules = (policy.finish,) if is_ending else usual
+        actions = (rule(turn, forecast) for rule in (policy.repeat, *rules, policy.leftover))
+        return next(filter(None, actions), Wait("every candidate has been tried"))
 
     def go_on(self, candidate: Candidate, turn: Turn) -> Train | None:
         self._index.update()
-        forecast = self.models.get(FORECAST) or Forecast.blank(self.problem)
-        return self._promoter.unjudged(turn, forecast, candidate) or super().go_on(candidate, turn)
+        forecast, level = self._forecast(), self._index.level(candidate)
+        if level in forecast.stops:
+            return super().go_on(candidate, turn)
+        epoch = self.problem.rungs[forecast.stop_after(level)]
+        return Train(candidate, epoch, {"why": "its rung is passed over"})
 
     def fitter(self, fit: Fit, rng: random.Random) -> Callable[[], Forecast]:
         self._index.update()
@@ -83,27 +72,13 @@ class Ladder(Strategy):
         acquire: Acquire = Acquisition
         if self._measures:
             acquire = partial(FrontGain, self._measures.gather(evidence))
-        return lambda: Forecaster(
-            self.problem,
-            self.breeder,
-            self._encoder,
-            self._advisers,
-            evidence,
-            request,
-            rng,
-            acquire,
-        ).forecast()
 
-    def _advance(self, turn: Turn, forecast: Forecast) -> Action | None:
-        return (
-            self._promoter.audit(turn, forecast)
-            or self._promoter.promote(turn, forecast)
-            or self._starter.score(turn, forecast)
-            or self._starter.explore(turn, forecast)
-            or self._starter.start(turn, forecast, self.problem.rungs[forecast.floor])
-        )
+        def forecast() -> Forecast:
+            features = Features(self._encoder, self._advisers, evidence)
+            surrogate = Surrogate(self.problem, self.config, features, evidence, request)
+            return Forecaster(surrogate, acquire(surrogate, rng), self.breeder, rng).forecast()
 
-    def _finish(self, turn: Turn, forecast: Forecast) -> Action | None:
-        return self._promoter.finish(turn, forecast) or self._starter.start(
-            turn, forecast, self.problem.full_epochs
-        )
+        return forecast
+
+    def _forecast(self) -> Forecast:
+        return self.models.get(FORECAST) or Forecast.blank(self.problem)

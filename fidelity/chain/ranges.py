@@ -1,0 +1,56 @@
+"""Each rung's out-of-sample error, which sets its effective range and says whether to stop there.
+
+The errors are in scores, and come from predicting each result of a link from all the others.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fidelity.chain import priors
+from fidelity.chain.links import Chain
+
+
+@dataclass(frozen=True)
+class RungErrors:
+    errors: np.ndarray
+    """This is the MAE of each rung's link, given the true score at the rung below."""
+    gains: np.ndarray
+    """This says how far each rung's score moves with the one below."""
+
+    @classmethod
+    def of(cls, chain: Chain, rungs: int) -> Self:
+        """Measure the links. A rung with few results, or none, errs about as its prior expects."""
+        expected = np.sqrt(2 / np.pi * (priors.UNEXPLAINED + priors.UPPER_NOISE))
+        errors, gains = np.full(rungs, expected), np.ones(rungs)
+        for link in chain.links:
+            seen = np.abs(link.regression.leave_one_out_errors())
+            imagined = priors.IMAGINED_RESULTS
+            errors[link.rung] = (seen.sum() + imagined * expected) / (len(seen) + imagined)
+            gains[link.rung] = link.gain
+        return cls(errors, gains)
+
+    def mae(self, level: int, target: int = -1) -> float:
+        """Return the error at rung `target` of a prediction from rung `level`, or -1 for none."""
+        error = 0.0
+        for rung in range(level + 1, target % len(self.errors) + 1):
+            error = np.hypot(self.gains[rung] * error, self.errors[rung])
+        return float(error)
+
+    def stops(self, costs: Sequence[float], least_information: float) -> tuple[int, ...]:
+        """Return the rungs at which stopping pays, with the last.
+
+        A stop settles some of the doubt about the next rung, and leaves the rest. The odds of
+        those two must beat the odds of what the stop costs and what it can save.
+        """
+        stops: list[int] = []
+        for level in range(len(costs) - 1):
+            before = stops[-1] if stops else -1
+            settled = max(self.gains[level + 1], 0) * self.mae(before, level)
+            paid = costs[level] - (costs[before] if stops else 0)
+            saved = costs[level + 1] - costs[level]
+            if settled**2 * saved >= least_information * self.errors[level + 1] ** 2 * paid:
+                stops.append(level)
+        return (*stops, len(costs) - 1)
