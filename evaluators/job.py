@@ -21,6 +21,9 @@ from evaluators.links import make_portable
 GRAPH = "graph:"
 """A score whose name begins so describes a candidate, and does not say that more is better."""
 
+FOLD = "fold_"
+"""With this prefix, a metric is one fold's own value, and not the mean."""
+
 # Runs of letters, also split where camel case begins a word.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _MEASURE = r"acc(?:uracy)?|loss|err(?:or)?|score|auc|f|r?mse|mae|ppl|perplexity|top"
@@ -121,6 +124,10 @@ class JobSpec:
     score: Literal["last", "best"] = "last"
     limits: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """This is the lowest and highest feasible value of each metric that a constraint bounds."""
+    has_folds: bool = False
+    """This says whether each epoch is a fold, whose report is the mean over the folds so far."""
+    means: Mapping[str, float] = field(default_factory=dict)
+    """With folds, these are the metrics' means over the folds before this job."""
 
     def given(self, attributes: Container[str]) -> Self:
         """An objective or a bounded value that is an attribute need not be reported."""
@@ -215,6 +222,7 @@ class Job:
         self._values: dict[str, float] = {}  # reported for that epoch, finite or not
         self._latest: dict[str, float] = {}  # the same, at whatever epoch
         self._earlier = {name: set[float]() for name in spec.selecting}  # before that epoch
+        self._means = dict(spec.means)
         self._converged = False
         self._held: Path | None = None
         self._rung = spec.to_epoch
@@ -233,6 +241,47 @@ class Job:
         """These of `epochs` are due a report: the multiples of `report_every`, and the last."""
         return reported_epochs(self.epochs, self.report_every)
 
+    @property
+    def folds(self) -> range:
+        """These are the folds to run, counted from 0, in a search with `folds`."""
+        if not self._spec.has_folds:
+            raise SetupError("the search has no folds: give their number as search.folds")
+        return range(self.epochs[0] - 1, self.epochs[-1])
+
+    def report_fold(
+        self, fold: int, named: Mapping[str, Any] | None = None, /, **metrics: Any
+    ) -> None:
+        """Record one fold's own scores, as in `job.report_fold(fold, loss=0.3)`.
+
+        A candidate counts by each metric's mean over its folds so far. The fold's own value is
+        kept as `fold_loss`. If the search is stopping, this raises a BaseException, which must be
+        left to pass.
+
+        Args:
+            fold: the next of `job.folds`.
+            named: metrics as a mapping, for names that cannot be keywords.
+            **metrics: one number for each metric.
+        """
+        due = self._epoch or self.folds.start
+        if fold != due or fold not in self.folds:
+            raise ContractError(
+                f"fold {fold!r} was reported, but this job has folds {self.folds[0]} to "
+                f"{self.folds[-1]}: loop over job.folds, and report each once"
+            )
+        own = {str(n): as_number(n, value) for n, value in {**(named or {}), **metrics}.items()}
+        if missing := [n for n in self._spec.selecting if n not in own]:
+            raise ContractError(
+                f"{missing[0]!r} was not reported for fold {fold}, only {sorted(own)}."
+                + did_you_mean(missing[0], own)
+            )
+        # A metric that some fold lacks has no mean.
+        self._means = {
+            name: (self._means.get(name, 0) * due + value) / (due + 1)
+            for name, value in own.items()
+            if name in self._means or not due
+        }
+        report_means(self, due + 1, {FOLD + n: value for n, value in own.items()} | self._means)
+
     def report(self, at: int | None = None, named: object = None, /, **metrics: Any) -> None:
         """Record the metrics after an epoch, as in `job.report(epoch, loss=0.3)`.
 
@@ -248,6 +297,17 @@ class Job:
             Stopped: in a stop-or-go job, at the rung where it is to end.
             ContractError: if the epoch is not this job's, or a value is no number.
         """
+        self._refuse_with_folds("job.report")
+        self._report(at, named, metrics)
+
+    def _refuse_with_folds(self, what: str) -> None:
+        if self._spec.has_folds:
+            raise SetupError(
+                f"{what} cannot go with search.folds. Give each of job.folds its own score with "
+                f"job.report_fold(fold, {self._spec.metric}=...), and the search takes the mean."
+            )
+
+    def _report(self, at: int | None, named: object, metrics: dict[str, Any]) -> None:
         if self._is_stopped:
             self._unwind()
             return
@@ -326,6 +386,7 @@ class Job:
 
     def finish(self) -> None:
         """Say that training has converged: return next, and the last report counts as full."""
+        self._refuse_with_folds("job.finish")
         if self._is_stopped:
             return
         self._converged = True
@@ -409,6 +470,10 @@ def conclude(job: Job, returned: object, is_of_the_last_epoch: bool = False) -> 
 
 def _conclude(job: Job, returned: object, is_of_the_last_epoch: bool) -> None:
     metric, last = job._spec.metric, job._last
+    if job._spec.has_folds:
+        if job._epoch != last or isinstance(returned, int | float):
+            job._refuse_with_folds("A returned result, or a fold without a report,")
+        returned = None
     if len(job._spec.objectives) > 1 and isinstance(returned, tuple | list):
         returned = _named_in_order(returned, job._spec.objectives)
     is_short = job._epoch is not None and job._epoch < last and not job._converged
@@ -535,6 +600,14 @@ def as_note(name: str, value: object) -> str:
     if len(text) > LONGEST_NOTE:
         raise ContractError(f"the note {name!r} is over 1 MB as JSON: use job.attach")
     return text
+
+
+def report_means(job: Job, count: int, means: Mapping[str, Any]) -> None:
+    """Report the means over the first `count` folds. A stopping search goes on from there."""
+    job._report(count, means, {})
+    job._require_finite(job._spec.metric, f"after fold {count - 1}")
+    if count < job._last:
+        stop_if_asked(job)
 
 
 def spec_of(job: Job) -> JobSpec:

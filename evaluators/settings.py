@@ -160,6 +160,7 @@ class Context:
     resumed: str = ""
     """This is the fingerprint of the data that the search began with, if it is not new."""
     report_every: int = 1
+    has_folds: bool = False
     stop_or_go: bool = False
     directions: tuple[str, ...] = ()
     """Each objective has its direction here."""

@@ -61,6 +61,7 @@ def check(evaluator: Evaluator, key: str, config: dict[str, Any], context: Conte
     directions = dict(zip(context.objectives or [context.metric], context.directions, strict=False))
     score: Literal["last", "best"] = "best" if context.any_epoch_counts else "last"
     spec = replace(spec, objectives=context.objectives, directions=directions, score=score)
+    spec = replace(spec, has_folds=context.has_folds)
     with (
         tempfile.TemporaryDirectory(prefix="evoladder-check-") as folder,
         start_blocking_portal() as portal,
@@ -88,6 +89,8 @@ class _Check:
         self._check_cheap_functions()
         if self._context.stop_or_go:
             return list(self._in_place())
+        if self._spec.has_folds:  # Folds need no checkpoint.
+            return list(_blocking(self._train("Running the first folds", self._spec)))
         runs = Resuming(self._train, self._spec)
         # First, so that a model left in the module's state cannot stand in for the checkpoint.
         start = runs.unbroken(_SEED, 1)

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -19,15 +20,18 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def fork_worker(channel: int) -> None:
-    """Return in a new child. This process guards it until its standard input closes."""
+def fork_worker(channel: int, on_exit: Callable[[int], None] = lambda code: None) -> None:
+    """Return in a new child. This process guards it until its standard input closes.
+
+    `on_exit` gets the exit code, once the worker and its descendants are gone.
+    """
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     guardian = os.getpid()
     if worker := os.fork():
         os.close(channel)
-        _guard(worker)
+        _guard(worker, on_exit)
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != guardian:
         os._exit(1)
@@ -35,7 +39,7 @@ def fork_worker(channel: int) -> None:
         os.dup2(nothing.fileno(), 0)
 
 
-def _guard(worker: int) -> NoReturn:
+def _guard(worker: int, on_exit: Callable[[int], None]) -> NoReturn:
     abandoned = threading.Event()
 
     def kill_when_abandoned() -> None:
@@ -52,7 +56,10 @@ def _guard(worker: int) -> NoReturn:
     if abandoned.is_set():
         os.killpg(0, signal.SIGKILL)  # where orphans are not handed to us, as on macOS
     code = os.waitstatus_to_exitcode(status)
-    os._exit(code if code >= 0 else 128 - code)
+    code = code if code >= 0 else 128 - code
+    with suppress(OSError):
+        on_exit(code)
+    os._exit(code)
 
 
 def _kill_descendants() -> None:

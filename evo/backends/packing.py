@@ -59,7 +59,7 @@ class ModuleSettings:
 
         An evaluator that `is_named` by its file runs as the files now are.
         """
-        modules = {n: m for n, m in list(sys.modules.items()) if _is_the_users(n, m)}
+        modules = users_modules()
         sources = {name: sources_of(vars(module)) for name, module in modules.items()}
         script = [
             s for s in sources_of(vars(sys.modules["__main__"])) if not is_library(s.filename)
@@ -159,6 +159,11 @@ class _Adopter(importlib.abc.MetaPathFinder):
             is_same = False
         if holder is not None and not is_same:
             setattr(holder, name, pickle.loads(pickled))
+
+
+def users_modules() -> dict[str, ModuleType]:
+    """Return the imported modules that are the user's own, but for the script."""
+    return {n: module for n, module in list(sys.modules.items()) if _is_the_users(n, module)}
 
 
 def _is_the_users(name: str, module: object) -> bool:

@@ -10,7 +10,7 @@ import struct
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -26,6 +26,7 @@ from evo.backends.base import Backend, Slot, WorkerSetup
 from evo.backends.devices import UnusableGpu, usable_cores, usable_memory
 from evo.backends.packing import PackedEvaluator
 from evo.backends.script import ScriptState
+from evo.backends.template import ForkedProcess, Template
 from evo.backends.worker import LoadRequest, WorkerEnvironment
 from evo.core.errors import MachineFault, with_remedy
 from evo.core.messages import STARTING, Assignment, Cause, Ended, JobUpdate, Question, Ready
@@ -74,7 +75,9 @@ class WorkerDied(Exception):
 class WorkerProcess:
     """Messages have a socket to themselves, so nothing that the evaluator prints can harm them."""
 
-    def __init__(self, process: Process, channel: UNIXSocketStream, lifeline: int) -> None:
+    def __init__(
+        self, process: Process | ForkedProcess, channel: UNIXSocketStream, lifeline: int
+    ) -> None:
         self._process = process
         self._channel = channel
         self._incoming = BufferedByteReceiveStream(channel)
@@ -88,6 +91,7 @@ class WorkerProcess:
         environment: Mapping[str, str],
         tasks: TaskGroup,
         on_output: Callable[[bytes], None],
+        template: Template | None,
     ) -> Self:
         with ExitStack() as on_failure, ExitStack() as childs_ends:
             ours, theirs = socket.socketpair()
@@ -95,8 +99,10 @@ class WorkerProcess:
             childs_ends.enter_context(theirs)
             stdin, lifeline = _pipe(reading=childs_ends, writing=on_failure)
             output, stdout = _pipe(reading=on_failure, writing=childs_ends)
+            ends = (theirs.fileno(), stdin, stdout)
+            forked = await template.start(ends, folder, environment) if template else None
             with anyio.CancelScope(shield=True):
-                process = await anyio.open_process(
+                process = forked or await anyio.open_process(
                     [sys.executable, "-P", "-u", "-c", _MAIN, str(theirs.fileno()), _PACKAGES],
                     stdin=stdin,
                     stdout=stdout,
@@ -110,6 +116,10 @@ class WorkerProcess:
             on_failure.pop_all()
         tasks.start_soon(child._copy_output, output, on_output)
         return child
+
+    @property
+    def is_forked(self) -> bool:
+        return isinstance(self._process, ForkedProcess)
 
     @property
     def is_alive(self) -> bool:
@@ -228,8 +238,15 @@ def import_path() -> list[Path]:
 class ProcessBackend(Backend):
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
+        self._packed = PackedSetup.of(self.setup)
+        self._template = template = Template.fork(self._packed.evaluator.modules)
+        with closing(template) if template else nullcontext():
+            async with self._with_early_slots():
+                yield
+
+    @asynccontextmanager
+    async def _with_early_slots(self) -> AsyncIterator[None]:
         setup = self.setup
-        self._packed = PackedSetup.of(setup)
         self._gpus = devices.chosen_gpus(setup.devices, setup.gpus_per_job)
         self._unusable: list[str] = []
         if setup.devices is None and (
@@ -254,7 +271,7 @@ class ProcessBackend(Backend):
 
     def _slot(self, number: int) -> "ProcessSlot":
         gpus = self._gpus[number % len(self._gpus)] if self._gpus else None
-        return ProcessSlot(self._packed, gpus, self.workers, self._tasks)
+        return ProcessSlot(self._packed, gpus, self.workers, self._tasks, self._template)
 
     async def _dismiss_early_slots(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -283,7 +300,12 @@ class ProcessBackend(Backend):
 
 class ProcessSlot(Slot):
     def __init__(
-        self, packed: PackedSetup, gpu: str | None, workers: int, tasks: TaskGroup
+        self,
+        packed: PackedSetup,
+        gpu: str | None,
+        workers: int,
+        tasks: TaskGroup,
+        template: Template | None = None,
     ) -> None:
         super().__init__()
         self._job_device = packed.device or ("cpu" if gpu is None else "cuda")
@@ -291,7 +313,7 @@ class ProcessSlot(Slot):
         self._packed = packed
         self._gpu = gpu
         self._workers = workers
-        self._tasks = tasks
+        self._tasks, self._template = tasks, template
         self._child: WorkerProcess | None = None
         self._ready: Ready | None = None
         self._must_be_replaced = False
@@ -310,11 +332,19 @@ class ProcessSlot(Slot):
         if self._ready and self.is_sound:
             return self._ready
         announce(STARTING)
+        failure = "the evaluator does not load"
         for _ in range(STARTS):
             try:
                 return await self._start()
             except WorkerDied as death:
                 failure = f"the evaluator does not load: {death}"
+                self._do_without_the_template()
+            except InputError:
+                # A library may refuse what the user's modules register with it a second time.
+                is_forked = self._child is not None and self._child.is_forked
+                if not (is_forked and self._template and self._template.imports_again):
+                    raise
+                self._do_without_the_template()
         raise InputError(self.log.with_tail(failure))
 
     async def run(
@@ -345,11 +375,15 @@ class ProcessSlot(Slot):
             await self._child.end(patience=EXIT_SECONDS if self._ready else 0)
         self._child = self._ready = None
 
+    def _do_without_the_template(self) -> None:
+        if self._template:
+            self._template.close()
+
     async def _spawn(self, head_start: tuple[str, ...] = ()) -> WorkerProcess:
         await self.aclose()
         packed = self._packed
         child = await WorkerProcess.start(
-            packed.folder, self._environment(), self._tasks, self.log.write
+            packed.folder, self._environment(), self._tasks, self.log.write, self._template
         )
         self._child = child
         path = [str(entry) for entry in packed.import_path]

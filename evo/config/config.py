@@ -108,6 +108,7 @@ class SearchConfig:
             any_epoch_counts=self.search.score == "best",
             resumed=carryover.data,
             report_every=self.search.report_every,
+            has_folds=self.search.folds is not None,
             stop_or_go=self.stop_or_go,
             directions=tuple(self.search.goals.directions.values()),
             objectives=tuple(self.search.objectives or ()),

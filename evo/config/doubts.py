@@ -9,6 +9,7 @@ from evaluators.errors import InputError
 from evaluators.integrations.command import CommandSettings
 from evaluators.integrations.scripts.arguments import Use
 from evaluators.job import is_test_metric
+from evaluators.settings import AskedSettings, FunctionSettings
 from evo.config.config import SearchConfig
 from evo.spaces.genes import Real
 from evo.spaces.genes.geneset import ARCH
@@ -70,6 +71,8 @@ def _without_effect(config: SearchConfig, before: StoredConfig) -> Iterator[str]
     for key, is_new in advice.items():
         if is_new and search.strategy in TAKING_NO_ADVICE:
             yield f'{key}: {search.strategy} ignores it. Remove it, or use strategy = "ladder".'
+    if search.folds and not isinstance(script, FunctionSettings | AskedSettings):
+        yield "search.folds: only a Python function can report folds, with job.report_fold."
     if isinstance(script, CommandSettings) and script.keeps_best and search.score != "best":
         yield 'evaluator.keeps_best: it goes with score = "best" under [search].'
 

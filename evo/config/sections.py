@@ -132,6 +132,9 @@ class SearchSettings(Section):
     """Finish after this many full trainings' worth without a better one, or a gain to the front."""
     epochs: Epoch | None = None
     """The length of a full training. Leave it out for a table or a single-fidelity black box."""
+    folds: int | None = Field(None, ge=2, le=MOST_REPORTS)
+    """In place of `epochs`: the folds of a cross-validation, or seeds or test problems. The job
+    reports each one's score, and poor candidates are dropped after the first or second."""
     rungs: list[Epoch] | None = Field(None, min_length=1, max_length=64)
     """The epochs at which a candidate may be stopped. By default, a geometric series."""
     report_every: Epoch = 1
@@ -194,6 +197,13 @@ class SearchSettings(Section):
                     lead["direction"] = direction
         return {**lead, **given}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _an_epoch_for_each_fold(cls, given: Any) -> Any:
+        folds = given.get("folds") if isinstance(given, Mapping) else None
+        is_valid = type(folds) is int and 2 <= folds <= MOST_REPORTS
+        return {"epochs": folds, **given} if is_valid else given
+
     @field_validator("objectives", mode="before")
     @classmethod
     def _two_to_four(cls, given: object) -> object:
@@ -248,6 +258,11 @@ class SearchSettings(Section):
             raise ValueError("objectives stand for metric and direction: remove those two")
         if self.devices == "cpu" and self.gpus_per_job > 1:
             raise ValueError('gpus_per_job cannot go with devices = "cpu"')
+        if self.folds and (self.epochs, self.report_every, self.score) != (self.folds, 1, "last"):
+            raise ValueError(
+                "with folds, a candidate counts by its mean over all of them, and each is "
+                "trained whole: remove epochs, report_every and score"
+            )
         if self.rungs and self.epochs and self.rungs[-1] > self.epochs:
             raise ValueError(f"the rung {self.rungs[-1]} is past epochs = {self.epochs}")
         epochs, every = self.epochs or (self.rungs or [1])[-1], self.report_every

@@ -122,6 +122,7 @@ def search_changes(config: SearchConfig, identity: Identity, stored: StoredSetti
         del before["evaluator"], before["data"]  # `evaluator_changes` compares these
     if before["epochs"] != now["epochs"]:
         del before["rungs"]
+    before["folds"], now["folds"] = stored.config.search.get("folds"), config.search.folds
     changed = {name: value for name, value in before.items() if value != now[name]}
     found = _phrases({name: value for name, value in changed.items() if name != "data"}, now)
     if "data" in changed:

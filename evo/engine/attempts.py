@@ -65,7 +65,7 @@ class Attempts:
     checkpoints: KeptCheckpoints
 
     def resume_epoch(self, candidate: Candidate, replicate: int) -> int:
-        if self.pricing.resumes_freely:
+        if self.pricing.resumes_freely or self.problem.has_folds:
             return 0 if replicate else candidate.epoch
         checkpoint = self.checkpoints.latest((candidate.id, replicate))
         return checkpoint.epoch if checkpoint else 0
@@ -78,6 +78,9 @@ class Attempts:
             self.checkpoints.remove_from(job.owner, job.row.to_epoch)
             job.checkpoint = self.checkpoints.latest(job.owner)
             from_epoch = self.resume_epoch(job.candidates[0], job.row.replicate)
+            if self.problem.has_folds:  # A fold that was reported is done, with no checkpoint.
+                reported = job.curves.get(self.problem.objectives.metric, ())
+                from_epoch = max([from_epoch, *(n for n in reported if n < job.row.to_epoch)])
         row = AttemptRow(job.row.id, job.attempts + 1, worker, from_epoch, job.row.to_epoch, now)
         self.journal.write(row)
 
@@ -126,6 +129,10 @@ class Attempts:
             score=objectives.score,
             limits=builder.constraints.limits,
         )
+        if problem.has_folds:
+            curves, done = job.whole_curves(spec.from_epoch), spec.from_epoch
+            means = {name: curve[done] for name, curve in curves.items() if done in curve}
+            spec = replace(spec, has_folds=True, means=means)
         if objectives.are_several:
             so_far = builder.outcome_so_far(job, spec.from_epoch)
             earlier = tuple(objectives.values_among(so_far.metrics, {}))

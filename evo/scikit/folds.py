@@ -1,4 +1,4 @@
-"""The evaluator cross-validates a candidate with a share of its resource.
+"""The evaluator cross-validates a candidate on some folds, or with a share of its resource.
 
 It adds trees to a paused ensemble where that gives the very model of an unbroken fit.
 """
@@ -26,12 +26,13 @@ from sklearn.base import clone
 from sklearn.model_selection._validation import _fit_and_score
 from sklearn.pipeline import Pipeline
 
-from evaluators.errors import SetupError
+from evaluators.errors import Diverged, SetupError
 from evaluators.job import Job
 from evo.scikit.parameters import Parameters
-from fidelity.rungs import RATIO
+from fidelity.rungs import RATIO, fold_rungs
 
 SAMPLES = "n_samples"
+FOLDS = "folds"
 METRIC = "score"
 RUNG = "rung"
 """This metric names the epoch whose share a candidate really had."""
@@ -68,11 +69,17 @@ class Resource:
     most: int
     epochs: int
 
+    @property
+    def is_a_parameter(self) -> bool:
+        return self.name not in (SAMPLES, FOLDS)
+
     def at(self, epoch: int) -> int:
         return self.most * epoch // self.epochs
 
     @property
     def rungs(self) -> list[int]:
+        if self.name == FOLDS:
+            return list(fold_rungs(self.epochs))
         return [RATIO**step for step in range(round(math.log(self.epochs, RATIO)) + 1)]
 
 
@@ -111,6 +118,12 @@ class CrossValidation:
     evoladder_facts: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(self, job: Job) -> None:
+        if self.resource.name == FOLDS:
+            self._race(job)
+        else:
+            self._with_a_share(job)
+
+    def _with_a_share(self, job: Job) -> None:
         epoch = job.epochs[-1]
         with sklearn.config_context(**self.settings):
             model = seeded(self.candidate(job.config), job.seed)
@@ -124,6 +137,21 @@ class CrossValidation:
             job.finish()
         elif epoch == scores.metrics[RUNG] and scores.ensembles:
             self.paused.keep(job, scores.ensembles)
+
+    def _race(self, job: Job) -> None:
+        with sklearn.config_context(**self.settings):
+            model = seeded(self.candidate(job.config), job.seed)
+            for fold in job.folds:
+                result = self._fold(clone(model), fold, job.full_epochs, self.error_score)
+                parts = dict(self._parts(result))
+                if result["fit_error"]:
+                    job.note({FIT_ERROR: result["fit_error"]})
+                try:
+                    job.report_fold(fold, parts | {METRIC: self._decisive_of(parts)})
+                except Diverged:
+                    if not result["fit_error"]:
+                        raise
+                    raise FitFailed(f"A fit failed:\n{result['fit_error']}") from None
 
     def candidate(self, config: Mapping[str, Any]) -> Any:
         return clone(self.estimator).set_params(**clone(self.parameters.of(config), safe=False))
@@ -165,9 +193,9 @@ class CrossValidation:
 
     def _fold(self, model: Any, number: int, rung: int, error_score: float | str) -> Any:
         (training, validation), amount = self.splits[number], self.resource.at(rung)
-        if self.resource.name != SAMPLES:
+        if self.resource.is_a_parameter:
             model.set_params(**{self.resource.name: amount})
-        else:
+        elif self.resource.name == SAMPLES:
             shortest = min(len(indices) for indices, _ in self.splits)
             training = _share(training, len(training) * amount // shortest, self.labels)
         watching = {}

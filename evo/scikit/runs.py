@@ -14,16 +14,18 @@ from pydantic import TypeAdapter
 from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
+from evaluators.job import FOLD
 from evo.api import search
 from evo.config.sections import Duration
 from evo.core.errors import StopSearch
 from evo.core.events import EpochReported, Event, JobEnded
 from evo.reports.run import Run, load
-from evo.scikit.folds import FIT_ERROR, METRIC, RUNG, SAMPLES, CrossValidation, reported_name
+from evo.scikit.folds import FIT_ERROR, FOLDS, METRIC, RUNG, CrossValidation, reported_name
 
 
 def search_within(
     folds: CrossValidation,
+    /,
     folder: Path,
     budget: float | None,
     duration: float | str | None,
@@ -96,25 +98,41 @@ class Row:
     splits: list[dict[str, Any]]
     """Each split's result is as scikit-learn's `_fit_and_score` gives it."""
     failed_fits: int
+    fits: int
 
 
 def rows_of(run: Run, folds: CrossValidation) -> list[Row]:
     """Return the run's rows. Those with less of the resource come first."""
     configs = dict(zip(run.jobs.key, run.jobs.config, strict=True))
     curves = run.curves.query("replicate == 0")
-    prefix = reported_name(0, "val_")
+    is_raced = folds.resource.name == FOLDS
+    prefix = f"{FOLD}val_" if is_raced else reported_name(0, "val_")
     scorers = [n.removeprefix(prefix) for n in map(str, curves.columns) if n.startswith(prefix)]
     scorers = list(getattr(folds.scorer, "_scorers", scorers or [METRIC]))
     rows = {}
-    for record in curves.to_dict("records"):
-        report = {name: value for name, value in record.items() if value == value}
+    records = curves.sort_values("epoch", kind="stable") if is_raced else curves
+    reports = [{str(n): v for n, v in r.items() if v == v} for r in records.to_dict("records")]
+    for report in _by_candidate(reports) if is_raced else reports:
         key, amount = report["key"], folds.resource.at(int(report.get(RUNG, report["epoch"])))
         params = folds.parameters.of(configs[key])
-        params |= {} if folds.resource.name == SAMPLES else {folds.resource.name: amount}
+        params |= {folds.resource.name: amount} if folds.resource.is_a_parameter else {}
         splits = [_split(report, n, scorers, folds.error_score) for n in range(len(folds.splits))]
         failed = sum(reported_name(number, "failed") in report for number in range(len(splits)))
-        rows[key, amount] = Row(key, amount, params, splits, failed)
+        rows[key, amount] = Row(
+            key, amount, params, splits, failed, amount if is_raced else len(splits)
+        )
     return sorted(rows.values(), key=lambda row: row.amount)
+
+
+def _by_candidate(reports: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Join each candidate's folds into one report, as if they had been run together."""
+    joined: dict[str, dict[str, Any]] = {}
+    for report in reports:
+        whole = joined.setdefault(report["key"], {})
+        whole |= {name: report[name] for name in ("key", "epoch")}
+        own = {n.removeprefix(FOLD): value for n, value in report.items() if n.startswith(FOLD)}
+        whole |= {reported_name(report["epoch"] - 1, part): value for part, value in own.items()}
+    return list(joined.values())
 
 
 def _split(

@@ -30,6 +30,7 @@ from evo.reports.run import Run
 from evo.scikit.folders import facts_of, folder_for, problem_name
 from evo.scikit.folds import (
     FIT_ERROR,
+    FOLDS,
     METRIC,
     SAMPLES,
     CrossValidation,
@@ -60,7 +61,9 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         budget: the total cost, in cross-validations with the whole resource.
         n_iter: `RandomizedSearchCV`'s name for the budget.
         time: how long the search may take, in seconds or as "10m".
-        resource: what candidates climb by: "n_samples", or a parameter such as "n_estimators".
+        resource: what candidates climb by: "folds", "n_samples", or a parameter such as
+            "n_estimators". By default it is the folds, or the samples if there is only one split
+            or `min_resources` or `max_resources` is given.
         max_resources: by default all the samples, or that parameter's value in `estimator`.
         min_resources: the least that a candidate is tried with.
         n_jobs: worker processes. By default the search runs in this process.
@@ -70,8 +73,8 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         random_state: the search's seed. None is 0.
 
     The other arguments are as in `RandomizedSearchCV`, and so are the fitted attributes.
-    `cv_results_` has a row for each candidate and amount of the resource. With `dir`, `run_` is
-    the `Run`.
+    `cv_results_` has a row for each candidate, with NaN for the folds that it did not run and for
+    its means. With another resource, it has one for each amount. With `dir`, `run_` is the `Run`.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -96,7 +99,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         budget: float | None = _BUDGET,
         n_iter: int | None = None,
         time: float | str | None = None,
-        resource: str = SAMPLES,
+        resource: str = "auto",
         max_resources: int | str = "auto",
         min_resources: int | str = "auto",
         scoring: Any = None,
@@ -213,7 +216,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
             splits = [_indices(*split) for split in splitter.split(x, y, **routed.splitter.split)]
             if not splits:
                 raise InputError("cv gives no splits")
-            return CrossValidation(
+            folds = CrossValidation(
                 estimator=self.estimator,
                 parameters=parameters,
                 resource=self._resource(min(len(training) for training, _ in splits), labels),
@@ -230,24 +233,39 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
                 settings=sklearn.get_config(),
                 paused=paused,
             )
+            raced = replace(folds, resource=Resource(FOLDS, len(splits), len(splits)))
+            return raced if self._races(folds) else folds
 
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         folds = split_by(splitter)
         if self.dir is None or not _is_left_to_chance(splitter):
             return folds
         # It would never meet its results again, unless the program seeds numpy itself.
-        if (RunDirectory.at(self.dir).path / problem_name(folds)).exists():
+        if self._has_begun(folds):
             return folds
         splitter = copy.copy(splitter)
         splitter.random_state = seed
         return split_by(splitter)
+
+    def _races(self, folds: CrossValidation) -> bool:
+        """Say whether to climb by folds. A search that began with samples goes on with them."""
+        has_amounts = (self.min_resources, self.max_resources) != ("auto", "auto")
+        if self.resource == FOLDS and has_amounts:
+            raise InputError('min_resources and max_resources cannot go with resource="folds"')
+        if len(folds.splits) < 2 or has_amounts or not self._has_a_goal():
+            return False
+        return self.resource == FOLDS or (self.resource == "auto" and not self._has_begun(folds))
+
+    def _has_begun(self, folds: CrossValidation) -> bool:
+        parent = None if self.dir is None else RunDirectory.at(self.dir).path
+        return parent is not None and (parent / problem_name(folds)).exists()
 
     def _check_names(self, parameters: Parameters) -> None:
         """What lies within a step that is itself searched is known only once that is chosen."""
         known = self.estimator.get_params()
         if self.resource in parameters.names:
             raise InputError(f"{self.resource} is the resource, so it cannot be searched too")
-        for name in sorted(parameters.names | {self.resource} - {SAMPLES}):
+        for name in sorted(parameters.names | {self.resource} - {SAMPLES, FOLDS, "auto"}):
             if name in known or any(name.startswith(f"{step}__") for step in parameters.names):
                 continue
             try:
@@ -259,7 +277,8 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
     def _resource(self, samples: int, labels: Any) -> Resource:
         most: Any = self.max_resources
         least: Any = self.min_resources
-        if self.resource == SAMPLES:
+        name = SAMPLES if self.resource in ("auto", FOLDS) else self.resource
+        if name == SAMPLES:
             most = samples if most == "auto" else min(most, samples)
             classes = 0 if labels is None else labels.max() + 1
             least = max(_FEWEST_SAMPLES, _FEWEST_OF_A_CLASS * classes) if least == "auto" else least
@@ -273,7 +292,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         if self.min_resources != "auto" and least > most:
             raise InputError(f"min_resources is {least}, above the {most} that there are at most")
         steps = max(n for n in range(MOST_RUNGS) if n == 0 or most // RATIO**n >= least)
-        return Resource(self.resource, int(most), RATIO**steps if self._has_a_goal() else 1)
+        return Resource(name, int(most), RATIO**steps if self._has_a_goal() else 1)
 
     def _search(self, folds: CrossValidation, seed: int) -> Run:
         identity = {"seed": seed, "strategy": "ladder" if self._has_a_goal() else "random"}
@@ -292,6 +311,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
                 metric=METRIC,
                 direction="maximize",
                 epochs=folds.resource.epochs,
+                folds=folds.resource.epochs if folds.resource.name == FOLDS else None,
                 rungs=folds.resource.rungs,
                 workers=workers,
                 backend="inline" if workers == 1 else None,
@@ -316,7 +336,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         assert run.best is not None
         rows = rows_of(run, folds)
         self.n_splits_ = len(folds.splits)
-        if all(row.failed_fits == self.n_splits_ for row in rows):
+        if all(row.failed_fits == row.fits for row in rows):
             raise _NoBest(f"All the fits failed. The last:\n{run.notes()[FIT_ERROR]}")
         warn_of_failures(run, rows, self.error_score)
         scorers = list(rows[0].splits[0]["test_scores"])
@@ -329,7 +349,11 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
             warnings.filterwarnings("ignore", "One or more of the")  # failures are told above
             results = self._format_results(params, self.n_splits_, outs, {"n_resources": amounts})
         for name in scorers:
-            results[f"rank_test_{name}"] = ranks(amounts, results[f"mean_test_{name}"])
+            means = results[f"mean_test_{name}"]
+            if folds.resource.name == FOLDS:
+                splits = np.array([results[f"split{n}_test_{name}"] for n in range(self.n_splits_)])
+                means = np.array([splits[:ran, row].mean() for row, ran in enumerate(amounts)])
+            results[f"rank_test_{name}"] = ranks(amounts, means)
         self.cv_results_ = results
         if callable(self.refit):
             self.best_index_ = self._select_best_index(self.refit, None, results)

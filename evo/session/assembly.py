@@ -31,7 +31,7 @@ from evo.strategies.base import Problem, Strategy
 from evo.strategies.baselines import RandomSearch
 from evo.strategies.breeding import Proposal
 from evo.warm_start import source_mismatches
-from fidelity.rungs import geometric_rungs
+from fidelity.rungs import fold_rungs, geometric_rungs
 
 SIMULATED_WORKERS = 4
 MOST_BELIEVED_STARTS = 8
@@ -151,7 +151,9 @@ def _live_rungs(search: SearchSettings, epochs: int) -> tuple[tuple[int, ...], t
 
 
 def _rungs(search: SearchSettings, epochs: Sequence[int]) -> tuple[int, ...]:
-    return tuple(sorted({*search.rungs, epochs[-1]})) if search.rungs else geometric_rungs(epochs)
+    if search.rungs:
+        return tuple(sorted({*search.rungs, epochs[-1]}))
+    return fold_rungs(search.folds) if search.folds else geometric_rungs(epochs)
 
 
 def _scheduler(
@@ -168,7 +170,14 @@ def _scheduler(
     builder.note_stop_or_go(config.stop_or_go)
     builder.note_resumes(is_live or pricing.resumes_freely)
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
-    problem = Problem(*shape, search.goals, budget, search.seed, report_every=search.report_every)
+    problem = Problem(
+        *shape,
+        search.goals,
+        budget,
+        search.seed,
+        report_every=search.report_every,
+        has_folds=bool(search.folds),
+    )
     start = starting_requests(search, shape.space)
     problem = _advised(replace(problem, constraints=config.constraints), config, carryover, start)
     if isinstance(pricing, Benchmark):

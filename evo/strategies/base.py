@@ -104,6 +104,8 @@ class Problem:
     """These say where the user expects the best to be. Each has a name, and some genes' values."""
     constraints: Constraints = field(default_factory=Constraints)
     """These are the user's bounds on attributes and metrics."""
+    has_folds: bool = False
+    """This says whether each epoch is a fold, whose result is the mean over the folds so far."""
 
     def may_repeat(self, candidate: Candidate) -> bool:
         """Say whether another `Repeat` would give a result that the candidate has not had."""

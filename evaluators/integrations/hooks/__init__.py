@@ -19,8 +19,8 @@ _LIBRARIES = {
     "lightning": ("lightning", ("fit",)),
     "pytorch_lightning": ("lightning", ("fit",)),
     "transformers": ("transformers", ("train",)),
-    "lightgbm": ("lightgbm", ("train", "fit")),
-    "xgboost": ("xgboost", ("train", "fit")),
+    "lightgbm": ("lightgbm", ("train", "fit", "cv")),
+    "xgboost": ("xgboost", ("train", "fit", "cv")),
 }
 
 
@@ -30,7 +30,8 @@ def hooked(job: Job, train: Callable[P, R]) -> Callable[P, R]:
     Args:
         job: the evaluator's job.
         train: Lightning's `trainer.fit`, Transformers' `trainer.train`, `lightgbm.train`,
-            `xgboost.train`, or the `fit` of one of those two libraries' estimators.
+            `xgboost.train`, or the `fit` of one of those two libraries' estimators. In a
+            search with `folds`, it is `lightgbm.cv` or `xgboost.cv`.
     """
     if not isinstance(job, Job):
         raise ContractError(f"write hooked(job, trainer.fit)(...): {job!r:.60} is no job")
@@ -39,10 +40,11 @@ def hooked(job: Job, train: Callable[P, R]) -> Callable[P, R]:
         package = str(getattr(owner, "__module__", "")).partition(".")[0]
         module, calls = _LIBRARIES.get(package, ("", ()))
         if getattr(train, "__name__", None) in calls:
-            return partial(importlib.import_module(f"{__name__}.{module}").run, job, train)
+            hook = importlib.import_module(f"{__name__}.{module}")
+            return partial(hook.run_cv if train.__name__ == "cv" else hook.run, job, train)
     raise ContractError(
         "hooked takes Lightning's trainer.fit, Transformers' trainer.train, lightgbm.train, "
-        "xgboost.train, or the fit of a LightGBM or XGBoost estimator, not "
+        "xgboost.train, their cv, or the fit of a LightGBM or XGBoost estimator, not "
         f"{getattr(train, '__qualname__', None) or type(train).__name__}. Pass the function "
         "itself, and its arguments afterwards: hooked(job, trainer.fit)(model, ...)"
     )

@@ -1,4 +1,4 @@
-"""Hook `lightgbm.train`, and the `fit` of LightGBM's estimators."""
+"""Hook `lightgbm.train`, `lightgbm.cv` and the `fit` of LightGBM's estimators."""
 
 import hashlib
 import inspect
@@ -14,6 +14,7 @@ from lightgbm.callback import (
     _ResetParameterCallback,
 )
 
+from evaluators.integrations.hooks.cross_validation import arguments_of, check_count, cross_validate
 from evaluators.integrations.hooks.progress import BoostingProgress, metrics_at, obstacle_in_params
 from evaluators.integrations.hooks.state import package_of
 from evaluators.job import Job
@@ -72,6 +73,29 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
     except _OtherScores:
         rounds.stay_in_place("other data than the job before had")
         return _train(job, rounds, train, *args, **kwargs)
+
+
+def run_cv(job: Job, cv: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(cv, *args, **kwargs)
+    callbacks, params = given["callbacks"] or [], given["params"]
+    if given["folds"] is not None and not hasattr(given["folds"], "split"):
+        given["folds"] = list(given["folds"])
+
+    def run_on(wanted: slice) -> Any:
+        def drop_the_others(env: Any) -> None:
+            if env.iteration == env.begin_iteration:
+                check_count(job, len(env.model.boosters))
+                env.model.boosters = env.model.boosters[wanted]
+
+        first = _callback(drop_the_others, -math.inf, before_iteration=True)
+        _renew_datasets(given)
+        return cv(**given | {"callbacks": [first, *callbacks]})
+
+    # Each fold's booster has its own generator, so only these tie the folds together.
+    stops_early = any(params.get(name) for name in _ConfigAliases.get("early_stopping_round"))
+    is_silent = all(type(callback) is _LogEvaluationCallback for callback in callbacks)
+    is_separable = is_silent and not (stops_early or given["return_cvbooster"])
+    return cross_validate(job, run_on, is_separable, {"valid ": "valid_", "train ": "train_"})
 
 
 def _train(job: Job, rounds: BoostingProgress, train: Any, /, *args: Any, **given: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Hook `xgboost.train`, and the `fit` of XGBoost's estimators."""
+"""Hook `xgboost.train`, `xgboost.cv` and the `fit` of XGBoost's estimators."""
 
 import inspect
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from xgboost import DMatrix
 from xgboost.callback import EvaluationMonitor, LearningRateScheduler, TrainingCallback
 
+from evaluators.integrations.hooks.cross_validation import arguments_of, check_count, cross_validate
 from evaluators.integrations.hooks.progress import (
     BoostingProgress,
     Curves,
@@ -79,6 +80,36 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
     hook.conclude(booster)
     rounds.complete(record or {})
     return result
+
+
+def run_cv(job: Job, cv: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(cv, *args, **kwargs)
+    named = ("obj", "custom_metric", "early_stopping_rounds", "callbacks")
+    params = dict(given["params"]) | {name: given[name] for name in named}
+
+    def run_on(wanted: slice) -> Any:
+        callbacks = [_OnlyFolds(job, wanted), *(given["callbacks"] or ())]
+        return cv(**given | {"callbacks": callbacks, "as_pandas": False})
+
+    # XGBoost calls the held-out fold "test", but the search selects on it.
+    names = {"test-": "valid_", "train-": "train_"}
+    curves = cross_validate(job, run_on, not (given["callbacks"] or _obstacle(params)), names)
+    if not given["as_pandas"]:
+        return curves
+    import pandas
+
+    return pandas.DataFrame(curves)
+
+
+class _OnlyFolds(TrainingCallback):  # type: ignore[misc]
+    def __init__(self, job: Job, wanted: slice) -> None:
+        super().__init__()
+        self._job, self._wanted = job, wanted
+
+    def before_training(self, model: Any) -> Any:
+        check_count(self._job, len(model.cvfolds))
+        model.cvfolds = model.cvfolds[self._wanted]
+        return model
 
 
 def _obstacle(params: dict[str, Any]) -> str:
