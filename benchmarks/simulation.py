@@ -79,7 +79,8 @@ class Simulation:
                 is_done = isinstance(row, AttemptRow) and row.status == "done"
                 if is_done and row.to_epoch == self.table.lookup.epochs[-1]:
                     costs.append(self._clock.now / self.unit_seconds)
-                    rows.append(self.table.space.row(history.candidates[row.candidate].key))
+                    job = next(a.job for a in reversed(history.attempts) if a.job.id == row.job)
+                    rows.append(self.table.space.row(history.candidates[job.candidate].key))
                     is_reached |= self._search.reaches_target(row.value)
         return Trace(costs, rows, time.process_time() - started, self.scheduler.jobs)
 
