@@ -37,6 +37,8 @@ SUITES = {
     "warm": "warm:WarmStarts",
     "functions": "functions:Smooth",
     "bbob": "functions:Bbob",
+    "limits": "limits:Limits",
+    "folds": "folds:Folds",
     "live": "live:Live",
     "objectives": "live:Objectives",
     "overhead": "overhead:Overhead",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from fidelity.chain.regression import CoefficientPrior, Kernel, Points, Sample, plain_kernel, tune
 from fidelity.gp import GaussianProcess
@@ -117,4 +117,6 @@ class TrueValuePosterior:
         """
         shift = np.maximum(variance / np.sqrt(variance + self.noise**2), 1e-9 * self.noise)
         z = -gap / shift
-        return np.asarray(shift * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)))
+        return np.asarray(
+            shift * (z * scipy.special.ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+        )

@@ -29,6 +29,7 @@ def check_evaluator(
     *,
     metric: str = "value",
     epochs: int = 1,
+    folds: int | None = None,
     device: str = "cpu",
 ) -> list[str]:
     """Train one candidate for up to three epochs: unbroken, in two jobs, and asked to stop.
@@ -40,6 +41,7 @@ def check_evaluator(
         config: the candidate's genes.
         metric: the name that the search optimises.
         epochs: the length of a full training.
+        folds: in place of `epochs`, the number of folds.
         device: what `job.device` is.
 
     Returns:
@@ -50,7 +52,9 @@ def check_evaluator(
     """
     train = evaluator if callable(evaluator) else partial(run_command, evaluator)
     key = json.dumps(dict(config), sort_keys=True, default=str)
-    context = Context(None, frozenset(config), metric, epochs, frozenset(), device)
+    context = Context(
+        None, frozenset(config), metric, folds or epochs, frozenset(), device, has_folds=bool(folds)
+    )
     return check(Evaluator(train), key, dict(config), context)
 
 

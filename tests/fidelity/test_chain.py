@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from fidelity.chain.projection import agreement, heading, projected
 from scipy.optimize import approx_fprime
 
 from fidelity.chain.links import Chain, Rows
-from fidelity.chain.projection import agreement, heading, projected
 from fidelity.chain.proposals import REACH, ascend, spread_out
 from fidelity.chain.regression import (
     CoefficientPrior,
