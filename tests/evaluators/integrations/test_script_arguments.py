@@ -104,7 +104,7 @@ def test_a_gene_that_would_not_reach_the_script_is_refused(
     (tmp_path / "train.py").write_text(PARSER)
     evaluator = {"command": ["python", *words.split()], "patterns": PATTERNS}
     config = config_of(space, evaluator, {"direction": "minimize"}, "search")
-    refuse_doubts(config, {"config": json.loads(config.as_json())} if refusal else {})
+    refuse_doubts(config, config.as_stored() if refusal else None)
     if refusal:
         with pytest.raises(InputError, match=refusal):
-            refuse_doubts(config, {})
+            refuse_doubts(config)

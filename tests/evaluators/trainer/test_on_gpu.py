@@ -251,7 +251,7 @@ def test_a_worker_process_tries_its_gpu_and_trains_on_it(monkeypatch):
     monkeypatch.setattr("evo.backends.devices.visible_gpus", lambda: ["0"])
     Path("network.py").write_text(IN_A_WORKER)
     evaluator = {"data": write_stripes("a.npz"), "model": "network.py:Network"}
-    settings = {"metric": "val_acc", "direction": "maximize", "epochs": 3, "budget": 2}
+    settings = {"metric": "val_acc", "direction": "maximize", "epochs": 9, "budget": 2}
     run = evo.search({"lr": {"low": 0.01, "high": 0.1}}, evaluator, devices=[0], **settings)
     assert set(run.jobs["status"]) == {"done"}
     assert run.best.value > 90

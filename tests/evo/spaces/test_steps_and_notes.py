@@ -1,5 +1,4 @@
 import enum
-import json
 import random
 from collections import Counter
 
@@ -119,8 +118,8 @@ class Act(enum.StrEnum):
 def test_a_gene_with_two_readings_is_refused_unless_the_run_has_it(name, gene, words):
     config = config_of({name: gene}, min, {"direction": "minimize"}, "search")
     with pytest.raises(InputError, match=f"{name!r} .*{words}"):
-        refuse_doubts(config, {})
-    refuse_doubts(config, {"config": json.loads(config.as_json())})
+        refuse_doubts(config)
+    refuse_doubts(config, config.as_stored())
 
 
 @pytest.mark.parametrize(
@@ -137,8 +136,8 @@ def test_so_is_a_test_metric_or_a_setting_without_effect(settings, words):
     genes = {"x": {"low": 0.0, "high": 1.0, "near": 0.5}}
     config = config_of(genes, min, {"direction": "minimize"} | settings, "search")
     with pytest.raises(InputError, match=words):
-        refuse_doubts(config, {})
-    refuse_doubts(config, {"config": json.loads(config.as_json())})
+        refuse_doubts(config)
+    refuse_doubts(config, config.as_stored())
 
 
 def test_ordinary_genes_are_not_refused(tmp_path):
