@@ -39,18 +39,16 @@ class RungErrors:
             error = np.hypot(self.gains[rung] * error, self.errors[rung])
         return float(error)
 
-    def stops(self, costs: Sequence[float], least_information: float) -> tuple[int, ...]:
+    def stops(self, costs: Sequence[float], least_saving: float) -> tuple[int, ...]:
         """Return the rungs at which stopping pays, with the last.
 
         A stop settles some of the doubt about the next rung, and leaves the rest. The odds of
-        those two must beat the odds of what the stop costs and what it can save.
+        those two, times the cost that the stop can save, must reach `least_saving`.
         """
         stops: list[int] = []
         for level in range(len(costs) - 1):
-            before = stops[-1] if stops else -1
-            settled = max(self.gains[level + 1], 0) * self.mae(before, level)
-            paid = costs[level] - (costs[before] if stops else 0)
-            saved = costs[level + 1] - costs[level]
-            if settled**2 * saved >= least_information * self.errors[level + 1] ** 2 * paid:
+            settled = max(self.gains[level + 1], 0) * self.mae(stops[-1] if stops else -1, level)
+            odds = (settled / self.errors[level + 1]) ** 2
+            if odds * (costs[level + 1] - costs[level]) >= least_saving:
                 stops.append(level)
         return (*stops, len(costs) - 1)

@@ -8,19 +8,18 @@ class LadderConfig:
     """Users set none of these. The benchmarks switch a rule off through its field."""
 
     # Promotion
-    range_width: float = 2.0
+    range_width: float = 1.5
     """A rung's effective range reaches this many MAEs below the best finished result."""
     eta_power: float = 0.7
-    """Where the next stop costs r times as much, one in r to this power may climb."""
-    least_information: float = 0.3
-    """A stop must settle this much doubt for its share of the cost, or it is passed over."""
-    stop_seconds: float = 0.25
-    """Against the clock, each stop is charged this much for its checkpoint and its fits."""
-    opening: float = 0.2
+    """Where a rung costs r times as much as the first stop, one in r to this power may reach it."""
+    least_saving: float = 0.06
+    """A rung is passed over unless stopping there is worth this share of a full training."""
+    stop_seconds: float = 0.05
+    """Against the clock, it must also pay for its checkpoint and its fits, which take so long."""
+    opening: float = 0.1
     """Each worker spends this share of a training on short ones before anyone climbs."""
     early_finishers: int = 2
     """This many leaders of the opening go straight to the end, on at most half the workers."""
-    rounding: float = 0.0
 
     # The end of a search
     end_game_trainings: float = 3.0
@@ -32,21 +31,22 @@ class LadderConfig:
     most_repeats: int = 8
 
     # New candidates
-    optimism: float = 1.0
+    optimism: float = 1.3
     """The acquisition adds this many deviations to a prediction."""
     thrift: float = 0.5
-    """Dear candidates lose this much optimism for each e-fold of their price."""
+    """Dear candidates lose this much optimism for each e-fold of their price over `dear`."""
+    dear: float = 1.5
     early_explorers: float = 3
     """Explorers are all of the first starts, and fade once there have been about this many."""
     lasting_explorers: float = 0.05
-    tournament: int = 4
+    tournament: int = 2
     """An explorer is the best of this many random candidates."""
     parents: int = 30
     elite: int = 5
     """So many of the best parents are mutated, and so many favourites of each adviser compete."""
     brood: int = 30
     """Each operator breeds this many candidates in a fit."""
-    differential_weight: float = 0.6
+    differential_weight: float = 0.7
     """A parent moves by this share of the difference between two others."""
     gap: float = 0.65
     """Short trainings of real genes keep this share of the distance between random ones."""
@@ -54,9 +54,11 @@ class LadderConfig:
     """The gap narrows until a new candidate promises no more than this below the best."""
     refined: int = 3
     """With no short trainings, so many proposals have their real genes moved up the model."""
+    projects_curves: bool = True
+    drops: bool = True
     uses_limits: bool = True
-    immigrants: float = 0.67
-    crossed: float = 1.33
+    immigrants: float = 1
+    crossed: float = 1
     refine_coarse: bool = False
 
     # Proxies

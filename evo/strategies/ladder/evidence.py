@@ -18,6 +18,7 @@ from evo.strategies.base import Problem
 from evo.strategies.breeding import Proposal
 from evo.strategies.ladder.config import LadderConfig
 from evo.strategies.ladder.forecast import Counts, FitMemory, FitRequest
+from fidelity.chain.projection import CurveTrend, heading
 from fidelity.scores import HUGE
 
 
@@ -33,9 +34,6 @@ class Rung:
     """These came this far, whether or not they stopped here, in order of arrival."""
     best: list[tuple[float, int]] = field(default_factory=list)
     """These are the loss and id of the best few feasible ones who stopped here, best first."""
-    stopped: int = 0
-    left: int = 0
-    """This many of those who stopped here have since ended another job."""
 
 
 class RungIndex:
@@ -82,29 +80,19 @@ class RungIndex:
         """Yield the best paused candidates by their results alone, from the top rung down."""
         return (c for rung in reversed(self.rungs) for c in self.leaders(rung) if c.trainable)
 
-    def is_untried(self, subject: Candidate | Proposal) -> bool:
+    def is_untried(self, subject: Candidate | Proposal, first_stop: int) -> bool:
         if isinstance(subject, Proposal):
             return subject.identity not in self.history.identities
-        return subject.trainable and self.level(subject) < 0
+        return subject.trainable and self.level(subject) < first_stop
 
     def starting(self, level: int) -> list[Candidate]:
         """Return the candidates in training that have not yet reached that rung."""
         return [c for c in self.history.in_flight.values() if c.target and self.level(c) < level]
 
-    def finishers(self) -> int:
-        """Count those who are fully trained, or on their way there."""
-        running = self.starting(len(self.rungs) - 1)
-        return len(self.rungs[-1].reached) + sum(
-            c.target == self.problem.full_epochs for c in running
-        )
-
-    def promoted(self) -> list[int]:
-        """Count those who have been sent on from each rung, with those still in flight."""
-        counts = [rung.left for rung in self.rungs]
-        for candidate in self.history.in_flight.values():
-            if (level := self.level(candidate)) >= 0:
-                counts[level] += 1
-        return counts
+    def sent_to(self, level: int) -> int:
+        """Count those who have reached a rung, or are on their way there."""
+        bound = sum((c.target or 0) >= self.problem.rungs[level] for c in self.starting(level))
+        return len(self.rungs[level].reached) + bound
 
     def counts(self) -> Counts:
         reached = tuple(len(rung.reached) for rung in self.rungs)
@@ -115,8 +103,6 @@ class RungIndex:
         if candidate.id not in self._levels:
             self.tried.append(candidate)
         before = self._levels.setdefault(candidate.id, -1)
-        if before >= 0:
-            self.rungs[before].left += 1
         if result.value is None or result.outcome != "done":
             return
         epoch = self.problem.full_epochs if result.full else result.epoch
@@ -125,10 +111,8 @@ class RungIndex:
             return
         for passed in self.rungs[before + 1 : level + 1]:
             passed.reached.append(candidate)
-        rung = self.rungs[level]
-        rung.stopped += 1
         if self._was_feasible(result):
-            self._place(rung, result)
+            self._place(self.rungs[level], result)
 
     def _place(self, rung: Rung, result: Result) -> None:
         loss = -self.problem.objectives.goodness(result.value or 0.0)
@@ -146,6 +130,35 @@ class RungIndex:
         return candidate.feasible or trained_again
 
 
+class CurveTrends:
+    """This caches the trends of its last call, since most candidates are in many fits in a row."""
+
+    def __init__(self, index: RungIndex) -> None:
+        self._index = index
+        self._known: dict[tuple[int, int], CurveTrend] = {}
+
+    def __call__(self, candidates: Sequence[Candidate]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the curves' slopes, and whether they are falling, by candidate and rung."""
+        problem = self._index.problem
+        found = np.zeros((len(candidates), len(problem.rungs), 2))
+        earlier, self._known = self._known, {}
+        # A candidate that counts at its best epoch loses nothing by turning back.
+        can_turn = problem.objectives.score == "last" and not problem.has_folds
+        if len(problem.rungs) > 1 and can_turn:
+            for row, candidate in enumerate(candidates):
+                for level in range(self._index.level(candidate) + 1):
+                    key = candidate.id, level
+                    self._known[key] = earlier.get(key) or self._at(candidate, problem.rungs[level])
+                    found[row, level] = self._known[key]
+        return found[..., 0], found[..., 1] > 0
+
+    def _at(self, candidate: Candidate, epoch: int) -> CurveTrend:
+        if epoch > candidate.epoch:
+            return CurveTrend()  # it converged before that
+        objectives = self._index.problem.objectives
+        return heading(candidate.curves[objectives.metric], epoch, objectives.goodness(1.0))
+
+
 @dataclass(frozen=True)
 class Evidence:
     """The evidence is some candidates, one a row, and which rows play which part in a fit."""
@@ -155,6 +168,9 @@ class Evidence:
     levels: np.ndarray
     values: np.ndarray
     """This is the metric at each rung, signed so that higher is better, and NaN where unknown."""
+    slopes: np.ndarray
+    falling: np.ndarray
+    """With `slopes`, this gives each curve's trend at each rung."""
     shares: np.ndarray
     """This is the share of a full training that its last job was; NaN if it has had none."""
     prices: np.ndarray
@@ -184,6 +200,7 @@ class EvidenceSampler:
     def __init__(self, index: RungIndex) -> None:
         self._index = index
         self._sample = index.config.sample
+        self._curve_trends = CurveTrends(index)
 
     def gather(self, request: FitRequest, rng: random.Random) -> Evidence:
         index, sample = self._index, self._sample
@@ -202,12 +219,15 @@ class EvidenceSampler:
 
         values = np.reshape([index.values(c) for c in candidates], (-1, len(training)))
         names, traced = self._score_names()
+        slopes, falling = self._curve_trends(candidates)
         cold = self._first_jobs() if request["timed"] else set()
         jobs = np.reshape([self._last_job(c, request["timed"], cold) for c in candidates], (-1, 2))
         return Evidence(
             candidates=candidates,
             levels=np.array([index.level(c) for c in candidates], dtype=int),
             values=values,
+            slopes=slopes,
+            falling=falling,
             shares=jobs[:, 0],
             prices=jobs[:, 1],
             proxy_names=names,

@@ -19,6 +19,8 @@ class FitMemory(TypedDict, total=False):
     """One fit hands this to the next. It is stored, so that a resume can repeat the last fit."""
 
     kernels: dict[str, TunedKernel]
+    turning: bool
+    """This says whether curves counted by where they are heading."""
     shortlist: list[int]
     """These are the ids of the best untrained candidates among the first `scored`."""
     scored: int

@@ -25,7 +25,9 @@ class Forecaster:
 
     def forecast(self) -> Forecast:
         request, surrogate, evidence = self._request, self._surrogate, self._evidence
-        pool = self._paused(-1)[: 2 * self._config.sample]
+        first = surrogate.stops[0]
+        # Those who wait at a rung that is now passed over compete with new candidates.
+        pool = self._paused(evidence.levels < first)[: 2 * self._config.sample]
         pool_suffices = request["scored_only"] and len(pool) >= request["starts"]
         bred = self._proposer.brood() if request["to_score"] or not pool_suffices else []
         standings = [self._standing(level) for level in range(len(self._problem.rungs) - 1)]
@@ -42,22 +44,21 @@ class Forecaster:
             counts=evidence.counts,
             memory=FitMemory(
                 kernels=surrogate.kernels,
+                turning=surrogate.is_turning,
                 shortlist=[evidence.candidates[row].id for row in pool],
                 scored=evidence.counts.scored,
             ),
             summary=self._summary(standings),
         )
 
-    def _paused(self, level: int) -> np.ndarray:
-        """Return the rows of those who wait at a rung, most promising first."""
-        evidence = self._evidence
-        waiting = evidence.trainable & (evidence.levels == level)
-        return self._acquisition.ranked(np.flatnonzero(waiting))
+    def _paused(self, among: np.ndarray) -> np.ndarray:
+        """Return the rows of those of them who wait, most promising first."""
+        return self._acquisition.ranked(np.flatnonzero(self._evidence.trainable & among))
 
     def _starts(self, pool: np.ndarray, bred: Sequence[Proposal]) -> list[Prospect]:
         evidence, count = self._evidence, self._request["starts"]
         contenders = 2 * count + self._config.brood
-        starting = evidence.starting[evidence.levels[evidence.starting] < 0]
+        starting = evidence.starting[evidence.levels[evidence.starting] < self._surrogate.stops[0]]
         known, bred = np.concatenate([starting, pool[:contenders]]), bred[:contenders]
         rows = self._surrogate.known[known] + self._surrogate.features.of(bred)
         subjects: Subjects = [*(evidence.candidates[row] for row in known), *bred]
@@ -66,7 +67,7 @@ class Forecaster:
         return self._prospects([subjects[row] for row in picks], prediction[picks])
 
     def _standing(self, level: int) -> RungForecast:
-        rows, mae = self._paused(level), self._surrogate.errors.mae(level)
+        rows, mae = self._paused(self._evidence.levels == level), self._surrogate.errors.mae(level)
         reach = self._config.range_width * mae
         paused = [self._evidence.candidates[row] for row in rows]
         prospects = self._prospects(paused, self._acquisition.known[rows])
@@ -112,13 +113,14 @@ class Forecaster:
             for epoch, rung in zip(rungs, standings, strict=False)
         ]
         # A rung that is passed over only because its jobs are too short does not mislead.
-        useful = surrogate.errors.stops(self._problem.rung_costs, self._config.least_information)
+        useful = surrogate.errors.stops(self._problem.rung_costs, self._config.least_saving)
         trust = surrogate.chain.earned().round(3).tolist()
         return {
             "rungs": [untrained, *trained],
             "passed_over": [e for level, e in enumerate(rungs) if level not in surrogate.stops],
             "misleading": list(rungs[: min(useful[0], surrogate.stops[0])]),
             "first_epoch": rungs[surrogate.stops[0]],
+            "turning": surrogate.is_turning,
             "trust": dict(zip(self._evidence.proxy_names, trust, strict=False)),
             "advisers": surrogate.standing_of_advisers(),
             "kernels": surrogate.kernels,

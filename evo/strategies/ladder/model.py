@@ -1,7 +1,7 @@
 """The models of one fit, and what they predict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from evo.strategies.ladder.features import Features
 from evo.strategies.ladder.forecast import FitRequest, TunedKernel
 from fidelity.chain import priors
 from fidelity.chain.links import Chain, LinkParameters, Rows
+from fidelity.chain.projection import foresees_better, leaders_turn_back, projected
 from fidelity.chain.ranges import RungErrors
 from fidelity.chain.regression import Kernel
 from fidelity.chain.side_models import ConstantModel, CostModel, SizeScale, ViabilityModel
@@ -60,16 +61,23 @@ class Surrogate:
         self.problem, self.config, self.request = problem, config, request
         self.features, self.evidence, self.known = features, evidence, features.known
         self.kernels: dict[str, TunedKernel] = {}
+        self.is_turning = self._project_curves()
+        self._lowest = 0
         self.chain = self.fit_chain(self.known)
         self.errors = RungErrors.of(self.chain, len(problem.rungs))
         self.prices = self._fit_prices()
         self._viability = self._fit_viability()
         self.costs = np.array(problem.rung_costs)
         """These are the costs from scratch to each rung. Overheads count only against the clock."""
+        least_saving = config.least_saving
         if self.prices and request["timed"]:
-            seconds = self.prices.usual * self.costs**self.prices.power + config.stop_seconds
-            self.costs = seconds / seconds[-1]
-        self.stops = self.errors.stops(self.costs.tolist(), config.least_information)
+            self.costs **= self.prices.power
+            least_saving += config.stop_seconds / self.prices.usual
+        self.stops = self.errors.stops(self.costs.tolist(), least_saving)
+        if config.drops and self.stops[0]:
+            # A rung that misleads would lead the choice of new candidates astray too.
+            self._lowest = self.stops[0]
+            self.chain = self.fit_chain(self.known)
         finals = self.known.values[evidence.viable, -1]
         finals = finals[np.isfinite(finals)]
         self.best_score = float(self.chain.scores(finals).max(initial=-np.inf))
@@ -81,7 +89,8 @@ class Surrogate:
         prices = self.prices.of_full_training(points) / self.prices.usual if self.prices else ones
         worth = posterior.means + np.log(chances + 1e-12)
         # The cheap get no bonus, as they are often the poor ones.
-        optimism = self.config.optimism - self.config.thrift * np.log(np.maximum(prices, 1))
+        config = self.config
+        optimism = config.optimism - config.thrift * np.log(np.maximum(prices / config.dear, 1))
         bounds = worth + optimism * np.sqrt(posterior.variances)
         return Prediction(posterior.means, posterior.variances, chances, prices, worth, bounds)
 
@@ -101,9 +110,10 @@ class Surrogate:
     def fit_chain(self, known: Rows, prefix: str = "") -> Chain:
         """Fit a chain, whose kernels are kept under names with that prefix."""
         evidence, reached = self.evidence, self.evidence.counts.reached
+        prefix += f"from {self._lowest}, " * bool(self._lowest) + "heading, " * self.is_turning
         kept = [self._kept(f"{prefix}{level}", results) for level, results in enumerate(reached)]
         training = [
-            rows[~np.isnan(known.values[rows, level])]
+            rows[~np.isnan(known.values[rows, level]) & (level >= self._lowest)]
             for level, rows in enumerate(evidence.training)
         ]
         proxies = Panel(len(evidence.proxy_names), priors.PROXIES)
@@ -126,6 +136,18 @@ class Surrogate:
         model = ConstantModel(self.known.points[rows], scores, kept.kernel if kept else None)
         self._keep(name, LinkParameters(model.regression.kernel), seen)
         return scale, model
+
+    def _project_curves(self) -> bool:
+        """Where early leaders turn back, count each curve by where it is heading, and say so."""
+        values, evidence = self.known.values, self.evidence
+        if not (self.config.projects_curves and leaders_turn_back(values, evidence.falling)):
+            return False
+        ahead = projected(values, evidence.slopes, self.problem.rungs)
+        # Once projections choose who climbs, the climbers are no fair test of them.
+        if not (self.request["memory"].get("turning") or foresees_better(ahead, values)):
+            return False
+        self.known = replace(self.known, values=ahead)
+        return True
 
     def _fit_prices(self) -> CostModel | None:
         """Fit the cost model, unless nothing has been paid, or every epoch is charged alike."""

@@ -73,7 +73,8 @@ class Pacing:
 
     def is_fit_due(self, last: Forecast, is_ending: bool) -> bool:
         now, then = self._index.counts(), last.counts
-        if last.starts and not any(self._index.is_untried(p.subject) for p in last.starts):
+        untried = (self._index.is_untried(p.subject, last.stops[0]) for p in last.starts)
+        if last.starts and not any(untried):
             return True
         if now.scored > then.scored and self._interval(now.results) <= 2:
             return True
@@ -88,7 +89,7 @@ class Pacing:
         history, config = self._history, self._config
         has_evidence = bool(history.results or history.scored)
         is_small = self._problem.workers <= config.workers_per_result
-        is_quick = last.seconds is not None and last.seconds < config.stop_seconds
+        is_quick = (last.seconds or math.inf) * last.costs[last.stops[0]] < config.stop_seconds
         is_early = len(history.results) <= config.patient_results
         return has_evidence and is_small and is_early and not is_quick
 

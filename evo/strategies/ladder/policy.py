@@ -57,15 +57,15 @@ class Policy:
         index, config, workers = self._index, self._config, self._problem.workers
         if self._problem.budget.spent < config.opening * workers:
             return None
-        if index.finishers() < min(config.early_finishers, max(workers // 2, 1)) and (
+        if index.sent_to(self._top) < min(config.early_finishers, max(workers // 2, 1)) and (
             leader := _most_promising(self._paused(forecast))
         ):
             return self._train(turn, forecast, leader, self._top, "for an early result")
-        promoted = index.promoted()
-        for level in reversed(range(self._top)):
+        first, costs = forecast.stops[0], forecast.costs
+        for level in reversed(range(forecast.stops[0], self._top)):
             stop = forecast.stop_after(level)
-            share = (forecast.costs[level] / forecast.costs[stop]) ** config.eta_power
-            if promoted[level] + config.rounding < share * index.rungs[level].stopped:
+            share = (costs[first] / costs[stop]) ** config.eta_power
+            if index.sent_to(stop) < share * len(index.rungs[first].reached):
                 for prospect in self._paused(forecast, [level]):
                     if prospect.is_in_range:
                         why = "the most promising in its rung's effective range"
@@ -125,7 +125,7 @@ class Policy:
 
     def _untried(self, forecast: Forecast, prospects: Sequence[Prospect]) -> list[Prospect]:
         """Return those that have not started: the ones that can finish in time, if any can."""
-        untried = [prospect for prospect in prospects if self._index.is_untried(prospect.subject)]
+        untried = [p for p in prospects if self._index.is_untried(p.subject, forecast.stops[0])]
         return [p for p in untried if self._pacing.has_time_for(p, forecast)] or untried
 
     def _guess(self, turn: Turn, stop: int) -> Train | None:
