@@ -37,20 +37,15 @@ class Rows:
     """
     values: np.ndarray
     """The values have a row for each candidate, and a column for each rung."""
-    centrality: np.ndarray
-    """This says how near its ordered genes lie to the middle of their ranges, as a standard score.
-    """
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        arrays = self.advice, self.values, self.centrality
-        return type(self)(self.points[rows], *(array[rows] for array in arrays))
+        return type(self)(self.points[rows], self.advice[rows], self.values[rows])
 
     def __add__(self, others: "Rows") -> "Rows":
         return Rows(
             self.points + others.points,
             np.concatenate([self.advice, others.advice]),
             np.concatenate([self.values, others.values]),
-            np.concatenate([self.centrality, others.centrality]),
         )
 
 
@@ -128,9 +123,9 @@ class Link:
         return self.regression.coefficients_given(expected)[self._advice]
 
     def trend(self, rows: Rows, below: np.ndarray) -> np.ndarray:
-        """Return a constant, the score below, the advice and centrality."""
+        """Return a constant, the score below and the advice."""
         standard = (below - self._centre) / self._spread
-        return np.column_stack([np.ones(len(below)), standard, rows.advice, rows.centrality])
+        return np.column_stack([np.ones(len(below)), standard, rows.advice])
 
     def climb(self, rows: Rows, below: Posterior) -> Posterior:
         means = self.scale.scores(rows.values[:, self.rung])
@@ -158,8 +153,6 @@ class Link:
             priors.STANDARD,
             priors.SLOPE,
             *zip(means, trust.doubts(self._is_first), strict=True),
-            # Where the first rung misleads, the late starters often lie at the ends of ranges.
-            (0.0, 0.0) if self.rung else priors.CENTRALITY,
         ]
         return CoefficientPrior(*np.transpose(terms))
 

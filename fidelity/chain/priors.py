@@ -34,8 +34,6 @@ class AdviserPrior(NamedTuple):
 # What each term of a trend is expected to add to a score, and the doubt in that.
 STANDARD = 0.0, 1.0
 SLOPE = 0.7, 0.2
-CENTRALITY = 0.0, 0.0
-"""People choose a range around the value that they expect to be best."""
 
 DOUBTED = Chances(0.55, 0.2, 0.15, 0.06, 0.04)
 SOURCES = AdviserPrior(DOUBTED, (1.0, 0.3), (0.6, 0.2), opening=2.2, ahead=0.6)
@@ -43,7 +41,7 @@ BELIEFS = AdviserPrior(DOUBTED, (0.5, 0.15), (0.1, 0.1), opening=1.1, ahead=0.1)
 PROXIES = AdviserPrior(Chances(1.0), (0.5, 0.3), (0.3, 0.2), opening=1.0, ahead=0.0)
 """Proxies are not doubted, as with `DOUBTED` they did no better on TransNAS."""
 
-UNEXPLAINED = 0.7
+UNEXPLAINED = 0.6
 UPPER_NOISE = 0.2
 """These are the variances of what a trend leaves unexplained: the smooth part, and the noise."""
 IMAGINED_RESULTS = 4

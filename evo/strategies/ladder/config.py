@@ -12,7 +12,7 @@ class LadderConfig:
     """A rung's effective range reaches this many MAEs below the best finished result."""
     eta_power: float = 0.7
     """Where a rung costs r times as much as the first stop, one in r to this power may reach it."""
-    least_saving: float = 0.06
+    least_saving: float = 0.045
     """A rung is passed over unless stopping there is worth this share of a full training."""
     stop_seconds: float = 0.05
     """Against the clock, it must also pay for its checkpoint and its fits, which take so long."""
@@ -20,6 +20,8 @@ class LadderConfig:
     """Each worker spends this share of a training on short ones before anyone climbs."""
     early_finishers: int = 2
     """This many leaders of the opening go straight to the end, on at most half the workers."""
+    projects_curves: bool = True
+    """This says whether curves count by where they are heading, once leaders turn back."""
 
     # The end of a search
     end_game_trainings: float = 3.0
@@ -31,7 +33,7 @@ class LadderConfig:
     most_repeats: int = 8
 
     # New candidates
-    optimism: float = 1.3
+    optimism: float = 1.0
     """The acquisition adds this many deviations to a prediction."""
     thrift: float = 0.5
     """Dear candidates lose this much optimism for each e-fold of their price over `dear`."""
@@ -54,12 +56,8 @@ class LadderConfig:
     """The gap narrows until a new candidate promises no more than this below the best."""
     refined: int = 3
     """With no short trainings, so many proposals have their real genes moved up the model."""
-    projects_curves: bool = True
-    drops: bool = True
     uses_limits: bool = True
-    immigrants: float = 1
-    crossed: float = 1
-    refine_coarse: bool = False
+    """This says whether new candidates are moved onto limits that are known beforehand."""
 
     # Proxies
     uses_proxies: bool = True

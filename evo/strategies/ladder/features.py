@@ -116,9 +116,6 @@ class Encoder:
         self.genes = genes.shape[1]
         self.gene_unit = np.sqrt(2 * genes.var(axis=0, ddof=1).sum()) or 1.0
         self._graph_unit = mean_distance(graph) or 1.0
-        self._ordered = np.array([len(set(column)) > 2 for column in genes.T], dtype=bool)
-        offsets = self._offsets(genes)
-        self._usual_offset, self._offset_unit = offsets.mean(), offsets.std() or 1.0
         self._width = self.genes + graph.shape[1]
 
     def __call__(self, candidates: Sequence[Candidate | Proposal]) -> Points:
@@ -130,14 +127,6 @@ class Encoder:
             self._cache.update((c.key, row.copy()) for c, row in zip(new, rows, strict=True))
         rows = np.array([self._cache[c.key] for c in candidates]).reshape(-1, self._width)
         return Points(rows[:, : self.genes], rows[:, self.genes :])
-
-    def centrality(self, points: Points) -> np.ndarray:
-        """Return how near the ordered genes lie to their ranges' middles, as a standard score."""
-        offsets = self._offsets(points.columns * self.gene_unit)
-        return np.asarray((self._usual_offset - offsets) / self._offset_unit)
-
-    def _offsets(self, genes: np.ndarray) -> np.ndarray:
-        return np.asarray(((genes[:, self._ordered] - 0.5) ** 2).sum(axis=1))
 
     def _raw(self, configs: Sequence[dict[str, object]]) -> tuple[np.ndarray, np.ndarray]:
         genes = self._space.encode(configs)
@@ -183,7 +172,7 @@ class Features:
         unit = np.sqrt(2 * max(scores.shape[1], 1))
         columns = np.hstack([points.columns, scores / unit])
         advice = np.hstack([scores, self.advisers.scores(points.columns)])
-        return Rows(Points(columns, graph), advice, values, self.encoder.centrality(points))
+        return Rows(Points(columns, graph), advice, values)
 
     def _likeness(self, points: Points) -> np.ndarray:
         linear = 1 + points.columns @ self._guides.columns.T

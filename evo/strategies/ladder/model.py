@@ -62,7 +62,6 @@ class Surrogate:
         self.features, self.evidence, self.known = features, evidence, features.known
         self.kernels: dict[str, TunedKernel] = {}
         self.is_turning = self._project_curves()
-        self._lowest = 0
         self.chain = self.fit_chain(self.known)
         self.errors = RungErrors.of(self.chain, len(problem.rungs))
         self.prices = self._fit_prices()
@@ -74,10 +73,6 @@ class Surrogate:
             self.costs **= self.prices.power
             least_saving += config.stop_seconds / self.prices.usual
         self.stops = self.errors.stops(self.costs.tolist(), least_saving)
-        if config.drops and self.stops[0]:
-            # A rung that misleads would lead the choice of new candidates astray too.
-            self._lowest = self.stops[0]
-            self.chain = self.fit_chain(self.known)
         finals = self.known.values[evidence.viable, -1]
         finals = finals[np.isfinite(finals)]
         self.best_score = float(self.chain.scores(finals).max(initial=-np.inf))
@@ -110,10 +105,10 @@ class Surrogate:
     def fit_chain(self, known: Rows, prefix: str = "") -> Chain:
         """Fit a chain, whose kernels are kept under names with that prefix."""
         evidence, reached = self.evidence, self.evidence.counts.reached
-        prefix += f"from {self._lowest}, " * bool(self._lowest) + "heading, " * self.is_turning
+        prefix += "heading, " * self.is_turning
         kept = [self._kept(f"{prefix}{level}", results) for level, results in enumerate(reached)]
         training = [
-            rows[~np.isnan(known.values[rows, level]) & (level >= self._lowest)]
+            rows[~np.isnan(known.values[rows, level])]
             for level, rows in enumerate(evidence.training)
         ]
         proxies = Panel(len(evidence.proxy_names), priors.PROXIES)

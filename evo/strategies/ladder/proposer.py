@@ -40,13 +40,13 @@ class Proposer:
         has_reals, is_short = bool(self._space.real_columns()), len(surrogate.stops) > 1
         weight = config.differential_weight
         bred = [
-            *breeder.offspring(parents, round(count * config.crossed), rng),
+            *breeder.offspring(parents, count, rng),
             *breeder.mutants(parents[: config.elite], count, rng, 2, drift=has_reals and is_short),
             *(breeder.differential(parents, count, rng, weight) if weight else ()),
-            *breeder.random(round(count * config.immigrants), rng),
+            *breeder.random(count, rng),
         ]
         ranked = self._ranked([*favourites, *self._limits.applied(bred)])
-        if has_reals and surrogate.chain.links and (not is_short or config.refine_coarse):
+        if has_reals and surrogate.chain.links and not is_short:
             ranked = self._ranked([*ranked, *self._refined(ranked[: config.refined])])
         return self._spaced(ranked) if has_reals and is_short and config.gap else ranked
 
