@@ -174,8 +174,10 @@ class Runner:
         self._device = device
         self._evaluator = evaluator = source.settings.load(replace(source.context, device=device))
         functions = (evaluator.train, evaluator.scores, evaluator.attributes)
-        # An objective that is an attribute is worth knowing first, and scoring jobs measure it.
-        looks_ahead = bool(source.context.objectives and evaluator.attributes)
+        # An attribute that is an objective or has a limit is worth knowing first, and scoring jobs
+        # measure it.
+        context = source.context
+        looks_ahead = bool((context.objectives or context.wanted) and evaluator.attributes)
         self.ready = Ready(
             has_proxies=evaluator.scores is not None or looks_ahead,
             is_async=any(map(is_async, functions)),

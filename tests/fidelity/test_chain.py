@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from fidelity.chain.projection import agreement, heading, projected
 from scipy.optimize import approx_fprime
 
 from fidelity.chain.links import Chain, Rows
-from fidelity.chain.proposals import REACH, ascend, spread_out
+from fidelity.chain.projection import heading, projected
+from fidelity.chain.proposals import REACH, ascend, spaced, spread_out
+from fidelity.chain.ranges import RungErrors
 from fidelity.chain.regression import (
     CoefficientPrior,
     Kernel,
@@ -16,7 +17,7 @@ from fidelity.chain.regression import (
     tune,
 )
 from fidelity.chain.scale import RankedScale
-from fidelity.chain.side_models import CostModel, Trees, ViabilityModel, earned_weight
+from fidelity.chain.side_models import CostModel, ViabilityModel
 from fidelity.gp import GaussianProcess
 from fidelity.scores import HUGE, normal_scores, rank_correlation
 
@@ -36,11 +37,10 @@ def sample_of(points, targets):
     )
 
 
-def rows_of(genes, values, proxies=None, centrality=None):
+def rows_of(genes, values, proxies=None):
     count = len(values)
     proxies = np.zeros((count, 0)) if proxies is None else proxies
-    centrality = np.zeros(count) if centrality is None else centrality
-    return Rows(plain(genes), proxies, values, centrality)
+    return Rows(plain(genes), proxies, values)
 
 
 def chain_of(rows):
@@ -102,20 +102,6 @@ def test_trust_follows_each_proxys_worth_and_sign(rng):
     assert honest > 0.25 and contrary < -0.25 and abs(junk) < 0.12
 
 
-def test_the_middle_of_a_range_is_favoured_until_results_say_otherwise(rng):
-    genes = np.concatenate([[[0.5], [0.0]], rng.random((40, 1))])
-    centrality = -normal_scores(abs(genes[:, 0] - 0.5))
-
-    def lead_of_the_middle(values):
-        rows = rows_of(genes, values[:, None], centrality=centrality)
-        middle, edge = chain_of(rows).predict(rows).means[:2]
-        return middle - edge
-
-    order = np.arange(42)
-    assert lead_of_the_middle(np.where(order == 2, 1.0, np.nan)) > 0
-    assert lead_of_the_middle(np.where(order >= 2, -genes[:, 0], np.nan)) < 0
-
-
 @pytest.mark.parametrize(
     "values",
     [[3.0], [2.0, 2.0, 2.0], [1.0, 2.0], [-HUGE, 0.0, 1e-300, 1.0, HUGE], [0, 0, 0, 1.0]],
@@ -141,15 +127,6 @@ def test_viability_finds_a_failing_region_but_none_in_random_failures(rng):
     safe, doomed = ViabilityModel(points, points.columns[:, 0] < 1.4, None).chances(probes)
     assert safe > 0.95 and doomed < 0.05
     assert ViabilityModel(points, rng.random(120) < 0.8, None).chances(probes).min() > 0.55
-
-
-def test_trees_earn_a_weight_only_where_they_add_out_of_sample(rng):
-    genes = rng.random((440, 12))
-    values = (genes[:, :3] > 0.5) @ np.array([3.0, 2.0, 1.0])
-    (link,) = chain_of(rows_of(genes[:40], values[:40, None])).links
-    unseen = np.ones(40, dtype=bool)
-    assert earned_weight(link, unseen, lambda: Trees(genes[40:], values[40:])) >= 0.5
-    assert earned_weight(link, unseen, lambda: Trees(genes[40:], values[:39:-1])) == 0
 
 
 def test_a_covariance_that_lapack_cannot_factor_is_repaired():
@@ -193,11 +170,41 @@ def test_a_projection_puts_a_riser_before_a_leader_that_falls():
     assert ahead[3].tolist() == [0.7, 0.8]
 
 
-@pytest.mark.parametrize("truth", [0.9, 0, -0.7])
-def test_agreement_is_recovered_from_the_leaders_alone(rng, truth):
-    here, luck = rng.normal(size=(2, 2000))
-    above = np.where(here > 0, truth * here + np.sqrt(1 - truth**2) * luck, np.nan)
-    assert agreement(here, above, 0.8) == pytest.approx(truth, abs=0.12)
+def errors_of(rng, *noises):
+    """Each rung's value is the one below plus its own noise, and the genes say nothing."""
+    values = np.cumsum(rng.normal(size=(150, 1 + len(noises))) * [1, *noises], axis=1)
+    return RungErrors.of(chain_of(rows_of(rng.random((150, 2)), values)), values.shape[1]), values
+
+
+def test_a_rungs_mae_is_that_of_predictions_for_unseen_candidates(rng):
+    errors, values = errors_of(rng, 0.7, 0.3)
+    chain = chain_of(rows_of(rng.random((150, 2)), values))
+    unseen = np.cumsum(rng.normal(size=(2000, 3)) * [1, 0.7, 0.3], axis=1)
+    for level in (-1, 0, 1):
+        known = np.where(np.arange(3) <= level, unseen, np.nan)
+        means = chain.predict(rows_of(rng.random((2000, 2)), known)).means
+        truth = np.abs(means - chain.scores(unseen[:, -1])).mean()
+        assert errors.mae(level) == pytest.approx(truth, rel=0.2)
+
+
+def test_a_rung_that_says_little_of_the_next_is_passed_over(rng):
+    costs = [1 / 9, 1 / 3, 1]
+    assert errors_of(rng, 0.5, 0.5)[0].stops(costs, 0.045) == (0, 1, 2)
+    assert errors_of(rng, 20, 5)[0].stops(costs, 0.045) == (1, 2)
+
+
+def test_the_most_promising_of_each_crowd_is_kept():
+    points, none = np.array([[0.05], [0.5], [0.55], [0.9], [0.3]]), np.zeros(5, bool)
+    assert spaced(points, none, np.zeros((1, 1)), gap=0.1, count=2) == [1, 3]
+    assert spaced(points, none, np.zeros((0, 1)), gap=0.1, count=9) == [0, 1, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("third", "last", "kept"), [(-0.06, False, [1, 2, 3]), (-0.5, True, [2, 3])]
+)
+def test_the_gap_yields_only_where_it_would_leave_no_promising_candidate(third, last, kept):
+    points, is_promising = np.array([[0.01], [0.05], [third], [0.9]]), np.array([1, 1, 1, last])
+    assert spaced(points, is_promising, np.zeros((1, 1)), gap=0.1, count=9) == kept
 
 
 @pytest.mark.parametrize("power", [1, 0.5])

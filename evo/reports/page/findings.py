@@ -45,6 +45,9 @@ class Rung:
     """Of those who came this far, whether or not they stopped here."""
     mae: float | None
     range: int | None
+    cutoff: float | None
+    """The effective range ends at this predicted final value."""
+    is_passed_over: bool
 
 
 @dataclass(frozen=True)
@@ -72,10 +75,13 @@ def funnel(record: Record) -> list[Rung]:
     figures = {rung["epoch"]: rung for rung in record.latest_figure("rungs") or []}
     highest = [max(candidate.results, default=0) for candidate in record.history.candidates]
     counts = {epoch: sum(top >= epoch for top in highest) for epoch in (0, *record.by_rung)}
-    return [
-        Rung(epoch, count, figures.get(epoch, {}).get("mae"), figures.get(epoch, {}).get("range"))
-        for epoch, count in counts.items()
-    ]
+    passed_over = record.latest_figure("passed_over") or ()
+
+    def rung(epoch: int, count: int) -> Rung:
+        own = figures.get(epoch, {}).get
+        return Rung(epoch, count, own("mae"), own("range"), own("cutoff"), epoch in passed_over)
+
+    return [rung(epoch, count) for epoch, count in counts.items()]
 
 
 def error_groups(record: Record, *statuses: str) -> list[ErrorGroup]:

@@ -33,7 +33,7 @@ class LadderConfig:
     most_repeats: int = 8
 
     # New candidates
-    optimism: float = 1.0
+    optimism: float = 1.3
     """The acquisition adds this many deviations to a prediction."""
     thrift: float = 0.5
     """Dear candidates lose this much optimism for each e-fold of their price over `dear`."""

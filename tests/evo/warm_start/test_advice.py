@@ -68,13 +68,12 @@ def test_the_good_source_is_told_from_the_bad_ones_beside_it():
     assert found["good"]["correlation"] > 0.5 > -0.5 > found["reversed"]["correlation"]
 
 
-def test_believed_sources_bring_the_first_full_training_forward():
-    def jobs_before_it(searched):
-        return [epoch for _, epoch, _ in searched.trainings].index(FULL)
+def test_a_good_source_gives_a_better_first_result():
+    def first(searched):
+        return away(next(r.candidate for r in searched.history.results if r.full).config)
 
     columns = hill(epochs=(1, FULL))
-    cold = jobs_before_it(search("ladder", columns, budget=4))
-    assert jobs_before_it(warm(columns, [GOOD], budget=4)) < cold - 3
+    assert first(warm(columns, [GOOD], budget=4)) < first(search("ladder", columns, budget=4))
 
 
 def test_a_warm_search_decides_from_what_a_resume_would_give_it():
@@ -103,9 +102,7 @@ def test_a_few_results_overturn_the_trust_in_any_adviser_that_is_doubted():
     genes = np.random.default_rng(0).random((8, 3))
 
     def shares(worth, sign):
-        rows = Rows(
-            Points(genes, genes[:, :0]), scores[:, None], sign * scores[:, None], np.zeros(8)
-        )
+        rows = Rows(Points(genes, genes[:, :0]), scores[:, None], sign * scores[:, None])
         return Chain(rows, [np.arange(8)], [None], Trust.at_first([Panel(1, worth)])).trust.shares
 
     for worth in (priors.PROXIES._replace(chances=priors.DOUBTED), priors.SOURCES):

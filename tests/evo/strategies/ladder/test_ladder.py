@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,8 +11,6 @@ from support.toy_searches import FULL, forgetful, hill, search
 
 from evo.core.rows import FitRow
 from evo.strategies.ladder import Ladder
-from evo.strategies.ladder import config as ladder_config
-from fidelity.chain import side_models
 
 
 def ladder(columns, **keys):
@@ -39,13 +38,32 @@ def climbed():
 
 def test_it_finds_the_top_and_few_candidates_climb(climbed):
     assert place(climbed, hill()) == 1
-    jobs = Counter(epoch for _, epoch, why in climbed.trainings if "misleads" not in why["why"])
-    assert jobs[1] > 2 * jobs[3] > 2 * jobs[FULL] > 0
+    jobs = Counter(epoch for _, epoch, _ in climbed.trainings)
+    assert jobs[1] > 2 * jobs[3] > 0 < 2 * jobs[FULL] < jobs[1]
 
 
-def test_the_first_results_climb_whatever_they_are(climbed):
-    first = [result.candidate for result in climbed.history.results if result.epoch == 1][:10]
-    assert [candidate.epoch > 1 for candidate in first] == [True] * 10
+def test_the_first_leaders_go_straight_to_the_end(climbed):
+    climbs = [(epoch, why) for _, epoch, why in climbed.trainings if epoch > 1]
+    assert [(epoch, why["rung"]) for epoch, why in climbs[:2]] == [(FULL, 1)] * 2
+    assert sum("early result" in why["why"] for _, why in climbs) == 2
+
+
+def test_only_those_in_a_rungs_effective_range_climb(climbed):
+    ranged = [why for _, _, why in climbed.trainings if "effective range" in why["why"]]
+    measured = [why for why in ranged if why["cutoff"] is not None]
+    assert len(measured) > 10 and all(why["predicted"] >= why["cutoff"] for why in measured)
+    assert all(1 <= why["range"] <= why["paused"] for why in ranged)
+    assert measured[-1]["range"] < measured[-1]["paused"] / 2
+
+
+def test_noise_at_a_rung_widens_its_range(climbed):
+    columns = hill()
+    columns["score@3"] = columns["score@3"] + np.random.default_rng(3).normal(0, 0.1, 400)
+    columns[f"score@{FULL}"] = columns[f"score@{FULL}"] + np.random.default_rng(4).normal(
+        0, 0.1, 400
+    )
+    quiet, noisy = (summary(s)["rungs"][1] for s in (climbed, ladder(columns, budget=30)))
+    assert noisy["mae"] > 2 * quiet["mae"] > 0
 
 
 def test_it_keeps_looking_elsewhere_once_it_has_found_the_top(climbed):
@@ -54,12 +72,12 @@ def test_it_keeps_looking_elsewhere_once_it_has_found_the_top(climbed):
 
 
 def test_the_end_game_finishes_the_most_promising_of_any_rung(climbed):
-    finished = [c for c, _, reasons in climbed.trainings if "budget ends" in reasons["why"]]
-    promoter, forecast = climbed.scheduler.strategy._promoter, climbed.scheduler.strategy.models
-    paused = [p for s in forecast["forecast"].standings for c, p in s.prospects if c.trainable]
-    rungs = {prospect.subject.epoch for prospect in paused}
-    assert finished and len(rungs) > 1
-    chosen = promoter._most_promising(forecast["forecast"])
+    finished = [epoch for _, epoch, reasons in climbed.trainings if "budget ends" in reasons["why"]]
+    strategy = climbed.scheduler.strategy
+    forecast, turn = strategy.models["forecast"], Mock()
+    paused = [p for rung in forecast.standings for p in rung.prospects if p.subject.trainable]
+    assert set(finished) == {FULL} and len({prospect.subject.epoch for prospect in paused}) > 1
+    chosen = strategy._policy.finish(turn, forecast).candidate
     assert chosen is max(paused, key=lambda prospect: prospect.bound).subject
 
 
@@ -73,13 +91,11 @@ def test_promotions_carry_their_reasons_and_predictions(climbed):
         assert reasons["value"] == candidate.curves["score"][reasons["rung"]]
 
 
-def test_the_summary_has_each_rungs_error_on_earlier_predictions(climbed):
-    rungs = {rung["epoch"]: rung for rung in summary(climbed)["rungs"]}
-    seen = climbed.history.results[: climbed.rows(FitRow)[-1].results]
-    finished = [result.candidate for result in seen if result.full]
-    errors = [abs(c.predictions[3] - c.value) for c in finished if 3 in c.predictions]
-    assert list(rungs) == [0, 1, 3]
-    assert rungs[3]["mae"] == pytest.approx(np.mean(errors))
+def test_the_summary_has_each_rungs_error_and_range(climbed):
+    untrained, first, second = summary(climbed)["rungs"]
+    assert [rung["epoch"] for rung in (untrained, first, second)] == [0, 1, 3]
+    assert untrained["mae"] > first["mae"] > second["mae"] > 0
+    assert first["cutoff"] < second["cutoff"] < climbed.history.best.value
 
 
 def test_a_first_rung_that_says_nothing_is_found_out_and_passed_over(climbed):
@@ -201,25 +217,11 @@ def test_no_cache_changes_a_decision():
     assert ladder(columns, budget=10, subclass=Amnesic).story == ladder(columns, budget=10).story
 
 
-def test_ngboost_joins_in_once_it_has_earned_a_place_and_survives_a_resume(monkeypatch):
-    monkeypatch.setattr(ladder_config, "FIRST_TREE_TRIAL", 90)
-    monkeypatch.setattr(side_models, "LEAST_ERROR", 0)
-    monkeypatch.setattr(side_models, "WEIGHTS", np.array([0.5]))
-    monkeypatch.setattr(side_models, "LEAST_GAIN", -1)
-    columns = hill(epochs=[FULL])
-    searched = ladder(columns, budget=100)
-    weights = [json.loads(fit.summary)["ngboost"] for fit in searched.rows(FitRow)]
-    assert weights[0] is None and weights[-1] == 0.5
-    assert ladder(columns, budget=100, subclass=Amnesic).story == searched.story
-
-
 def test_a_fit_sees_a_bounded_part_of_a_long_history():
     searched = search("random", hill(50, epochs=[FULL]), budget=2500)
     strategy = Ladder(searched.scheduler.problem, searched.history, None)
     strategy._index.update()
-    evidence = strategy._sampler.gather(
-        {"memory": {}, "audited": 0, "timed": False}, random.Random(0)
-    )
+    evidence = strategy._sampler.gather({"memory": {}, "timed": False}, random.Random(0))
     assert len(evidence.candidates) < 300
     assert searched.history.best in evidence.candidates
 
