@@ -8,7 +8,10 @@ import importlib.util
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from evo.core.importing import collecting_seldom
+
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = collecting_seldom()(_load)
 
 
 def _refuse_shadows() -> None:

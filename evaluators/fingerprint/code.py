@@ -20,6 +20,7 @@ MUTATORS = frozenset(
 )
 OUR_PACKAGES = ("evo", "evaluators", "fidelity")
 _OUR_FOLDERS = [Path(__file__).parents[2] / name for name in OUR_PACKAGES]
+_HOMES = tuple(f"{home}/" for home in (sysconfig.get_path("stdlib"), *_OUR_FOLDERS))
 # These depend on a function's layout, or on what else its file imports.
 _INCIDENTAL = ("NOP", "EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOT_TAKEN")
 _STORES = ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR")
@@ -32,10 +33,9 @@ def digest(*parts: object) -> str:
 
 @cache
 def is_library(filename: str) -> bool:
-    path = Path(filename)
-    homes = [Path(sysconfig.get_path("stdlib")), *_OUR_FOLDERS]
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return is_installed or filename.startswith("<frozen") or any(map(path.is_relative_to, homes))
+    if "/site-packages/" in filename or "/dist-packages/" in filename:
+        return True
+    return f"{Path(filename)}/".startswith(_HOMES) or filename.startswith("<frozen")
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:

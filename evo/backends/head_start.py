@@ -5,10 +5,9 @@ most of a load is imports, and the other workers can do those meanwhile.
 """
 
 import ast
-import gc
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
@@ -16,23 +15,9 @@ from pathlib import Path
 from evaluators.fingerprint.code import is_library
 from evaluators.fingerprint.syntax import is_main_guard
 
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
-
 
 class _UsersCodeComesNext(Exception):
     """The user's code may set what a later import reads, such as an environment variable."""
-
-
-@contextmanager
-def collecting_seldom() -> Iterator[None]:
-    """Collect garbage seldom: imports make none, yet looking for it takes a tenth of their time."""
-    usual = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    try:
-        yield
-    finally:
-        if gc.get_threshold()[0] == _OBJECTS_BETWEEN_COLLECTIONS:
-            gc.set_threshold(*usual)
 
 
 def import_libraries(sources: Iterable[str]) -> None:

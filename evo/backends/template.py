@@ -36,9 +36,10 @@ from threadpoolctl import threadpool_limits
 
 from evaluators.fingerprint.code import SCRIPT_MODULES
 from evo.backends.guardian import STOP_SIGNALS, fork_worker
-from evo.backends.head_start import collecting_seldom, import_libraries
+from evo.backends.head_start import import_libraries
 from evo.backends.packing import users_modules
 from evo.backends.worker import Worker
+from evo.core.importing import collecting_seldom
 
 _NUMBER = struct.Struct("!i")
 _THREADS_THAT_ALLOW_FORKS = ("jemalloc_bg_thd",)  # pyarrow's allocator has its own fork handlers
@@ -307,8 +308,11 @@ def _leave(code: int) -> NoReturn:
     try:
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
-        for file in (made for made in gc.get_objects() if issubclass(type(made), io.IOBase)):
-            with suppress(Exception):
-                file.close()
+        files = [made for made in gc.get_objects() if issubclass(type(made), io.IOBase)]
+        # Buffers are written out before the files beneath them are closed.
+        for step in ("flush", "close"):
+            for file in sorted(files, key=lambda file: isinstance(file, io.RawIOBase)):
+                with suppress(Exception):
+                    getattr(file, step)()
     finally:
         os._exit(code)

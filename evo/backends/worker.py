@@ -16,10 +16,11 @@ from evaluators.errors import InputError
 from evo.backends.devices import UnusableGpu, try_gpus_with_torch
 from evo.backends.faults import describe, shortage_in
 from evo.backends.guardian import STOP_SIGNALS
-from evo.backends.head_start import collecting_seldom, import_libraries
+from evo.backends.head_start import import_libraries
 from evo.backends.packing import PackedEvaluator
 from evo.backends.runner import JobChannel, Runner
 from evo.backends.script import ScriptState
+from evo.core.importing import collecting_seldom
 from evo.core.messages import Assignment, Cause, Ended, Logged, Question, Reply
 from evo.store.checkpoints import CheckpointFolders
 

@@ -10,7 +10,7 @@ from typing import Any
 from evaluators.errors import InputError
 from evaluators.trainer.data.errors import with_flags
 from evaluators.trainer.data.settings import DataSettings
-from evo.backends.head_start import collecting_seldom
+from evo.core.importing import collecting_seldom
 from evo.fit.clock import Clock
 from evo.fit.files import FitFiles
 from evo.fit.request import Request, count, from_anywhere, milliseconds

@@ -60,6 +60,8 @@ class HistoryBuilder:
         self.scoring = Scoring(objectives, constraints.limits, rungs)
         self.spent_at_best = 0.0
         """This much had been spent when the front last gained a member."""
+        self.test_means: dict[tuple[int, int, int], dict[str, float]] | None = None
+        """With folds, a job goes on from these test metrics, by candidate, replicate and epoch."""
         self._front = Front[Candidate]()
         self._feasibility = FeasibilityJudge(constraints)
         self._identity = identity
@@ -160,6 +162,9 @@ class HistoryBuilder:
                 _put(self.history.in_flight, candidate.id, candidate)
 
     def _add_metric(self, row: MetricRow) -> None:
+        if self.test_means is not None and not self._shows(row.name):
+            at_epoch = self.test_means.setdefault((*self.open_jobs[row.job].owner, row.epoch), {})
+            at_epoch[row.name] = math.nan if row.value is None else row.value
         job_id, _, epoch, name, value = row
         job = self.open_jobs[job_id]
         job.reached = epoch

@@ -132,6 +132,7 @@ class Attempts:
         if problem.has_folds:
             curves, done = job.whole_curves(spec.from_epoch), spec.from_epoch
             means = {name: curve[done] for name, curve in curves.items() if done in curve}
+            means |= (builder.test_means or {}).get((*job.owner, done), {})
             spec = replace(spec, has_folds=True, means=means)
         if objectives.are_several:
             so_far = builder.outcome_so_far(job, spec.from_epoch)

@@ -168,6 +168,7 @@ def _scheduler(
     builder = HistoryBuilder(search.goals, config.constraints, shape.rungs, shape.space.identity)
     is_live = not isinstance(pricing, Benchmark)
     builder.note_stop_or_go(config.stop_or_go)
+    builder.test_means = {} if search.folds else None
     builder.note_resumes(is_live or pricing.resumes_freely)
     budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
     problem = Problem(

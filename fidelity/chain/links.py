@@ -88,7 +88,7 @@ class Link:
         below = np.zeros(len(values)) if below is None else below
         self._centre = below.mean()
         # Imagined rows keep the spread sane while those who came this far are few and alike.
-        self._spread = np.sqrt(below.var() + priors.UNEXPLAINED)
+        self._spread = np.sqrt(below.var() + priors.UNEXPLAINED / 2)
         sample = Sample(rows.points, self.trend(rows, below), values, self._prior(trust))
         is_alone = self._is_first and rung == rows.values.shape[1] - 1
         is_in_doubt = len(trust.accounts) > 1

@@ -58,3 +58,5 @@ SMOOTH_NOISE = 0.01
 
 PRICE_POWER = 1.0, 0.2
 """A job's cost grows with its epochs to about this power."""
+PRICE_VARIANCES = 0.3, 0.1
+"""These are the smooth part of its logarithm that the trend leaves, and the noise."""

@@ -49,7 +49,7 @@ class CostModel:
         sample = Sample(
             points, trend, np.log(costs) - self._level, CoefficientPrior(*np.transpose(terms))
         )
-        own = np.log([priors.UNEXPLAINED, priors.UPPER_NOISE])
+        own = np.log(priors.PRICE_VARIANCES)
         self._regression = Regression(sample, Kernel(np.r_[plain_kernel(points).logs[:-2], own]))
         self.power = float(np.clip(self._regression.coefficients[1], 0.1, 1))
         """A job's cost grows with its epochs to this power: under 1 if each job has overheads."""

@@ -35,6 +35,8 @@ class LadderConfig:
     # New candidates
     optimism: float = 1.3
     """The acquisition adds this many deviations to a prediction."""
+    caution: float = 1.5
+    """It takes off this much for each e-fold fall in the chance of being viable."""
     thrift: float = 0.5
     """Dear candidates lose this much optimism for each e-fold of their price over `dear`."""
     dear: float = 1.5

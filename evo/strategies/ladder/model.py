@@ -36,7 +36,7 @@ class Prediction:
     prices: np.ndarray
     """These are the prices of a full training, divided by the usual one."""
     worth: np.ndarray
-    """This is the mean, less one for each e-fold fall in the chance."""
+    """This is the mean, less a penalty for the chance of not being viable."""
     bounds: np.ndarray
     """These are the values of the acquisition function."""
 
@@ -82,9 +82,9 @@ class Surrogate:
         posterior, points, ones = self.chain.predict(rows), rows.points, np.ones(len(rows.points))
         chances = self._viability.chances(points) if self._viability else ones
         prices = self.prices.of_full_training(points) / self.prices.usual if self.prices else ones
-        worth = posterior.means + np.log(chances + 1e-12)
-        # The cheap get no bonus, as they are often the poor ones.
         config = self.config
+        worth = posterior.means + config.caution * np.log(chances + 1e-12)
+        # The cheap get no bonus, as they are often the poor ones.
         optimism = config.optimism - config.thrift * np.log(np.maximum(prices / config.dear, 1))
         bounds = worth + optimism * np.sqrt(posterior.variances)
         return Prediction(posterior.means, posterior.variances, chances, prices, worth, bounds)

@@ -97,7 +97,8 @@ class Policy:
         paused = [*self._paused(forecast)]
         # While the forecast lags behind the results, those choose.
         for candidate in () if paused else index.trainable_leaders():
-            return Train(candidate, self._problem.full_epochs, {"why": why})
+            reasons = {"why": why, "rung": candidate.epoch, "value": candidate.value}
+            return Train(candidate, self._problem.full_epochs, reasons)
         new = self._untried(forecast, forecast.starts)
         if best := _most_promising([*paused, *(new if forecast.seconds or not paused else ())]):
             return self._train(turn, forecast, best, self._top, why)

@@ -47,7 +47,7 @@ class Ladder(Strategy):
         is_ending = pacing.is_end_game(forecast)
         if not is_ending and (survey := policy.survey(turn)):
             return survey
-        if FORECAST not in self.models or pacing.is_fit_due(forecast, is_ending):
+        if self._is_fit_due(forecast, is_ending):
             if FORECAST not in turn.fitting:
                 return Fit(FORECAST, dict(pacing.request(forecast)))
             if FORECAST in turn.awaited and pacing.is_fit_worth_waiting_for(forecast):
@@ -79,6 +79,14 @@ class Ladder(Strategy):
             return Forecaster(surrogate, acquire(surrogate, rng), self.breeder, rng).forecast()
 
         return forecast
+
+    def _is_fit_due(self, forecast: Forecast, is_ending: bool) -> bool:
+        if FORECAST in self.models:
+            return self._pacing.is_fit_due(forecast, is_ending)
+        # With nothing to learn from, the first fit only loads SciPy, so all workers start first.
+        history = self.history
+        is_the_last = len(history.in_flight) + 1 >= self.problem.workers
+        return bool(is_the_last or history.results or history.scored or self._advisers.names)
 
     def _forecast(self) -> Forecast:
         return self.models.get(FORECAST) or Forecast.blank(self.problem)

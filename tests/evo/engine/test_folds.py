@@ -52,11 +52,14 @@ def test_no_fold_runs_twice_though_the_search_is_interrupted(tmp_path):
                 raise KeyboardInterrupt
             with log.open("a") as file:
                 print(job.key, job.seed, fold, file=file)
-            job.report_fold(fold, loss=loss_of(job.config, fold))
+            job.report_fold(fold, loss=loss_of(job.config, fold), test_loss=fold)
 
     with pytest.raises(KeyboardInterrupt):
         search(tmp_path, train)
     run = search(tmp_path, train)
+    assert run.curves.query("epoch == 5").test_loss.tolist() == pytest.approx(
+        [2] * sum(run.curves.epoch == 5)
+    )
     lines = log.read_text().splitlines()
     assert len(lines) == len(set(lines)) == round(5 * run.spent)
     for row in run.candidates.query("state == 'full'").itertuples():

@@ -151,7 +151,9 @@ def test_a_draw_is_one_that_the_distribution_could_give():
 
 @pytest.mark.filterwarnings("error")
 def test_more_neighbours_than_a_share_has_rows():
-    search = LadderSearchCV(KNeighborsRegressor(), {"n_neighbors": [5, 50, 100]}, cv=2)
+    search = LadderSearchCV(
+        KNeighborsRegressor(), {"n_neighbors": [5, 50, 100]}, resource="n_samples", cv=2
+    )
     results = assert_agrees(search, X, Y).cv_results_
     assert all(results["param_n_neighbors"] <= results["n_resources"])
     assert set(results["param_n_neighbors"]) == {5, 50, 100}
@@ -161,7 +163,9 @@ def test_more_neighbours_than_a_share_has_rows():
 def test_larger_shares_than_planned_count_towards_the_budget(tmp_path):
     towns = np.arange(1800)[:, None] % 450
     model = make_pipeline(OneHotEncoder(), Ridge())
-    search = LadderSearchCV(model, {"ridge__alpha": stats.loguniform(0.01, 10)}, budget=4, cv=2)
+    search = LadderSearchCV(
+        model, {"ridge__alpha": stats.loguniform(0.01, 10)}, resource="n_samples", budget=4, cv=2
+    )
     for _ in range(2):
         amounts = search.set_params(dir=tmp_path).fit(towns, towns[:, 0]).cv_results_["n_resources"]
         assert list(amounts) == [900] * 4

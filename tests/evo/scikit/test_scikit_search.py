@@ -56,8 +56,29 @@ def test_scikit_learns_estimator_checks(estimator, parameter):
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
+def test_it_races_folds_by_default_and_gives_no_mean_of_some_folds():
+    model, space = GaussianNB(), {"var_smoothing": stats.loguniform(1e-9, 10)}
+    search = LadderSearchCV(model, space, budget=12).fit(X, Y)
+    results, ran = search.cv_results_, search.cv_results_["n_resources"]
+    assert len(ran) > 12 and ran.sum() <= 5 * 12 + 4 and {1, 5} <= set(ran)
+    for row, params in enumerate(results["params"]):
+        truth = cross_val_score(GaussianNB(**params), X, Y)
+        splits = np.array([results[f"split{fold}_test_score"][row] for fold in range(5)])
+        assert splits[: ran[row]] == pytest.approx(truth[: ran[row]])
+        assert np.isnan(splits[ran[row] :]).all()
+    assert np.isnan(results["mean_test_score"][ran < 5]).all()
+    assert search.best_score_ == np.nanmax(results["mean_test_score"])
+    assert results["rank_test_score"][search.best_index_] == 1
+
+
+def test_a_search_that_began_with_samples_goes_on_with_them(tmp_path):
+    search = LadderSearchCV(GaussianNB(), SMOOTHING, resource="n_samples", budget=2, dir=tmp_path)
+    before = search.fit(X, Y).run_.dir
+    assert search.set_params(resource="auto", budget=3).fit(X, Y).run_.dir == before
+
+
 def test_it_climbs_by_nested_shares_that_keep_the_classes():
-    search = LadderSearchCV(Watched(), SMOOTHING, cv=3, budget=4).fit(X, Y)
+    search = LadderSearchCV(Watched(), SMOOTHING, resource="n_samples", cv=3, budget=4).fit(X, Y)
     results = search.cv_results_
     assert sorted(set(results["n_resources"])) == [31, 93, 280]
     first_fold = {len(x): (set(x[:, 0]), y.mean()) for x, y, _ in FITS[:-1:3]}
