@@ -39,16 +39,18 @@ class RungErrors:
             error = np.hypot(self.gains[rung] * error, self.errors[rung])
         return float(error)
 
-    def stops(self, costs: Sequence[float], least_saving: float) -> tuple[int, ...]:
+    def stops(
+        self, costs: Sequence[float], least_saving: float, overhead: float = 0
+    ) -> tuple[int, ...]:
         """Return the rungs at which stopping pays, with the last.
 
         A stop settles some of the doubt about the next rung, and leaves the rest. The odds of
-        those two, times the cost that the stop can save, must reach `least_saving`.
+        those two, times the cost that the stop can save less its `overhead`, must reach `least_saving`.
         """
         stops: list[int] = []
         for level in range(len(costs) - 1):
             settled = max(self.gains[level + 1], 0) * self.mae(stops[-1] if stops else -1, level)
             odds = (settled / self.errors[level + 1]) ** 2
-            if odds * (costs[level + 1] - costs[level]) >= least_saving:
+            if odds * (costs[level + 1] - costs[level] - overhead) >= least_saving:
                 stops.append(level)
         return (*stops, len(costs) - 1)

@@ -85,7 +85,7 @@ def test_full_runs_teach_where_short_runs_mislead(rng):
 
 def test_doubt_shrinks_with_each_rung_climbed(rng):
     genes = rng.random((40, 2))
-    values = genes[:, :1] + rng.normal(0, 0.05, (40, 3))
+    values = genes[:, :1] + rng.normal(0, 0.1, (40, 3)).cumsum(axis=1)
     genes[:4] = genes[0]
     for climbed in range(3):
         values[climbed, climbed:] = np.nan

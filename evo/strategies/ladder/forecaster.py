@@ -113,7 +113,7 @@ class Forecaster:
             for epoch, rung in zip(rungs, standings, strict=False)
         ]
         # A rung that is passed over only because its jobs are too short does not mislead.
-        useful = surrogate.errors.stops(self._problem.rung_costs, self._config.least_saving)
+        useful = surrogate.stops_at(self._problem.rung_costs)
         trust = surrogate.chain.earned().round(3).tolist()
         return {
             "rungs": [untrained, *trained],

@@ -68,15 +68,21 @@ class Surrogate:
         self._viability = self._fit_viability()
         self.costs = np.array(problem.rung_costs)
         """These are the costs from scratch to each rung. Overheads count only against the clock."""
-        least_saving = config.least_saving
+        overhead = 0.0
         if self.prices and request["timed"]:
             self.costs **= self.prices.power
-            least_saving += config.stop_seconds / self.prices.usual
-        self.stops = self.errors.stops(self.costs.tolist(), least_saving)
+            overhead = config.stop_seconds / self.prices.usual
+        self.stops = self.stops_at(self.costs.tolist(), overhead)
         finals = self.known.values[evidence.viable, -1]
         finals = finals[np.isfinite(finals)]
         self.best_score = float(self.chain.scores(finals).max(initial=-np.inf))
         """This is the score of the best feasible candidate that is fully trained."""
+
+    def stops_at(self, costs: Sequence[float], overhead: float = 0) -> tuple[int, ...]:
+        """Return the rungs at which stopping pays, were these their costs."""
+        lowest = int(self.is_turning and len(costs) > 2)
+        stops = self.errors.stops(costs, self.config.least_saving, overhead)
+        return tuple(stop for stop in stops if stop >= lowest)
 
     def predict(self, rows: Rows) -> Prediction:
         posterior, points, ones = self.chain.predict(rows), rows.points, np.ones(len(rows.points))
@@ -141,6 +147,8 @@ class Surrogate:
         # Once projections choose who climbs, the climbers are no fair test of them.
         if not (self.request["memory"].get("turning") or foresees_better(ahead, values)):
             return False
+        if ahead.shape[1] > 2:  # The first rung has seen too little to say which curves will last.
+            ahead[:, 0] = np.nan
         self.known = replace(self.known, values=ahead)
         return True
 

@@ -37,6 +37,12 @@ class Pacing:
         started = len(self._index.starting(0)) + len(self._index.tried)
         return due(started + starts) - due(started)
 
+    def early_finishers(self, forecast: Forecast) -> int:
+        """Return how many go straight to the end: on half the workers, and if the budget allows."""
+        config, workers = self._config, max(self._problem.workers // 2, 1)
+        affordable = config.end_game_share * (self._budget.spent + self._trainings_left(forecast))
+        return int(min(config.early_finishers, workers, affordable))
+
     def repeats_allowed(self, forecast: Forecast) -> int:
         """Return how many repeats the search may have in all. There are none until near its end."""
         problem, config, left = self._problem, self._config, self._trainings_left(forecast)

@@ -57,7 +57,7 @@ class Policy:
         index, config, workers = self._index, self._config, self._problem.workers
         if self._problem.budget.spent < config.opening * workers:
             return None
-        if index.sent_to(self._top) < min(config.early_finishers, max(workers // 2, 1)) and (
+        if index.sent_to(self._top) < self._pacing.early_finishers(forecast) and (
             leader := _most_promising(self._paused(forecast))
         ):
             return self._train(turn, forecast, leader, self._top, "for an early result")
@@ -65,7 +65,7 @@ class Policy:
         for level in reversed(range(forecast.stops[0], self._top)):
             stop = forecast.stop_after(level)
             share = (costs[first] / costs[stop]) ** config.eta_power
-            if index.sent_to(stop) < share * len(index.rungs[first].reached):
+            if index.sent_to(stop) + 1 <= share * len(index.rungs[first].reached):
                 for prospect in self._paused(forecast, [level]):
                     if prospect.is_in_range:
                         why = "the most promising in its rung's effective range"

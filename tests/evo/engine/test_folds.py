@@ -30,7 +30,7 @@ def cross_validate(job):
 @pytest.mark.parametrize(
     "keys", [{}, {"backend": "process", "workers": 2}, {"stop_or_go": True}], ids=str
 )
-def test_a_candidate_counts_by_its_mean_and_poor_ones_get_few_folds(tmp_path, keys):
+def test_a_candidate_counts_by_its_mean(tmp_path, keys):
     run = search(tmp_path, cross_validate, **keys)
     best = run.best
     assert best.value == pytest.approx(np.mean([loss_of(best.config, n) for n in range(5)]))
@@ -38,8 +38,16 @@ def test_a_candidate_counts_by_its_mean_and_poor_ones_get_few_folds(tmp_path, ke
     assert best.config["x"] == pytest.approx(0.3, abs=0.1)
     own = run.curves.query("key == @best.key and replicate == 0").fold_loss
     assert own.tolist() == pytest.approx([loss_of(best.config, n) for n in range(5)])
-    reached = Counter(run.candidates.query("epoch > 0").epoch)
-    assert set(reached) <= {1, 2, 5} and reached[1] + reached[2] > reached[5]
+
+
+def test_most_candidates_get_one_or_two_folds(tmp_path):
+    def train(job):
+        luck = np.random.default_rng(job.seed).normal()  # which only a fold can show
+        for fold in job.folds:
+            job.report_fold(fold, loss=luck + loss_of(job.config, fold))
+
+    reached = Counter(search(tmp_path, train).candidates.query("epoch > 0").epoch)
+    assert set(reached) <= {1, 2, 5} and reached[1] + reached[2] > 2 * reached[5]
 
 
 def test_no_fold_runs_twice_though_the_search_is_interrupted(tmp_path):

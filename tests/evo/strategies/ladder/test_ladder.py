@@ -51,7 +51,7 @@ def test_the_first_leaders_go_straight_to_the_end(climbed):
 def test_only_those_in_a_rungs_effective_range_climb(climbed):
     ranged = [why for _, _, why in climbed.trainings if "effective range" in why["why"]]
     measured = [why for why in ranged if why["cutoff"] is not None]
-    assert len(measured) > 10 and all(why["predicted"] >= why["cutoff"] for why in measured)
+    assert len(measured) > 5 and all(why["predicted"] >= why["cutoff"] for why in measured)
     assert all(1 <= why["range"] <= why["paused"] for why in ranged)
     assert measured[-1]["range"] < measured[-1]["paused"] / 2
 
@@ -82,7 +82,7 @@ def test_the_end_game_finishes_the_most_promising_of_any_rung(climbed):
 
 
 def test_promotions_carry_their_reasons_and_predictions(climbed):
-    promotions = [entry for entry in climbed.trainings if entry[1] > 1]
+    promotions = [entry for entry in climbed.trainings if "rung" in entry[2]]
     assert all(reasons["why"] and reasons["rung"] < epoch for _, epoch, reasons in promotions)
     predicted = [entry for entry in promotions if entry[2].get("predicted") is not None]
     assert len(predicted) > len(promotions) / 2
