@@ -16,7 +16,7 @@ class LadderConfig:
     """A rung is passed over unless stopping there is worth this share of a full training."""
     stop_seconds: float = 0.05
     """Against the clock, it must also pay for its checkpoint and its fits, which take so long."""
-    opening: float = 0.1
+    opening: float = 0.15
     """Each worker spends this share of a training on short ones before anyone climbs."""
     early_finishers: int = 2
     """This many leaders of the opening go straight to the end, on at most half the workers."""

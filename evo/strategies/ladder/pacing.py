@@ -30,6 +30,8 @@ class Pacing:
         A model fed only on its own choices never learns that a proxy, or a plateau, misled it.
         """
         early, lasting = self._config.early_explorers, self._config.lasting_explorers
+        if self._problem.sources or self._problem.beliefs:
+            early = min(early, 1)  # The second start explores, and so tests the advice.
 
         def due(count: int) -> int:
             return int((early and early * math.log1p(count / early)) + lasting * count)

@@ -65,7 +65,7 @@ class Policy:
         for level in reversed(range(forecast.stops[0], self._top)):
             stop = forecast.stop_after(level)
             share = (costs[first] / costs[stop]) ** config.eta_power
-            if index.sent_to(stop) + 1 <= share * len(index.rungs[first].reached):
+            if index.sent_to(stop) < round(share * len(index.rungs[first].reached)):
                 for prospect in self._paused(forecast, [level]):
                     if prospect.is_in_range:
                         why = "the most promising in its rung's effective range"
