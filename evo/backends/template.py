@@ -7,7 +7,6 @@ its workers are new interpreters.
 """
 
 import atexit
-import contextvars
 import faulthandler
 import gc
 import io
@@ -32,6 +31,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NoReturn, Self
 
 import anyio
+from greenlet import greenlet
 from threadpoolctl import threadpool_limits
 
 from evaluators.fingerprint.code import SCRIPT_MODULES
@@ -91,7 +91,8 @@ class Template:
         pid = _fork_if_safe()
         if pid == 0:
             try:
-                contextvars.Context().run(_serve, theirs, libraries_of)
+                # A greenlet has its own stack and context, so no trace of the caller's shows.
+                greenlet(_serve).switch(theirs, libraries_of)
             finally:
                 os._exit(1)
         theirs.close()

@@ -19,18 +19,21 @@ class RungErrors:
     """This is the MAE of each rung's link, given the true score at the rung below."""
     gains: np.ndarray
     """This says how far each rung's score moves with the one below."""
+    is_measured: np.ndarray
+    """This says whether a rung's results outweigh its prior."""
 
     @classmethod
     def of(cls, chain: Chain, rungs: int) -> Self:
         """Measure the links. A rung with few results, or none, errs about as its prior expects."""
         expected = np.sqrt(2 / np.pi * (priors.UNEXPLAINED + priors.UPPER_NOISE))
         errors, gains = np.full(rungs, expected), np.ones(rungs)
+        is_measured = np.zeros(rungs, dtype=bool)
         for link in chain.links:
             seen = np.abs(link.regression.leave_one_out_errors())
             imagined = priors.IMAGINED_RESULTS
             errors[link.rung] = (seen.sum() + imagined * expected) / (len(seen) + imagined)
-            gains[link.rung] = link.gain
-        return cls(errors, gains)
+            gains[link.rung], is_measured[link.rung] = link.gain, len(seen) > imagined
+        return cls(errors, gains, is_measured)
 
     def mae(self, level: int, target: int = -1) -> float:
         """Return the error at rung `target` of a prediction from rung `level`, or -1 for none."""
@@ -45,12 +48,14 @@ class RungErrors:
         """Return the rungs at which stopping pays, with the last.
 
         A stop settles some of the doubt about the next rung, and leaves the rest. The odds of
-        those two, times the cost that the stop can save less its `overhead`, must reach `least_saving`.
+        those two, times the cost that the stop can save less its `overhead`, must reach
+        `least_saving`, once the next rung has enough results to tell.
         """
         stops: list[int] = []
         for level in range(len(costs) - 1):
             settled = max(self.gains[level + 1], 0) * self.mae(stops[-1] if stops else -1, level)
             odds = (settled / self.errors[level + 1]) ** 2
-            if odds * (costs[level + 1] - costs[level] - overhead) >= least_saving:
+            saving = costs[level + 1] - costs[level] - overhead
+            if odds * saving >= least_saving or (saving > 0 and not self.is_measured[level + 1]):
                 stops.append(level)
         return (*stops, len(costs) - 1)

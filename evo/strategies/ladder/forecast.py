@@ -92,6 +92,8 @@ class Forecast:
     """A job's price grows with its epochs to this power."""
     starts: list[Prospect] = field(default_factory=list)
     explorers: list[Prospect] = field(default_factory=list)
+    even: list[Prospect] = field(default_factory=list)
+    """Under a limit, this is the even allocation, until it has been tried."""
     to_score: list[Proposal] = field(default_factory=list)
     counts: Counts = field(default_factory=Counts)
     memory: FitMemory = field(default_factory=lambda: FitMemory())

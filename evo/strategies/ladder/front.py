@@ -208,7 +208,7 @@ class Trained:
 def final_deviations(chain: Chain, variances: np.ndarray, rows: Rows) -> np.ndarray:
     """Return the deviations, widened where the chain does not reach the last rung yet."""
     is_short = bool(chain.links) and chain.links[-1].rung < rows.values.shape[1] - 1
-    return np.asarray(np.sqrt(variances + priors.UNEXPLAINED * is_short))
+    return np.asarray(np.sqrt(variances + priors.UNEXPLAINED / 2 * is_short))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from evo.spaces import Config
 from evo.strategies.breeding import Breeder, Proposal
 from evo.strategies.ladder.model import Surrogate
 from fidelity.chain.regression import Points
@@ -36,9 +37,9 @@ class Limits:
     def __init__(self, surrogate: Surrogate, breeder: Breeder, rng: random.Random) -> None:
         self._space, self._features = surrogate.problem.space, surrogate.features
         self._breeder, self._rng = breeder, rng
-        self._is_opening = len(surrogate.evidence.tried) < surrogate.config.brood
+        self._can_tell = False
         self._limits: list[_Limit] = []
-        evidence = surrogate.evidence
+        self._evidence = evidence = surrogate.evidence
         for name, values in evidence.bounded.items() if surrogate.config.uses_limits else ():
             low, high = surrogate.problem.constraints.limits[name]
             # A limit that nobody has broken gives no reason to go near it.
@@ -48,11 +49,15 @@ class Limits:
             scale, model = surrogate.fit_constant(name, values)
             assert model is not None
             rows = np.flatnonzero(np.isfinite(values))
+            self._can_tell |= len(rows) >= 3 * len(self._space.genes)
             units = self._space.units([evidence.candidates[row].config for row in rows])
             direction = size_direction(np.nan_to_num(units, nan=0.5), scale.scores(values[rows]))
             for sign, bound in broken:
                 ceiling = sign * float(scale.scores(np.array(bound)))
                 self._limits.append(_Limit(model, sign, ceiling, sign * direction))
+
+    def __bool__(self) -> bool:
+        return bool(self._limits)
 
     def applied(self, proposals: list[Proposal]) -> list[Proposal]:
         """Return those that may be feasible, and copies of all that lie on the nearest limit."""
@@ -78,13 +83,25 @@ class Limits:
                 proposals = self._breeder.shifted(proposals, shifts, self._rng)
         return proposals
 
-    def even_allocation(self, proposals: Sequence[Proposal]) -> list[Proposal]:
-        """Early on, set each gene that counts to the same share of its range, on the limit."""
-        if not (self._limits and proposals and self._is_opening):
+    def even_allocation(self, configs: Sequence[Config]) -> list[Proposal]:
+        """Set each gene that counts to the same share of its range, on the limit.
+
+        The other genes are those of the first config. There is none once such a candidate has
+        started, or until enough are measured to tell which genes count.
+        """
+        evidence, space = self._evidence, self._space
+        if not (self._limits and configs and self._can_tell):
             return []
         counts = np.any([limit.direction for limit in self._limits], axis=0)
-        shifts = counts * np.nan_to_num(0.5 - self._space.units([p.config for p in proposals]))
-        return self.onto(self._breeder.shifted(proposals, shifts, self._rng))
+        shifts = counts * np.nan_to_num(0.5 - space.units(configs[:1]))
+        middle = self._breeder.shifted([Proposal.of(configs[0], space)], shifts, self._rng)
+        started = [evidence.candidates[row].config for row in (*evidence.tried, *evidence.starting)]
+        units = np.nan_to_num(space.units(started)[:, counts])
+        for even in self.onto(middle):
+            gaps = np.abs(units - np.nan_to_num(space.units([even.config])[:, counts]))
+            if (gaps > 0.1).any(axis=1).all():
+                return [even]
+        return []
 
     def _rooms(self, proposals: Sequence[Proposal]) -> np.ndarray:
         """Return the rooms and the doubts, each by limit and candidate."""

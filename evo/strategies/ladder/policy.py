@@ -79,6 +79,8 @@ class Policy:
     def start(self, turn: Turn, forecast: Forecast) -> Train | None:
         """Start an explorer if one is due, and else the most promising new candidate."""
         stop = forecast.stops[0]
+        for prospect in self._untried(forecast, forecast.even):
+            return self._train(turn, forecast, prospect, self._top, "the even allocation")
         if self._pacing.explorers_among(1):
             for prospect in self._untried(forecast, forecast.explorers):
                 return self._train(turn, forecast, prospect, stop, "a look elsewhere")

@@ -58,8 +58,11 @@ class Proposer:
         drawn = self._limits.onto(self._breeder.random(size * count, self._rng))
         bounds = self.predict(drawn).bounds
         firsts = range(0, len(drawn), size)
-        winners = [drawn[first + int(bounds[first : first + size].argmax())] for first in firsts]
-        return [*self._limits.even_allocation(winners[:1]), *winners]
+        return [drawn[first + int(bounds[first : first + size].argmax())] for first in firsts]
+
+    def even_allocation(self) -> list[Proposal]:
+        best = self._acquisition.parents()[:1] if self._limits else ()
+        return self._limits.even_allocation([self._evidence.candidates[row].config for row in best])
 
     def _ranked(self, proposals: Sequence[Proposal]) -> list[Proposal]:
         proposals = list({proposal.identity: proposal for proposal in proposals}.values())

@@ -309,7 +309,7 @@ def test_slips_are_named(climb):
     import lightgbm as lgb
 
     for train, message in (
-        (lambda job: hooked(job, lgb.cv), "lightgbm.train.* not cv"),
+        (lambda job: hooked(job, lgb.plot_tree), "lightgbm.train.* not plot_tree"),
         (lambda job: hooked(job, lgb.LGBMRegressor()), "not LGBMRegressor"),
         (lambda job: hooked(lgb.train, job), "is no job"),
         (lambda job: hooked(job, lgb.train)(LIGHTGBM, lgb.Dataset(X, Y)), "evaluates nothing"),
