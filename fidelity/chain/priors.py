@@ -33,7 +33,7 @@ class AdviserPrior(NamedTuple):
 
 # What each term of a trend is expected to add to a score, and the doubt in that.
 STANDARD = 0.0, 1.0
-SLOPE = 0.7, 0.25
+SLOPE = 0.7, 0.3
 
 DOUBTED = Chances(0.55, 0.2, 0.15, 0.06, 0.04)
 SOURCES = AdviserPrior(DOUBTED, (1.0, 0.3), (0.6, 0.2), opening=2.2, ahead=0.6)

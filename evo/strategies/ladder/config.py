@@ -38,8 +38,7 @@ class LadderConfig:
     caution: float = 1.5
     """It takes off this much for each e-fold fall in the chance of being viable."""
     thrift: float = 0.5
-    """Dear candidates lose this share of the optimism for each e-fold of their price over `dear`."""
-    dear: float = 1.5
+    """A candidate loses this share of the optimism for each e-fold of its price over the mean."""
     early_explorers: float = 3
     """Explorers are all of the first starts, and fade once there have been about this many."""
     lasting_explorers: float = 0.05

@@ -91,9 +91,7 @@ class Surrogate:
         config = self.config
         worth = posterior.means + config.caution * np.log(chances + 1e-12)
         # The cheap get no bonus, as they are often the poor ones.
-        optimism = config.optimism * (
-            1 - config.thrift * np.log(np.maximum(prices / config.dear, 1))
-        )
+        optimism = config.optimism * (1 - config.thrift * np.log(np.maximum(prices, 1)))
         bounds = worth + optimism * np.sqrt(posterior.variances)
         return Prediction(posterior.means, posterior.variances, chances, prices, worth, bounds)
 

@@ -55,7 +55,8 @@ class Policy:
         measured from, and show how whole curves run.
         """
         index, config, workers = self._index, self._config, self._problem.workers
-        if self._problem.budget.spent < config.opening * workers:
+        has_a_choice = len(index.tried) > config.early_finishers
+        if not has_a_choice or self._problem.budget.spent < config.opening * workers:
             return None
         if index.sent_to(self._top) < self._pacing.early_finishers(forecast) and (
             leader := _most_promising(self._paused(forecast))

@@ -1,5 +1,7 @@
 """A limit on size, under which an even allocation is nearly the best."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -18,11 +20,16 @@ def loss(config):
     return float(np.mean(NEEDS / widths(config))) + abs(config["rate"] - 0.9)
 
 
+def train(job):
+    time.sleep(0.05)  # Measuring sizes may take only a share of the time that training takes.
+    return loss(job.config)
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return evo.search(
         GENES | {"rate": {"low": 0.0, "high": 1.0}},
-        lambda job: loss(job.config),
+        train,
         attributes=lambda config: {"size": float(np.mean(widths(config) ** 2))},
         constraints={"size": {"max": 0.25}},
         start=[POOR_START],
