@@ -17,7 +17,7 @@ class LadderConfig:
     stop_seconds: float = 0.05
     """Against the clock, it must also pay for its checkpoint and its fits, which take so long."""
     opening: float = 0.15
-    """Each worker spends this share of a training on short ones before anyone climbs."""
+    """Before anyone climbs, each worker spends this share of a training for each objective."""
     early_finishers: int = 2
     """This many leaders of the opening go straight to the end, on at most half the workers."""
     projects_curves: bool = True

@@ -54,9 +54,10 @@ class Policy:
         The first few go straight to the end. They give an early result for the ranges to be
         measured from, and show how whole curves run.
         """
-        index, config, workers = self._index, self._config, self._problem.workers
+        index, config, problem = self._index, self._config, self._problem
+        opening = config.opening * problem.workers * len(problem.objectives.names)
         has_a_choice = len(index.tried) > config.early_finishers
-        if not has_a_choice or self._problem.budget.spent < config.opening * workers:
+        if not has_a_choice or problem.budget.spent < opening:
             return None
         if index.sent_to(self._top) < self._pacing.early_finishers(forecast) and (
             leader := _most_promising(self._paused(forecast))

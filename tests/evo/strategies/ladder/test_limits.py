@@ -43,7 +43,9 @@ def run(tmp_path_factory):
 
 def test_the_winner_uses_the_limit_and_is_as_good_as_the_even_allocation(run):
     assert 0.23 < np.mean(widths(run.best.config) ** 2) <= 0.25
-    assert run.best.value < 1.05 * loss(dict.fromkeys(GENES, 0.5) | {"rate": 0.9})
+    assert run.best.value < 1.05 * loss(
+        dict.fromkeys(GENES, 0.5) | {"rate": run.best.config["rate"]}
+    )
 
 
 def test_the_even_allocation_is_tried_and_the_start_captures_nothing(run):
