@@ -169,7 +169,7 @@ class Folds(Suite):
     set_aside = tasks
     methods = tuple(RIVALS)
     peers = tuple(LIBRARIES)
-    seeds = range(3)
+    seeds = range(2)
 
     def files(self, task: str) -> Sequence[Path]:
         return [self.options.data / "data" / f"{task}.csv.gz"]
