@@ -39,7 +39,7 @@ def climbed():
 def test_it_finds_the_top_and_few_candidates_climb(climbed):
     assert place(climbed, hill()) == 1
     jobs = Counter(epoch for _, epoch, _ in climbed.trainings)
-    assert jobs[1] > 2 * jobs[3] > 0 < 2 * jobs[FULL] < jobs[1]
+    assert jobs[1] > 2 * jobs[3] > 2 * jobs[FULL] > 0
 
 
 def test_the_first_leaders_go_straight_to_the_end(climbed):
