@@ -20,8 +20,8 @@ Curves = dict[str, list[float]]
 """These are named as the library names them, such as `valid l2-mean`."""
 
 
-def arguments_of(cv: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
-    call = inspect.signature(cv).bind(*args, **kwargs)
+def arguments_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    call = inspect.signature(function).bind(*args, **kwargs)
     call.apply_defaults()
     return dict(call.arguments)
 

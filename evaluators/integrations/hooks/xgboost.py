@@ -1,6 +1,5 @@
 """Hook `xgboost.train`, `xgboost.cv` and the `fit` of XGBoost's estimators."""
 
-import inspect
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +48,9 @@ _ONLY_AT = {
 
 
 def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
-    call = inspect.signature(train).bind(*args, **kwargs)
-    call.apply_defaults()
-    given, estimator = call.arguments, getattr(train, "__self__", None)
+    given, estimator = arguments_of(train, *args, **kwargs), getattr(train, "__self__", None)
     if estimator is None:
-        named = ("obj", "custom_metric", "early_stopping_rounds", "callbacks")
-        params = dict(given["params"]) | {name: given[name] for name in named}
+        params = _params_of(given)
         data = [given["dtrain"], given["evals"]]
     else:
         params = estimator.get_params()
@@ -84,8 +80,7 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def run_cv(job: Job, cv: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = arguments_of(cv, *args, **kwargs)
-    named = ("obj", "custom_metric", "early_stopping_rounds", "callbacks")
-    params = dict(given["params"]) | {name: given[name] for name in named}
+    params = _params_of(given)
 
     def run_on(wanted: slice) -> Any:
         callbacks = [_OnlyFolds(job, wanted), *(given["callbacks"] or ())]
@@ -110,6 +105,12 @@ class _OnlyFolds(TrainingCallback):  # type: ignore[misc]
         check_count(self._job, len(model.cvfolds))
         model.cvfolds = model.cvfolds[self._wanted]
         return model
+
+
+def _params_of(given: dict[str, Any]) -> dict[str, Any]:
+    """Gather the settings of a call to `train` or `cv`, as an estimator's parameters hold them."""
+    named = ("obj", "custom_metric", "early_stopping_rounds", "callbacks")
+    return dict(given["params"]) | {name: given[name] for name in named}
 
 
 def _obstacle(params: dict[str, Any]) -> str:
