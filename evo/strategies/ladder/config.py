@@ -54,7 +54,7 @@ class LadderConfig:
     gap: float = 0.65
     """Short trainings of real genes keep this share of the distance between random ones."""
     dearest_gap: float = 0.75
-    """The gap narrows until a new candidate promises no more than this below the best."""
+    """The gap yields to the two loneliest candidates that promise within this of the best."""
     refined: int = 3
     """With no short trainings, so many proposals have their real genes moved up the model."""
     uses_limits: bool = True
