@@ -274,8 +274,9 @@ class Job:
                 f"{missing[0]!r} was not reported for fold {fold}, only {sorted(own)}."
                 + did_you_mean(missing[0], own)
             )
-        # A metric that some fold lacks has no mean.
-        self._means = {
+        # A metric that some fold lacks has no mean, and its mean so far must not pass for one.
+        lost = dict.fromkeys(self._means.keys() - own.keys(), math.nan)
+        self._means = lost | {
             name: (self._means.get(name, 0) * due + value) / (due + 1)
             for name, value in own.items()
             if name in self._means or not due
@@ -471,7 +472,7 @@ def conclude(job: Job, returned: object, is_of_the_last_epoch: bool = False) -> 
 def _conclude(job: Job, returned: object, is_of_the_last_epoch: bool) -> None:
     metric, last = job._spec.metric, job._last
     if job._spec.has_folds:
-        if job._epoch != last or isinstance(returned, int | float):
+        if job._epoch != last or isinstance(returned, int | float | Mapping):
             job._refuse_with_folds("A returned result, or a fold without a report,")
         returned = None
     if len(job._spec.objectives) > 1 and isinstance(returned, tuple | list):

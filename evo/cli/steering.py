@@ -118,6 +118,8 @@ def _opened(path: Path, asking: argparse.Namespace | None = None) -> Iterator[As
         stored_config(directory, is_asked=True)  # a wrong path is refused before anything is made
     with explaining_shortages(), directory.queued_access():
         config = (config or stored_config(directory, is_asked=True)).with_search(budget=budget)
+        if config.search.folds:
+            raise InputError("`tell` cannot report folds. Use an evo.Study, or tell their mean.")
         # What the user's proxies print must not pass for the answer.
         with chdir(config.folder), redirect_stdout(sys.stderr):
             invocation = Invocation(

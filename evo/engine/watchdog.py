@@ -66,9 +66,11 @@ class Watchdog:
         is_whole = row.converged or job.reached == history.rungs[-1]
         if self._max_failures is None or history.best or not is_whole:
             return None
-        outcome = self._journal.builder.outcome_so_far(job, job.reached)
-        values = history.objectives.values_among(outcome.metrics, candidate.attributes)
-        self._incomplete += 0 < len(values) < len(history.objectives.names)
+        # One that was reported as NaN is the candidate's doing, and no gap in the code.
+        given = {*job.whole_curves(job.reached), *candidate.attributes} & {
+            *history.objectives.names
+        }
+        self._incomplete += 0 < len(given) < len(history.objectives.names)
         if self._incomplete < MOST_INCOMPLETE:
             return None
         reason = "No full training has given every objective. Mend that, then resume. The last one:"

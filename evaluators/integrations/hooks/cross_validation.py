@@ -5,6 +5,7 @@ on each other, as under early stopping on their mean, each job runs all the fold
 So a candidate's last job always gives what the unhooked call gives.
 """
 
+import copy
 import inspect
 import json
 from collections.abc import Callable, Mapping
@@ -24,6 +25,16 @@ def arguments_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     call = inspect.signature(function).bind(*args, **kwargs)
     call.apply_defaults()
     return dict(call.arguments)
+
+
+def repeatable(folds: Any) -> Any:
+    """Make a call's `folds` give the same splits each time, as all candidates must share them."""
+    if not hasattr(folds, "split"):
+        return None if folds is None else list(folds)
+    if not isinstance(getattr(folds, "random_state", 0), int | np.integer):
+        folds = copy.copy(folds)
+        folds.random_state = 0
+    return folds
 
 
 def check_count(job: Job, folds: int) -> None:

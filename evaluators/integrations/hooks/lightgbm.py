@@ -14,7 +14,12 @@ from lightgbm.callback import (
     _ResetParameterCallback,
 )
 
-from evaluators.integrations.hooks.cross_validation import arguments_of, check_count, cross_validate
+from evaluators.integrations.hooks.cross_validation import (
+    arguments_of,
+    check_count,
+    cross_validate,
+    repeatable,
+)
 from evaluators.integrations.hooks.progress import BoostingProgress, metrics_at, obstacle_in_params
 from evaluators.integrations.hooks.state import package_of
 from evaluators.job import Job
@@ -78,8 +83,7 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
 def run_cv(job: Job, cv: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = arguments_of(cv, *args, **kwargs)
     callbacks, params = given["callbacks"] or [], given["params"]
-    if given["folds"] is not None and not hasattr(given["folds"], "split"):
-        given["folds"] = list(given["folds"])
+    given["folds"] = repeatable(given["folds"])
 
     def run_on(wanted: slice) -> Any:
         def drop_the_others(env: Any) -> None:

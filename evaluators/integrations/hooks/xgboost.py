@@ -6,7 +6,12 @@ from typing import Any
 from xgboost import DMatrix
 from xgboost.callback import EvaluationMonitor, LearningRateScheduler, TrainingCallback
 
-from evaluators.integrations.hooks.cross_validation import arguments_of, check_count, cross_validate
+from evaluators.integrations.hooks.cross_validation import (
+    arguments_of,
+    check_count,
+    cross_validate,
+    repeatable,
+)
 from evaluators.integrations.hooks.progress import (
     BoostingProgress,
     Curves,
@@ -80,6 +85,7 @@ def run(job: Job, train: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def run_cv(job: Job, cv: Any, /, *args: Any, **kwargs: Any) -> Any:
     given = arguments_of(cv, *args, **kwargs)
+    given["folds"] = repeatable(given["folds"])
     params = _params_of(given)
 
     def run_on(wanted: slice) -> Any:

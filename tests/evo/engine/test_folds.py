@@ -7,6 +7,7 @@ import pytest
 
 import evo
 from evaluators import check_evaluator
+from evo.cli.main import main
 
 GENES = {"x": {"low": 0.0, "high": 1.0}}
 LEVELS = [0.0, 5.0, -3.0, 1.0, 2.0]
@@ -87,7 +88,29 @@ def by_finishing(job):
     job.finish()
 
 
-@pytest.mark.parametrize("train", [by_epochs, by_returning, by_finishing])
+def by_returning_more(job):
+    cross_validate(job)
+    return {"size": 3}
+
+
+def test_a_metric_that_a_fold_lacks_has_no_mean(tmp_path):
+    def train(job):
+        for fold in job.folds:
+            job.report_fold(fold, {"early": 1} if fold < 2 else {}, loss=loss_of(job.config, fold))
+
+    assert "early" not in search(tmp_path, train, budget=3).best.metrics
+
+
+def test_the_shell_is_refused_folds_before_it_runs_a_job(tmp_path, capsys):
+    (config := tmp_path / "search.toml").write_text(
+        '[search]\ndirection = "minimize"\nfolds = 3\nbudget = 2\n'
+        "[space.genes]\nx = { low = 0.0, high = 1.0 }\n"
+    )
+    assert main(["ask", str(tmp_path / "run"), "--config", str(config)]) == 2
+    assert "cannot report folds" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("train", [by_epochs, by_returning, by_finishing, by_returning_more])
 def test_a_result_that_is_no_mean_over_the_folds_is_refused(tmp_path, train):
     with pytest.raises((evo.InputError, evo.SearchFailed), match=r"job\.report_fold"):
         search(tmp_path, train)

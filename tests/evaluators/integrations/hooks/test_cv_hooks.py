@@ -60,6 +60,18 @@ def test_a_candidate_that_climbed_has_the_results_of_the_unhooked_call(tmp_path,
         assert list(got[name]) == pytest.approx(list(expected[name]))
 
 
+@pytest.mark.parametrize("library", [LIGHTGBM, XGBOOST], ids=["lightgbm", "xgboost"])
+def test_a_splitter_without_a_seed_gives_every_job_the_same_folds(tmp_path, library):
+    cv, call, metric, column = library
+
+    def train(job):
+        call(hooked(job, cv), job.config["rate"], folds=KFold(5, shuffle=True))
+
+    best = search(tmp_path, train, metric, folds=5, budget=2).best
+    expected = call(cv, best.config["rate"], folds=KFold(5, shuffle=True, random_state=0))
+    assert best.value == pytest.approx(list(expected[column])[-1])
+
+
 @pytest.mark.parametrize("keys", [{"epochs": 5}, {"folds": 3}])
 @pytest.mark.parametrize("library", [LIGHTGBM, XGBOOST], ids=["lightgbm", "xgboost"])
 def test_the_search_must_have_as_many_folds(tmp_path, library, keys):

@@ -1,6 +1,6 @@
 """A limit on size, under which an even allocation is nearly the best."""
 
-import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,11 +21,14 @@ def loss(config):
 
 
 def train(job):
-    time.sleep(0.05)  # Measuring sizes may take only a share of the time that training takes.
     return loss(job.config)
 
 
+# Measuring sizes may take a share of the training's seconds, which would make the search vary.
 @pytest.fixture(scope="module")
+@mock.patch(
+    "evo.core.budget.EpochPricing.affordable_scores", lambda _, usage, __: 100 - usage.scored
+)
 def run(tmp_path_factory):
     return evo.search(
         GENES | {"rate": {"low": 0.0, "high": 1.0}},

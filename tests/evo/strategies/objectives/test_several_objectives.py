@@ -138,3 +138,15 @@ def test_a_table_names_the_objective_that_it_lacks(search, tmp_path):
     table = write_curves_table(tmp_path / "t.csv")
     with pytest.raises(evo.InputError, match=r"no metric or attribute 'sise'. Did you mean 'size'"):
         search(table, None, objectives={"loss": "minimize", "sise": "minimize"})
+
+
+def test_first_candidates_that_diverge_are_no_gap_in_the_evaluator(tmp_path):
+    def train(job):
+        (tmp_path / f"{len(list(tmp_path.glob('*.job')))}.job").touch()
+        diverges = len(list(tmp_path.glob("*.job"))) <= 3
+        return {"loss": float("nan") if diverges else job.config["x"], "size": -job.config["x"]}
+
+    objectives = {"loss": "minimize", "size": "minimize"}
+    settings = {"budget": 6, "backend": "inline", "progress": False, "dir": tmp_path / "run"}
+    run = evo.search({"x": {"low": 0.0, "high": 1.0}}, train, objectives=objectives, **settings)
+    assert run.state == "finished" and run.front
