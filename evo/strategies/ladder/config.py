@@ -12,6 +12,8 @@ class LadderConfig:
     """A rung's effective range reaches this many MAEs below the best finished result."""
     eta_power: float = 0.7
     """Where a rung costs r times as much as the first stop, one in r to this power may reach it."""
+    least_climbers: float = 0.5
+    """This share of those climb even from outside the range, which a lucky best can empty."""
     least_saving: float = 0.045
     """A rung is passed over unless stopping there is worth this share of a full training."""
     stop_seconds: float = 0.05

@@ -67,11 +67,14 @@ class Policy:
         for level in reversed(range(forecast.stops[0], self._top)):
             stop = forecast.stop_after(level)
             share = (costs[first] / costs[stop]) ** config.eta_power
-            if index.sent_to(stop) < round(share * len(index.rungs[first].reached)):
-                for prospect in self._paused(forecast, [level]):
-                    if prospect.is_in_range:
-                        why = "the most promising in its rung's effective range"
-                        return self._train(turn, forecast, prospect, stop, why)
+            sent, allowed = index.sent_to(stop), share * len(index.rungs[first].reached)
+            paused = [*self._paused(forecast, [level])] if sent < round(allowed) else []
+            for prospect in (prospect for prospect in paused if prospect.is_in_range):
+                why = "the most promising in its rung's effective range"
+                return self._train(turn, forecast, prospect, stop, why)
+            if paused and sent < int(config.least_climbers * allowed):
+                why = "the most promising, as its rung's range has long been empty"
+                return self._train(turn, forecast, paused[0], stop, why)
         return None
 
     def score(self, turn: Turn, forecast: Forecast) -> Score | None:
