@@ -17,6 +17,9 @@ from .core.history import History as History
 from .reports.run import Run as Run
 from .reports.run import load as load
 from .scikit.search import LadderSearchCV as LadderSearchCV
+from .shrinking.api import Shrunk as Shrunk
+from .shrinking.api import load_model as load_model
+from .shrinking.api import shrink as shrink
 from .strategies.base import Action as Action
 from .strategies.base import Fit as Fit
 from .strategies.base import Problem as Problem

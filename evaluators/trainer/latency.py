@@ -42,13 +42,13 @@ _MOST_CPU_SECONDS = 3.0
 _CALIBRATION_ROUNDS = 256
 
 
-def in_yardsticks(run: Run, yardstick: Run) -> float:
+def in_yardsticks(run: Run, yardstick: Run, seconds: float = _MOST_CPU_SECONDS) -> float:
     _round(run), _round(yardstick)  # to warm up
     ratios: list[np.ndarray] = []
     began = time.thread_time()
     for done in range(1, _MOST_BLOCKS * _ROUNDS + 1):
         ratios.append(_round(run) / _round(yardstick).sum())
-        is_late = done >= _FEWEST_ROUNDS and time.thread_time() - began > _MOST_CPU_SECONDS
+        is_late = done >= _FEWEST_ROUNDS and time.thread_time() - began > seconds
         if is_late or (done % _ROUNDS == 0 and _standard_error(ratios) <= _PRECISION):
             break
     return float(np.median(_alike(ratios), axis=0).sum())

@@ -57,7 +57,7 @@ def _request(args: argparse.Namespace) -> Request:
     if backbones == []:
         raise InputError("--backbones names none. To use none, give --from-scratch.")
     return Request(
-        _keys(args),
+        data_keys(args),
         args.metric,
         None if args.max_params is None else count(args.max_params),
         None if args.max_latency is None else milliseconds(args.max_latency),
@@ -66,8 +66,8 @@ def _request(args: argparse.Namespace) -> Request:
     )
 
 
-def _keys(args: argparse.Namespace) -> dict[str, Any]:
-    keys = {key: value for key in _KEYS if (value := getattr(args, key)) is not None}
+def data_keys(args: argparse.Namespace) -> dict[str, Any]:
+    keys = {key: value for key in _KEYS if (value := getattr(args, key, None)) is not None}
     keys["data"] = from_anywhere(args.data)
     keys |= {"labels": list(map(from_anywhere, args.labels))} if args.labels else {}
     keys |= {key: keys[key][0] for key in ("labels", "image_size") if len(keys.get(key, ())) == 1}

@@ -20,7 +20,7 @@ _HANDLERS = {
     **{name: f"searching:{name}" for name in ("run", "resume", "confirm")},
     **{name: f"steering:{name}" for name in ("add", "ask", "tell")},
     **{name: f"results:{name}" for name in ("status", "export", "report")},
-    **{name: f"{name}:run" for name in ("fit", "model", "predict")},
+    **{name: f"{name}:run" for name in ("fit", "shrink", "model", "predict")},
     "import": "import_table:run",
 }
 """The module of this package, and its function, that carries out each command."""
@@ -106,6 +106,7 @@ def build_parser() -> argparse.ArgumentParser:
         return added
 
     _add_fit(command("fit", "make the best model of your data that the time allows"))
+    _add_shrink(command("shrink", "make a trained model faster, and lose as little as can be"))
 
     init = command("init", "write a config and an evaluator to start from")
     init.add_argument(
@@ -203,6 +204,38 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--devices", help="the GPU to use, such as 2; or cpu")
     add("--from-scratch", action="store_true", help="use no pretrained weights")
     add("--backbones", metavar="NAMES", help="timm's, with commas, in place of the usual ones")
+    add("--weights", metavar="FOLDER", help="of backbones, in place of the hub")
+    _add_data_keys(parser)
+
+
+def _add_shrink(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a folder from Hugging Face or fit, or model.py:function")
+    add("data", metavar="DATA", help="what fit takes, a CSV of texts, or data.py:function")
+    add("--out", type=Path, required=True, metavar="FOLDER", help="for the model")
+    add("--speedup", type=float, metavar="TIMES", help="such as 3; with no limit, a whole front")
+    add("--max-latency", metavar="TIME", help="for one batch, such as 5ms")
+    add("--max-params", metavar="N", help="such as 1m")
+    add("--time", default="10m", help="until the model is written (default: 10m)")
+    add("--test-data", metavar="DATA", help="texts or batches that the original never saw")
+    add("--runtime", choices=("torch", "cuda", "onnx"), default="torch", help="to time it in")
+    add("--batch-size", type=int, default=1, metavar="N", help="to time it on (default: 1)")
+    add("--no-int8", dest="int8", action="store_false", help="keep float32 in ONNX Runtime")
+    add("--onnx", action="store_true", help="also write ONNX")
+    add(
+        "--metric", metavar="FUNCTION", help="metric(outputs, labels) to choose by, as file.py:name"
+    )
+    add("--loss", metavar="FUNCTION", help="loss(outputs, labels) to train on too")
+    add("--step", metavar="FUNCTION", help="step(model, batch), which returns the whole loss")
+    add("--dir", type=Path, help="the run directory (default: runs/<the name of --out>)")
+    add("--fresh", action="store_true", help="set the old run aside, and start anew")
+    add("--seed", type=int, default=0, help="the search's seed")
+    add("--workers", type=int, help="processes to search with (default: one a GPU, or this one)")
+    add("--devices", help="the GPUs to use, such as 0,2; or cpu")
+    _add_data_keys(parser)
+
+
+def _add_data_keys(parser: argparse.ArgumentParser) -> None:
     keys = parser.add_argument_group("keys of [evaluator], as in a config; repeat one for a list")
     add = keys.add_argument
     add("--task", choices=("classes", "labels", "regression"), help="default: by the data")
@@ -226,7 +259,6 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--conflicts", choices=("drop", "keep"), help="copies whose labels differ")
     add("--accept", action="append", metavar="WORD", help="what a refusal took for a mistake")
     add("--skip-unreadable", action="store_true", default=None, help="leave out broken files")
-    add("--weights", metavar="FOLDER", help="of backbones, in place of the hub")
     add("--data-dir", metavar="FOLDER", help="for caches (default: ~/.cache/evoladder)")
 
 

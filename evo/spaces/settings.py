@@ -22,7 +22,7 @@ from pydantic import (
 from evaluators.errors import InputError, did_you_mean
 from evaluators.settings import Reference, Section
 from evaluators.trainer.training.transfer import genes as pretrained
-from evo.spaces.builtin import NAMES, family_class
+from evo.spaces.builtin import CUTS, NAMES, family_class
 from evo.spaces.genes.geneset import ARCH, Condition, GeneSet, RepeatingGeneSet
 from evo.spaces.genes.kinds import (
     Choice,
@@ -238,6 +238,8 @@ class SpaceSettings(Section):
     downsampling: list[Literal["stride", "pool"]] | None = Field(None, min_length=1)
     """For mobile: whether a stage's convolution strides, or max pooling follows it. By default
     `["stride"]`."""
+    cuts: dict[str, Any] | None = None
+    """`evoladder shrink` keeps here the parts of a model, and what each costs."""
 
     @model_validator(mode="before")
     @classmethod
@@ -254,8 +256,8 @@ class SpaceSettings(Section):
     @classmethod
     def _is_built_in(cls, name: str | None) -> str | None:
         names = (pretrained.SPACE, *NAMES)
-        if name is not None and name not in names:
-            hint = did_you_mean(name.lower(), names) or f" There are {', '.join(names)}."
+        if name not in (None, CUTS, *names):
+            hint = did_you_mean(str(name).lower(), names) or f" There are {', '.join(names)}."
             raise InputError(f"{shown(name)} is not a built-in space.{hint}")
         return name
 
@@ -303,7 +305,7 @@ class SpaceSettings(Section):
     @property
     def notation(self) -> str | None:
         """Return the space's name, if its candidates have an architecture written in one."""
-        return self.name if self.name in NAMES else None
+        return self.name if self.name in (*NAMES, CUTS) else None
 
     def _check_near_architecture(self) -> None:
         if self.name not in NAMES:

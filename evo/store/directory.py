@@ -63,6 +63,11 @@ class RunDirectory:
         return self.path / "retraining"
 
     @property
+    def shrunk(self) -> Path:
+        """Where `shrink` says what it cut, for the report."""
+        return self.path / "shrink" / "result.json"
+
+    @property
     def queue(self) -> Path:
         return self.path / "queue"
 

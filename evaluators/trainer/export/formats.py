@@ -6,7 +6,6 @@ import warnings
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
 
 from evaluators.errors import InputError
 from evaluators.trainer.networks.programs import program_of
@@ -28,9 +27,6 @@ def traced(model: Model, shape: tuple[int, ...]) -> ExportedProgram:
             "Its forward pass may not branch on a tensor's values or on the batch size. "
             "Write x.shape[0] for len(x)."
         ) from error
-    for part in program.graph_module.modules():  # a `no_grad` block is a graph of its own
-        for node in part.graph.nodes if isinstance(part, GraphModule) else ():
-            node.meta.pop("stack_trace", None)  # paths and source lines of this machine
     return program
 
 

@@ -72,9 +72,10 @@ class Predictor:
             if len(self.names) != (width := values[output].shape[1]):
                 raise ValueError(f"{CLASSES} has {len(self.names)} names, for {width} outputs")
             record = _migrated(inside[INSIDE_THE_PROGRAM], self._shape, folder)
-            self._model = program.module()
+            self.model = program.module()
         except Exception as error:  # torch has many ways to say that a file is damaged
             raise InputError(f"the model in {folder} cannot be loaded: {error!s:.300}") from error
+        self.record = record
         self.task, self.preprocessing = TASKS[record.task], record.preprocessing
 
     def files_in(self, path: Path) -> list[Path]:
@@ -135,7 +136,7 @@ class Predictor:
         stacked = for_torch(torch.from_numpy(np.stack(inputs))).to(self._dtype)
         try:
             with torch.no_grad(), plain_float32():
-                outputs = self._model(stacked.contiguous())
+                outputs = self.model(stacked.contiguous())
         except IndexError as error:  # such as from a token that the model does not have
             if len(batch) == 1:
                 yield names[0], f"the model cannot take it: {error}"

@@ -9,15 +9,21 @@ _aten = torch.ops.aten
 
 
 def program_of(model: nn.Module, inputs: Tensor) -> ExportedProgram:
-    """Trace a model for any batch size. Its module runs wherever `.to(device)` moves it.
+    """Trace a model for any batch size."""
+    return untied(torch.export.export(model, (inputs,), dynamic_shapes=({0: Dim("batch")},)))
+
+
+def untied(program: ExportedProgram) -> ExportedProgram:
+    """Make a program's module run wherever `.to(device)` moves it.
 
     Tracing writes the CPU into every cast, and into every tensor that the forward pass makes.
     """
-    program = torch.export.export(model, (inputs,), dynamic_shapes=({0: Dim("batch")},))
     for part in program.graph_module.modules():  # a `no_grad` block is a graph of its own
         if isinstance(part, GraphModule):
             is_outermost = part is program.graph_module
             _untie(part.graph, program.graph_signature if is_outermost else None)
+            for node in part.graph.nodes:
+                node.meta.pop("stack_trace", None)  # paths and source lines of this machine
             part.recompile()
     return program
 

@@ -14,8 +14,11 @@ _FAMILIES = {
     "mobile": "mobile:Mobile",
 }
 NAMES = tuple(_FAMILIES)
+CUTS = "cuts"
+"""`shrink` makes this space from a model, so a config does not name it."""
 
 
 def family_class(name: str) -> type[Family[Any]]:
-    family: type[Family[Any]] = pkgutil.resolve_name(f"{__name__}.{_FAMILIES[name]}")
+    place = "cuts:Cuts" if name == CUTS else _FAMILIES[name]
+    family: type[Family[Any]] = pkgutil.resolve_name(f"{__name__}.{place}")
     return family

@@ -1,0 +1,98 @@
+"""After the search: make sure by the clock that a cut meets the limit, and train it on."""
+
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from evaluators.architectures.cut import LATENCY, Cut
+from evaluators.files import whole_file
+from evaluators.shrinking.distillation import Distillation, lessons
+from evaluators.shrinking.module import GraphModel
+from evaluators.shrinking.timing import Stopwatch
+from evaluators.shrinking.workshop import Workshop
+from evo.shrinking.preparing import MARGIN
+from evo.spaces.builtin.cuts import Cuts
+
+_TRIES, _SLACK, _NEAREST = 6, 0.92, 0.98
+"""A cut is kept if it takes between these two shares of the time that it may."""
+_SECONDS_BETWEEN_SAVES = 15.0
+_MOST_EPOCHS = 300
+_LONGER = 1.2
+"""A finished training goes on if it is given this many times the time that it had."""
+
+
+def settled(
+    workshop: Workshop, stopwatch: Stopwatch, cut: Cut, share: float, seconds: float
+) -> Cut:
+    """Time a cut, and trim or grow it until it just takes that share of the original's time."""
+    table, deadline = workshop.table, time.monotonic() + seconds
+    loads: dict[Cut, float] = {}
+    aim = MARGIN
+    for _ in range(_TRIES):
+        if cut in loads:  # the step was too small to change it
+            aim -= 0.02
+        else:
+            loads[cut] = stopwatch.share(stopwatch.of_cut(cut), seconds / 3) / share
+        fitting = [c for c, load in loads.items() if load <= _NEAREST]
+        is_done = loads[cut] >= _SLACK or cut == table.whole or time.monotonic() > deadline
+        if cut in fitting and is_done:
+            break
+        limit = table.estimates(cut)[LATENCY] * aim / loads[cut]
+        family = Cuts(table.limited({LATENCY: limit}))
+        cut = family.on_the_limit(cut) or family.smallest
+    return max(fitting, key=loads.__getitem__) if fitting else cut
+
+
+def train_on(
+    workshop: Workshop,
+    cut: Cut,
+    start: Path | None,
+    file: Path,
+    seconds: float,
+    given: float,
+    seed: int,
+) -> GraphModel:
+    """Train by the clock, on the validation samples too. It goes on from what `file` holds.
+
+    Args:
+        workshop: the data, and the way to a cut's network.
+        cut: the cut to train.
+        start: its checkpoint from the search, if it has one.
+        file: where it keeps its own checkpoint.
+        seconds: how long it may take now.
+        given: the time of the whole call.
+        seed: decides the order of the samples.
+    """
+    distillation, began = Distillation(workshop, cut), time.monotonic()
+    kept = distillation.restore(source) if (source := file if file.exists() else start) else {}
+    done = kept.get("progress", 0.0)
+    if done == 1 and given <= _LONGER * kept["given"]:
+        return distillation.model
+    done, rows = done % 1, workshop.rows["train"] + workshop.rows["validation"]
+    most_steps = _MOST_EPOCHS * math.ceil(len(rows) / workshop.plan.batch_size)
+
+    def save(progress: float) -> None:
+        with whole_file(file) as draft:
+            distillation.save(draft, progress=progress, given=given)
+
+    def schedule() -> Iterator[float]:
+        saved = began
+        for step in itertools.count():
+            now = time.monotonic()
+            progress = done + max(
+                (1 - done) * (now - began) / max(seconds, 1e-3), step / most_steps
+            )
+            if progress >= 1:
+                return
+            if now - saved > _SECONDS_BETWEEN_SAVES:
+                save(progress)
+                saved = now
+            yield progress
+
+    batches = lessons(workshop, rows, seed + round(1e6 * done), varies=not workshop.code.step)
+    distillation.train(batches, schedule(), seed)
+    workshop.renew_norms(distillation.model)
+    save(1)
+    return distillation.model
