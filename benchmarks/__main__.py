@@ -43,6 +43,7 @@ SUITES = {
     "objectives": "live:Objectives",
     "overhead": "overhead:Overhead",
     "fit": "fit:Fit",
+    "shrink": "shrink:Shrink",
 }
 """Each suite's class is loaded on use, as the peers' environments lack some of the imports."""
 PAGE = RESULTS_FILE.with_name("README.md")

@@ -16,6 +16,7 @@ from PIL import Image
 from torch import nn
 
 from benchmarks.runs import SCRATCH
+from evaluators.shrinking.precision import fast_arithmetic
 
 RESNET, DINO = "resnet18.a1_in1k", "facebook/dinov2-small"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -58,14 +59,27 @@ def first_of(batch):
     return {n: t[:1] for n, t in batch.items()} if isinstance(batch, dict) else (batch[0][:1],)
 
 
+def usual_sample(job: Job):
+    """Return one sample, from a batch of the median length."""
+    if job.network != MINILM:
+        return first_of(job.train[0])
+    return first_of(sorted(job.train, key=lambda b: b["input_ids"].shape[1])[len(job.train) // 2])
+
+
 @torch.no_grad()
 def accuracy(model, batches) -> float:
     hits = [logits(model.eval(), batch).argmax(1) == labels_of(batch) for batch in batches]
     return 100 * float(torch.cat(hits).float().mean())
 
 
+def original_accuracy(name: str, job: Job) -> float:
+    if not (kept := SCRATCH / f"{name}.txt").exists():
+        kept.write_text(str(accuracy(job.model, job.test)))
+    return float(kept.read_text())
+
+
 def in_bfloat16():
-    return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
+    return fast_arithmetic(torch.device("cpu"))
 
 
 def augmented(batch):

@@ -14,7 +14,7 @@ BLOCK = "block"
 
 
 class Cut(NamedTuple):
-    """A cut is written as in `96px int8 64,1,48,0,0`."""
+    """A cut is written as in `96px:int8:64,1,48,0,0`."""
 
     widths: tuple[int, ...]
     """Each part keeps this many units. A block keeps 1 or 0, and then its own parts keep none."""
@@ -24,18 +24,18 @@ class Cut(NamedTuple):
 
     def __str__(self) -> str:
         words = [f"{self.size}px"] * bool(self.size) + ["int8"] * self.int8
-        return " ".join([*words, ",".join(map(str, self.widths)) or "whole"])
+        return ":".join([*words, ",".join(map(str, self.widths)) or "whole"])
 
     def identity(self) -> str:
         return str(self)
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        *words, last = str(text).split() or [""]
+        *words, last = str(text).split(":")
         widths = tuple(whole_number(w, "a width") for w in last.split(",") if last != "whole")
         sizes = [whole_number(word[:-2], "a size") for word in words if word.endswith("px")]
         if len(words) != len(sizes[:1]) + ("int8" in words):
-            raise InputError(f"{text!r:.200} is no cut, such as '96px int8 64,1,48,0,0'.")
+            raise InputError(f"{text!r:.200} is no cut, such as '96px:int8:64,1,48,0,0'.")
         return cls(widths, sum(sizes), "int8" in words)
 
 

@@ -1,6 +1,5 @@
 """Find the residual blocks: branches that can go as a whole, and leave their skip connection."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from evaluators.shrinking.dependencies import channel_dim, is_layer
+from evaluators.shrinking.dependencies import channel_dim, common_module, is_layer
 from evaluators.shrinking.graph import Graph, Step
 
 
@@ -40,8 +39,7 @@ def residual_blocks(graph: Graph, values: Mapping[str, Any]) -> list[Block]:
             for side, end in zip(sides, step.reads, strict=True)
         ]
         if len(layers[at]) > len(layers[1 - at]) <= 1 and starts[0] & starts[1]:
-            paths = [layer.layer.split(".") for layer in layers[at]]
-            name = ".".join(os.path.commonprefix(paths)) or layers[at][0].layer or step.name
+            name = common_module(layers[at]) or layers[at][0].layer or step.name
             steps, dim = frozenset(s.name for s in sides[at]), channel_dim(layers[at][-1], graph)
             blocks.append(Block(name, step.reads[at], steps, max(dim, 1 - operands[0].dim())))
     return blocks

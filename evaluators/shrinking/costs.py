@@ -11,10 +11,11 @@ from torch import Tensor
 from evaluators.architectures.cut import LATENCY, PARAMS, Cost, Cut, CutTable, Part
 from evaluators.shrinking.anatomy import Anatomy, folded
 from evaluators.shrinking.cutting import numbers_of, pieces_of
-from evaluators.shrinking.dependencies import ATTENTION, SHAPED, Axis, is_layer
+from evaluators.shrinking.dependencies import SHAPED, Axis, is_layer
 from evaluators.shrinking.graph import Graph, Step, function_of
 from evaluators.shrinking.resizing import Shapes, shapes_of
 from evaluators.shrinking.signature import LABELS
+from evaluators.shrinking.tracing import ATTENTION
 
 _USUAL_MICROSECONDS = {
     "steps": 3.0,

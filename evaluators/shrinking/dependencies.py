@@ -6,7 +6,7 @@ or a step that is not understood, is fixed. Units that lie in the same tensors a
 channels of a convolution, an MLP's neurons, an attention's heads, or a residual stream.
 """
 
-import os
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,12 +19,11 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from evaluators.shrinking.graph import Graph, Ref, Step, function_of
-from evaluators.shrinking.tracing import WEIGHTED
+from evaluators.shrinking.tracing import ATTENTION, WEIGHTED
 
 FIXED = 0
 WIDEST = 8192
 """The inputs of a wider layer stay whole, as their covariance would take too much memory."""
-ATTENTION = "scaled_dot_product_attention"
 SHAPED = {"reshape": "shape", "unflatten": "sizes", "expand": "size"}
 """These steps spell out their results' sizes, in that argument."""
 
@@ -94,6 +93,12 @@ def weight_dims(step: Step) -> tuple[int, int]:
 def channel_dim(step: Step, graph: Graph) -> int:
     """Return the dimension, from the end, in which a layer reads and writes its channels."""
     return 1 - graph.tensors[step.args["weight"].name].dim()
+
+
+def common_module(steps: Sequence[Step]) -> str:
+    """Return the path of the smallest module that took all these steps."""
+    levels = zip(*(step.layer.split(".") for step in steps), strict=False)
+    return ".".join(names[0] for names in itertools.takewhile(lambda n: len({*n}) == 1, levels))
 
 
 def dependencies(
@@ -385,8 +390,7 @@ class _Tracker:
             layers = [s for s in steps if s.name in self._layers and s.args.get("groups", 1) == 1]
             if len(own) > 1 and layers:
                 kind = _kind(steps, layers)
-                paths = [step.layer.split(".") for step in layers]
-                name = ".".join(os.path.commonprefix(paths) if kind == "heads" else paths[0])
+                name = common_module(layers if kind == "heads" else layers[:1])
                 taken[name := name or layers[0].name] += 1
                 yield Group(name + f" ({taken[name]})" * (taken[name] > 1), kind, own, values)
 

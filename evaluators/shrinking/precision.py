@@ -1,22 +1,29 @@
 """Arithmetic with fewer digits: bfloat16 to train quickly, and int8 as ONNX Runtime would run it."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from evaluators.shrinking.dependencies import is_layer
 from evaluators.shrinking.graph import Graph, Ref, Step
 
 
-def fast_arithmetic(device: torch.device) -> torch.autocast:
+@contextmanager
+def fast_arithmetic(device: torch.device) -> Iterator[None]:
     """Compute in bfloat16 where the hardware has it. Emulated, it would be slower."""
     if device.type == "cuda":
         is_native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=is_native)
+    # On a CPU, the backward pass of fused attention in bfloat16 takes a third of a whole step.
+    is_slow = is_native and device.type == "cpu" and torch.is_grad_enabled()
+    attention = sdpa_kernel(SDPBackend.MATH) if is_slow else nullcontext()
+    with torch.autocast(device.type, torch.bfloat16, enabled=is_native), attention:
+        yield
 
 
 def in_int8(graph: Graph) -> Graph:

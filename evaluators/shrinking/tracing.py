@@ -31,6 +31,7 @@ from evaluators.trainer.training.hardware import plain_float32
 Batch = Mapping[str, Tensor]
 WEIGHTED = ("linear", "conv1d", "conv2d", "conv3d", *(f"conv_transpose{n}d" for n in (1, 2, 3)))
 """Each of these steps has an `input`, and a `weight` and a `bias` that are tensors of the graph."""
+ATTENTION = "scaled_dot_product_attention"
 END = 2**63 - 1
 """A slice that ends here takes all the rest."""
 
@@ -296,6 +297,8 @@ class _Reader:
             return self._linear(args[1], args[2], args[0]) if is_plain else self._take(step)
         if kind in ("mm", "matmul") and self._rank(args[1]) == 2:
             return self._linear(args[0], args[1], None)
+        if kind == ATTENTION and self._hides_nothing(step.args["attn_mask"]):
+            return self._take(step.but(attn_mask=None))
         if kind in ("batch_norm", "_native_batch_norm_legit_no_training"):
             return self._batch_norm(step)
         return self._take(step)
@@ -303,6 +306,12 @@ class _Reader:
     def _rank(self, arg: object) -> int | None:
         is_held = isinstance(arg, Ref) and arg.name in self._tensors
         return self._tensors[arg.name].dim() if is_held else None  # type: ignore[attr-defined]
+
+    def _hides_nothing(self, mask: Ref | None) -> bool:
+        """Transformers makes such a mask while it is traced. It would fix the number of tokens."""
+        origins = {step.name: step.source for step in self._steps if step.kind == "expand"}
+        held = self._tensors.get(origins.get(mask.name, mask.name)) if mask else None
+        return held is not None and bool((held if held.dtype == torch.bool else held == 0).all())
 
     def _linear(self, inputs: Ref, matrix: Ref, bias: Ref | None) -> Any:
         return self._add("linear.default", inputs, self._add("t.default", matrix), bias)

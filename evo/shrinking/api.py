@@ -31,6 +31,8 @@ class Shrunk:
     speedup: float
     """It was so many times as fast as the original, when both were timed at the end."""
     latency_ms: float
+    cut: str
+    """This is its key among the cuts: the size of its images, and the width of each part."""
     scores: dict[str, float]
     """These are its scores on the test samples, which chose nothing."""
     original_scores: dict[str, float]
@@ -139,6 +141,7 @@ def shrink(
             member.model.to(source.device),
             member.card.speedup,
             member.card.latency_ms[1],
+            str(member.card.cut),
             dict(member.card.scores[WRITTEN]),
             dict(member.card.scores[ORIGINAL]),
             folder / folder_in_front(number, member),
