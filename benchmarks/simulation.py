@@ -170,5 +170,5 @@ class _Priced(simulated.Benchmark):
     def replicates(self, key: str) -> int:
         return 0
 
-    def affordable_scores(self, usage: object, budget: float) -> int:
+    def affordable_scores(self, usage: object, budget: float, ratio: float) -> int:
         return 0

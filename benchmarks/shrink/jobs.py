@@ -28,7 +28,9 @@ JOBS = {
     "cifar": (RESNET, "images/cifar10-4000.npz", 96),
 }
 """Each has its network, its file, and the side of its images or the most tokens of a text."""
-_MEAN, _STD = (torch.tensor(v).view(3, 1, 1) for v in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
+_MEAN, _STD = (
+    torch.tensor(v).view(3, 1, 1) for v in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+)
 _BATCH_SIZE, _TEST_SHARE = 32, 0.3
 _EPOCHS, _RATES = {RESNET: 5, DINO: 2, MINILM: 3}, {RESNET: 2e-3, DINO: 1e-5, MINILM: 2e-4}
 
@@ -105,7 +107,10 @@ def load(name: str, data: Path) -> Job:
         for side in (False, True)
     )
     torch.manual_seed(0)
-    job, kept = Job(network, _pretrained(network, len(classes)), train, test), SCRATCH / f"{name}.pt"
+    job, kept = (
+        Job(network, _pretrained(network, len(classes)), train, test),
+        SCRATCH / f"{name}.pt",
+    )
     if not kept.exists():
         _fine_tune(job)
         SCRATCH.mkdir(parents=True, exist_ok=True)
@@ -126,7 +131,11 @@ def _images(file: Path, side: int):
         names, tested = [p.parent.name for p in paths], [p.name.startswith("test-") for p in paths]
         is_test = np.array(tested) if any(tested) else None
     pixels = np.stack([p.convert("RGB").resize((side, side), Image.BILINEAR) for p in pictures])
-    return (torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255 - _MEAN) / _STD, names, is_test
+    return (
+        (torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255 - _MEAN) / _STD,
+        names,
+        is_test,
+    )
 
 
 def _texts(file: Path, length: int):
@@ -134,7 +143,11 @@ def _texts(file: Path, length: int):
         rows = list(csv.DictReader(lines))
     tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
     options = {"padding": True, "truncation": True, "max_length": length, "return_tensors": "pt"}
-    return dict(tokenizer([row["text"] for row in rows], **options)), [r["label"] for r in rows], None
+    return (
+        dict(tokenizer([row["text"] for row in rows], **options)),
+        [r["label"] for r in rows],
+        None,
+    )
 
 
 def _batches(inputs, labels, rows):
@@ -143,7 +156,8 @@ def _batches(inputs, labels, rows):
         return [(inputs[piece], labels[piece]) for piece in pieces]
     lengths = [int(inputs["attention_mask"][piece].sum(1).max()) for piece in pieces]
     return [
-        {name: column[piece, :length] for name, column in inputs.items()} | {"labels": labels[piece]}
+        {name: column[piece, :length] for name, column in inputs.items()}
+        | {"labels": labels[piece]}
         for piece, length in zip(pieces, lengths, strict=True)
     ]
 

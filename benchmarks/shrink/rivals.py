@@ -1,7 +1,8 @@
 """What a user would do instead: Torch-Pruning's uniform cut, or the network's first blocks.
 
 Each takes, at every resolution, its largest network that meets the speed-up when timed. Short
-trainings choose among those, and the winner is distilled for the rest of the time.
+trainings choose among those, and the winner is distilled for the rest of the time. Their
+convolutions run channels-last, as ours may.
 """
 
 import copy
@@ -120,7 +121,7 @@ def _candidates(family, job: Job, aim: float) -> Iterator[tuple[nn.Module, str, 
     made = {}
 
     def at(number: int, side: int) -> nn.Module:
-        made[number] = made.get(number) or make(number)
+        made[number] = made.get(number) or make(number).to(memory_format=torch.channels_last)
         return Resized(made[number], side) if side else made[number]
 
     def fits(number: int, side: int) -> bool:
@@ -135,7 +136,7 @@ def _candidates(family, job: Job, aim: float) -> Iterator[tuple[nn.Module, str, 
 
 def _distil(model: nn.Module, taught, rate: float, seconds: float) -> None:
     trained = [p for name, p in model.named_parameters() if "word_embeddings" not in name]
-    model.requires_grad_(False).train().to(memory_format=torch.channels_last)
+    model.requires_grad_(False).train()
     for module in model.modules():
         if isinstance(module, nn.Dropout):
             module.p = 0
@@ -154,4 +155,3 @@ def _distil(model: nn.Module, taught, rate: float, seconds: float) -> None:
         optimizer.zero_grad()
         (soft * _TEMPERATURE**2 + _LABELS_WEIGHT * hard).backward()
         optimizer.step()
-    model.eval().to(memory_format=torch.contiguous_format)

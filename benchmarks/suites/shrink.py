@@ -68,12 +68,17 @@ class Shrink(Suite):
 
         methods, tasks = methods_in(traces), tasks_in(traces)
         yield "Points of test accuracy that are lost, at the speed-up that was timed (seeds):"
-        yield markdown.table(["job", *methods], [[t, *(cell(m, t) for m in methods)] for t in tasks])
+        yield markdown.table(
+            ["job", *methods], [[t, *(cell(m, t) for m in methods)] for t in tasks]
+        )
         ours = [task for task in tasks if ("shrink", task) in traces and task in self.set_aside]
         for title, others in (("the best rival", self.peers), ("our uniform cut", ["uniform"])):
             known = {t: [lost(m, t) for m in others if (m, t) in traces] for t in ours}
             if both := [task for task in ours if known[task]]:
-                own, theirs = mean(lost("shrink", t) for t in both), mean(min(known[t]) for t in both)
+                own, theirs = (
+                    mean(lost("shrink", t) for t in both),
+                    mean(min(known[t]) for t in both),
+                )
                 yield f"Over {len(both)} jobs, `shrink` loses {own:.2f} points, and {title} {theirs:.2f}."
         if ours:
             seconds = [trace.seconds for task in ours for trace in traces["shrink", task].values()]
@@ -91,14 +96,18 @@ def _ours(job: jobs.Job, aim: float, run: Run) -> tuple[torch.nn.Module, str]:
 
 def _uniform_again(family: Cuts, cut: Cut) -> Cut | None:
     def distance(other: Cut) -> tuple[bool, int]:
-        return other.size != cut.size, sum(abs(a - b) for a, b in zip(other.widths, cut.widths, strict=True))
+        return other.size != cut.size, sum(
+            abs(a - b) for a, b in zip(other.widths, cut.widths, strict=True)
+        )
 
     return min(family.uniform(), key=distance, default=None)
 
 
 _WITHOUT_A_SEARCH = {
     "evo.shrinking.preparing._SEARCHING": 1e-3,
-    "evo.shrinking.searching.winners": lambda workshop, *_: {Cut.parse(workshop.plan.uniform): None},
+    "evo.shrinking.searching.winners": lambda workshop, *_: {
+        Cut.parse(workshop.plan.uniform): None
+    },
     "evo.spaces.builtin.cuts.Cuts.on_the_limit": _uniform_again,
 }
 """With these, the best uniform cut gets all the time, and stays uniform as it is timed."""

@@ -122,6 +122,7 @@ class _Gatherer:
         self._generator = torch.Generator().manual_seed(0)
         self._batches = self.samples = 0
 
+    @torch.enable_grad()
     def add(self, batch: Batch) -> None:
         values, read = self._run(batch)
         blocks = [block for block in self._anatomy.blocks if block.branch in values]
@@ -159,7 +160,7 @@ class _Gatherer:
         """Layers read a tensor through a view, whose gradient leaves out the skip connection's."""
         graph, read = self._graph, dict[str, Tensor]()
         values = graph.start({column: batch[column] for column in graph.inputs if column in batch})
-        with torch.enable_grad(), fast_arithmetic(self._device):
+        with fast_arithmetic(self._device):
             for step in graph.steps:
                 if step.name in self._layers:
                     value = values[step.source]

@@ -39,7 +39,7 @@ class CostModel:
         self, anatomy: Anatomy, parts: list[Part], sample: Mapping[str, Tensor], int8: bool
     ) -> None:
         """Count the work on a sample of the shape that is to be timed."""
-        self._anatomy, self._parts, pieces = anatomy, parts, pieces_of(anatomy)
+        self._anatomy, self.parts, pieces = anatomy, parts, pieces_of(anatomy)
         self._blocks = numbers_of(anatomy.blocks, pieces)
         self._part_of = np.full(anatomy.dependencies.count, -1)
         for at, group in zip(numbers_of(anatomy.groups, pieces), anatomy.groups, strict=True):
@@ -65,7 +65,7 @@ class CostModel:
         )
 
     def _table(self, costs: dict[str, Cost]) -> CutTable:
-        return CutTable(parts=self._parts, variants=self._variants, terms=self._terms, costs=costs)
+        return CutTable(parts=self.parts, variants=self._variants, terms=self._terms, costs=costs)
 
     def _paces(self) -> np.ndarray:
         """Return the milliseconds that each kind of work takes, in float32 and in int8."""

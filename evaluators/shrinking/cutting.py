@@ -95,12 +95,12 @@ class Cutter:
         stays, new = torch.from_numpy(mask), list[Tensor]()
         if mixes_its_inputs(step, graph) and f"mean {step.source}" in self._statistics:
             slopes, offsets = self._fit(step.source, mask.tobytes())
-            refit = weight.movedim(weight_dims(step)[1], -1).clone()
-            lost = refit[..., ~stays]
-            refit[..., stays] += lost @ slopes
+            dim, places = weight_dims(step)[1], stays.nonzero()[:, 0]
+            lost = weight.index_select(dim, (~stays).nonzero()[:, 0]).movedim(dim, -1).contiguous()
             shift = (lost @ offsets).reshape(len(lost), -1).sum(1)
             shift /= int(np.prod(step.args["stride"])) if "transpose" in step.kind else 1
-            new = [refit.movedim(-1, weight_dims(step)[1]), bias[0] + shift]
+            change = (lost @ slopes).movedim(-1, dim).contiguous()
+            new = [weight.index_add(dim, places, change), bias[0] + shift]
         elif (moments := self._statistics.get(f"moments {step.name}")) is not None:
             # A layer norm now takes its mean and its deviation over other channels.
             mean, square = moments[:, stays].mean(1)

@@ -42,18 +42,14 @@ def program_of(model: GraphModel, example: Batch) -> ExportedProgram:
     with quietly(), plain_float32():
         call = signature.arguments(example)
         program = torch.export.export(_Portable(model), *call, dynamic_shapes=sizes)  # type: ignore[arg-type]
+    program.example_inputs = None  # they are the user's data, and would be stored as a pickle
     return untied(program)
 
 
 def serialised(program: ExportedProgram, inside: Mapping[str, str]) -> bytes:
-    """The example is left out, as it is the user's data, and would be stored as a pickle."""
-    archive, example = io.BytesIO(), program.example_inputs
-    program.example_inputs = None
-    try:
-        with quietly():
-            torch.export.save(program, archive, extra_files=dict(inside))
-    finally:
-        program.example_inputs = example
+    archive = io.BytesIO()
+    with quietly():
+        torch.export.save(program, archive, extra_files=dict(inside))
     return archive.getvalue()
 
 

@@ -130,6 +130,8 @@ class Graph:
     tensors: Mapping[str, Tensor]
     parameters: frozenset[str]
     """These of the tensors can be trained."""
+    is_channels_last: bool = False
+    """This says whether its convolutions are run in that memory format, which is often quicker."""
 
     @cached_property
     def by_name(self) -> dict[str, Step]:
@@ -177,6 +179,19 @@ class Graph:
             values[step.name] = step.run(values)
         return values
 
+    def result(self, output: str, values: dict[str, Any]) -> Tensor:
+        """Run the steps that one output needs. For a few batches that is quicker than compiling."""
+        needed = self.needed_for([output])
+        steps = [step for step in self.steps if step.name in needed]
+        last_users = {name: step for step in steps for name in step.reads}
+        for step in steps:
+            values[step.name] = step.run(values)
+            for name in step.reads:
+                if last_users[name] is step:
+                    values.pop(name, None)
+        found: Tensor = values[output]
+        return found
+
     def compiled(self, outputs: Sequence[str], tensors: Sequence[str]) -> Callable[..., Any]:
         """Write the steps as a Python function of the modes, the inputs and those tensors."""
         code, needed = fx.Graph(), self.needed_for(outputs)
@@ -192,7 +207,8 @@ class Graph:
         """Write JSON and safetensors, with any further JSON values."""
         steps = [[s.name, s.op, s.args, s.layer] for s in self.steps]
         record = {"format": _FORMAT, "inputs": self.inputs, "outputs": self.outputs, **beside}
-        record |= {"parameters": sorted(self.parameters), "steps": steps}
+        record |= {"parameters": sorted(self.parameters), "is_channels_last": self.is_channels_last}
+        record |= {"steps": steps}
         (folder / GRAPH_FILE).write_text(json.dumps(record, default=_encoded), encoding="utf-8")
         save_tensors(self.tensors, folder / WEIGHTS_FILE)
 
@@ -203,8 +219,8 @@ class Graph:
         if record["format"] > _FORMAT:
             raise ValueError("a later release of evoladder wrote it")
         steps, tensors = [Step(*s) for s in record["steps"]], load_file(folder / WEIGHTS_FILE)
-        parameters = frozenset(record["parameters"])
-        return cls(record["inputs"], steps, record["outputs"], tensors, parameters), record
+        rest = frozenset(record["parameters"]), bool(record["is_channels_last"])
+        return cls(record["inputs"], steps, record["outputs"], tensors, *rest), record
 
 
 def save_tensors(tensors: Mapping[str, Tensor], file: Path) -> None:

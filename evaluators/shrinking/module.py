@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from evaluators.shrinking.graph import Graph
+from evaluators.shrinking.graph import MOMENTUM, TRAINING, Graph
 from evaluators.shrinking.signature import LABELS, Signature
 
 
@@ -29,7 +29,14 @@ class GraphModel(nn.Module):
         self.unlabelled_outputs = tuple(
             o for o in graph.outputs if LABELS not in graph.needed_for([o])
         )
+        kinds = {step.kind for step in graph.steps}
+        self._moves_channels = (
+            graph.is_channels_last and "conv2d" in kinds and "as_strided" not in kinds
+        )
+        weights = {step.args["weight"].name for step in graph.steps if step.kind == "conv2d"}
         for name, tensor in graph.tensors.items():
+            if self._moves_channels and name in weights:
+                tensor = tensor.contiguous(memory_format=torch.channels_last)
             if name in graph.parameters:
                 self.register_parameter(name, nn.Parameter(tensor))
             else:
@@ -44,11 +51,17 @@ class GraphModel(nn.Module):
         inputs, returns, outputs = signature.bind(args, named), signature.returns, self.output_names
         if signature.returns_unlabelled and any(tensor is None for tensor in inputs):
             returns, outputs = signature.returns_unlabelled, self.unlabelled_outputs
-        return returns.filled(iter(self._run(inputs, outputs)), portable)
+        found = self._run(inputs, outputs)
+        return returns.filled(map(Tensor.contiguous, found), portable)
 
     def compute(self, batch: Mapping[str, Tensor], names: Sequence[str]) -> list[Tensor]:
         """Return the results of any steps, for a batch with the columns that they need."""
         return self._run([batch.get(column) for column in self._graph.inputs], tuple(names))
+
+    def compute_once(self, batch: Mapping[str, Tensor], name: str) -> Tensor:
+        """Return one step's result, without writing code for it."""
+        modes = {TRAINING.name: self.training, MOMENTUM.name: self.momentum}
+        return self._graph.result(name, self._graph.start(batch) | self.state_dict() | modes)
 
     def _run(self, inputs: Sequence[Tensor | None], outputs: tuple[str, ...]) -> list[Tensor]:
         # The tensors are arguments, as looking each up on a module would slow a small model.

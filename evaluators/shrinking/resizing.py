@@ -16,6 +16,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 Size = tuple[int, int]
 
 _SCALES = (7 / 8, 3 / 4, 2 / 3, 4 / 7, 1 / 2, 3 / 7, 1 / 3)
+_LEAST_UNSMOOTHED = 0.6
+"""Down to this scale, antialiasing would cost time and change little."""
 _LEAST_SIDE, _MOST_CHANNELS = 16, 4
 
 
@@ -46,10 +48,11 @@ def resized(
 
     The graph is run step by step, and each size that is written into it is mended on the way.
     """
+    smooths = size[0] < _LEAST_UNSMOOTHED * shapes[entry.source][-2]
     resizer = _Resizer(graph, inputs, shapes)
     try:
         with torch.no_grad():
-            steps = [resizer.take(step) for step in _with_a_resize(graph, entry, size)]
+            steps = [resizer.take(step) for step in _with_a_resize(graph, entry, size, smooths)]
     except (RuntimeError, IndexError, ValueError):
         return None
     found = shapes_of(resizer.values)
@@ -58,7 +61,7 @@ def resized(
     return replace(graph, steps=steps, tensors={n: resizer.values[n] for n in graph.tensors}), found
 
 
-def _with_a_resize(graph: Graph, entry: Step, size: Size) -> Iterator[Step]:
+def _with_a_resize(graph: Graph, entry: Step, size: Size, smooths: bool) -> Iterator[Step]:
     """A model that resizes its images already is only given another size."""
     own = graph.by_name.get(entry.source)
     while own and is_pointwise(own):
@@ -69,7 +72,8 @@ def _with_a_resize(graph: Graph, entry: Step, size: Size) -> Iterator[Step]:
             step = step.but(output_size=list(size), scale_factors=None)
         elif step is entry and not has_own:
             args = (Ref(step.source), list(size), False, None)
-            yield Step.of("$resized", "aten._upsample_bilinear2d_aa.vec", args, step.layer)
+            op = "_upsample_bilinear2d_aa" if smooths else "upsample_bilinear2d"
+            yield Step.of("$resized", f"aten.{op}.vec", args, step.layer)
             step = step.but(input=Ref("$resized"))
         yield step
 

@@ -71,6 +71,19 @@ class Rows:
                 return taken(bucket, torch.arange(size) % count(bucket))
         raise ValueError("there are no samples")
 
+    def unpadded(self, mask: str) -> "Rows":
+        """Cut off the padding at the end of rows of tokens, but for what keeps the shapes few."""
+        pieces = []
+        for bucket in self.buckets:
+            shape = bucket[mask].shape
+            lengths = ((bucket[mask] != 0) * torch.arange(1, shape[1] + 1)).amax(1).clamp(min=1)
+            steps = 2 ** (lengths.log2().floor().long() - 2).clamp(min=2)
+            lengths = (-(-lengths // steps) * steps).clamp(max=shape[1])
+            for length in lengths.unique().tolist():
+                own = taken(bucket, lengths == length).items()
+                pieces.append({n: c[:, :length] if c.shape[1:2] == shape[1:] else c for n, c in own})
+        return Rows.of(pieces)
+
     def save(self, file: Path) -> None:
         columns = {
             f"{at} {n}": c for at, bucket in enumerate(self.buckets) for n, c in bucket.items()

@@ -12,7 +12,6 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from evaluators.architectures.cut import Cut
-from evaluators.shrinking.anatomy import folded
 from evaluators.shrinking.formats import onnx_of, onnx_session, program_of, quantised
 from evaluators.shrinking.module import GraphModel
 from evaluators.shrinking.rows import Batch, moved
@@ -43,7 +42,7 @@ class Stopwatch:
 
     def inputs(self, size: int | None = None) -> Batch:
         """Return a batch of the usual shape, with only what the user would give for an answer."""
-        return self._asked(self.workshop.rows["train"].typical(size or self.batch_size))
+        return self._asked(self.workshop.rows["test"].typical(size or self.batch_size))
 
     def _asked(self, batch: Batch) -> Batch:
         plan = self.workshop.plan
@@ -65,8 +64,19 @@ class Stopwatch:
         return in_yardsticks(run, beside or self._yardstick, seconds)
 
     def of_cut(self, cut: Cut) -> Run:
-        graph = folded(self.workshop.cutter.graph(cut, refits=False))
-        return self.of_model(GraphModel(graph, self.workshop.plan.signature), cut.int8)
+        graph = self.workshop.cutter.graph(cut, refits=False)
+        return self.of_model(self.workshop.for_use(graph), cut.int8)
+
+    def choose_layout(self, cut: Cut) -> None:
+        """Settle the plan's memory format, by which is quicker for a cut of about the right size."""
+        plan, runs = self.workshop.plan, []
+        if self.runtime == ONNX_RUNTIME or "conv2d" not in {
+            s.kind for s in self.workshop.anatomy.graph.steps
+        }:
+            return
+        for plan.is_channels_last in (False, True):
+            runs.append(self.of_cut(cut))
+        plan.is_channels_last = self.share(runs[1], 0.1, beside=runs[0]) < 1
 
     def of_model(self, model: GraphModel, int8: bool) -> Run:
         if self.runtime == ONNX_RUNTIME:

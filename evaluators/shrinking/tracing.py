@@ -288,6 +288,9 @@ class _Reader:
             )
         if kind in _SPLITS and isinstance(first.shape[step.args["dim"]], int):  # type: ignore[union-attr]
             return self._pieces(step, node.meta["val"])
+        if kind == "copy":  # it has no derivative
+            cast = self._add("to.dtype", args[1], node.meta["val"].dtype)
+            return self._add("expand_as.default", cast, args[0])
         if kind == "narrow" and all(isinstance(arg, int) and arg >= 0 for arg in args[1:]):
             return self._add("slice.Tensor", *args[:3], args[2] + args[3])
         if kind == "slice" and str(first.shape) == str(node.meta["val"].shape):  # type: ignore[union-attr]

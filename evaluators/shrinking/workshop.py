@@ -1,6 +1,6 @@
 """All that was prepared from a model and its data, from which any process can make and score cuts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +45,7 @@ class Plan(BaseModel):
     remarks: list[str] = []
     tracing_seconds: float = 0
     testing_seconds: float = 0
+    is_channels_last: bool = False
     table: CutTable | None = None
     proxy_samples: int = 128
     validation_samples: int = 256
@@ -137,9 +138,9 @@ class Workshop:
         def answer(batch: Batch) -> Tensor:
             model.train(by_batch and count(batch) > 1)
             with fast_arithmetic(self.device):
-                return model.compute(
-                    moved(self.plan.signature.unlabelled(batch), self.device), [main]
-                )[0]
+                return model.compute_once(
+                    moved(self.plan.signature.unlabelled(batch), self.device), main
+                )
 
         scores = self.scores_of(answer, rows)
         model.eval()
@@ -165,7 +166,7 @@ class Workshop:
                 model.momentum = count(batch) / (seen := seen + count(batch))
                 with fast_arithmetic(self.device):
                     model.train().compute(
-                        moved(batch, self.device), [*self.plan.lesson.outputs.values()]
+                        moved(batch, self.device), [*self.plan.lesson.taught.values()]
                     )
             if seen >= most:
                 break
@@ -187,16 +188,19 @@ class Workshop:
         return self._on_the_device(graph, copies=False), list(graph.outputs)
 
     def _on_the_device(self, graph: Graph, copies: bool) -> GraphModel:
-        weights = {s.args["weight"].name for s in graph.steps if s.kind == "conv2d"}
-        weights = weights if trains_channels_last(self.device) else set()
+        tensors = {
+            name: tensor.to(self.device, copy=copies or name not in graph.parameters)
+            for name, tensor in graph.tensors.items()
+        }
+        is_quicker = trains_channels_last(self.device)
+        return GraphModel(
+            replace(graph, tensors=tensors, is_channels_last=is_quicker), self.plan.signature
+        )
 
-        def placed(name: str, tensor: Tensor) -> Tensor:
-            layout = torch.channels_last if name in weights else torch.contiguous_format
-            is_copied = copies or name in weights or name not in graph.parameters
-            return tensor.to(self.device, memory_format=layout, copy=is_copied)
-
-        tensors: Mapping[str, Tensor] = {n: placed(n, t) for n, t in graph.tensors.items()}
-        return GraphModel(replace(graph, tensors=tensors), self.plan.signature)
+    def for_use(self, graph: Graph) -> GraphModel:
+        """Return the model that is timed and handed over."""
+        graph = replace(folded(graph), is_channels_last=self.plan.is_channels_last)
+        return GraphModel(graph, self.plan.signature)
 
 
 def read_plan(folder: Path) -> Plan:

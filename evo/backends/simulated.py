@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from evaluators.tables import Lookup
-from evo.core.budget import SCORING_PER_TRAINING, UNBOUNDED, Usage
+from evo.core.budget import UNBOUNDED, Usage
 from evo.core.messages import AtRung, Cause, Ended, JobUpdate, Measured, Reported, Scored
 from evo.core.rows import AttemptRow
 from evo.engine.protocol import Answer, Dispatch, JobSaid, StartFit, WorkerIdle
@@ -46,10 +46,10 @@ class Benchmark:
     def time_spent(self, usage: Usage, seconds: float) -> float:
         return 0.0  # the table says in which epoch it failed
 
-    def affordable_scores(self, usage: Usage, budget: float) -> int:
+    def affordable_scores(self, usage: Usage, budget: float, ratio: float) -> int:
         price = self.lookup.mean_proxy_seconds / self.lookup.unit_seconds
         training = 0.8 * budget if budget < math.inf else max(usage.training_cost, ASSUMED_TRAINING)
-        allowance = SCORING_PER_TRAINING * training - usage.scoring_cost
+        allowance = ratio * training - usage.scoring_cost
         return min(int(allowance / price), UNBOUNDED) if price else UNBOUNDED
 
 

@@ -22,6 +22,7 @@ from pydantic import (
 from evaluators.errors import did_you_mean
 from evaluators.settings import Section, name_of
 from evo.backends import BACKENDS, INLINE, MOST_WORKERS
+from evo.core.budget import PROXY_RATIO
 from evo.core.objectives import MOST_OBJECTIVES, Direction, Objectives
 from evo.strategies import located
 
@@ -141,6 +142,8 @@ class SearchSettings(Section):
     """Where `epochs` counts steps: how many lie between reports. Rungs fall on its multiples."""
     stop_or_go: bool | None = None
     """For code that cannot pause: at each rung a job goes on in place, or is stopped for good."""
+    proxy_ratio: float = Field(PROXY_RATIO, gt=0, allow_inf_nan=False)
+    """The seconds that proxies may take for each second of training. Raise it for good ones."""
     strategy: StrategyReference = "ladder"
     """`ladder`, `mpenas`, `hotnas`, `rea`, `random`, an installed plug-in, or "file.py:Class"."""
     seed: int = Field(0, ge=0, lt=2**63)

@@ -8,8 +8,8 @@ from typing import Protocol, Self
 from evo.core.history import OpenJob
 from evo.core.rows import AttemptRow
 
-# Proxies stay under a fifth of all work: under a quarter of the training, with a margin.
-SCORING_PER_TRAINING = 0.22
+# By default proxies stay under a fifth of all work: under a quarter of the training, with a margin.
+PROXY_RATIO = 0.22
 UNTIMED_SCORES = 16
 UNBOUNDED = 1_000_000
 
@@ -59,7 +59,7 @@ class Pricing(Protocol):
     def time_spent(self, usage: Usage, seconds: float) -> float:
         """Return what a job that failed after so long has cost at least, whatever it reported."""
 
-    def affordable_scores(self, usage: Usage, budget: float) -> int: ...
+    def affordable_scores(self, usage: Usage, budget: float, ratio: float) -> int: ...
 
 
 @dataclass
@@ -80,12 +80,12 @@ class EpochPricing:
     def time_spent(self, usage: Usage, seconds: float) -> float:
         return seconds * usage.done_cost / usage.done_seconds if usage.done_seconds else 0.0
 
-    def affordable_scores(self, usage: Usage, budget: float) -> int:
+    def affordable_scores(self, usage: Usage, budget: float, ratio: float) -> int:
         if not usage.scoring_seconds:
             return UNTIMED_SCORES
         ahead = max(budget - usage.spent, 0) * usage.fastest_unit_seconds
         ahead = min(ahead, self.worker_seconds / 2) if math.isfinite(ahead) else 0
-        allowance = SCORING_PER_TRAINING * (usage.training_seconds + ahead) - usage.scoring_seconds
+        allowance = ratio * (usage.training_seconds + ahead) - usage.scoring_seconds
         return min(int(allowance * max(usage.scored, 1) / usage.scoring_seconds), UNBOUNDED)
 
 
@@ -107,6 +107,7 @@ class Budget:
     _usage: Usage
     _open_jobs: Mapping[int, OpenJob]
     _clock: Clock
+    _proxy_ratio: float = PROXY_RATIO
     _seconds_kept: float = 0.0
 
     def ending_earlier(self, seconds: float) -> Self:
@@ -131,12 +132,13 @@ class Budget:
 
     @property
     def affordable_scores(self) -> int:
-        """Return how many more candidates may be scored, within a fifth of all work.
+        """Return how many more candidates may be scored, within `search.proxy_ratio`.
 
         On real workers it is small until the first trainings have been timed, and then grows.
         """
         in_flight = sum(len(job.candidates) for job in self._open_jobs.values() if job.scoring)
-        return max(self._pricing.affordable_scores(self._usage, self.total) - in_flight, 0)
+        affordable = self._pricing.affordable_scores(self._usage, self.total, self._proxy_ratio)
+        return max(affordable - in_flight, 0)
 
     def _owed(self, job: OpenJob) -> float:
         if job.price is None:

@@ -170,7 +170,14 @@ def _scheduler(
     builder.note_stop_or_go(config.stop_or_go)
     builder.test_means = {} if search.folds else None
     builder.note_resumes(is_live or pricing.resumes_freely)
-    budget = Budget(search.budget or math.inf, pricing, builder.usage, builder.open_jobs, clock)
+    budget = Budget(
+        search.budget or math.inf,
+        pricing,
+        builder.usage,
+        builder.open_jobs,
+        clock,
+        search.proxy_ratio,
+    )
     problem = Problem(
         *shape,
         search.goals,

@@ -61,8 +61,8 @@ class Expectations:
         names = [labels[at] for at in sorted(labels) if labels[at] != f"LABEL_{at}"]
         if not processor:
             return cls(names=names)
-        size = (
-            (processor.get("do_center_crop") and processor.get("crop_size")) or processor.get("size")
+        size = (processor.get("do_center_crop") and processor.get("crop_size")) or processor.get(
+            "size"
         )
         if isinstance(size, Mapping):
             size = (

@@ -15,7 +15,7 @@ from evaluators.shrinking.workshop import Workshop
 from evo.shrinking.preparing import MARGIN
 from evo.spaces.builtin.cuts import Cuts
 
-_TRIES, _SLACK, _NEAREST = 6, 0.92, 0.98
+_TRIES, _SLACK, _NEAREST = 6, 0.89, 0.965
 """A cut is kept if it takes between these two shares of the time that it may."""
 _SECONDS_BETWEEN_SAVES = 15.0
 _MOST_EPOCHS = 300

@@ -54,6 +54,7 @@ class Shrinking:
     _device: torch.device = field(init=False)
     _stopwatch: Stopwatch = field(init=False)
 
+    @torch.inference_mode(False)
     def run(
         self, directory: RunDirectory | None, out: Path | None, is_fresh: bool
     ) -> tuple[list[Finished], Path]:

@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -22,22 +23,22 @@ from evaluators.shrinking.lesson import DIVERGENCE, Lesson, UsersCode
 from evaluators.shrinking.rows import Batch, Rows, count
 from evaluators.shrinking.signature import Signature
 from evaluators.shrinking.timing import Stopwatch
-from evaluators.shrinking.tracing import completed, traced
+from evaluators.shrinking.tracing import completed, is_close, traced
 from evaluators.shrinking.workshop import EXAMPLE_ROWS, Plan, Workshop
 from evo.fit.clock import Clock
 from evo.shrinking.request import Limits
 from evo.spaces.builtin.cuts import Cuts
 
-EPOCHS, RUNGS = 3, (1, 3)
-MARGIN = 0.965
+EPOCHS, RUNGS, PROXY_RATIO = 3, (1, 3), 1.0
+MARGIN = 0.945
 """Cuts aim at this share of the time that they may take, as no two timings agree exactly."""
 # These are the most that each step may take of the time.
 _TEACHING, _TESTING, _CALIBRATING, _TIMING = 0.2, 0.02, 0.04, 0.025
-_SEARCHING, _SEARCHING_A_FRONT = 0.25, 0.45
+_SEARCHING, _SEARCHING_A_FRONT = 0.2, 0.45
 """The search has this share of what the preparation leaves."""
 _MOST_HELD_OUT, _LEAST_HELD_OUT = {"test": 1000, "validation": 512}, 48
 _MOST_CALIBRATED, _MOST_TIMED, _MOST_UNIFORM = 2048, 24, 8
-_PROXIES_A_TRAINING, _PROXIES_SHARE = 8, 0.15
+_PROXIES_A_TRAINING, _PROXIES_SHARE = 20, PROXY_RATIO / (1 + PROXY_RATIO)
 _SECONDS_A_TRAINING, _TRAININGS = 6, (5, 40)
 _BATCH_SIZE, _BATCH_VALUES = 32, 2**23
 
@@ -77,6 +78,8 @@ def opened(
     given = {part: reading.batches for part, reading in readings.items() if part != "train"}
     parts = split(batches, given, most)
     parts |= {part: parts[part].sample(4 * most[part]) for part in given}
+    if mask := _needless_padding(workshop, example):
+        parts |= {part: parts[part].unpadded(mask) for part in ("train", "validation")}
     deadline = time.monotonic() + _TEACHING * clock.total
     workshop.rows = {
         part: _taught(
@@ -125,6 +128,23 @@ def _refuse_other_shapes(signature: Signature, batch: Batch) -> None:
             f"the model can be traced for one size only, and some samples have another: {shapes}. "
             "Bring them all to one size."
         ) from None
+
+
+def _needless_padding(workshop: Workshop, example: Batch) -> str | None:
+    """Return the column of the attention mask, if the model is seen to ignore what it hides."""
+    signature = workshop.plan.signature
+    for column, one in zip(signature.columns, signature.inputs, strict=True):
+        if one.name == "attention_mask" and one.shape == [None, None] and column in workshop.plan.given:
+            mask = example[column].clone()
+            mask[:, :3], mask[:, 3:] = 1, 0
+            padded = Rows([example | {column: mask}])
+            with suppress(RuntimeError, IndexError):
+                short = padded.unpadded(column).buckets
+                found, wanted = (workshop.taught(b[0], True) for b in (short, padded.buckets))
+                is_shorter = len(short) == 1 and short[0][column].shape != mask.shape
+                is_same = all(is_close(found[c], wanted[c]) for c in workshop.plan.lesson.taught)
+                return column if is_shorter and is_same else None
+    return None
 
 
 def _pace(work: Callable[[Batch], object], rows: Rows) -> float:
@@ -180,12 +200,15 @@ class Sizing:
     def _table(self, calibration: Calibration, rng: random.Random) -> CutTable:
         """Time some cuts near the limit, each drawn by what the earlier ones have shown."""
         workshop, stopwatch, anatomy = self.workshop, self.stopwatch, self.workshop.anatomy
-        sample = workshop.rows["train"].typical(self.limits.batch_size)
+        sample = workshop.rows["test"].typical(self.limits.batch_size)
         costs = CostModel(anatomy, parts_of(anatomy, calibration), sample, self.limits.int8)
         share, original = self.limits.share(stopwatch.original_ms), stopwatch.original_ms
         limits = {LATENCY: share and MARGIN * share * original, PARAMS: self.limits.params}
         deadline = time.monotonic() + _TIMING * self.clock.total
         cut, first, scale = costs.table(limits).whole, None, original
+        stopwatch.choose_layout(
+            cut._replace(widths=tuple(p.widths[len(p.widths) // 2] for p in costs.parts))
+        )
         for number in range(_MOST_TIMED):
             run = stopwatch.of_cut(cut)
             milliseconds = scale * stopwatch.share(run, 0.05 if first else 0.2, first)

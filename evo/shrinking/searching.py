@@ -20,9 +20,10 @@ from evo.config.sections import SearchSettings
 from evo.core.events import Event, NewBest
 from evo.reports.wording import number
 from evo.shrinking.files import ShrinkFiles
-from evo.shrinking.preparing import EPOCHS, RUNGS
+from evo.shrinking.preparing import EPOCHS, PROXY_RATIO, RUNGS
 from evo.spaces.builtin import CUTS
 from evo.spaces.builtin.cuts import Cuts
+from evo.store.directory import CandidateQueue
 from evo.store.reading import read_status
 
 _LEAST_SECONDS = 0.5
@@ -74,7 +75,9 @@ def search(
     if wants_a_front:
         keys = {"objectives": {metric: direction, LATENCY: "minimize"}}
     if plan.search_seconds:
-        keys |= {"time": max(seconds, _LEAST_SECONDS), "start": [plan.uniform] * bool(plan.uniform)}
+        keys |= {"time": max(seconds, _LEAST_SECONDS), "proxy_ratio": PROXY_RATIO}
+        if plan.uniform and not status:  # as a `start`, it would also draw the search towards it
+            CandidateQueue(directory.queue).put(plan.uniform)
     else:
         keys |= {"budget": 1, "start": [str(workshop.table.whole)]}
     is_here = settings.workers == 1

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from evaluators.architectures.cut import Cut
 from evaluators.errors import InputError
 from evaluators.files import whole_folder
-from evaluators.shrinking.anatomy import folded
 from evaluators.shrinking.formats import onnx_session, program_of, serialised
 from evaluators.shrinking.graph import GRAPH_FILE, WEIGHTS_FILE
 from evaluators.shrinking.module import GraphModel
@@ -91,7 +90,7 @@ class Writer:
         """Raise SearchFailed if the model does not meet the limits."""
         workshop, stopwatch, plan = self.workshop, self.stopwatch, self.workshop.plan
         model, is_onnx = (
-            GraphModel(folded(trained.graph), plan.signature),
+            workshop.for_use(trained.graph),
             stopwatch.runtime == ONNX_RUNTIME,
         )
         program = program_of(model, stopwatch.inputs(EXAMPLE_ROWS))

@@ -18,7 +18,7 @@ from evo.spaces.builtin.family import Family
 from evo.spaces.genes import Choice, Genome
 from fidelity.hotnn import Block, CellSequence, Layout
 
-_BLUR_OF_A_KIND, _BLUR_WITH_DEPTH, _BLUR_OF_A_PART = 0.8, 0.8, 0.3
+_BLUR_OF_A_KIND, _BLUR_WITH_DEPTH, _BLUR_OF_A_PART = 0.8, 0.8, 0.5
 _BLUR_IN_BREEDING = 1.0
 """It is larger, or the trimming would mostly undo the mutation."""
 _TRAITS, _SEGMENTS = 4, 6

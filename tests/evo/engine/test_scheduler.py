@@ -3,7 +3,7 @@
 import pytest
 from scheduler_bench import Bench
 
-from evo.core.budget import UNTIMED_SCORES, EpochPricing, Usage
+from evo.core.budget import PROXY_RATIO, UNTIMED_SCORES, EpochPricing, Usage
 from evo.core.messages import Cause, Converged, Ended, Measured, Reported
 from evo.engine.protocol import JobSaid, Stop
 from evo.strategies import STRATEGIES
@@ -212,7 +212,7 @@ def test_a_space_smaller_than_the_budget_ends_cleanly_with_nothing_trained_twice
 
 def test_proxies_are_allowed_under_a_fifth_of_worker_time():
     pricing = EpochPricing(full_epochs=10)
-    assert pricing.affordable_scores(Usage(), budget=10) == UNTIMED_SCORES
+    assert pricing.affordable_scores(Usage(), budget=10, ratio=PROXY_RATIO) == UNTIMED_SCORES
     usage = Usage(2, 200, scoring_seconds=10, scored=10, fastest_unit_seconds=100)
-    scoring_seconds = 10 + pricing.affordable_scores(usage, budget=10)
+    scoring_seconds = 10 + pricing.affordable_scores(usage, budget=10, ratio=PROXY_RATIO)
     assert 0.15 < scoring_seconds / (scoring_seconds + 1000) < 0.2

@@ -27,7 +27,7 @@ def train(job):
 # Measuring sizes may take a share of the training's seconds, which would make the search vary.
 @pytest.fixture(scope="module")
 @mock.patch(
-    "evo.core.budget.EpochPricing.affordable_scores", lambda _, usage, __: 100 - usage.scored
+    "evo.core.budget.EpochPricing.affordable_scores", lambda _, usage, *__: 100 - usage.scored
 )
 def run(tmp_path_factory):
     return evo.search(
