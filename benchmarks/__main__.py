@@ -39,6 +39,7 @@ SUITES = {
     "bbob": "functions:Bbob",
     "limits": "limits:Limits",
     "folds": "folds:Folds",
+    "ensembles": "ensembles:Ensembles",
     "live": "live:Live",
     "objectives": "live:Objectives",
     "overhead": "overhead:Overhead",

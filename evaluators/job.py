@@ -24,6 +24,14 @@ GRAPH = "graph:"
 FOLD = "fold_"
 """With this prefix, a metric is one fold's own value, and not the mean."""
 
+PREDICTIONS = ".predictions-"
+"""An attachment whose name begins so holds the validation predictions of one epoch or fold."""
+
+
+def predictions_name(epoch: int) -> str:
+    return f"{PREDICTIONS}{epoch}.npy"
+
+
 # Runs of letters, also split where camel case begins a word.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _MEASURE = r"acc(?:uracy)?|loss|err(?:or)?|score|auc|f|r?mse|mae|ppl|perplexity|top"
@@ -225,6 +233,8 @@ class Job:
         self._means = dict(spec.means)
         self._converged = False
         self._held: Path | None = None
+        self._predicted: tuple[int, Any] | None = None  # an epoch that may yet be the last
+        self._predicted_folds = 0
         self._rung = spec.to_epoch
         self._passed = spec.from_epoch  # the last rung, or where it started
         self._is_stopped = False
@@ -361,6 +371,40 @@ class Job:
         (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / name)
         self._channel.attached(folder)
 
+    def predictions(self, array: Any) -> None:
+        """Keep the model's predictions on the validation data, from which `Run.ensemble` chooses.
+
+        They go with the epoch last reported, and are kept if that is the one that counts. With
+        folds, give each fold's own before its `report_fold`.
+
+        Args:
+            array: numbers that can be averaged, such as probabilities, as an array or a tensor.
+                It has a row for each sample, in the same order for every candidate.
+        """
+        numbers = _as_array(array)
+        if self._spec.has_folds:
+            fold = self.folds.start + self._predicted_folds
+            if fold not in self.folds or (self._epoch or self.folds.start) not in (fold, fold + 1):
+                raise ContractError("with folds, call job.predictions once for each of job.folds")
+            self._predicted, self._predicted_folds = (fold + 1, numbers), self._predicted_folds + 1
+        elif self._epoch is None and self.full_epochs > 1:
+            raise ContractError(
+                "job.predictions() marks the epoch last reported: call job.report() first"
+            )
+        else:
+            self._predicted = self._epoch or self._last, numbers
+        if self._spec.has_folds or self._spec.metric not in self._values or wants_checkpoint(self):
+            self._keep_predictions()
+
+    def _keep_predictions(self) -> None:
+        if self._predicted and not self._is_stopped:
+            import numpy as np
+
+            (epoch, numbers), self._predicted = self._predicted, None
+            folder = self._channel.new_folder()
+            np.save(folder / predictions_name(epoch), numbers, allow_pickle=False)
+            self._channel.attached(folder)
+
     @contextmanager
     def save(self) -> Iterator[Path]:
         """Give a folder to fill, which becomes the checkpoint of the epoch last reported.
@@ -390,6 +434,7 @@ class Job:
         if self._is_stopped:
             return
         self._converged = True
+        self._keep_predictions()
         if self._epoch == self._passed:
             self._pass_on(self._epoch, self._values)  # the job since that rung has no result yet
         self._channel.converged()
@@ -690,6 +735,25 @@ def as_number(name: str, value: Any) -> float:
     except (TypeError, ValueError, RuntimeError, OverflowError):
         pass
     raise ContractError(f"{name} must be one number, not {value!r:.80}")
+
+
+def _as_array(given: Any) -> Any:
+    """Copy an array or a tensor, since a training may go on to overwrite it."""
+    import numpy as np  # a job that leaves no predictions need not load it
+
+    try:
+        if hasattr(given, "detach"):
+            given = given.detach().cpu()
+            given = given if given.element_size() > 4 else given.float()  # numpy has no bfloat16
+        array = np.array(given)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ContractError(f"predictions must be one array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf" or not (array.ndim and array.size):
+        raise ContractError(
+            f"predictions must be numbers with a row for each sample, not {given!r:.80}. "
+            "For classes, give their probabilities."
+        )
+    return array
 
 
 def finite_numbers(values: object, source: str, bounded: Container[str] = ()) -> dict[str, float]:

@@ -21,7 +21,9 @@ from evo.reports.record import read_record
 from evo.reports.run import Run, load
 from evo.session.blocking import run_async, run_blocking
 from evo.session.invocation import Confirmation, Invocation
+from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
+from evo.store.reading import replicate_checkpoints
 
 PathLike = str | os.PathLike[str]
 SpaceLike = str | Mapping[str, Any] | None
@@ -45,6 +47,8 @@ class Confirmed:
     """The same for every objective, by name. An attribute keeps the value that it has."""
     breaches: tuple[str, ...] = ()
     """How each fresh seed that breaks a constraint does so."""
+    checkpoints: tuple[Path | None, ...] = ()
+    """The folder that goes with each of `values`, or None where that seed saved none."""
 
     @property
     def mean(self) -> float | None:
@@ -65,7 +69,8 @@ def search(space: SpaceLike, evaluator: EvaluatorLike, **settings: Any) -> Run:
             [evaluator] table.
         **settings: any key of [search]; `dir` (by default "runs/search"); `constraints` and
             `options`, as in the config file; `proxies`, `attributes` and `resumable`, as in
-            [evaluator]; `callbacks`, functions that get each event once it is on disk;
+            [evaluator]; `callbacks`, functions that get each event once it is on disk, or their
+            names as "file.py:name";
             `fresh=True` to set the directory's search aside; `keep_results=True` if its results
             still hold though the evaluator or its data has changed; and `progress=False` for
             silence.
@@ -104,16 +109,23 @@ def confirm(
     directory, confirmation = RunDirectory.at(dir), Confirmation(top, seeds)
     invocation = confirming(directory, confirmation, evaluator, keep_results)
     _raise_unless_ended_well(invocation, run_blocking(invocation))
-    return confirmed_in(read_record(directory).history, confirmation)
+    return confirmed_in(directory, read_record(directory).history, confirmation)
 
 
-def confirmed_in(history: History, confirmation: Confirmation) -> list[Confirmed]:
+def confirmed_in(
+    directory: RunDirectory, history: History, confirmation: Confirmation
+) -> list[Confirmed]:
     """Gather the results that a confirmation has so far, for each of its candidates."""
     seeds = confirmation.seeds
 
     def fresh(candidate: Candidate, name: str) -> tuple[float, ...]:
         replicates = candidate.replicate_values.items()
         return tuple(values[name] for n, values in replicates if n <= seeds and name in values)
+
+    def checkpoints(candidate: Candidate) -> tuple[Path | None, ...]:
+        with snapshot(directory) as db:
+            saved = replicate_checkpoints(db, candidate.id, directory)
+        return tuple(saved.get(n) for n in candidate.replicates if n <= seeds)
 
     return [
         Confirmed(
@@ -123,6 +135,7 @@ def confirmed_in(history: History, confirmation: Confirmation) -> list[Confirmed
             tuple(value for n, value in candidate.replicates.items() if n <= seeds),
             {name: fresh(candidate, name) for name in history.objectives.names},
             tuple(why for n, why in candidate.replicate_breaches.items() if n <= seeds),
+            checkpoints(candidate),
         )
         for candidate in history.finalists(confirmation.top)
     ]
@@ -168,6 +181,11 @@ def invocation_of(
     view = _live_view if settings.pop("progress", True) else nullcontext
     keys = ("callbacks", "fresh", "keep_results")
     steering = {key: settings.pop(key) for key in keys if key in settings}
+    if isinstance(callbacks := steering.get("callbacks"), list | tuple):
+        # Those that are named belong to the config, so that `evoladder resume` has them too.
+        steering["callbacks"] = [it for it in callbacks if not isinstance(it, str)]
+        if named := [it for it in callbacks if isinstance(it, str)]:
+            settings["callbacks"] = named
     return Invocation(config_of(space, evaluator, settings, caller), directory, view, **steering)
 
 

@@ -73,6 +73,9 @@ class Slot(ABC):
     ) -> Ended:
         """Run one attempt, and pass on a stop request. Cancelling it kills the job for real."""
 
+    def share_machine(self, workers: int) -> None:  # noqa: B027
+        """Hear that the search now has this many workers."""
+
     @property
     def is_lost(self) -> bool:
         """Say whether it has no machine, so that `prepare` may wait for one without end."""
@@ -94,7 +97,7 @@ class Backend(ABC):
     sends_its_files = False
     """This says whether workers have a copy of the evaluator's folder, which no edit reaches."""
     workers: int
-    """This says how many slots to start with. It is read once the first slot is prepared."""
+    """This says how many slots there are. It is first read once the first slot is prepared."""
 
     def __init__(self, setup: WorkerSetup) -> None:
         self.setup = setup

@@ -313,6 +313,7 @@ class ProcessSlot(Slot):
         self._packed = packed
         self._gpu = gpu
         self._workers = workers
+        self._threads = self._threads_given = _threads_of_each(workers)
         self._tasks, self._template = tasks, template
         self._child: WorkerProcess | None = None
         self._ready: Ready | None = None
@@ -321,7 +322,12 @@ class ProcessSlot(Slot):
 
     @property
     def is_sound(self) -> bool:
-        return self._child is not None and self._child.is_alive and not self._must_be_replaced
+        is_alive = self._child is not None and self._child.is_alive
+        return is_alive and not self._must_be_replaced and self._threads_given == self._threads
+
+    def share_machine(self, workers: int) -> None:
+        """A worker with another share of the cores is replaced before its next job."""
+        self._workers, self._threads = workers, _threads_of_each(workers)
 
     async def start_early(self) -> None:
         """Have a worker import the evaluator's libraries, while another loads it for real."""
@@ -381,7 +387,7 @@ class ProcessSlot(Slot):
 
     async def _spawn(self, head_start: tuple[str, ...] = ()) -> WorkerProcess:
         await self.aclose()
-        packed = self._packed
+        packed, self._threads_given = self._packed, self._threads
         child = await WorkerProcess.start(
             packed.folder, self._environment(), self._tasks, self.log.write, self._template
         )
@@ -417,9 +423,8 @@ class ProcessSlot(Slot):
 
     def _environment(self) -> dict[str, str]:
         environment = {"PYTHONFAULTHANDLER": "1", **os.environ}
-        if not any(name in environment for name in THREAD_VARIABLES):
-            threads = max(usable_cores() // self._workers, 1)
-            environment |= dict.fromkeys(THREAD_VARIABLES, str(threads))
+        if self._threads:
+            environment |= dict.fromkeys(THREAD_VARIABLES, str(self._threads))
         if self._gpu is not None:
             environment |= devices.gpu_environment(self._gpu)
         elif self._packed.hides_gpus:
@@ -438,6 +443,12 @@ class ProcessSlot(Slot):
         except WorkerDied as death:
             return Ended(Cause.DIED, self.log.with_tail(str(death)))
         return message
+
+
+def _threads_of_each(workers: int) -> int | None:
+    """Return a worker's share of the cores, or None where the user has set the threads."""
+    is_set = any(name in os.environ for name in THREAD_VARIABLES)
+    return None if is_set else max(usable_cores() // workers, 1)
 
 
 async def _pass_on_stop(child: WorkerProcess, stopping: anyio.Event) -> None:

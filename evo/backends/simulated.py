@@ -10,7 +10,7 @@ from evaluators.tables import Lookup
 from evo.core.budget import SCORING_PER_TRAINING, UNBOUNDED, Usage
 from evo.core.messages import AtRung, Cause, Ended, JobUpdate, Measured, Reported, Scored
 from evo.core.rows import AttemptRow
-from evo.engine.protocol import Answer, Dispatch, JobSaid, StartFit, WorkerIdle
+from evo.engine.protocol import Answer, Dispatch, JobSaid, StartFit, WorkerAway, WorkerIdle
 from evo.engine.scheduler import Scheduler
 from evo.spaces import TableSpace
 
@@ -64,9 +64,20 @@ class Simulation:
         self.now = now
         self._benchmark = benchmark
         self._due: list[tuple[float, int, AttemptEnd]] = []
-        busy = {self._look_up(dispatch) for dispatch in scheduler.running()}
-        for worker in set(range(scheduler.problem.workers)) - busy:
-            scheduler.handle(WorkerIdle(worker, "table"), now)
+        self._workers = 0
+        for dispatch in scheduler.running():
+            self._look_up(dispatch)
+        self.staff()
+
+    def staff(self) -> None:
+        """Add workers or dismiss idle ones, until there are as many as the problem now has."""
+        had, self._workers = self._workers, self.scheduler.problem.workers
+        if had != self._workers:
+            busy = {end.worker for _, _, end in self._due}
+            for worker in set(range(had, self._workers)) - busy:
+                self.scheduler.handle(WorkerIdle(worker, "table"), self.now)
+            for worker in set(range(self._workers, had)) - busy:
+                self.scheduler.handle(WorkerAway(worker, ""), self.now)
 
     def run(self) -> list[AttemptRow]:
         """Run to the end with no database, and give the finished attempts in order."""
@@ -112,8 +123,8 @@ class Simulation:
         if worker < self.scheduler.problem.workers:
             self.scheduler.handle(WorkerIdle(worker, "table"), self.now)
 
-    def _look_up(self, dispatch: Dispatch) -> int:
-        """Put the attempt's end on the clock, and give its worker."""
+    def _look_up(self, dispatch: Dispatch) -> None:
+        """Put the attempt's end on the clock."""
         assignment, lookup = dispatch.assignment, self._benchmark.lookup
         messages: list[JobUpdate | Ended] = []
         seconds = 0.0
@@ -137,7 +148,6 @@ class Simulation:
                 ended = AtRung(spec.to_epoch)
         end = AttemptEnd(assignment.attempt, dispatch.worker, [*messages, ended])
         heapq.heappush(self._due, (dispatch.started_s + seconds, assignment.job, end))
-        return dispatch.worker
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ from evo.strategies import STRATEGIES
 _HANDLERS = {
     **{name: f"preparing:{name}" for name in ("init", "check", "schema")},
     **{name: f"searching:{name}" for name in ("run", "resume", "confirm")},
-    **{name: f"steering:{name}" for name in ("add", "ask", "tell")},
-    **{name: f"results:{name}" for name in ("status", "export", "report")},
+    **{name: f"steering:{name}" for name in ("add", "stop", "ask", "tell")},
+    "set": "steering:set_",
+    **{name: f"results:{name}" for name in ("status", "export", "report", "watch")},
     **{name: f"{name}:run" for name in ("fit", "model", "predict")},
     "import": "import_table:run",
 }
@@ -138,6 +139,13 @@ def build_parser() -> argparse.ArgumentParser:
         "config", nargs="+", metavar="CONFIG", help="gene=value words, JSON or an architecture"
     )
 
+    set_ = command_on_a_run("set", "change the limits or the workers, also while the search runs")
+    meaning = "budget, time, workers, target or patience, as in budget=40; none removes a limit"
+    set_.add_argument("settings", nargs="+", metavar="KEY=VALUE", help=meaning)
+
+    stop = command_on_a_run("stop", "stop a running search as Ctrl-C does, or one of its jobs")
+    stop.add_argument("--job", type=int, metavar="N", help="give up only this job, for good")
+
     _add_ask(command_on_a_run("ask", "print the next job as JSON, for you to run"))
     _add_tell(command_on_a_run("tell", "give the result of a job from ask"))
 
@@ -145,7 +153,9 @@ def build_parser() -> argparse.ArgumentParser:
     status.add_argument("--json", action="store_true", help="for programs")
 
     export = command_on_a_run("export", "print one record for each training attempt")
-    export.add_argument("--format", choices=("csv", "json"), default="csv", help="default: csv")
+    formats = ("csv", "json", "optuna")
+    export.add_argument("--format", choices=formats, default="csv", help="default: csv")
+    export.add_argument("--out", type=Path, metavar="FILE", help="a new file; optuna needs one")
     export.add_argument("--front", action="store_true", help="only the front's last trainings")
 
     report = command("report", "write an HTML report of one search, or compare several")
@@ -158,6 +168,11 @@ def build_parser() -> argparse.ArgumentParser:
         help="default: report.html",
     )
     report.add_argument("--samples", action="store_true", help="show the worst mistakes' inputs")
+
+    watch = command("watch", "serve the report live, with controls to steer the search")
+    watch.add_argument("dirs", type=Path, nargs="+", metavar="DIR", help="run directories")
+    watch.add_argument("--port", type=int, default=0, metavar="N", help="default: any free one")
+    watch.add_argument("--samples", action="store_true", help="show the worst mistakes' inputs")
 
     confirm = command_on_a_run("confirm", "retrain the best candidates with fresh seeds")
     confirm.add_argument("--top", type=int, help="how many (default: 3, or all of a front)")

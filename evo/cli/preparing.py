@@ -13,7 +13,7 @@ from pathlib import Path
 
 from evaluators import check as contract
 from evaluators.errors import ContractError, InputError
-from evaluators.settings import Context, Evaluator, EvaluatorSettings
+from evaluators.settings import Context, Evaluator, EvaluatorSettings, resolve
 from evo.backends.devices import load_as_the_first_worker
 from evo.config.config import SearchConfig
 from evo.config.doubts import refuse_doubts
@@ -48,6 +48,8 @@ def init(args: argparse.Namespace) -> int:
 def check(args: argparse.Namespace) -> int:
     config = read_config(args.config)
     refuse_doubts(config)
+    for callback in config.search.callbacks:
+        resolve(callback, "callback", config.folder)
     if not isinstance(config.evaluator, EvaluatorSettings):
         table_scheduler(config, open_benchmark(config))
         print("The table opens, and fits the config.")

@@ -1,9 +1,19 @@
-"""The commands that show results: `status`, `export` and `report`. The first two start quickly."""
+"""The commands that show results: `status`, `export`, `report` and `watch`.
+
+The first two start quickly.
+"""
 
 import argparse
 import json
+import os
+import shlex
+import sqlite3
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from evaluators.csv_format import row_printer
 from evaluators.errors import InputError
@@ -25,30 +35,72 @@ def status(args: argparse.Namespace) -> int:
 
 
 def export(args: argparse.Namespace) -> int:
+    directory = RunDirectory.at(args.dir)
+    if args.format == "optuna":
+        if args.out is None or args.front:
+            raise InputError("--format optuna writes the whole search to a file: give only --out")
+        with _new_file(args.out) as draft:
+            _write_study(directory, draft)
+        print(
+            f"Wrote {args.out}. To see it: optuna-dashboard {shlex.quote(f'sqlite:///{args.out}')}"
+        )
+        return 0
     # Read first: a slow pipe must not keep the database's snapshot open.
-    records = list(read_trainings(RunDirectory.at(args.dir)))
+    records = list(read_trainings(directory))
     if args.front:
         if records and "front" not in records[0]:
             raise InputError("--front needs a search with several objectives")
         records = [record for record in records if record["front"]]
-    if args.format == "json":
+    with ExitStack() as stack:
+        if args.out:
+            draft = stack.enter_context(_new_file(args.out))
+            file = stack.enter_context(draft.open("w", encoding="utf-8", errors="backslashreplace"))
+            stack.enter_context(redirect_stdout(file))
+        _print_records(records, args.format)
+    return 0
+
+
+def _print_records(records: list[dict[str, Any]], form: str) -> None:
+    if form == "json":
         print("[\n" + ",\n".join(map(json.dumps, records)) + "\n]")
-        return 0
+        return
     columns = dict.fromkeys(TRAINING_FIELDS) | {name: None for r in records for name in r}
     print_row = row_printer()
     print_row(columns)
     for record in records:
         print_row(record.get(name) for name in columns)
-    return 0
+
+
+def _write_study(directory: RunDirectory, file: Path) -> None:
+    from evo.reports.run import load
+
+    # Optuna commits many times for each trial, so the study is made in memory and then copied.
+    address = f"file:{uuid.uuid4().hex}?mode=memory&cache=shared"
+    with closing(sqlite3.connect(address, uri=True)) as memory:
+        load(directory.path).to_optuna(f"sqlite:///{address}&uri=true")
+        with closing(sqlite3.connect(file)) as copy:
+            memory.backup(copy)
+
+
+@contextmanager
+def _new_file(out: Path) -> Iterator[Path]:
+    if os.path.lexists(out := out.expanduser()):
+        raise InputError(f"{out} exists, and is left as it is. Name another with --out.")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with whole_file(out) as draft:
+            yield draft
+    except (OSError, sqlite3.OperationalError) as error:
+        raise InputError(f"cannot write {out}: {error}") from None
 
 
 def report(args: argparse.Namespace) -> int:
-    from evo.reports.page.render import is_a_report, render_page  # it loads matplotlib
+    from evo.reports.page.render import is_a_report, saved_page  # it loads numpy
 
     out: Path = args.out.expanduser()
     if out.suffix.lower() not in (".html", ".htm"):  # so a slip cannot overwrite a search's files
         raise InputError(f"--out must name a file that ends in .html, not {out}")
-    page = render_page(list(dict.fromkeys(map(RunDirectory.at, args.dirs))), args.samples)
+    page = saved_page(list(dict.fromkeys(map(RunDirectory.at, args.dirs))), args.samples)
     if out.is_file() and out.stat().st_size and not is_a_report(out):
         raise InputError(f"{out} exists, and is no report of evoladder's. Name another with --out.")
     try:
@@ -58,4 +110,11 @@ def report(args: argparse.Namespace) -> int:
     except OSError as error:
         raise InputError(f"cannot write {out}, which is unchanged: {error.strerror}") from None
     print(f"Wrote {out}")
+    return 0
+
+
+def watch(args: argparse.Namespace) -> int:
+    from evo.reports.page.server import serve
+
+    serve(list(dict.fromkeys(map(RunDirectory.at, args.dirs))), args.port, args.samples)
     return 0

@@ -69,6 +69,7 @@ def _search_and_summarise(
 
 
 def _exit_status(invocation: Invocation, ending: Ending) -> int:
+    invocation.report_callback_error()
     if ending.state == State.FAILED:
         raise ending.error()
     print(ending.message)
@@ -90,7 +91,7 @@ def confirm(args: argparse.Namespace) -> int:
     print(f"Retraining {who} with {args.seeds} fresh seeds each.", flush=True)
     ending = run_blocking(invocation)
     history = read_record(directory).history
-    results = confirmed_in(history, confirmation)
+    results = confirmed_in(directory, history, confirmation)
     lines = (
         _of_the_front(history, results)
         if objectives.are_several
@@ -102,7 +103,13 @@ def confirm(args: argparse.Namespace) -> int:
         for result in results
         if result.breaches
     ]
-    print(printable("\n".join([*lines, *breaches])))
+    weights = [
+        f"The weights of #{history.by_key[result.key].id} are in {directory.checkpoints}: "
+        + ", ".join(saved.name for saved in result.checkpoints if saved)
+        for result in results
+        if any(result.checkpoints)
+    ]
+    print(printable("\n".join([*lines, *breaches, *weights])))
     if ending.state == State.FINISHED:
         missing = sum(args.seeds - len(result.values) for result in results)
         failed = f"{missing} retrainings failed: `evoladder export` has their errors."

@@ -1,98 +1,76 @@
-"""The commands that steer a search from a shell: `add`, `ask` and `tell`."""
+"""The commands that steer a search from a shell: `add`, `set`, `stop`, `ask` and `tell`."""
 
 import argparse
 import json
-import random
 import re
 import sys
+import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import chdir, closing, contextmanager, redirect_stdout, suppress
+from collections.abc import Callable, Iterator
+from contextlib import chdir, closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from evaluators.errors import ContractError, Diverged, InputError
 from evaluators.integrations.command import job_as_json
 from evaluators.job import Job, JobSpec, conclude
-from evaluators.settings import FROM_PYTHON
 from evo.backends.faults import ending_of
 from evo.backends.runner import JobChannel
 from evo.config.files import read_config
+from evo.config.sections import GRACE_SECONDS
 from evo.config.stored import stored_config
-from evo.core.candidate import Candidate
 from evo.core.messages import Assignment, Cause, Ended, JobUpdate, Saved
 from evo.engine.protocol import State
-from evo.reports.record import read_record
-from evo.reports.wording import number
-from evo.session.assembly import open_benchmark
+from evo.session import orders
 from evo.session.invocation import Invocation
 from evo.session.session import explaining_shortages
 from evo.session.stepwise import AskedSearch, Offer
-from evo.spaces import Space, SpaceSettings, build_space
-from evo.spaces.growing import SuggestedGenes
-from evo.store.directory import CandidateQueue, RunDirectory
-from evo.store.reading import read_status
+from evo.store.database import snapshot
+from evo.store.directory import RunDirectory
+from evo.store.orders import OrderQueue, recorded_orders
 from evo.store.settings import stored_settings
-from evo.strategies.breeding import Proposal
+
+_PATIENCE_SECONDS = 3
 
 
 def add(args: argparse.Namespace) -> int:
-    directory, given = RunDirectory.at(args.dir), _candidate(args.config)
-    space = _space_of(directory)
-    config = space.complete(given, random.Random(0))
-    is_whole = isinstance(given, str) or config.keys() <= given.keys()
-    if is_whole and (twin := _fully_trained(directory, space, config)):
-        print(f"It is fully trained already, as candidate {twin.id}, with {number(twin.value)}.")
-        return 0
-    CandidateQueue(directory.queue).put(given)
-    status = read_status(directory)
-    if status.state == "finished":
-        print(f"Queued, but the search has finished. {status.message}")
-        print("It is trained if you raise that limit and go on.")
-    else:
-        when = "next" if status.state in ("running", "waiting") else "when the search goes on"
-        print(f"Queued. It is trained {when}, if the budget has room.")
+    return _acknowledged(args, orders.add(RunDirectory.at(args.dir), orders.typed(args.config)))
+
+
+def set_(args: argparse.Namespace) -> int:
+    limits = orders.typed_limits(args.settings)
+    return _acknowledged(args, orders.set_limits(RunDirectory.at(args.dir), limits))
+
+
+def stop(args: argparse.Namespace) -> int:
+    directory = RunDirectory.at(args.dir)
+    _acknowledged(args, receipt := orders.stop(directory, args.job))
+    if args.job is None and receipt.name:  # so that a resume can follow at once
+        grace = stored_settings(directory).config.search.get("grace", GRACE_SECONDS)
+        _wait_while(directory.is_in_use, grace + _PATIENCE_SECONDS)
+        slow = "It is still running, and stops once its job saves or returns."
+        print(slow if directory.is_in_use() else "It has stopped.")
     return 0
 
 
-def _fully_trained(
-    directory: RunDirectory, space: Space, config: dict[str, Any]
-) -> Candidate | None:
-    candidate = read_record(directory).history.by_key.get(Proposal.of(config, space).key)
-    return candidate if candidate and candidate.full else None
+def _acknowledged(args: argparse.Namespace, receipt: orders.Receipt) -> int:
+    """Give a running search a moment to take the order, so that a refusal can be passed on."""
+    directory = RunDirectory.at(args.dir)
+    queue = OrderQueue(directory)
+    _wait_while(lambda: receipt.name in queue.names() and directory.is_in_use(), _PATIENCE_SECONDS)
+    with snapshot(directory) as db:
+        for row in recorded_orders(db):
+            if row.name == receipt.name and row.refusal:
+                raise InputError(f"the order is not carried out: {row.refusal}")
+    print(receipt.message, flush=True)
+    return 0
 
 
-def _space_of(directory: RunDirectory) -> Space:
-    stored = stored_settings(directory)
-    if stored.is_table:
-        return open_benchmark(stored_config(directory), resumed_data=stored.identity.data).space
-    if "optuna" in stored.config.evaluator:
-        return SuggestedGenes().space()  # only its trial can tell what fits
-    space = SpaceSettings(**stored.config.space)
-    if space.valid is None or str(space.valid).startswith(FROM_PYTHON):
-        return build_space(space.unfiltered())  # the search itself asks that function
-    return build_space(space, stored_config(directory, is_asked=True).folder)
-
-
-def _candidate(words: list[str]) -> dict[str, Any] | str:
-    """A JSON object, `gene=value` words, or else an architecture in its space's notation."""
-    if all(re.match(r"[^\s{(=]+=", word) for word in words):
-        return {name: _value(text) for name, _, text in (word.partition("=") for word in words)}
-    text = " ".join(words).strip()
-    if not text.startswith("{"):
-        return text
-    try:
-        return dict(json.loads(text))
-    except ValueError as error:
-        raise InputError(f"{text!r:.80} is not JSON ({error}). Or write gene=value.") from None
-
-
-def _value(text: str) -> Any:
-    for read in (json.loads, float):
-        with suppress(ValueError):
-            return read(text)
-    return text
+def _wait_while(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def ask(args: argparse.Namespace) -> int:
@@ -126,6 +104,7 @@ def _opened(path: Path, asking: argparse.Namespace | None = None) -> Iterator[As
             search = AskedSearch(invocation, jobs_stay_out=True, only_hears=asking is None)
             with closing(search):
                 yield search
+            invocation.report_callback_error()
 
 
 def _job_name(assignment: Assignment) -> str:
@@ -191,6 +170,8 @@ def _assignment(name: str, search: AskedSearch) -> Assignment:
         raise InputError(
             f"job {name} was taken back, to be offered again. This result is not kept."
         )
+    if row.status == "abandoned":
+        raise InputError(f"job {name} was stopped by an order. This result is not kept.")
     how = "passed search.timeout" if row.cause == Cause.TIMEOUT else "has been told already"
     raise InputError(f"job {name} {how}. It stays as it is: {row.status}.")
 

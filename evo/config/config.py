@@ -19,6 +19,7 @@ from evo.core.constraints import Constraints
 from evo.core.history import EarlierSearch
 from evo.spaces import Space, SpaceSettings, build_space
 from evo.spaces.growing import SuggestedGenes
+from evo.store.orders import SETTABLE
 from evo.store.settings import StoredConfig
 from evo.strategies import STRATEGIES, short_name, strategy_class
 
@@ -75,6 +76,10 @@ class SearchConfig:
     settled: Mapping[str, float] = field(default_factory=dict)
     file: Path | None = None
     """The TOML file that it came from, if any."""
+    flags: frozenset[str] = frozenset()
+    """The keys of [search] that `with_search` has overridden."""
+    overruled: Mapping[str, Any] = field(default_factory=dict)
+    """What the user wrote for each key of [search] that an order has changed."""
 
     @property
     def constraints(self) -> Constraints:
@@ -123,14 +128,26 @@ class SearchConfig:
 
     def with_search(self, **changes: Any) -> Self:
         """Override [search] keys, as flags do. None leaves a key as it is."""
-        given = {key: getattr(self.search, key) for key in self.search.model_fields_set}
-        given |= {key: value for key, value in changes.items() if value is not None}
-        checker = _Checker()
-        search = checker.section(SearchSettings, given, ("search",))
-        checker.conclude("the flags")
+        changes = {key: value for key, value in changes.items() if value is not None}
+        search = self._search_with(changes, "the flags")
         known = (*STRATEGIES, *BACKENDS, short_name(search.strategy))
         options = {name: table for name, table in self.options.items() if name in known}
-        return replace(self, search=search, options=options)
+        return replace(self, search=search, options=options, flags=self.flags | changes.keys())
+
+    def with_order(self, changes: Mapping[str, Any]) -> Self:
+        """Override [search] keys, as an order does. None removes a limit."""
+        search = self._search_with(changes, "the order")
+        overruled = {key: self.written(key) for key in changes} | dict(self.overruled)
+        own_time = search.time if "time" in changes else self.own_time
+        return replace(self, search=search, overruled=overruled, own_time=own_time)
+
+    def written(self, key: str) -> Any:
+        """Return a key of [search] as a resume without flags would have it."""
+        return self.own_time if key == "time" else getattr(self.search, key)
+
+    def _search_with(self, changes: Mapping[str, Any], source: str) -> SearchSettings:
+        given = {key: getattr(self.search, key) for key in self.search.model_fields_set}
+        return _checked_search(given | dict(changes), source)
 
     def as_stored(self) -> StoredConfig:
         """Give the keys that the user gave, as a run directory keeps them."""
@@ -151,6 +168,28 @@ class SearchConfig:
                 "options": {name: given(options) for name, options in self.options.items()},
             }
         )
+
+
+def checked_order(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the settings of an order, and return them as the config holds them."""
+    settable = ", ".join(SETTABLE)
+    if not given:
+        raise InputError(f"give at least one of {settable}")
+    for key in given:
+        if key not in SETTABLE:
+            hint = did_you_mean(key, SETTABLE) or " Change the config, and resume."
+            raise InputError(f"an order can set {settable}, and not {key!r:.60}.{hint}")
+    if "workers" in given and given["workers"] is None:
+        raise InputError("workers needs a number")
+    search = _checked_search({"direction": "minimize", **given}, "the order")
+    return {key: getattr(search, key) for key in given}
+
+
+def _checked_search(given: Mapping[str, Any], source: str) -> SearchSettings:
+    checker = _Checker()
+    search = checker.section(SearchSettings, given, ("search",))
+    checker.conclude(source)
+    return search
 
 
 def _plain(value: Any) -> Any:

@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from evaluators.errors import did_you_mean
-from evaluators.settings import Section, name_of
+from evaluators.settings import Reference, Section, name_of
 from evo.backends import BACKENDS, INLINE, MOST_WORKERS
 from evo.core.objectives import MOST_OBJECTIVES, Direction, Objectives
 from evo.strategies import located
@@ -28,6 +28,7 @@ from evo.strategies import located
 MOST_EPOCHS = 1_000_000_000
 MOST_REPORTS = 1_000_000
 MOST_SOURCES = 32
+GRACE_SECONDS = 30
 
 _TOO_MANY = "With more, nearly every candidate is on the front: make the rest constraints"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -152,6 +153,8 @@ class SearchSettings(Section):
         BeforeValidator(_sources, json_schema_input_type=list[str | SourceSettings] | str),
     ] = Field(default_factory=list, max_length=MOST_SOURCES)
     """Earlier searches to take advice from: run directories, tables and Optuna's studies."""
+    callbacks: list[Reference] = Field(default_factory=list)
+    """Functions that get each event once it is on disk, such as `["log.py:on_event"]`."""
     workers: int | None = Field(None, ge=1, le=MOST_WORKERS)
     """Jobs at a time. By default one a GPU, or else one a core up to 4; on a table, 4."""
     devices: Literal["cpu"] | list[int] | None = None
@@ -162,7 +165,7 @@ class SearchSettings(Section):
     """`process`, `task`, `ray` or `inline`. By default `task` for an `async def`, or `process`."""
     timeout: Duration | None = Field(None, gt=0)
     """A job that takes longer is killed, and fails."""
-    grace: Duration = 30
+    grace: Duration = GRACE_SECONDS
     """How long jobs have to save after a stop request."""
     retries: int = Field(2, ge=0)
     """How often a job is tried again after its worker's death."""

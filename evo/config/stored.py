@@ -12,15 +12,26 @@ from typing import Any
 from pydantic import ValidationError
 
 from evaluators.errors import InputError
+from evaluators.integrations.command import CommandSettings
 from evaluators.redaction import restored, secrets_in
 from evaluators.settings import ASKED, FROM_PYTHON, AskedSettings, EvaluatorSettings
+from evo.backends import INLINE
 from evo.config.config import EVALUATORS, Carryover, SearchConfig, evaluator_class, parse_config
 from evo.config.sections import TableSettings
 from evo.core.rows import Setting
-from evo.spaces import SpaceSettings, narrowings
+from evo.spaces import SpaceSettings, conflicts
 from evo.spaces.growing import SuggestedGenes
 from evo.store.directory import RunDirectory
-from evo.store.settings import Identity, ProjectFolder, StoredSettings, stored_settings
+from evo.store.settings import (
+    Identity,
+    ProjectFolder,
+    StoredConfig,
+    StoredSettings,
+    stored_settings,
+)
+
+LIMIT_ROWS = ("config", "own_time", "budget", "overruled")
+"""An order may change these among `config_rows`."""
 
 
 def config_rows(
@@ -43,6 +54,7 @@ def config_rows(
         "folder": asdict(folder),
         "own_time": config.own_time,
         "budget": config.search.budget,
+        "overruled": dict(config.overruled),
         "config_file": config.file and os.path.relpath(config.file, config.folder),
         "sources": {key: list(map(vars, sources)) for key, sources in carryover.sources.items()},
     }
@@ -89,7 +101,51 @@ def stored_config(
         data["evaluator"]["command"] = restored(data["evaluator"]["command"], file)
     config = replace(parse_config(data, folder, "the stored config", is_asked), file=file)
     config = replace(config, resumed_data=stored.identity.data, settled=stored.settled)
-    return with_stored_defaults(config, stored)
+    return with_stored_defaults(replace(config, overruled=stored.overruled), stored)
+
+
+def with_orders(
+    config: SearchConfig, stored: StoredSettings, waiting: Mapping[str, Any]
+) -> SearchConfig:
+    """Apply what orders have set, but where a flag or a changed config has since taken over.
+
+    So the command that began a search still resumes it, with the limits that it last had.
+
+    Args:
+        config: The config of the new invocation.
+        stored: The last invocation's settings.
+        waiting: What has been ordered since then.
+    """
+    last = stored.config.search
+    written = {key: stored.own_time if key == "time" else last.get(key) for key in waiting}
+    written |= stored.overruled
+    ordered = {key: last.get(key) for key in stored.overruled} | dict(waiting)
+    holding = {
+        key: value
+        for key, value in ordered.items()
+        if key not in config.flags
+        and (key in config.overruled or key in waiting or config.written(key) == written[key])
+        and config.written(key) in (written[key], last.get(key))
+    }
+    return replace(config, overruled={key: written[key] for key in holding}).with_order(holding)
+
+
+def refuse_while_running(config: StoredConfig, changes: Mapping[str, Any]) -> None:
+    """Raise InputError for an order that only a new invocation could obey."""
+    if changes.get("workers", 1) == 1:
+        return
+    if config.search.get("backend") == INLINE:
+        raise InputError(
+            "the inline backend runs one job at a time. Stop the search, and resume it with more "
+            "workers and without search.backend."
+        )
+    script = _evaluator_in(config)
+    is_in_one_folder = isinstance(script, CommandSettings) and script.is_unedited and not script.cwd
+    if is_in_one_folder and config.search.get("workers") == 1:
+        raise InputError(
+            "with one worker the script runs in the config's own folder, where several would "
+            "overwrite each other's files. Stop the search, give this order again, and resume."
+        )
 
 
 def with_stored_defaults(config: SearchConfig, stored: StoredSettings) -> SearchConfig:
@@ -127,14 +183,14 @@ def search_changes(config: SearchConfig, identity: Identity, stored: StoredSetti
     found = _phrases({name: value for name, value in changed.items() if name != "data"}, now)
     if "data" in changed:
         found.append("the table's data has changed, or an earlier release read it otherwise")
-    return found + narrowings(SpaceSettings(**stored.config.space), config.space)
+    return found + conflicts(SpaceSettings(**stored.config.space), config.space)
 
 
 def evaluator_changes(
     config: SearchConfig, identity: Identity, stored: StoredSettings
 ) -> list[str]:
     """Of its name, its data and its settings. The user may say that the results still hold."""
-    old, new = _stored_evaluator(stored), config.evaluator
+    old, new = _evaluator_in(stored.config), config.evaluator
     if not isinstance(new, EvaluatorSettings) or stored.is_table:
         return []
     before: dict[str, object] = {}
@@ -151,7 +207,7 @@ def evaluator_changes(
 
 def masked_settings(stored: StoredSettings) -> dict[str, Any]:
     """Give the keys to overwrite where an earlier release stored a command's secrets."""
-    old = _stored_evaluator(stored)
+    old = _evaluator_in(stored.config)
     if old is None or not secrets_in(stored.config.evaluator.get("command", ())):
         return {}
     return {
@@ -160,8 +216,8 @@ def masked_settings(stored: StoredSettings) -> dict[str, Any]:
     }
 
 
-def _stored_evaluator(stored: StoredSettings) -> EvaluatorSettings | None:
-    table = stored.config.evaluator
+def _evaluator_in(config: StoredConfig) -> EvaluatorSettings | None:
+    table = config.evaluator
     for kind in EVALUATORS.keys() & table.keys():
         with suppress(ValidationError):
             if isinstance(found := evaluator_class(kind).model_validate(table), EvaluatorSettings):

@@ -102,7 +102,7 @@ class Budget:
     """The budget is read-only, and always up to date. A cost of 1 is one full training."""
 
     total: float
-    """The total is infinite where only time bounds the search. It may be raised on a resume."""
+    """The total is infinite where only time bounds the search. An order may change it."""
     _pricing: Pricing
     _usage: Usage
     _open_jobs: Mapping[int, OpenJob]

@@ -106,13 +106,17 @@ class Candidate:
     full: bool = False
     """This says whether it was trained to the last rung, or converged at an epoch before it."""
     failed: bool = False
+    abandoned: bool = False
+    """This says whether the user stopped its last job. That is no result, and no failure."""
     dropped: bool = False
     """This says whether its stop-or-go training ended at a rung.
 
     Any more training would start again from its last save.
     """
     breach: str | None = None
-    """This says how it is known to break a constraint, and is None if it breaks none."""
+    """This says how it is known to break a constraint or leave the space, and is None if not."""
+    outside: str | None = None
+    """This says why a changed space no longer has it. Its results still hold as evidence."""
     target: int | None = None
     """Its job in flight is bound for this epoch.
 
@@ -137,7 +141,8 @@ class Candidate:
 
     @property
     def unfinished(self) -> bool:
-        return self.target is None and self.breach is None and not (self.full or self.failed)
+        has_ended = self.full or self.failed or self.abandoned
+        return self.target is None and self.breach is None and not has_ended
 
     @property
     def results(self) -> dict[int, float]:
@@ -151,8 +156,8 @@ class Candidate:
     @property
     def state(self) -> str:
         last = self.attempts[-1].row.status if self.attempts else None
-        if last in ("running", "interrupted", "failed"):
+        if last in ("running", "interrupted", "failed", "abandoned"):
             return last
         if self.breach:
-            return "infeasible"
+            return "outside" if self.outside else "infeasible"
         return "full" if self.full else "stopped" if self.epoch else "untrained"

@@ -31,7 +31,7 @@ class JobEnded:
     key: str
     config: dict[str, Any]
     status: str
-    """The status is "done", "failed", "rejected" or "interrupted"."""
+    """The status is "done", "failed", "rejected", "interrupted" or "abandoned" (by an order)."""
     epoch: int
     value: float | None
     full: bool

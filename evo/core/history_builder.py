@@ -37,7 +37,7 @@ _append: Any = list.append
 _put: Any = dict.__setitem__
 _delete: Any = dict.__delitem__
 
-_FINAL_STATUSES = ("done", "failed", "rejected")
+FINAL_STATUSES = ("done", "failed", "rejected", "abandoned")
 
 
 class HistoryBuilder:
@@ -114,7 +114,8 @@ class HistoryBuilder:
     def _add_candidate(self, row: CandidateRow) -> None:
         history, config = self.history, ReadOnlyDict(json.loads(row.config))
         parents = () if row.parents == "[]" else tuple(map(int, row.parents[1:-1].split(",")))
-        candidate = Candidate(row.id, row.key, config, parents=parents)
+        why = row.outside
+        candidate = Candidate(row.id, row.key, config, parents=parents, breach=why, outside=why)
         _append(history.candidates, candidate)
         self._index(candidate)
 
@@ -159,6 +160,7 @@ class HistoryBuilder:
                 _set(candidate, "target", row.to_epoch)
                 _set(candidate, "dropped", False)
                 _set(candidate, "failed", False)  # the user may have asked for it again
+                _set(candidate, "abandoned", False)
                 _put(self.history.in_flight, candidate.id, candidate)
 
     def _add_metric(self, row: MetricRow) -> None:
@@ -201,13 +203,15 @@ class HistoryBuilder:
         job.paid_to = max(job.paid_to, row.to_epoch)
         if job.row.is_charged:
             self.usage.add(job, row)
-        if row.status in _FINAL_STATUSES and not row.retried:
+        if row.status in FINAL_STATUSES and not row.retried:
             del self.open_jobs[row.job]
             if job.row.replicate:
                 self._close_replicate(job, row, achieved and achieved[1])
             else:
                 self._close(job)
-                if not job.scoring:
+                if row.status == "abandoned":  # no strategy may learn from it
+                    _set(job.candidates[0], "abandoned", not job.scoring)
+                elif not job.scoring:
                     self._add_result(job, row, achieved)
 
     def _close_replicate(self, job: OpenJob, row: AttemptRow, outcome: Outcome | None) -> None:
@@ -263,7 +267,7 @@ class HistoryBuilder:
             self._offer_to_the_front(candidate)
 
     def _judge(self, candidate: Candidate) -> None:
-        if self.constraints.limits:
+        if self.constraints.limits and not candidate.outside:
             _set(candidate, "breach", self._feasibility.breach(candidate))
 
     def _offer_to_the_front(self, candidate: Candidate) -> None:

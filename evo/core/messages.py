@@ -38,6 +38,8 @@ class Cause(StrEnum):
     """An objective was infinitely bad, which is a poor result and no mistake of code."""
     SETUP = "setup"
     """The evaluator does not fit the search's settings."""
+    ORDER = "order"
+    """The user has stopped this very job."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ class CandidateRow(NamedTuple):
     config: str
     parents: str
     step: int
+    outside: str | None = None
+    """This says why it is no longer in the space, which a resume has changed."""
 
 
 class CandidateAmendment(NamedTuple):
@@ -131,6 +133,16 @@ class RequestRow(NamedTuple):
     """The candidate was asked for at this step. A failure before that is tried again."""
 
 
+class OrderRow(NamedTuple):
+    name: str
+    kind: str
+    details: str
+    given_at: float
+    clock_s: float
+    refusal: str | None
+    """This says why the order was not carried out, and is None if it was."""
+
+
 class WorkerRow(NamedTuple):
     worker: int
     activity: str
@@ -151,5 +163,6 @@ Row = (
     | CheckpointRow
     | CheckpointRemoval
     | RequestRow
+    | OrderRow
     | WorkerRow
 )

@@ -24,7 +24,7 @@ from evo.core.messages import (
 )
 from evo.core.rows import AttemptRow, AttributeRow, CheckpointRow, MetricRow, ProxyRow
 from evo.engine.journal import Journal
-from evo.engine.protocol import Answer, Dispatch, JobSaid
+from evo.engine.protocol import Answer, Dispatch, JobSaid, Kill
 from evo.engine.retention import KeptCheckpoints
 from evo.strategies.base import Problem
 
@@ -39,6 +39,7 @@ STATUS = {
     Cause.PRUNED: "failed",
     Cause.INFINITE: "failed",
     Cause.INFEASIBLE: "rejected",
+    Cause.ORDER: "abandoned",
     Cause.STOPPED: "interrupted",
     Cause.LOST: "interrupted",
     Cause.DISK: "interrupted",
@@ -226,10 +227,16 @@ class Attempts:
                 self.checkpoints.remove_from(job.owner, job.reached)
             return
         if job.row.replicate:
-            self.checkpoints.remove(job.owner)
+            if row.status == "done":
+                self.checkpoints.settle(job)
+            else:
+                self.checkpoints.remove(job.owner)
+            return
+        candidate = job.candidates[0]
+        if row.status in ("abandoned", "rejected"):  # what it saved has no result to go with it
+            self.checkpoints.remove_from(job.owner, candidate.epoch + 1)
             return
         self.checkpoints.settle(job)
-        candidate = job.candidates[0]
         if row.status == "done" and not (candidate.full or row.in_place):
             self.journal.builder.note_resumes(self.resume_epoch(candidate, 0) > 0)
 
@@ -264,6 +271,12 @@ class TrainingsInPlace:
     def stop(self, said: JobSaid, worker: int) -> None:
         self._stopped[said.job, said.attempt] = worker
         self.answers.append(Answer(worker, Reply(said.job, said.attempt, None)))
+
+    def kill(self, job: OpenJob) -> Kill:
+        assert job.running is not None
+        given = job.first_attempt or (job.running.job, job.running.attempt)
+        self._stopped[given] = job.running.worker
+        return Kill(job.running.worker, *given)
 
     def note_end(self, job: OpenJob) -> None:
         if job.first_attempt:

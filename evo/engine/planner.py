@@ -321,11 +321,12 @@ class Planner:
             self.take(self._start.popleft())
 
     def _is_owed(self, candidate: Candidate) -> bool:
-        """Say whether the user asked for it, and no training has since completed or failed."""
-        if candidate not in self._requested_at or candidate.full:
+        """Say whether the user asked for it, and no training of it has since come to an end."""
+        if candidate not in self._requested_at or candidate.full or candidate.outside:
             return False
-        failed_at = candidate.attempts[-1].row.step if candidate.failed else None
-        return failed_at is None or failed_at < self._requested_at[candidate]
+        has_ended = candidate.failed or candidate.abandoned
+        ended_at = candidate.attempts[-1].row.step if has_ended else None
+        return ended_at is None or ended_at < self._requested_at[candidate]
 
     def _next_replicate(self, replicates: deque[tuple[Candidate, int]]) -> OpenJob | Wait:
         if not replicates:
@@ -347,13 +348,15 @@ class Planner:
         in_place: bool = False,
     ) -> OpenJob:
         resume_epoch = self._attempts.resume_epoch
+        # A new gene changes a candidate's key, and must not change the seed that it began with.
+        first = candidate.attempts[0].job.seed if candidate.attempts and not replicate else None
         return self._open(
             JobRow(
                 id=self._next_job_id,
                 candidate=candidate.id,
                 batch=None,
                 replicate=replicate,
-                seed=job_seed(self._problem.seed, candidate.key, replicate),
+                seed=first or job_seed(self._problem.seed, candidate.key, replicate),
                 from_epoch=candidate.epoch if in_place else resume_epoch(candidate, replicate),
                 to_epoch=epoch,
                 reasons=json.dumps(reasons) if reasons else None,

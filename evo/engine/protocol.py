@@ -42,6 +42,24 @@ class TimeLimit:
 
 
 @dataclass(frozen=True, slots=True)
+class NewLimits:
+    """An order has changed some of these. A budget or a time that is not given is infinite."""
+
+    budget: float
+    seconds: float
+    workers: int
+    target: float | None
+    patience: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class StopJob:
+    """Give up this open job for good, and blame nobody."""
+
+    job: int
+
+
+@dataclass(frozen=True, slots=True)
 class WorkerIdle:
     worker: int
     device: str
@@ -120,6 +138,8 @@ class Stop:
 
 Input = (
     TimeLimit
+    | NewLimits
+    | StopJob
     | WorkerIdle
     | WorkerAway
     | DeviceUnusable
@@ -149,6 +169,15 @@ class Answer:
     worker: int
     verdict: Reply
     goes_on_as: Dispatch | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Kill:
+    """End the attempt that this worker was given, which the user has stopped."""
+
+    worker: int
+    job: int
+    attempt: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -79,12 +79,16 @@ class KeptCheckpoints:
         if limit is None or self.size <= limit:
             return
         history, front = self._journal.history, set(self._journal.history.front)
-        holders = [history.candidates[id_] for id_, replicate in self._kept if not replicate]
-        for candidate in _least_promising_first(holders, history.objectives):
+        in_use, holders = {job.owner for job in self._journal.open_jobs.values()}, defaultdict(list)
+        for owner in self._kept:
+            if owner not in in_use:
+                holders[history.candidates[owner[0]]].append(owner)
+        ranked = {history.candidates[id_]: None for id_, _ in self._kept}
+        for candidate in _least_promising_first(ranked, history.objectives):
             if self.size <= EVICT_TO * limit:
                 break
-            if candidate not in front and candidate.target is None:
-                self.remove((candidate.id, 0))
+            for owner in () if candidate in front else holders[candidate]:
+                self.remove(owner)
 
     def _counting_epoch(self, job: OpenJob, reached: int) -> int | None:
         """Return the best epoch so far, or None where only the last epoch counts."""

@@ -5,16 +5,16 @@ it has made before carrying out an instruction.
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 from evaluators.errors import InputError
 from evaluators.job import Suggestions
-from evo.core.budget import Clock, Pricing
+from evo.core.budget import Clock, EpochPricing, Pricing
 from evo.core.events import Event, NewBest, SearchEnded, Warned
 from evo.core.history import OpenJob
 from evo.core.history_builder import HistoryBuilder
@@ -45,10 +45,13 @@ from evo.engine.protocol import (
     Input,
     Instruction,
     JobSaid,
+    Kill,
+    NewLimits,
     Request,
     StartFit,
     State,
     Stop,
+    StopJob,
     TimeLimit,
     WorkerAway,
     WorkerIdle,
@@ -60,6 +63,12 @@ from evo.engine.watchdog import Watchdog
 from evo.strategies.base import Strategy, Wait
 
 T = TypeVar("T")
+
+NO_WORKER = -1
+"""An attempt has this worker if it only records that a waiting job was closed."""
+
+# The way past the guard that makes a Problem and its Budget read-only to strategies.
+_set = object.__setattr__
 
 
 @dataclass(frozen=True)
@@ -108,6 +117,7 @@ class Scheduler:
         self._in_place = TrainingsInPlace()
         self._strategy_since = 0
         self._wait: Wait | None = None
+        self._kills: list[Kill] = []
 
     @property
     def jobs(self) -> int:
@@ -126,7 +136,27 @@ class Scheduler:
     def is_stopping(self) -> bool:
         return self._stop is not None
 
-    def restore(self, rows: Iterable[Row], step: int, clock: float, strategy_state: str) -> None:
+    @property
+    def idle_workers(self) -> Collection[int]:
+        return self._pool.idle
+
+    def open_job_after(self, number: int) -> int | None:
+        """Return that job if it is open, or else the open one in which its training goes on."""
+        if number in self._open_jobs:
+            return number
+        ended = (a.job for a in reversed(self.history.attempts) if a.job.id == number)
+        owners = {(row.candidate, row.replicate) for row in ended}
+        trainings = (job for job in self._open_jobs.values() if not job.scoring)
+        return next((job.row.id for job in trainings if job.owner in owners), None)
+
+    def restore(
+        self,
+        rows: Iterable[Row],
+        step: int,
+        clock: float,
+        strategy_state: str,
+        patience_since: float = 0.0,
+    ) -> None:
         """Take up a search from its rows, in their first order. No decision is made again."""
         builder, planner = self._journal.builder, self._planner
         models, checkpoints, jobs = self._models, self._checkpoints, self._open_jobs
@@ -138,6 +168,7 @@ class Scheduler:
             },
         )
         self._journal.step, self._clock.now = step, clock
+        builder.spent_at_best = max(builder.spent_at_best, patience_since)
         planner.restore(strategy_state)
         if paused := [c for c in self.history.candidates if c.epoch and not (c.full or c.dropped)]:
             builder.note_resumes(any(self._attempts.resume_epoch(c, 0) for c in paused))
@@ -168,6 +199,10 @@ class Scheduler:
                 self._wait = None
             case TimeLimit(seconds):
                 self._clock.deadline = now + seconds
+            case NewLimits():
+                self._take_limits(told)
+            case StopJob(number):
+                self._give_up(self._open_jobs[number], Ended(Cause.ORDER), now)
             case Stop():
                 self._stop = told if told.at_once else self._stop or told
 
@@ -178,8 +213,10 @@ class Scheduler:
             return answer
         if self._stop or not self._pool.idle:
             return None
-        for job in self._open_jobs.values():
-            if job.running is None and (worker := self._pool.worker_for(job)) is not None:
+        for job in [job for job in self._open_jobs.values() if job.running is None]:
+            if not job.scoring and (why := job.candidates[0].outside):
+                self._give_up(job, Ended(Cause.INFEASIBLE, why), now)
+            elif (worker := self._pool.worker_for(job)) is not None:
                 return self._start(job, worker, now)
         if self._wait is None and (worker := self._pool.worker_for(None)) is not None:
             decision = self._ask(self._planner.decide) or Wait("the strategy has failed")
@@ -195,6 +232,11 @@ class Scheduler:
     def take_answer(self) -> Answer | None:
         """Return the next answer to a `Question` that has been handled."""
         return self._in_place.answers.popleft() if self._in_place.answers else None
+
+    def take_kills(self) -> list[Kill]:
+        """Return the attempts that were stopped by hand, to be ended once that is committed."""
+        kills, self._kills = self._kills, []
+        return kills
 
     def running(self) -> list[Dispatch]:
         """Return the attempts that have started, and not ended."""
@@ -256,7 +298,9 @@ class Scheduler:
             note = f" {failures} of {name}'s fits failed, and it went on from its last good one."
             return Ending(State.FINISHED, why + note if failures else why)
         if any(not candidate.feasible for candidate in self.history.candidates):
-            return Ending(State.FINISHED, "No fully trained candidate meets the constraints.")
+            has_moved = any(candidate.outside for candidate in self.history.candidates)
+            lack = "is in the space as it now is" if has_moved else "meets the constraints"
+            return Ending(State.FINISHED, f"No fully trained candidate {lack}.")
         errors = [a.row.error for a in self.history.attempts if a.row.status == "failed"]
         last = f" The last failure:\n{errors[-1]}" if errors else f" {why}"
         return Ending(State.FAILED, f"No full training succeeded.{last}", blames_jobs=True)
@@ -287,6 +331,22 @@ class Scheduler:
             message = f"A fit of {self.rules.strategy}'s failed. It goes on from its last good one."
             self._journal.events.append(Warned(f"{message}\n{outcome.error}"))
 
+    def _take_limits(self, limits: NewLimits) -> None:
+        _set(self.problem.budget, "total", limits.budget)
+        _set(self.problem, "workers", limits.workers)
+        if isinstance(pricing := self._attempts.pricing, EpochPricing):
+            pricing.worker_seconds = limits.workers * limits.seconds
+        self.rules = replace(self.rules, target=limits.target, patience=limits.patience)
+        self._wait = None
+        self._stop_for(self._goal_reached())
+
+    def _give_up(self, job: OpenJob, ended: Ended, now: float) -> None:
+        if job.running:
+            self._kills.append(self._in_place.kill(job))
+        else:
+            self._attempts.start(job, NO_WORKER, now)
+        self._end(job, ended, now)
+
     def _goal_reached(self) -> Stop | None:
         best, target, patience = self.history.best, self.rules.target, self.rules.patience
         if self.rules.confirming:
@@ -298,7 +358,7 @@ class Scheduler:
         if patience is None or in_vain < patience - 1e-9:
             return None
         # Patience does not run out on the climb to a first result, unless that breaks a constraint.
-        if best or any(c.epoch and not c.feasible for c in self.history.candidates):
+        if best or any(c.epoch and c.breach and not c.outside for c in self.history.candidates):
             kind = "better" if best else "feasible"
             return Stop(f"No {kind} one in {patience:g} full trainings' worth.", State.FINISHED)
         return None
@@ -372,6 +432,7 @@ class Scheduler:
             self._stop_for(Stop(f"The objective cannot be searched: {error}", State.FAILED))
             return
         if strategy:
+            _set(strategy.problem, "workers", self.problem.workers)
             self.strategy, self._strategy_since, self._wait = strategy, self._journal.step, None
             self.problem = self._attempts.problem = strategy.problem
             self._models = Models(strategy)

@@ -43,7 +43,7 @@ class Watchdog:
             return Stop(
                 f"{row.error}\nNo candidate is blamed. Mend that, then resume.", State.FAILED
             )
-        if job.scoring or row.status == "interrupted":
+        if job.scoring or row.status in ("interrupted", "abandoned"):
             return None
         if row.status == "rejected" or row.cause in (Cause.PRUNED, Cause.INFINITE):
             return self._after_rejection(row)

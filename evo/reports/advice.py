@@ -12,6 +12,7 @@ from evaluators.trainer.review_file import REVIEW_FILE
 from evo.core.candidate import Candidate
 from evo.core.history import History
 from evo.core.objectives import thinned
+from evo.reports.genes import gene_advice
 from evo.reports.record import Record, read_record
 from evo.reports.wording import (
     aligned,
@@ -26,10 +27,10 @@ from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.queries import checkpoints_of
 from evo.store.reading import Best, Status, read_trained
-from evo.store.settings import StoredSettings, stored_settings
+from evo.store.settings import StoredSettings, read_stored, stored_settings
 
 MOST_JOBS = 2_000
-"""The notes read the whole history, and `status` must stay quick."""
+"""The notes on curves read the whole history, and `status` must stay quick."""
 LEADERS = 5
 FEWEST_POINTS = 4
 JITTERS = 3
@@ -66,7 +67,7 @@ def quick_advice(directory: RunDirectory, status: Status) -> Advice:
     """With the recommendation that the search stored as it last ended, if it has."""
     recommended = _recommended(directory, _figures(stored_settings(directory)))
     if status.best is None or sum(status.trainings.values()) > MOST_JOBS:
-        return Advice(recommended)
+        return Advice(recommended, _notes_on_genes(directory))
     return Advice(recommended, _notes(directory, read_record(directory)))
 
 
@@ -103,7 +104,12 @@ def _notes(directory: RunDirectory, record: Record) -> tuple[str, ...]:
             ),
             _on_unpredicted_classes(best),
         ]
-    return tuple(filter(None, notes))
+    return (*_notes_on_genes(directory), *filter(None, notes))
+
+
+def _notes_on_genes(directory: RunDirectory) -> tuple[str, ...]:
+    with snapshot(directory) as db:
+        return tuple(gene_advice(db, read_stored(db), directory).notes())
 
 
 def _on_the_checkpoint(best: Best, saved: Mapping[int, Path]) -> str | None:
@@ -150,7 +156,7 @@ def _on_turning_curves(history: History) -> str | None:
     def peak(candidate: Candidate) -> int:
         return max(curve(candidate), key=lambda epoch: objectives.goodness(curve(candidate)[epoch]))
 
-    drawn = [c for c in history.ranking() if len(curve(c)) >= FEWEST_POINTS]
+    drawn = [c for c in history.ranking()[:MOST_JOBS] if len(curve(c)) >= FEWEST_POINTS]
     leaders = objectives.best_first(drawn, lambda c: curve(c)[peak(c)])[:LEADERS]
     turned = [c for c in leaders if _turns_back([*map(objectives.goodness, curve(c).values())])]
     if not turned or 2 * len(turned) < len(leaders):

@@ -1,15 +1,18 @@
 """A search as pandas frames. The candidate's `key` joins them."""
 
+import json
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 
 import pandas as pd
 
 from evo.core.candidate import Candidate
+from evo.core.rows import OrderRow
 from evo.reports.record import read_record
 from evo.store import queries
 from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
+from evo.store.orders import recorded_orders
 from evo.store.reading import TRAINING_FIELDS, read_trainings
 
 CANDIDATE_FIELDS = ("candidate", "key", "state", "epoch", "value", "cost", "parents")
@@ -62,6 +65,14 @@ def curves_frame(directory: RunDirectory) -> pd.DataFrame:
     frame = wide.index.to_frame(index=False)
     frame["key"] = frame["key"].map(keys)
     return _beside(frame, "metric", wide.reset_index(drop=True))
+
+
+def orders_frame(directory: RunDirectory) -> pd.DataFrame:
+    with snapshot(directory) as db:
+        rows = [row._replace(details=json.loads(row.details)) for row in recorded_orders(db)]
+    frame = pd.DataFrame(rows, columns=OrderRow._fields, dtype=object).drop(columns="name")
+    frame = frame.astype({"given_at": float, "clock_s": float})
+    return frame.assign(given_at=pd.to_datetime(frame["given_at"], unit="s", utc=True))
 
 
 def _fields(

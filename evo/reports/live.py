@@ -110,7 +110,6 @@ class Tracker:
         self._began = time.monotonic()
         self._first: Progress | None = None
         self._last: Progress | None = None
-        self._time_limit: float | None = stored_settings(directory).config.search.get("time")
 
     def read(self) -> Progress:
         status = read_status(self._directory)
@@ -121,7 +120,8 @@ class Tracker:
 
     def _left(self, status: Status, elapsed: float) -> float | None:
         """Until the time is up or, at this invocation's pace, the budget is spent."""
-        limits = [] if self._time_limit is None else [self._time_limit - elapsed]
+        allowed = stored_settings(self._directory).config.search.get("time")  # orders change it
+        limits = [] if allowed is None else [allowed - elapsed]
         first = self._first
         if status.budget and first and status.spent - first.status.spent >= LEAST_SPENT_FOR_A_PACE:
             pace = (elapsed - first.elapsed) / (status.spent - first.status.spent)

@@ -37,7 +37,8 @@ def problem_name(folds: CrossValidation) -> str:
     scorer = getattr(folds.scorer, "_scorers", folds.scorer)
     scoring = (label(scorer), folds.decisive, folds.with_train_scores)
     problem = (type(folds.estimator).__name__, settings, folds.resource, scoring, data)
-    return str(joblib.hash(problem)[:12])
+    # A search that kept no predictions has nothing to make an ensemble of.
+    return str(joblib.hash((*problem, "ensemble") if folds.keeps_predictions else problem)[:12])
 
 
 def facts_of(folds: CrossValidation) -> dict[str, str]:

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.model_selection._validation import _fit_and_score
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metaestimators import _safe_split
 
 from evaluators.errors import Diverged, SetupError
 from evaluators.job import Job
@@ -91,6 +93,8 @@ class Scores:
     fit_error: str | None = None
     ensembles: list[Any] = field(default_factory=list)
     """Each fold has its fitted ensemble here, if all of them can grow."""
+    predictions: list[Any] = field(default_factory=list)
+    """Each fold that was fitted with the whole resource has its own here, if they are kept."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,11 @@ class CrossValidation:
     callbacks: tuple[Any, Any] | None = None
     """These are the search and its task, if it has callbacks of scikit-learn's kind."""
     evoladder_facts: Mapping[str, str] = field(default_factory=dict)
+    keeps_predictions: bool = False
+
+    @cached_property
+    def classes(self) -> NDArray[Any] | None:
+        return None if self.labels is None else np.unique(np.asarray(self.y))
 
     def __call__(self, job: Job) -> None:
         if self.resource.name == FOLDS:
@@ -129,6 +138,8 @@ class CrossValidation:
             model = seeded(self.candidate(job.config), job.seed)
             scores = self._with_enough(model, epoch, self.paused.take(job))
         job.report(epoch, scores.metrics)
+        if len(scores.predictions) == len(self.splits):
+            job.predictions(np.concatenate(scores.predictions))
         if scores.fit_error:
             job.note({FIT_ERROR: scores.fit_error})
             if not math.isfinite(scores.metrics[METRIC]):
@@ -140,9 +151,11 @@ class CrossValidation:
 
     def _race(self, job: Job) -> None:
         with sklearn.config_context(**self.settings):
-            model = seeded(self.candidate(job.config), job.seed)
+            model, is_whole = seeded(self.candidate(job.config), job.seed), True
             for fold in job.folds:
                 result = self._fold(clone(model), fold, job.full_epochs, self.error_score)
+                if is_whole := is_whole and "predictions" in result:
+                    job.predictions(result["predictions"])
                 parts = dict(self._parts(result))
                 if result["fit_error"]:
                     job.note({FIT_ERROR: result["fit_error"]})
@@ -170,6 +183,7 @@ class CrossValidation:
             scores.metrics |= {reported_name(number, part): value for part, value in parts.items()}
             values.append(self._decisive_of(parts))
             scores.fit_error = result["fit_error"] or scores.fit_error
+            scores.predictions += [result["predictions"]] if "predictions" in result else []
             if rung < self.resource.epochs and not scores.fit_error:
                 owner = ensemble_to_grow(fitted, self.resource.name)
                 scores.ensembles += [] if owner is None else [owner]
@@ -204,7 +218,7 @@ class CrossValidation:
             # The clock gives ids that are in order, and that differ between workers too.
             fit = task.subcontext("candidate-split-evaluation", task_id=time.monotonic_ns())
             watching = {"caller": search, "callback_ctx": fit}
-        return _fit_and_score(
+        result = _fit_and_score(
             model,
             self.x,
             self.y,
@@ -220,6 +234,13 @@ class CrossValidation:
             error_score=error_score,
             **watching,
         )
+        if self.keeps_predictions and rung == self.resource.epochs and not result["fit_error"]:
+            if self.classes is not None and not hasattr(model, "predict_proba"):
+                raise SetupError(f"ensemble=True averages probabilities, and {model} gives none.")
+            x, _ = _safe_split(model, self.x, self.y, validation, training)
+            with suppress(Exception):  # its scorer has met that too, and `error_score` settles it
+                result["predictions"] = averaged_output(model, x, self.classes)
+        return result
 
     def _parts(self, result: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
         yield from ((name, result[name]) for name in ("fit_time", "score_time"))
@@ -241,6 +262,17 @@ class CrossValidation:
         if self.decisive in scores or self.decisive == METRIC or [*scores] == [METRIC]:
             return scores.get(self.decisive, next(iter(scores.values())))
         raise SetupError(f"refit must name one of the scores, which are {', '.join(scores)}")
+
+
+def averaged_output(model: Any, x: Any, classes: NDArray[Any] | None) -> NDArray[Any]:
+    """Return what an ensemble averages: predictions, or the probabilities of these classes."""
+    if classes is None:
+        return np.asarray(model.predict(x))
+    own = model.predict_proba(x)
+    probabilities = np.zeros((len(own), len(classes)))  # a fold may lack a rare class
+    places = {label: place for place, label in enumerate(classes)}
+    probabilities[:, [places[label] for label in model.classes_]] = own
+    return probabilities
 
 
 def seeded(model: Any, seed: int) -> Any:

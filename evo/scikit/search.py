@@ -27,6 +27,7 @@ from evaluators.errors import InputError, did_you_mean
 from evo.core.errors import SearchFailed
 from evo.core.events import Event, JobEnded
 from evo.reports.run import Run
+from evo.scikit.ensemble import chosen, refuse_unfit
 from evo.scikit.folders import facts_of, folder_for, problem_name
 from evo.scikit.folds import (
     FIT_ERROR,
@@ -66,6 +67,9 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
             or `min_resources` or `max_resources` is given.
         max_resources: by default all the samples, or that parameter's value in `estimator`.
         min_resources: the least that a candidate is tried with.
+        ensemble: whether `best_estimator_`, and so `predict`, is a weighted ensemble of candidates.
+            `ensemble_` then lists each member's parameters and weight, and `ensemble_score_` is
+            the score to expect on new data. A classifier needs `predict_proba`.
         n_jobs: worker processes. By default the search runs in this process.
         dir: a folder in which the search is kept, and from which the same `fit` resumes it.
         keep_results: go on in `dir` though your own code has changed, as its results still hold.
@@ -82,6 +86,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         "param_distributions": [dict, list, tuple],
         "n_iter": [Interval(Integral, 1, None, closed="left"), None],
         "keep_results": ["boolean"],
+        "ensemble": ["boolean"],
         "budget": [Interval(Real, 0, None, closed="neither"), None],
         "time": [Interval(Real, 0, None, closed="neither"), str, None],
         "resource": [str],
@@ -105,6 +110,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         scoring: Any = None,
         cv: Any = None,
         refit: bool | str | Callable[[dict[str, Any]], int] = True,
+        ensemble: bool = False,
         n_jobs: int | None = None,
         dir: str | Path | None = None,
         keep_results: bool = False,
@@ -125,6 +131,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         self.scoring = scoring
         self.cv = cv
         self.refit = refit
+        self.ensemble = ensemble
         self.n_jobs = n_jobs
         self.dir = dir
         self.keep_results = keep_results
@@ -171,7 +178,8 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
             if self.dir is not None:
                 self.run_ = run
             if self.refit:
-                self._refit(folds, root and root.subcontext("refit-with-best-params"), data)
+                task = root and root.subcontext("refit-with-best-params")
+                self._refit(self._final_model(run, folds), folds, task, data)
         return self
 
     @contextmanager
@@ -183,8 +191,15 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         if task:
             task.call_on_fit_task_end(estimator=self, **data)
 
-    def _refit(self, folds: CrossValidation, task: Any, data: dict[str, Any]) -> None:
-        best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
+    def _final_model(self, run: Run, folds: CrossValidation) -> Any:
+        if not self.ensemble:
+            return clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
+        model, choice = chosen(run, folds)
+        self.ensemble_ = [(folds.parameters.of(it.config), weight) for it, weight in choice.members]
+        self.ensemble_score_ = -choice.expected
+        return model
+
+    def _refit(self, best: Any, folds: CrossValidation, task: Any, data: dict[str, Any]) -> None:
         self.best_estimator_ = best
         passing_on = task.propagate_callback_context(best) if task else nullcontext()
         with passing_on, self._notifying(task, **data):
@@ -206,6 +221,8 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
         self._check_names(parameters)
         scorer, _ = self._get_scorers()
         self.scorer_ = getattr(scorer, "_scorers", scorer)
+        if self.ensemble:
+            refuse_unfit(self.estimator, y, self.refit, self._has_a_goal())
         routed = self._get_routed_params_for_fit(params)
         labels = None
         if is_classifier(self.estimator) and y is not None and type_of_target(y) in _ONE_LABEL:
@@ -232,6 +249,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
                 error_score=self.error_score,
                 settings=sklearn.get_config(),
                 paused=paused,
+                keeps_predictions=self.ensemble,
             )
             raced = replace(folds, resource=Resource(FOLDS, len(splits), len(splits)))
             return raced if self._races(folds) else folds

@@ -66,9 +66,9 @@ async def run_async(invocation: Invocation, is_alone: bool = False) -> Ending:
     """
     if invocation.config.search.backend == INLINE:
         raise InputError("the inline backend would block the event loop: use evo.search")
-    invocation.check_limits()
     with explaining_shortages():
         invocation.begin()
+        invocation.check_limits()
         try:
             async with anyio.create_task_group() as starting:
                 is_set_up = anyio.Event()
@@ -162,6 +162,7 @@ async def _simulate(session: Session, benchmark: Benchmark, commit: Commit) -> E
 
     while True:
         session.steer(simulation.now)
+        simulation.staff()
         if scheduler.ending():
             pass
         elif session.callbacks:  # a callback must be able to stop the search where it stands

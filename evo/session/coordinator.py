@@ -23,7 +23,10 @@ from evo.engine.protocol import (
     Input,
     Instruction,
     JobSaid,
+    Kill,
     StartFit,
+    WorkerAway,
+    WorkerIdle,
 )
 from evo.session.session import Session
 from evo.session.workers import AwakeClock, Crew, Workforce
@@ -39,7 +42,7 @@ Commit = Callable[[Callable[[], None]], None]
 
 @dataclass(frozen=True)
 class Committed:
-    instructions: list[Instruction]
+    instructions: list[Instruction | Kill]
 
 
 class Tick:
@@ -77,12 +80,23 @@ class Coordinator:
         self._settings, self._control = session.invocation.config.search, session.invocation.control
         self._mailbox = Mailbox()
         self._to_modeller, self._fits = anyio.create_memory_object_stream[StartFit](math.inf)
-        self._to_workers: list[MemoryObjectSendStream[Assignment]] = []
-        self._slots: list[Slot] = []
+        self._to_workers: dict[int, MemoryObjectSendStream[Assignment]] = {}
+        self._slots: dict[int, Slot] = {}
         self._stopping = anyio.Event()
         self._grace_ends = math.inf
         self._clock = AwakeClock()
         self._relay = Relay()
+        backend = workforce.backend
+        self._crew = Crew(
+            workforce.ready,
+            self._settings.timeout,
+            backend.setup.checkpoints,
+            self._mailbox.post,
+            self._stopping,
+            self._clock,
+            self._relay,
+            edits=list if backend.sends_its_files else session.edits,
+        )
 
     @property
     def now(self) -> float:
@@ -95,8 +109,9 @@ class Coordinator:
                 async with anyio.create_task_group() as actors:
                     actors.start_soon(self._tick)
                     actors.start_soon(self._fit_models)
-                    actors.start_soon(self._hire, actors)
-                    await self._schedule(commit)
+                    actors.start_soon(self._grow_with_the_cluster)
+                    self._staff(actors)
+                    await self._schedule(commit, actors)
                     actors.cancel_scope.cancel()
         finally:
             self._wind_up(commit)
@@ -104,7 +119,7 @@ class Coordinator:
         assert ending is not None
         return ending
 
-    async def _schedule(self, commit: Commit) -> None:
+    async def _schedule(self, commit: Commit, actors: TaskGroup) -> None:
         scheduler = self._scheduler
         while True:
             messages = await self._mailbox.receive()
@@ -114,20 +129,27 @@ class Coordinator:
                 if isinstance(message, Committed):
                     for instruction in message.instructions:
                         self._carry_out(instruction)
-                elif not isinstance(message, Tick):
+                elif not (isinstance(message, Tick) or self._is_from_the_dismissed(message)):
                     scheduler.handle(message, now)
-            instructions = list(iter(lambda: scheduler.next_instruction(self.now), None))
+            self._staff(actors)
+            instructions: list[Instruction | Kill] = [
+                *scheduler.take_kills(),
+                *iter(lambda: scheduler.next_instruction(self.now), None),
+            ]
             # Reports wait for the next commit, so that they never delay one that a job waits for.
-            if instructions or (scheduler.has_rows and any(map(_is_pressing, messages))):
+            if instructions or (self._session.has_rows and any(map(_is_pressing, messages))):
                 commit(partial(self._mailbox.post, Committed(instructions)))
             if scheduler.ending() or self._grace_is_over():
                 return
 
-    def _carry_out(self, instruction: Instruction) -> None:
+    def _carry_out(self, instruction: Instruction | Kill) -> None:
         if isinstance(instruction, Dispatch):
+            self._crew.expect(instruction.assignment)
             self._to_workers[instruction.worker].send_nowait(instruction.assignment)
         elif isinstance(instruction, Answer):
             self._slots[instruction.worker].answer(instruction.verdict)
+        elif isinstance(instruction, Kill):
+            self._crew.kill(instruction.job, instruction.attempt)
         else:
             self._to_modeller.send_nowait(instruction)
 
@@ -149,7 +171,7 @@ class Coordinator:
             self._session.wind_up(self.now, "Cancelled.", last_words)
         finally:
             commit(lambda: None)
-        for to_worker in self._to_workers:
+        for to_worker in self._to_workers.values():
             to_worker.close()
         self._to_modeller.close()
         self._fits.close()
@@ -171,24 +193,38 @@ class Coordinator:
                 )
             self._mailbox.post(Tick())
 
-    async def _hire(self, actors: TaskGroup) -> None:
-        backend, ready = self._workforce.backend, self._workforce.ready
-        checkpoints = backend.setup.checkpoints
-        timeout, tell = self._settings.timeout, self._mailbox.post
-        edits = list if backend.sends_its_files else self._session.edits
-        crew = Crew(
-            ready, timeout, checkpoints, tell, self._stopping, self._clock, self._relay, edits
-        )
-        while True:
-            number = len(self._to_workers)
-            if number >= backend.workers:
-                await backend.room_for_another(number)
+    @property
+    def _ordered_workers(self) -> int | None:
+        return self._session.invocation.config.search.workers
+
+    async def _grow_with_the_cluster(self) -> None:
+        backend = self._workforce.backend
+        while not self._ordered_workers:
+            await backend.room_for_another(backend.workers)
+            backend.workers += not self._ordered_workers
+
+    def _staff(self, actors: TaskGroup) -> None:
+        """Hire the workers that are lacking. One too many is dismissed once its job has ended."""
+        backend = self._workforce.backend
+        if (wanted := self._ordered_workers or backend.workers) != backend.workers:
+            backend.workers = wanted
+            for slot in self._slots.values():
+                slot.share_machine(wanted)
+        if len(self._slots) == wanted == max(self._slots, default=-1) + 1:
+            return
+        for number in [n for n in self._scheduler.idle_workers if n >= wanted]:
+            self._scheduler.handle(WorkerAway(number, ""), self.now)
+            self._to_workers.pop(number).close()
+            del self._slots[number]
+        for number in (n for n in range(wanted) if n not in self._slots):
             slot = backend.new_slot(number) if number else self._workforce.first_slot
             slot.log.attach(self._session.directory.logs / f"worker-{number}.log")
-            to_worker, mailbox = anyio.create_memory_object_stream[Assignment](1)
-            self._to_workers.append(to_worker)
-            self._slots.append(slot)
-            actors.start_soon(crew.work, number, slot, mailbox)
+            self._to_workers[number], mailbox = anyio.create_memory_object_stream[Assignment](1)
+            self._slots[number] = slot
+            actors.start_soon(self._crew.work, number, slot, mailbox)
+
+    def _is_from_the_dismissed(self, message: Input) -> bool:
+        return isinstance(message, WorkerIdle | WorkerAway) and message.worker not in self._slots
 
 
 def _is_pressing(message: Message) -> bool:

@@ -57,7 +57,8 @@ class Program:
         settled: Mapping[str, float] = {},
     ) -> None:
         """`again` takes the fingerprint anew, of whatever part of it runs in this process."""
-        self._limits = {config.search.budget, config.search.time}
+        overruled = (config.overruled.get(key) for key in ("budget", "time"))
+        self._limits = {config.search.budget, config.search.time, *overruled}
         self._made_of, self._facts, self._again = made_of, dict(facts), again
         self._settled = dict(settled)
         self.inputs = Inputs(made_of, config.folder, directory)

@@ -9,11 +9,10 @@ before it acts on what the scheduler decided.
 import json
 import logging
 import math
-import random
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
@@ -26,27 +25,37 @@ from evaluators.errors import InputError
 from evaluators.fingerprint.record import listed
 from evo.backends.faults import shortage_in
 from evo.backends.simulated import Benchmark
-from evo.config.stored import config_rows
+from evo.config.config import SearchConfig
+from evo.config.stored import LIMIT_ROWS, config_rows
 from evo.core.errors import MachineFault, StopSearch, with_remedy
 from evo.core.events import Event, Warned
 from evo.core.messages import Cause, Ready
-from evo.core.rows import CheckpointRemoval, Row, Setting
-from evo.engine.protocol import JobSaid, Request, State, Stop, TimeLimit, WorkersGone
+from evo.core.rows import CandidateRow, CheckpointRemoval, Row, Setting
+from evo.engine.protocol import JobSaid, State, Stop, TimeLimit, WorkersGone
 from evo.engine.scheduler import Scheduler
 from evo.engine.watchdog import PATIENCE_AFTER_A_SUCCESS
 from evo.session import assembly
 from evo.session.identity import Program, check_identity
 from evo.session.invocation import Invocation
-from evo.spaces import Space
+from evo.session.obeying import OrderTaker
+from evo.spaces import Space, SpaceSettings
+from evo.spaces.changes import SpaceChange
 from evo.store import database, migrations, queries
 from evo.store.checkpoints import CheckpointFolders
-from evo.store.directory import CandidateQueue, Presence, RunDirectory
-from evo.store.replay import failures_to_retry, no_garbage_collection, rows_in_order
-from evo.store.settings import Identity, SchedulerState, read_scheduler_state, read_stored
-from evo.strategies.breeding import Proposal
+from evo.store.directory import Presence, RunDirectory
+from evo.store.orders import recorded_orders
+from evo.store.predictions import remove_superseded
+from evo.store.replay import candidate_rows, failures_to_retry, no_garbage_collection, rows_in_order
+from evo.store.settings import (
+    Identity,
+    SchedulerState,
+    StoredSettings,
+    read_scheduler_state,
+    read_stored,
+)
 
 POLL_SECONDS = 0.1
-"""The least time between two looks at the run directory and at its queue of candidates."""
+"""The least time between two looks at the run directory and at its queue of orders."""
 
 logger = logging.getLogger("evoladder")
 
@@ -104,9 +113,8 @@ class Session:
         self._pending: list[Row] = []
         self._has_jobs_out = False
         self._callbacks_stop: Stop | None = None
-        self._queue = CandidateQueue(self.directory.queue)
-        self._seen_in_queue: set[str] = set()
-        self._admitted: list[str] = []
+        self._stored: StoredSettings | None = None
+        self._recorded_orders: list[str] = []
         self._polled = -math.inf
 
     @classmethod
@@ -175,13 +183,19 @@ class Session:
         with database.snapshot(directory) as db:
             stored, idle = read_stored(db), [w._replace(activity="") for w in queries.workers(db)]
             state = read_scheduler_state(db)
+            self._stored, self._recorded_orders = stored, [row.name for row in recorded_orders(db)]
             if self.jobs_stay_out and stored.waiting_since:  # it goes on, rather than resumes
                 self._has_jobs_out, waited = True, max(time.time() - stored.waiting_since, 0.0)
                 state = replace(state, retry_failures=False, clock=state.clock + waited)
             elif has_changed:  # the change may have mended the failures
                 state = replace(state, retry_failures=True)
             same_constraints = stored.config.constraints == config.as_stored().constraints
-            self.store(restore_scheduler(scheduler, db, state, same_constraints))
+            change = SpaceChange(SpaceSettings(**stored.config.space), config.space)
+            if change.is_any:
+                state = replace(state, patience_since=queries.spent(db))
+                self.store([Setting("patience_since", repr(state.patience_since))])
+            revised = _revised_candidates(db, change, scheduler.problem.space)
+            self.store(restore_scheduler(scheduler, db, state, same_constraints, revised))
         if invocation.confirmation and not scheduler.history.best:
             raise InputError(f"{directory.path} has no feasible, fully trained candidate")
         self.began = state.clock
@@ -195,6 +209,10 @@ class Session:
 
     def start(self) -> None:
         """Begin to watch the directory, and end the attempts that a kill left running."""
+        self.orders = OrderTaker(
+            self.invocation, self.scheduler, self._recorded_orders, self._limit_rows
+        )
+        self._tidied = len(self.scheduler.history.results)
         self._presence = self._held.enter_context(Presence(self.directory))
         self._held.push(self._blame_a_lost_directory)
         self._held.enter_context(self._heartbeat)
@@ -220,26 +238,21 @@ class Session:
         self.scheduler.handle(TimeLimit(self.invocation.control.seconds_left), now)
 
     def steer(self, now: float) -> None:
-        """Pass on queued candidates and requests to stop. Call it before each round of choices."""
+        """Pass on orders and requests to stop. Call it before each round of choices."""
         self.scheduler.announces_jobs = bool(self.callbacks)
         if time.monotonic() - self._polled >= POLL_SECONDS:
             self._polled, self.loss = time.monotonic(), self.loss or self._presence.loss()
-            for name in () if self._callbacks_stop else self._queue.names():
-                if name not in self._seen_in_queue:
-                    self._admit(name, now)
-        stop = self._callbacks_stop
+            if not self._callbacks_stop and (rows := self.orders.take(now)):
+                self.store(rows)
+                if not self._is_simulated:
+                    self.tell_time_left(now)
+        stop = self._callbacks_stop or self.orders.stop
         if self.loss:
             stop = Stop.for_fault(self.loss, Cause.DIRECTORY)
         elif reason := self.invocation.control.reason_to_stop():
             stop = Stop(reason)
         if stop:
             self.scheduler.handle(replace(stop, at_once=self._is_simulated), now)
-
-    def request_for(self, name: str, given: Mapping[str, Any] | str) -> Request:
-        """Make the request for a user's candidate. Genes that the user has left out are drawn."""
-        space = self.scheduler.problem.space
-        config = space.complete(given, random.Random(name))
-        return Request(f"add {name}", Proposal.of(config, space))
 
     def edits(self) -> list[str]:
         """Name the scripts and data files that were edited since the search began."""
@@ -249,13 +262,17 @@ class Session:
         """Have these rows written first in the next transaction."""
         self._pending += rows
 
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._pending) or self.scheduler.has_rows
+
     def transaction(self) -> Transaction:
         """Take all that has changed since the last transaction."""
         rows, self._pending = [*self._pending, *self.scheduler.take_rows()], []
         if self.jobs_stay_out:
             rows.append(Setting("waiting_since", json.dumps(time.time())))
-        admitted, self._admitted = self._admitted, []
-        return Transaction(rows, partial(self._follow_up, admitted, self.scheduler.take_events()))
+        tidying = [self.orders.after_commit(), *self._removals_of_predictions()]
+        return Transaction(rows, partial(self._follow_up, tidying, self.scheduler.take_events()))
 
     def wind_up(self, now: float, reason: str, last_words: Iterable[JobSaid] = ()) -> None:
         """Stop for `reason` unless the search has ended, and interrupt the jobs that still run.
@@ -300,19 +317,22 @@ class Session:
         if error is None or isinstance(error, Exception):
             self.check_presence()
 
-    def _admit(self, name: str, now: float) -> None:
-        self._seen_in_queue.add(name)
-        try:
-            request = self.request_for(name, self._queue.read(name))
-        except (OSError, ValueError) as error:
-            logger.warning(f"{self._queue.folder / name}.json is left out of the search: {error}")
-            return
-        self.scheduler.handle(request, now)
-        self._admitted.append(name)
+    def _limit_rows(self, config: SearchConfig) -> list[Setting]:
+        carryover = self.invocation.carryover
+        rows = config_rows(config, self._identity, carryover, self.directory, self._stored)
+        return [row for row in rows if row.name in LIMIT_ROWS]
 
-    def _follow_up(self, admitted: list[str], events: list[Event]) -> None:
-        for name in admitted:
-            self._queue.remove(name)
+    def _removals_of_predictions(self) -> Iterator[Callable[[], None]]:
+        """A new result leaves only the predictions of the epoch that counts. Folds keep all."""
+        results, scheduler = self.scheduler.history.results, self.scheduler
+        new, self._tidied = results[self._tidied :], len(results)
+        for result in () if self._is_simulated or scheduler.problem.has_folds else new:
+            if (it := result.candidate).outcome and scheduler.problem.full_epochs > 1:
+                yield partial(remove_superseded, self.directory, it.id, it.outcome.epoch, it.epoch)
+
+    def _follow_up(self, tidying: list[Callable[[], None]], events: list[Event]) -> None:
+        for step in tidying:
+            step()
         for event in events:
             if isinstance(event, Warned):
                 logger.warning(event.message)
@@ -337,24 +357,40 @@ def restore_scheduler(
     db: sqlite3.Connection,
     state: SchedulerState,
     same_constraints: bool = True,
+    revised: Sequence[CandidateRow] = (),
 ) -> list[Row]:
     """Replay a run's rows into a new scheduler, and give the rows for what the resume changes."""
     rules, retried = scheduler.rules, []
     if rules.max_failures and state.retry_failures and not rules.confirming:
         retried = failures_to_retry(db, PATIENCE_AFTER_A_SUCCESS * rules.max_failures)
     fits_since, memory = float(state.fits_since), json.dumps(state.strategy_state)
-    changes: list[Row] = [*retried]
+    changes: list[Row] = [*retried, *revised]
     if rules.confirming and same_constraints:
         fits_since = math.inf
     # The strategy's memory is void if it is another release's, or rests on verdicts now changed.
-    elif retried or not same_constraints or state.strategy_version != scheduler.strategy.version:
+    elif changes or not same_constraints or state.strategy_version != scheduler.strategy.version:
         fits_since, memory = math.inf, "{}"
         changes += [Setting("strategy_state", memory), Setting("fits_since", str(state.step))]
     if scheduler.growth:
         scheduler.growth.trials.hear(queries.all_notes(db))
     with no_garbage_collection():
-        scheduler.restore(rows_in_order(db, fits_since, retried), state.step, state.clock, memory)
+        rows = rows_in_order(db, fits_since, retried, revised)
+        scheduler.restore(rows, state.step, state.clock, memory, state.patience_since)
     return changes
+
+
+def _revised_candidates(
+    db: sqlite3.Connection, change: SpaceChange, space: Space
+) -> list[CandidateRow]:
+    """Make new rows for the candidates that gain a gene, leave the space, or come back into it."""
+    revised = []
+    for row in candidate_rows(db) if change.is_any else ():
+        if change.is_a_loss or row.outside:
+            config, outside = change.carried_over(earlier := json.loads(row.config))
+            if (config, outside) != (earlier, row.outside):
+                key, text = space.key(config), json.dumps(config)
+                revised.append(row._replace(key=key, config=text, outside=outside))
+    return revised
 
 
 def is_the_only_thread() -> bool:

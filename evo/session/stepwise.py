@@ -10,15 +10,16 @@ import threading
 import time
 import uuid
 from bdb import BdbQuit
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from evaluators.errors import InputError
 from evaluators.fingerprint import Fingerprint
 from evaluators.fingerprint.program import calling_program
-from evaluators.job import Job, Suggestions
+from evaluators.job import Job, StopRequested, Suggestions
 from evaluators.settings import AskedSettings, UserCodeSettings
 from evo.backends.devices import load_in_this_process
 from evo.backends.runner import EvaluatorSpec, JobChannel, Runner
@@ -47,6 +48,8 @@ from evo.engine.protocol import (
 from evo.session.identity import Program
 from evo.session.invocation import Invocation
 from evo.session.session import Session, explaining_shortages, is_the_only_thread, stop_for_edits
+from evo.spaces.genes.kinds import plain
+from evo.store.orders import Order
 from evo.store.writer import BlockingWriter
 
 REPORTS_WAIT_SECONDS = 0.1
@@ -63,6 +66,7 @@ class StepwiseSearch:
         self._session, self._scheduler = session, session.scheduler
         self._is_sound = True
         self._committed = 0.0
+        self._abandoned: set[tuple[int, int]] = set()
         with ExitStack() as held:
             held.enter_context(session).restore()
             session.start()
@@ -85,16 +89,21 @@ class StepwiseSearch:
         with self.lock:
             return self._scheduler.ending()
 
-    def should_stop(self) -> bool:
+    def should_stop(self, assignment: Assignment) -> bool:
+        """Say whether the job is to end at its next save."""
+        return self.is_abandoned(assignment) or self._scheduler.is_stopping
+
+    def is_abandoned(self, assignment: Assignment) -> bool:
+        """Say whether an order has stopped the job. Whatever it says from then on is dropped."""
         with self._step():
-            self._session.steer(self.now)
-            return self._scheduler.is_stopping
+            self._steer()
+            return (assignment.job, assignment.attempt) in self._abandoned
 
     def next_assignment(self) -> Assignment | None:
         """One that is on disk, or None where nothing can start now. Models are fitted meanwhile."""
         scheduler = self._scheduler
         with self._step():
-            self._session.steer(self.now)
+            self._steer()
             if edits := self._session.edits():
                 self._handle(stop_for_edits(edits))
             busy = {dispatch.worker for dispatch in scheduler.running()}
@@ -108,11 +117,9 @@ class StepwiseSearch:
             self._commit()
         return instruction.assignment if isinstance(instruction, Dispatch) else None
 
-    def channel(
-        self, assignment: Assignment, stop_requested: Callable[[], bool] = lambda: False
-    ) -> JobChannel:
+    def channel(self, assignment: Assignment) -> JobChannel:
         send, ask = partial(self.hear, assignment), partial(self._answer, assignment)
-        return JobChannel(assignment, self.folders, send, stop_requested, ask)
+        return JobChannel(assignment, self.folders, send, lambda: False, ask)
 
     def hear(self, assignment: Assignment, *messages: JobUpdate | Ended) -> None:
         """It is on disk on return, but for reports, notes and genes in quick succession."""
@@ -132,9 +139,11 @@ class StepwiseSearch:
                 self._commit()
 
     def add(self, given: Mapping[str, Any] | str) -> None:
-        request = self._session.request_for(uuid.uuid4().hex, given)
+        order = Order(uuid.uuid4().hex, "add", given, time.time())
+        request = self._session.orders.request_for(order.name, given)
         with self._step():
             self._handle(request)
+            self._session.store([order._replace(details=plain(given)).row(self.now)])
             self._commit()
 
     def take_back_all_jobs(self) -> None:
@@ -157,7 +166,7 @@ class StepwiseSearch:
         with self.lock, self._held:
             if self._is_sound and not self._session.jobs_stay_out:
                 with self._step():
-                    self._session.steer(self.now)
+                    self._steer()
                     self._session.wind_up(self.now, reason)
                     self._commit()
                 self._session.sweep()
@@ -165,12 +174,21 @@ class StepwiseSearch:
 
     def _answer(self, assignment: Assignment, question: Question) -> Reply | None:
         with self._step():
-            self._session.steer(self.now)
+            self._steer()
             self._handle(JobSaid(assignment.job, assignment.attempt, question))
             answer = self._scheduler.take_answer()
             if self._scheduler.has_rows:
                 self._commit()
         return answer.verdict if answer else None
+
+    def _steer(self) -> None:
+        self._session.steer(self.now)
+        for kill in self._scheduler.take_kills():  # its caller runs it, so nobody waits for it
+            self._abandoned.add((kill.job, kill.attempt))
+            self._handle(JobSaid(kill.job, kill.attempt, Ended(Cause.STOPPED)))
+            self._handle(WorkerAway(kill.worker, ""))
+        if self._session.orders.are_uncommitted:
+            self._commit()
 
     def _close_attempt(self, assignment: Assignment, workers: list[int]) -> None:
         self.folders.discard_drafts(assignment.job, assignment.attempt)
@@ -283,8 +301,8 @@ def run_inline(invocation: Invocation) -> Ending:
 
     No signal is caught, and no view is drawn over a debugger's prompt.
     """
-    invocation.check_limits()
     invocation.begin()
+    invocation.check_limits()
     config = invocation.config
     if isinstance(config.evaluator, TableSettings):
         raise InputError("a table is searched on a simulated clock: remove search.backend")
@@ -324,7 +342,14 @@ def _is_from_the_keyboard(error: BaseException | None) -> bool:
 def _run_job(
     assignment: Assignment, search: StepwiseSearch, runner: Runner, invocation: Invocation
 ) -> None:
-    channel = search.channel(assignment, search.should_stop)
+    def send(update: JobUpdate) -> None:
+        # Nothing can kill a job in this thread, so one that is stopped by hand ends as it reports.
+        if isinstance(update, Reported) and search.is_abandoned(assignment):
+            raise StopRequested
+        search.hear(assignment, update)
+
+    stop_requested = partial(search.should_stop, assignment)
+    channel = replace(search.channel(assignment), send=send, stop_requested=stop_requested)
     ended = runner.run_blocking(channel)
     if _is_from_the_keyboard(channel.error):
         raise KeyboardInterrupt from None

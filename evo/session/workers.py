@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import anyio
@@ -181,6 +181,15 @@ class Crew:
     relay: Relay
     edits: Callable[[], list[str]]
     """It names the files that jobs read and that were edited during the search."""
+    _scopes: dict[tuple[int, int], anyio.CancelScope] = field(default_factory=dict)
+
+    def expect(self, assignment: Assignment) -> None:
+        """Call this as an attempt is sent to its worker, so that it can be killed from then on."""
+        self._scopes[assignment.job, assignment.attempt] = anyio.CancelScope()
+
+    def kill(self, job: int, attempt: int) -> None:
+        if scope := self._scopes.get((job, attempt)):
+            scope.cancel()
 
     async def work(
         self, number: int, slot: Slot, mailbox: MemoryObjectReceiveStream[Assignment]
@@ -192,6 +201,8 @@ class Crew:
                     assignment = await mailbox.receive()
                     idle.cancel_scope.cancel()
                 await self._attempt(number, slot, assignment)
+        except* anyio.EndOfStream:
+            pass  # it is dismissed
         except* UnusableGpu as errors:
             self.tell(DeviceUnusable(number, slot.device, f"{errors.exceptions[0]}."))
         except* _Edited as errors:
@@ -248,11 +259,13 @@ class Crew:
             if edits := self.edits():
                 raise _Edited(*edits)
             slot.log.begin()
-            if not self.stopping.is_set():
-                ended = await self._run_in_time(slot, assignment, emit)
+            with self._scopes[assignment.job, assignment.attempt] as scope:
+                if not (self.stopping.is_set() or scope.cancel_called):
+                    ended = await self._run_in_time(slot, assignment, emit)
             if ended.cause in (Cause.DIED, Cause.TIMEOUT, Cause.CHECKPOINT):
                 ended = fault_of_the_disk(self.checkpoints) or ended
         finally:
+            del self._scopes[assignment.job, assignment.attempt]
             self.checkpoints.discard_drafts(assignment.job, assignment.attempt)
             emit(ended)
 

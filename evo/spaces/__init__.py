@@ -1,6 +1,6 @@
 """Search spaces: the built-in architectures, users' own genes, and the rows of a table."""
 
-from evo.spaces.changes import narrowings
+from evo.spaces.changes import conflicts, narrowings
 from evo.spaces.genes.geneset import ARCH, Config
 from evo.spaces.settings import DistanceSettings, SpaceSettings
 from evo.spaces.space import Space, build_space
@@ -14,6 +14,7 @@ __all__ = [
     "SpaceSettings",
     "TableSpace",
     "build_space",
+    "conflicts",
     "narrowings",
     "table_space",
 ]

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from evaluators.errors import InputError
 from evaluators.job import Suggestions
 from evo.spaces.genes import Gene, Genome
-from evo.spaces.genes.geneset import Config, GeneSet
+from evo.spaces.genes.geneset import Config, GeneSet, Reader
 from evo.spaces.genes.kinds import as_json, is_number, plain, shown, token
 from evo.spaces.settings import SpaceSettings
 from evo.spaces.space import Space
@@ -85,7 +85,7 @@ class SuggestedGenes:
 
 
 class _LenientGenes(GeneSet):
-    def genome(self, config: Config) -> Genome:
+    def genome(self, config: Config, otherwise: Reader | None = None) -> Genome:
         """A value that its gene does not have, as after an edit of the objective, is left out."""
         return [_allele(gene, config, n) for n, gene in zip(self.names, self.genes, strict=True)]
 

@@ -16,7 +16,7 @@ from evo.spaces.genes import Choice, Gene, Genome, Integer, Interval
 from evo.spaces.genes.geneset import ARCH, GeneSet, item_name
 from evo.spaces.genes.kinds import Encoding, is_number, token
 
-_FURTHEST = 1.0
+FURTHEST = 1.0
 """A value counts as at most this many ranges beyond a bound."""
 
 
@@ -59,7 +59,7 @@ class Overlap:
             for place, item in zip(
                 places, value if is_list else [value] * len(places), strict=False
             ):
-                genome[place] = _loose_allele(self._genes[place], item)
+                genome[place] = loose_allele(self._genes[place], item)
         return genome
 
     def shares_with(self, configs: Iterable[Mapping[str, Any]]) -> bool:
@@ -69,7 +69,7 @@ class Overlap:
         """Return rows as `Space.encode` does, and a mask of the columns that any genome gives."""
         spoken = [any(g[place] is not None for g in genomes) for place in range(len(self._genes))]
         widths = np.diff([*self._encoding.starts, self._encoding.width])
-        rows = self._encoding.rows(genomes).clip(-_FURTHEST, 1 + _FURTHEST)
+        rows = self._encoding.rows(genomes).clip(-FURTHEST, 1 + FURTHEST)
         return rows, np.repeat(spoken, widths)
 
     def nearest(self, genome: Genome, otherwise: Genome) -> Genome:
@@ -84,7 +84,14 @@ def says_anything(genome: Genome) -> bool:
     return any(allele is not None for allele in genome)
 
 
-def _loose_allele(gene: Gene, value: Any) -> Any:
+def nearest_allele(gene: Gene, value: Any) -> Any:
+    """Return the gene's own allele that is nearest to a value, or None if none is near."""
+    allele = loose_allele(gene, value)
+    return None if allele is None else _nearest_allele(gene, allele)
+
+
+def loose_allele(gene: Gene, value: Any) -> Any:
+    """Return where a value lies for a surrogate: maybe out of range, or None if nowhere."""
     if isinstance(gene, Choice) and token(value) in gene.indices:
         return gene.allele(value)
     if isinstance(gene, Choice) and not gene.ordered:  # in a CSV file, mixed choices are all text

@@ -95,6 +95,8 @@ class GeneSettings(Section):
     """Makes it a list of such values: as long as this number, or as the gene of this name says."""
     near: Annotated[Any, BeforeValidator(plain)] = None
     """The value that you expect to be best. Results may overrule it. On a table, give only this."""
+    was: Annotated[Any, BeforeValidator(plain)] = None
+    """For a gene that is added on a resume: the value that earlier candidates had."""
 
     _conversion: str | None = PrivateAttr(None)
 
@@ -125,7 +127,16 @@ class GeneSettings(Section):
         if self.near is not None and not self.is_only_a_belief:
             for item in self.near if self.repeat and isinstance(self.near, list) else [self.near]:
                 check_near(self.gene(), item)
+        if self.has_was and self.choices is None:
+            for item in self.was if self.repeat and isinstance(self.was, list) else [self.was]:
+                if not is_number(item):
+                    raise InputError(f"was must be a number, as the bounds are, not {shown(item)}.")
         return self
+
+    @property
+    def has_was(self) -> bool:
+        """Say whether `was` is given. It may be None, where that is a choice."""
+        return "was" in self.model_fields_set
 
     @property
     def is_only_a_belief(self) -> bool:

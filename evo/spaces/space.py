@@ -17,7 +17,7 @@ from evo.spaces.builtin.family import Family
 from evo.spaces.genes import Gene, Genome, Real
 from evo.spaces.genes.geneset import ARCH, Config, GeneSet
 from evo.spaces.genes.kinds import Encoding, as_json, shown
-from evo.spaces.overlap import Overlap
+from evo.spaces.overlap import FURTHEST, Overlap, loose_allele, nearest_allele
 from evo.spaces.settings import DistanceSettings, SpaceSettings
 from fidelity.hotnn import Weights, full_distances
 
@@ -216,9 +216,11 @@ class Space:
     def encode(self, configs: Sequence[Config]) -> np.ndarray:
         """Return a row of fixed width for each config.
 
-        L1 between two rows is the genes' distance.
+        L1 between two rows is the genes' distance. A candidate that a changed space has left
+        behind stays where it is, beyond the bounds.
         """
-        own = self._encoding.rows([self._own.genome(config) for config in configs])
+        own = self._encoding.rows([self._own.genome(config, loose_allele) for config in configs])
+        own.clip(-FURTHEST, 1 + FURTHEST, out=own)
         if self._archs is None:
             return own
         return np.hstack([self._archs.encode([config[ARCH] for config in configs]), own])
@@ -274,7 +276,8 @@ class Space:
         return np.asarray(cdist(rows, columns, "cityblock"))
 
     def genome(self, config: Config) -> Genome:
-        own = self._own.genome(config)
+        """Return a config's genome or, if it is outside the space, the nearest one within."""
+        own = self._own.genome(config, nearest_allele)
         return own if self._archs is None else [*self._archs.genome(config[ARCH]), *own]
 
     @functools.cached_property

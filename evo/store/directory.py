@@ -1,21 +1,18 @@
-"""The run directory: its layout, its lock, its queue of candidates, and whether it is in place."""
+"""The run directory: its layout, its lock, and whether it is in place."""
 
 import errno
 import fcntl
 import itertools
-import json
 import os
 import socket
 import time
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from evaluators.errors import InputError
-from evaluators.files import whole_file
 
 # A reader holds the lock for an instant, to learn whether a search does.
 LOCK_PATIENCE_SECONDS = 1.0
@@ -185,29 +182,3 @@ class Presence:
             if os.path.samestat(place.database.stat(), self._database):
                 return f"The run directory {path} was moved to {place.path} during the search."
         return f"The run directory {path}, or its database, was deleted or moved during the search."
-
-
-@dataclass(frozen=True)
-class CandidateQueue:
-    """Candidates that wait to join a search. Each is a file, as only the search may write SQL."""
-
-    folder: Path
-
-    def put(self, given: dict[str, Any] | str) -> None:
-        file = self.folder / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
-        try:
-            self.folder.mkdir(exist_ok=True)
-            with whole_file(file) as draft:
-                draft.write_text(json.dumps(given))
-        except OSError as error:
-            raise InputError(f"cannot write to {self.folder}: {error.strerror}") from None
-
-    def names(self) -> list[str]:
-        """Oldest first."""
-        return sorted(path.stem for path in self.folder.glob("*.json"))
-
-    def read(self, name: str) -> Any:
-        return json.loads((self.folder / f"{name}.json").read_bytes())
-
-    def remove(self, name: str) -> None:
-        (self.folder / f"{name}.json").unlink(missing_ok=True)

@@ -54,6 +54,16 @@ def _keep_whole_results(db: sqlite3.Connection) -> None:
     )
     _redact_errors(db)
     _complete_the_settings(db)
+    _add_orders_and_outsiders(db)
+
+
+def _add_orders_and_outsiders(db: sqlite3.Connection) -> None:
+    db.execute("ALTER TABLE candidates ADD COLUMN outside TEXT")
+    db.execute(
+        """CREATE TABLE orders (
+            name TEXT NOT NULL UNIQUE, kind TEXT NOT NULL, details TEXT NOT NULL,
+            given_at REAL NOT NULL, clock_s REAL NOT NULL, refusal TEXT)"""
+    )
 
 
 def _complete_the_settings(db: sqlite3.Connection) -> None:

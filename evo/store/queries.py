@@ -10,14 +10,16 @@ from evaluators.job import HIDDEN
 from evo.core.candidate import Curves
 from evo.core.messages import Checkpoint
 from evo.core.rows import AttemptRow, NoteRow, WorkerRow
+from evo.store.settings import Identity
 
 FINITE = "abs(value) < 1e999"
 """A condition on `metrics`. SQLite reads that number as infinity."""
 
 
-def fit_summaries(db: sqlite3.Connection) -> dict[str, dict[str, Any]]:
-    """The last of each model, oldest first."""
-    fits = db.execute("SELECT name, summary, max(step) FROM fits GROUP BY name ORDER BY 3")
+def fit_summaries(db: sqlite3.Connection, since: int = 0) -> dict[str, dict[str, Any]]:
+    """Return the last summary of each model that was fitted after that step, oldest first."""
+    query = "SELECT name, summary, max(step) FROM fits WHERE step > ? GROUP BY name ORDER BY 3"
+    fits = db.execute(query, (since,))
     return {name: json.loads(summary) for name, summary, _ in fits}
 
 
@@ -152,3 +154,50 @@ def has_results(db: sqlite3.Connection) -> bool:
 
 def running_attempts(db: sqlite3.Connection) -> list[tuple[int, int]]:
     return db.execute("SELECT job, attempt FROM trainings WHERE status = 'running'").fetchall()
+
+
+def status_of_job(db: sqlite3.Connection, job: int) -> str | None:
+    """Return the status of a job's last attempt, or None if there is no such job.
+
+    A training takes a new number at each rung, so it counts by its latest job.
+    """
+    found = db.execute(
+        """SELECT coalesce((SELECT iif(retried, 'interrupted', status) FROM attempts
+                            WHERE job = later.id ORDER BY attempt DESC LIMIT 1), 'interrupted')
+        FROM jobs AS named JOIN jobs AS later ON later.id = named.id OR (later.id > named.id
+            AND later.candidate = named.candidate AND later.replicate = named.replicate)
+        WHERE named.id = ? ORDER BY later.id DESC LIMIT 1""",
+        (job,),
+    ).fetchone()
+    return found and str(found[0])
+
+
+def is_fully_trained(db: sqlite3.Connection, candidate: int, identity: Identity) -> bool:
+    query = """SELECT * FROM trainings WHERE candidate = ? AND NOT replicate AND status = 'done'
+        AND (converged OR to_epoch = ?)"""
+    return bool(db.execute(query, (candidate, identity.epochs)).fetchone())
+
+
+def spent(db: sqlite3.Connection) -> float:
+    query = "SELECT total(cost) FROM attempts JOIN jobs ON id = job WHERE NOT replicate OR repeat"
+    return float(db.execute(query).fetchone()[0])
+
+
+def results_by_rung(db: sqlite3.Connection, full: int) -> dict[int, dict[int, float]]:
+    """Return each candidate's value at each rung. One that converged counts at `full`."""
+    found: dict[int, dict[int, float]] = {}
+    for rung, candidate, value in db.execute(
+        """SELECT iif(converged, ?, jobs.to_epoch), candidate, value
+        FROM attempts JOIN jobs ON id = job WHERE value IS NOT NULL AND NOT replicate""",
+        (full,),
+    ):
+        found.setdefault(rung, {})[candidate] = value
+    return found
+
+
+def outsiders(db: sqlite3.Connection) -> set[int]:
+    return {id_ for (id_,) in db.execute("SELECT id FROM candidates WHERE outside IS NOT NULL")}
+
+
+def attributes_of(db: sqlite3.Connection, candidate: int | None) -> dict[str, float]:
+    return dict(db.execute("SELECT name, value FROM attributes WHERE candidate = ?", (candidate,)))

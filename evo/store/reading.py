@@ -14,7 +14,8 @@ from evo.core.objectives import Direction, Objectives
 from evo.core.outcome import Scoring, until
 from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
-from evo.store.queries import FINITE, checkpoints_of, reports_by_metric
+from evo.store.orders import OrderQueue, settings_in
+from evo.store.queries import FINITE, attributes_of, checkpoints_of, reports_by_metric
 from evo.store.replay import rows_in_order
 from evo.store.settings import StoredSettings, read_stored
 
@@ -86,16 +87,15 @@ def read_status(directory: RunDirectory) -> Status:
         is_live = is_in_use or stored.is_waiting
         identity = stored.identity
         front = read_trained(db, _front_ids(db, stored), directory)
-        state = stored.state.replace("running", "interrupted")
         spent, trainings, rungs = _tally(db, identity.rungs, is_live)
         return Status(
-            state="waiting" if stored.is_waiting else "running" if is_live else state,
+            state=stored.state_when(is_live),
             message="" if is_live else stored.message,
             metric=identity.metric,
             direction=identity.direction,
             strategy=identity.strategy,
             spent=spent,
-            budget=stored.budget,
+            budget=settings_in(OrderQueue(directory).waiting(db)).get("budget", stored.budget),
             clock_s=stored.clock,
             best=front[0] if front else None,
             start=_starting_values(db, identity.epochs, directory),
@@ -212,9 +212,7 @@ def read_trained(
     for candidate in ids:
         key, config, reached = ends[candidate]
         outcome = _outcome(db, scoring, jobs[candidate], reached)
-        query = "SELECT name, value FROM attributes WHERE candidate = ?"
-        attributes = dict(db.execute(query, (candidate,)))
-        values = scoring.objectives.values_among(outcome.metrics, attributes)
+        values = scoring.objectives.values_among(outcome.metrics, attributes_of(db, candidate))
         name = checkpoints_of(db, jobs[candidate]).get(outcome.epoch)
         found.append(
             Best(
@@ -228,6 +226,21 @@ def read_trained(
                 _finite(outcome),
             )
         )
+    return found
+
+
+def replicate_checkpoints(
+    db: sqlite3.Connection, candidate: int, directory: RunDirectory
+) -> dict[int, Path | None]:
+    """Find what each finished training with a fresh seed saved at the epoch that counts."""
+    scoring, found = read_stored(db).history_builder().scoring, {}
+    for replicate, job, reached in db.execute(
+        """SELECT replicate, job, to_epoch FROM trainings
+        WHERE candidate = ? AND replicate AND status = 'done'""",
+        (candidate,),
+    ).fetchall():
+        name = checkpoints_of(db, [job]).get(_outcome(db, scoring, [job], reached).epoch)
+        found[replicate] = directory.checkpoints / name if name else None
     return found
 
 

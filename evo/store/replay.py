@@ -2,8 +2,9 @@
 
 import gc
 import heapq
+import json
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
@@ -18,6 +19,7 @@ from evo.core.rows import (
     JobRow,
     MetricRow,
     NoteRow,
+    OrderRow,
     PredictionRow,
     ProxyRow,
     RequestRow,
@@ -39,6 +41,7 @@ TABLES: dict[type, str] = {
     FitRow: "fits",
     CheckpointRow: "checkpoints",
     RequestRow: "requests",
+    OrderRow: "orders",
     WorkerRow: "workers",
 }
 
@@ -47,9 +50,16 @@ _LATEST_FITS = "WHERE step IN (SELECT max(step) FROM fits WHERE step > ? GROUP B
 
 
 def rows_in_order(
-    db: sqlite3.Connection, fits_since: float, retried: Collection[AttemptRow] = ()
+    db: sqlite3.Connection,
+    fits_since: float,
+    retried: Collection[AttemptRow] = (),
+    revised: Collection[CandidateRow] = (),
 ) -> Iterator[Row]:
-    """With the last fit of each name after that step. The `retried` replace their failures."""
+    """Yield every row, with the last fit of each name after that step.
+
+    The `retried` failures and the `revised` candidates replace those that are stored.
+    """
+    by_id, candidates = {row.id: row for row in revised}, candidate_rows(db)
     replaced = {(row.job, row.attempt): row for row in retried}
     metrics = _select(db, MetricRow, "ORDER BY job, attempt")
     checkpoints = _select(db, CheckpointRow, "WHERE NOT damaged ORDER BY job, rowid")
@@ -58,7 +68,7 @@ def rows_in_order(
     yield from _select(db, ProxyRow)
     # Within one step, the merge keeps this order.
     for row in heapq.merge(
-        _select(db, CandidateRow, "ORDER BY id"),
+        (by_id.get(row.id, row) for row in candidates) if by_id else candidates,
         _select(db, PredictionRow, "ORDER BY step"),
         _select(db, JobRow, "ORDER BY id"),
         _select(db, FitRow, f"{_LATEST_FITS} ORDER BY step", fits_since),
@@ -74,10 +84,57 @@ def rows_in_order(
                 yield checkpoint
                 checkpoint = next(checkpoints, None)
     yield from _select(db, RequestRow, "ORDER BY rowid")
-    for row in _select(db, AttemptRow, "WHERE step IS NULL"):
+    yield from _running(db, _select(db, AttemptRow, "WHERE step IS NULL"))
+
+
+def rows_since(
+    db: sqlite3.Connection, step: int, candidates: int, jobs: int, open_jobs: Mapping[int, JobRow]
+) -> Iterator[Row]:
+    """Yield the rows that bring a history up to date, but for fits, checkpoints and requests.
+
+    Args:
+        db: A snapshot of the same search.
+        step: The history has the attempts that had ended by this step.
+        candidates: It has this many candidates. Those in jobs come again, as they may change.
+        jobs: It has this many jobs.
+        open_jobs: These of them had not ended.
+    """
+    among = "IN (SELECT value FROM json_each(?))"
+    rows: list[JobRow] = [
+        *_select(db, JobRow, f"WHERE id {among} ORDER BY id", json.dumps(list(open_jobs))),
+        *_select(db, JobRow, "WHERE id > ? ORDER BY id", jobs),
+    ]
+    ids = (json.loads(row.batch) if row.batch else [row.candidate] for row in rows)
+    in_jobs = json.dumps([id_ for listed in ids for id_ in listed])
+    yield from _select(db, AttributeRow, f"WHERE candidate {among}", in_jobs)
+    yield from _select(db, ProxyRow, f"WHERE candidate {among}", in_jobs)
+    yield from _select(db, CandidateRow, f"WHERE id < {candidates} AND id {among}", in_jobs)
+    yield from _select(db, CandidateRow, "WHERE id >= ? ORDER BY id", candidates)
+    numbers = json.dumps([row.id for row in rows])
+    attempts: list[AttemptRow] = list(_select(db, AttemptRow, f"WHERE job {among}", numbers))
+    ended = (row for row in attempts if row.step is not None and row.step > step)
+    for row in heapq.merge(
+        _select(db, PredictionRow, "WHERE step > ? ORDER BY step", step),
+        rows,
+        sorted(ended, key=attrgetter("step")),
+        key=attrgetter("step"),
+    ):
+        if not isinstance(row, JobRow) or row != open_jobs.get(row.id):
+            yield row
+        if isinstance(row, JobRow):
+            yield from _select(db, MetricRow, "WHERE job = ? ORDER BY attempt", row.id)
+    yield from _running(db, (row for row in attempts if row.step is None))
+
+
+def _running(db: sqlite3.Connection, attempts: Iterable[AttemptRow]) -> Iterator[Row]:
+    for row in attempts:
         yield row
         # Again, as they tell how far it had got.
         yield from _select(db, MetricRow, "WHERE job = ? AND attempt = ? ORDER BY epoch", *row[:2])
+
+
+def candidate_rows(db: sqlite3.Connection) -> Iterator[CandidateRow]:
+    return _select(db, CandidateRow, "ORDER BY id")
 
 
 def failures_to_retry(db: sqlite3.Connection, most: int) -> list[AttemptRow]:

@@ -10,7 +10,8 @@ CREATE TABLE candidates (
     key TEXT NOT NULL,
     config TEXT NOT NULL,
     parents TEXT NOT NULL,
-    step INTEGER NOT NULL
+    step INTEGER NOT NULL,
+    outside TEXT
 );
 
 CREATE TABLE jobs (
@@ -112,6 +113,15 @@ CREATE TABLE requests (
     name TEXT NOT NULL UNIQUE,
     candidate INTEGER NOT NULL REFERENCES candidates,
     step INTEGER NOT NULL DEFAULT 0
+);
+
+CREATE TABLE orders (
+    name TEXT NOT NULL UNIQUE,
+    kind TEXT NOT NULL,
+    details TEXT NOT NULL,
+    given_at REAL NOT NULL,
+    clock_s REAL NOT NULL,
+    refusal TEXT
 );
 
 CREATE VIEW trainings AS

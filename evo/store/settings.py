@@ -86,6 +86,8 @@ class SchedulerState:
     strategy_state: dict[str, Any] = field(default_factory=dict)
     fits_since: int = 0
     """Models that were fitted up to this step belong to an earlier state of the strategy."""
+    patience_since: float = 0.0
+    """This much had been spent when the space last changed. Patience counts from there."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,8 @@ class StoredSettings:
     """The time limit in the config itself, before any `--time` flag."""
     sources: dict[str, list[dict[str, Any]]]
     """What was read of each entry of `search.warm_start`, by the entry's key."""
+    overruled: dict[str, Any] = field(default_factory=dict)
+    """What the user's own config has for each key of [search] that an order has changed."""
     program: StoredProgram | None = None
     earlier_programs: list[dict[str, Any]] = field(default_factory=list)
     """Format 3's records of the program."""
@@ -132,6 +136,12 @@ class StoredSettings:
         return self.program.settled if self.program else {}
 
     @property
+    def genes(self) -> dict[str, dict[str, Any]]:
+        """The keys of each of the user's own genes, from the config or an Optuna objective."""
+        given = self.met["genes"] if self.met else self.config.space.get("genes", {})
+        return {n: {k: v for k, v in gene.items() if v is not None} for n, gene in given.items()}
+
+    @property
     def is_table(self) -> bool:
         return "table" in self.config.evaluator
 
@@ -139,6 +149,11 @@ class StoredSettings:
     def is_waiting(self) -> bool:
         """Whether its jobs are out with `evoladder ask`, and so run on with no lock held."""
         return bool(self.waiting_since) and self.state == "running"
+
+    def state_when(self, is_live: bool) -> str:
+        """Return the search's state, given whether its directory is in use or its jobs are out."""
+        ended = self.state.replace("running", "interrupted")
+        return "waiting" if self.is_waiting else "running" if is_live else ended
 
     def history_builder(self) -> HistoryBuilder:
         """Make an empty builder for reading this search. It keeps test metrics too."""

@@ -135,9 +135,8 @@ class Hotnas(Strategy):
         Whatever failed or broke a constraint ties for last, as evidence against its neighbours.
         """
         ended = [r for r in self.history.results if r.full or r.outcome != "done"]
-        values = np.array(
-            [r.value if r.full and r.candidate.feasible else None for r in ended], float
-        )
+        sound = (r.full and (r.candidate.feasible or r.candidate.outside) for r in ended)
+        values = np.where(list(map(bool, sound)), np.array([r.value for r in ended], float), np.nan)
         ranked = np.nan_to_num(self.problem.objectives.goodness(values), nan=-np.finfo(float).max)
         rows = np.argsort(-ranked, kind="stable")
         if len(rows) > _MOST_ROWS:

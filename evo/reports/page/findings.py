@@ -1,40 +1,25 @@
-"""What the report finds in a search: its progress, its failures, and what goes with good results.
+"""What the report finds in a search: its ladder, its failures, and what goes with good results.
 
 Results at different rungs cannot be compared, so each measure takes them from one rung.
 """
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from evaluators.job import GRAPH
+from evaluators.trainer.review import ClassResult, Review
 from evo.core.candidate import Attempt, Candidate
 from evo.core.messages import Cause
+from evo.core.objectives import thinned
 from evo.reports.page.diagrams import traits
 from evo.reports.record import Record
 from evo.reports.wording import headline, number
-from evo.store.database import snapshot
-from evo.store.directory import RunDirectory
-from evo.store.queries import reports_of
 from fidelity.scores import quantiles, rank_correlation
-
-
-class Point(NamedTuple):
-    cost: float
-    value: float
-
-
-@dataclass(frozen=True)
-class Ascent:
-    trainings: list[Point]
-    """Each feasible full training, with all that had been spent when it ended."""
-    bests: list[Point]
-    spent: float
 
 
 @dataclass(frozen=True)
@@ -55,20 +40,6 @@ class ErrorGroup:
     cause: str
     headline: str
     attempts: list[Attempt]
-
-
-def ascent(record: Record) -> Ascent:
-    spent, trainings, bests = 0.0, list[Point](), list[Point]()
-    for attempt in sorted(record.attempts, key=lambda attempt: attempt.row.step or 0):
-        spent += attempt.row.cost
-        if attempt.job.candidate is None or attempt.row.value is None:
-            continue
-        candidate = record.history.candidates[attempt.job.candidate]
-        if candidate.state == "full" and attempt is candidate.attempts[-1]:
-            trainings.append(point := Point(spent, attempt.row.value))
-            if not bests or record.history.objectives.is_better(point.value, bests[-1].value):
-                bests.append(point)
-    return Ascent(trainings, bests, spent)
 
 
 def funnel(record: Record) -> list[Rung]:
@@ -96,27 +67,10 @@ def error_groups(record: Record, *statuses: str) -> list[ErrorGroup]:
     return [ErrorGroup(cause, headline(of[-1].row.error), of) for (cause, _), of in ranked]
 
 
-MOST_CURVES = 600
-"""More would only blacken the chart."""
-
-Curves = dict[Candidate, list[tuple[int, float]]]
-
-
-def sample_curves(directory: RunDirectory, record: Record) -> Curves:
-    """The metric by epoch, for the best and for candidates spread evenly over the search."""
-    trained = [candidate for candidate in record.history.candidates if candidate.attempts]
-    chosen = trained[:: math.ceil(len(trained) / MOST_CURVES) or 1]
-    chosen += [record.best] if record.best else []
-    owners = {attempt.job.id: candidate for candidate in chosen for attempt in candidate.attempts}
-    values: dict[Candidate, dict[int, float]] = defaultdict(dict)
-    with snapshot(directory) as db:
-        for job, epoch, value in reports_of(db, record.metric, owners):
-            values[owners[job]][epoch] = value
-    return {candidate: sorted(curve.items()) for candidate, curve in values.items()}
-
+T = TypeVar("T")
 
 ENOUGH_RESULTS = 40
-FEWEST_RESULTS = 8
+FEWEST_RESULTS, MOST_RESULTS = 8, 3_000
 LEAST_SHARE = 0.05
 FEWEST_IN_A_BIN = 4
 BINS = 5
@@ -140,13 +94,13 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Measured:
+class Measured(Generic[T]):
     rung: int
     results: int
-    rows: list[Effect] | list[Standing]
+    rows: list[T]
 
 
-def gene_effects(record: Record) -> Measured:
+def gene_effects(record: Record) -> Measured[Effect]:
     """A high rung holds only the search's favourites, which may differ by luck alone."""
     rungs = _evidence(record, record.history.candidates)
     for rung, candidates in rungs:
@@ -160,7 +114,7 @@ def gene_effects(record: Record) -> Measured:
     return Measured(rungs[0][0], len(rungs[0][1]), []) if rungs else Measured(0, 0, [])
 
 
-def proxy_standings(record: Record) -> Measured:
+def proxy_standings(record: Record) -> Measured[Standing]:
     scored = [candidate for candidate in record.history.candidates if candidate.proxies]
     trust = record.latest_figure("trust") or {}
     rung, candidates = next(iter(_evidence(record, scored)), (0, []))
@@ -180,7 +134,8 @@ def _evidence(record: Record, among: Sequence[Candidate]) -> list[tuple[int, lis
     """The highest rung with enough results comes first, or else the one with most."""
     rungs = {rung: [c for c in among if c in results] for rung, results in record.by_rung.items()}
     order = sorted(rungs, key=lambda rung: (min(len(rungs[rung]), ENOUGH_RESULTS), rung))
-    return [(rung, rungs[rung]) for rung in reversed(order) if len(rungs[rung]) >= FEWEST_RESULTS]
+    enough = [rung for rung in reversed(order) if len(rungs[rung]) >= FEWEST_RESULTS]
+    return [(rung, thinned(rungs[rung], MOST_RESULTS)) for rung in enough]
 
 
 def _goodness(record: Record, candidates: list[Candidate], rung: int) -> np.ndarray:
@@ -214,3 +169,30 @@ def _labels(values: list[Any]) -> list[str]:
                 dict.fromkeys(number(float(f"{end:.3g}")) for end in spans[bin_])
             )
     return labels
+
+
+MOST_CLASSES = 30
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    review: Review
+    classes: list[ClassResult]
+    """Those that are shown, the worst recalled first."""
+    matrix: dict[int, list[int]]
+    """For each true class that is shown, how often each of them was predicted."""
+
+
+def mistakes_in(review: Review) -> Mistakes:
+    def recall(at: int) -> float:
+        found = review.classes[at].recall
+        return 2 if found is None else found
+
+    worst = sorted(range(len(review.classes)), key=recall)[:MOST_CLASSES]
+    counts = {(true, predicted): count for true, predicted, count in review.confusions}
+    shown = sorted(worst) if counts else []
+    return Mistakes(
+        review,
+        classes=[review.classes[at] for at in worst],
+        matrix={true: [counts.get((true, other), 0) for other in shown] for true in shown},
+    )

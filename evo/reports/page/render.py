@@ -1,34 +1,30 @@
-"""Gather each search's sections, and fill the templates with them."""
+"""The whole page, which is the same whether it is saved to a file or served live."""
 
+import base64
+import gzip
+import hashlib
 import json
 import os
 import re
-import statistics
 import time
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import jinja2
+from plotly.offline import get_plotlyjs
 
-from evaluators.redaction import redacted, secrets_in
-from evaluators.trainer.review import read_review
-from evo.core.objectives import Objectives, deviation
-from evo.reports import wording
-from evo.reports.advice import advice_on, outlook
-from evo.reports.page import charts, findings
-from evo.reports.page.charts import front_charts, mistakes_in
-from evo.reports.page.diagrams import ancestry, architecture_diagrams, arrange
-from evo.reports.page.findings import gene_effects, proxy_standings, sample_curves
-from evo.reports.page.verdicts import packed_verdicts
-from evo.reports.record import Record, advisers, read_record
-from evo.reports.wording import printable
+from evo.core.objectives import Objectives
+from evo.reports.page.templating import render
+from evo.reports.page.view import RunView, without_secrets
 from evo.store.directory import RunDirectory
-from evo.store.reading import Status, read_status
+from evo.store.settings import StoredSettings, stored_settings
 
+VERDICTS_A_CHUNK = 1000
+"""A saved page unpacks only the chunk of the candidate that is looked up."""
+_SCRIPTS = ("explorer.js", "plots.js", "charts.js", "table.js", "steering.js", "page.js")
 _OUR_PAGE = re.compile(
     rb'<!doctype html>\s*<html lang="en">.* \xc2\xb7 evoladder</title>.*'
     rb"<footer>Written by evoladder on [^<]*</footer>\s*</main>\s*<script>.*</script>\s*</body>\s*"
@@ -37,117 +33,115 @@ _OUR_PAGE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Search:
-    name: str
-    directory: RunDirectory
-    status: Status
-    record: Record
+def saved_page(directories: Sequence[RunDirectory], with_samples: bool = False) -> str:
+    """Return a page that loads nothing. Only `with_samples` does it show any of the user's data."""
+    names = names_of(directories)
+    views = [RunView(*run, False, with_samples) for run in zip(names, directories, strict=True)]
+    updates = [view.update() for view in views]
+    parts = [{name: part.pop("html") for name, part in it["parts"].items()} for it in updates]
+    for view, update in zip(views, updates, strict=True):
+        ids, size = update["columns"]["id"], VERDICTS_A_CHUNK
+        chunks = (ids[first : first + size] for first in range(0, len(ids), size))
+        update["verdicts"] = [_packed(list(map(view.verdict, chunk))) for chunk in chunks]
+    settings = [view.record.settings for view in views]
+    return _page(names, settings, parts, comparison(views), _packed(updates))
 
 
-def render_page(directories: Sequence[RunDirectory], with_samples: bool = False) -> str:
-    """Only `with_samples` does it show any of the user's data, or of its files' names."""
-    searches = [
-        Search(name, directory, read_status(directory), read_record(directory))
-        for name, directory in zip(_names(directories), directories, strict=True)
-    ]
-    return _template().render(
-        runs=[_sections(search) for search in searches],
-        comparisons=_comparisons(searches) if len(searches) > 1 else [],
-        written=time.strftime("%Y-%m-%d %H:%M %Z"),
-        with_samples=with_samples,
-    )
+def live_page(directories: Sequence[RunDirectory]) -> str:
+    """Return the page with its parts empty. It asks the server for them."""
+    settings = list(map(stored_settings, directories))
+    return _page(names_of(directories), settings, [{} for _ in directories], "", data=None)
 
 
 def is_a_report(file: Path) -> bool:
-    """Whether it is a page that this release or an earlier one wrote."""
+    """Say whether it is a page that this release or an earlier one wrote."""
     return bool(_OUR_PAGE.fullmatch(file.read_bytes()))
 
 
-def _names(directories: Sequence[RunDirectory]) -> list[str]:
-    """As much of each path as tells it from the others."""
+def names_of(directories: Sequence[RunDirectory]) -> list[str]:
+    """Return as much of each path as tells it from the others."""
     common = Path(os.path.commonpath([directory.path.parent for directory in directories]))
     return [str(directory.path.relative_to(common)) for directory in directories]
 
 
-def _sections(search: Search) -> dict[str, Any]:
-    record, best = search.record, search.record.best
-    ascent, curves = findings.ascent(record), sample_curves(search.directory, record)
-    review = read_review(search.status.best.checkpoint) if search.status.best else None
-    config = record.settings.config  # an earlier release stored a command's secrets
-    secrets = secrets_in(config.evaluator.get("command", []))
-    return {
-        "name": search.name,
-        "config": redacted(asdict(config), secrets),
-        "evaluator": redacted(record.settings.identity.evaluator, secrets),
-        "status": search.status,
-        "ending": _in_short(search.status.message),
-        "record": record,
-        "advice": advice_on(search.directory, record),
-        "ascent": ascent,
-        "ascent_chart": charts.best_against_cost(record, ascent),
-        "front_charts": front_charts(record),
-        "curves": curves,
-        "curves_chart": charts.learning_curves(record, curves),
-        "predictions_chart": charts.predicted_against_actual(record),
-        "timeline_chart": charts.timeline(record),
-        "funnel": findings.funnel(record),
-        "proxies": proxy_standings(record),
-        "advisers": advisers(record),
-        "genes": gene_effects(record),
-        "failures": findings.error_groups(record, "failed"),
-        "setbacks": findings.error_groups(record, "rejected", "interrupted"),
-        "cells": [arrange(d) for d in architecture_diagrams(record, best)] if best else [],
-        "ancestry": arrange(ancestry(record, best)) if best and best.parents else None,
-        "mistakes": mistakes_in(review) if review else None,
-        "verdicts": packed_verdicts(record, search.status.state),
-    }
-
-
-def _in_short(message: str) -> str:
-    """A message that goes on to a traceback keeps only its headline."""
-    sentence, _, error = message.partition("\n")
-    return f"{wording.one_line(sentence)} {wording.headline(error) if error else ''}"
-
-
-def _comparisons(searches: list[Search]) -> list[dict[str, Any]]:
-    """Only searches with one metric and direction can share an axis."""
-    groups: dict[Objectives, list[Search]] = defaultdict(list)
-    for search in searches:
-        groups[search.record.history.objectives].append(search)
-    comparisons = []
-    for objectives, group in groups.items():
-        ascents = [findings.ascent(search.record) for search in group]
-        identities = [search.record.settings.identity for search in group]
-        problems = {(i.evaluator, i.data, i.epochs) for i in identities}
-        comparisons.append(
-            {
-                "metric": objectives.metric,
-                "rows": list(zip(group, ascents, charts.line_colours(len(group)), strict=True)),
-                "chart": charts.compared(objectives, ascents),
-                "problems_differ": len(problems) > 1,
-            }
-        )
-    return comparisons
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("evo.reports.page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def comparison(views: Sequence[RunView]) -> str:
+    """Render what several searches found, and the settings in which they differ."""
+    if len(views) < 2:
+        return ""
+    settings = [view.record.settings for view in views]
+    tables = [dict(_flat(without_secrets(_settings_of(it), it))) for it in settings]
+    keys = sorted({key for table in tables for key in table})
+    rows = {key: [table.get(key) for table in tables] for key in keys}
+    problems = {(it.identity.evaluator, it.identity.data, it.identity.epochs) for it in settings}
+    return render(
+        "comparison.html",
+        views=views,
+        differences={key: row for key, row in rows.items() if len(set(row)) > 1},
+        problems_differ=len(problems) > 1,
     )
-    environment.filters.update(
-        counted=wording.counted,
-        duration=wording.duration,
-        outlook=outlook,
-        line=wording.one_line,
-        number=wording.number,
-        printable=printable,
-        readable=partial(json.dumps, indent=2, ensure_ascii=False),
-        mean=statistics.mean,
-        stdev=deviation,
+
+
+def _settings_of(stored: StoredSettings) -> dict[str, Any]:
+    """Add the defaults that a search was run with, so that writing one out is no difference."""
+    tables, identity = asdict(stored.config), asdict(stored.identity)
+    used = ("metric", "direction", "epochs", "rungs", "strategy", "seed", "score")
+    return tables | {"search": tables["search"] | {key: identity[key] for key in used}}
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value)
+
+
+def _page(
+    names: Sequence[str],
+    settings: Sequence[StoredSettings],
+    parts: Sequence[Mapping[str, str]],
+    compared: str,
+    data: str | None,
+) -> str:
+    groups: dict[Objectives, list[int]] = {}  # only those with the same objectives share axes
+    for index, stored in enumerate(settings):
+        groups.setdefault(stored.objectives, []).append(index)
+    script, (library, digest) = _script(), _library()
+    return render(
+        "page.html",
+        names=names,
+        parts=parts,
+        groups=groups,
+        comparison=compared,
+        data=data,
+        is_live=data is None,
+        library=library,
+        script=script,
+        allowed=f"'sha256-{_digest(script)}' 'sha256-{digest}'",
+        written=time.strftime("%Y-%m-%d %H:%M %Z"),
     )
-    return environment.get_template("page.html")
+
+
+@cache
+def _script() -> str:
+    return "".join((files(__package__) / "scripts" / name).read_text("utf-8") for name in _SCRIPTS)
+
+
+@cache
+def _library() -> tuple[str, str]:
+    """Return Plotly packed, and the digest by which the page may run it."""
+    source = get_plotlyjs()
+    return _gzipped(source), _digest(source)
+
+
+def _digest(script: str) -> str:
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+
+
+def _packed(value: object) -> str:
+    return _gzipped(json.dumps(value, separators=(",", ":"), allow_nan=False))
+
+
+def _gzipped(text: str) -> str:
+    """In base64 it is small, and nothing in it can be taken for markup."""
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()

@@ -1,8 +1,5 @@
 """What became of each candidate, and why, for the page's look-up."""
 
-import base64
-import gzip
-import json
 from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
@@ -25,33 +22,9 @@ class _Field:
     """The results of those that went on, best first."""
 
 
-def packed_verdicts(record: Record, state: str) -> str:
-    """Gzipped JSON in base64: small, and nothing in it can be taken for markup."""
-    text = json.dumps(verdicts(record, state), separators=(",", ":"))
-    return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
+class Judge:
+    """This explains each candidate of one search, as it stood when the judge was made."""
 
-
-def verdicts(record: Record, state: str) -> list[dict[str, Any]]:
-    """The furthest trained first, and among those the best."""
-    judge = _Judge(record, state)
-    return [
-        {
-            "id": candidate.id,
-            "key": one_line(candidate.key, LONGEST_KEY),
-            "shown": one_line(with_short_floats(candidate.key), LONGEST_KEY),
-            "state": candidate.state,
-            "result": f"{number(candidate.value)} at epoch {candidate.epoch}"
-            if candidate.results
-            else "",
-            "why": judge.why(candidate),
-            "parents": candidate.parents,
-            "steps": [judge.step(attempt, candidate) for attempt in candidate.attempts],
-        }
-        for candidate in sorted(record.history.candidates, key=judge.precedence)
-    ]
-
-
-class _Judge:
     def __init__(self, record: Record, state: str) -> None:
         self._record = record
         self._metric = one_line(record.metric)
@@ -66,15 +39,22 @@ class _Judge:
             for rung, results in record.by_rung.items()
         }
 
-    def precedence(self, candidate: Candidate) -> tuple[bool, int, float]:
-        loss = self._loss(candidate.value or 0.0)
-        return candidate is not self._record.best, -max(candidate.results, default=0), loss
+    def verdict(self, candidate: Candidate) -> dict[str, Any]:
+        return {
+            "key": one_line(with_short_floats(candidate.key), LONGEST_KEY),
+            "why": self.why(candidate),
+            "parents": candidate.parents,
+            "steps": [self.step(attempt, candidate) for attempt in candidate.attempts],
+        }
 
     def why(self, candidate: Candidate) -> str:
         if candidate.state == "untrained":
             return f"{'Never' if self._is_over else 'Not yet'} trained.{self._outlook(candidate)}"
         if candidate.state == "infeasible":
             return f"Ruled out by a constraint: {one_line(str(candidate.breach))}."
+        if candidate.state == "outside":
+            evidence = " Its results still count as evidence." if candidate.results else ""
+            return f"Ruled out, as {one_line(str(candidate.outside))}.{evidence}"
         last = candidate.attempts[-1]
         match candidate.state:
             case "running":
@@ -83,6 +63,8 @@ class _Judge:
                 return (
                     f"Interrupted on its way to epoch {last.job.to_epoch}. A resume continues it."
                 )
+            case "abandoned":
+                return "Stopped by an order, which is no failure. Add it to have it trained again."
             case "failed":
                 return f"Failed in epoch {last.row.to_epoch}: {headline(last.row.error)}"
             case "full":

@@ -8,12 +8,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from evaluators.errors import InputError, did_you_mean
-from evo.spaces.genes.kinds import Choice, Gene, Genome, Interval, Real, is_number, plain, shown
+from evo.spaces.genes.kinds import (
+    Choice,
+    Gene,
+    Genome,
+    Interval,
+    Real,
+    is_number,
+    plain,
+    shown,
+    token,
+)
 
 ARCH = "arch"
 """This says where a config holds the notation of a built-in space's architecture."""
 
 Config = dict[str, Any]
+Reader = Callable[[Gene, Any], Any]
+"""A reader gives an allele, or None, for a value that the gene may not have."""
 
 _DRAWS = 1000
 
@@ -48,6 +60,11 @@ class Condition:
         span = parent.within(self.low, self.high)
         assert span is not None
         return min(max(parent.at(rng.uniform(*map(parent.scaled, span))), span[0]), span[1])
+
+    def holds_for(self, value: Any) -> bool:
+        if self.values is None:
+            return self.spans(value)
+        return token(value) in map(token, self.values)
 
     def spans(self, value: Any) -> bool:
         return is_number(value) and self.low <= value <= self.high
@@ -90,11 +107,16 @@ class GeneSet:
                 return False
         return True
 
-    def genome(self, config: Config) -> Genome:
-        return [
-            gene.allele(config[name]) if name in config else None
-            for name, gene in zip(self.names, self.genes, strict=True)
-        ]
+    def genome(self, config: Config, otherwise: Reader | None = None) -> Genome:
+        """Return a config's genome. If it is outside the space, `otherwise` reads its values."""
+        genes = zip(self.names, self.genes, strict=True)
+        try:
+            return [gene.allele(config[name]) if name in config else None for name, gene in genes]
+        except InputError:
+            if otherwise is None:
+                raise
+        genes = zip(self.names, self.genes, strict=True)
+        return [otherwise(gene, config[name]) if name in config else None for name, gene in genes]
 
     def config(self, genome: Genome) -> Config:
         return {
@@ -261,8 +283,8 @@ class RepeatingGeneSet(GeneSet):
                 tests[item] |= {item_name(p, index): conditions[name][p] for p in lists}
         super().__init__(flat, tests)
 
-    def genome(self, config: Config) -> Genome:
-        return super().genome(self._flat(config))
+    def genome(self, config: Config, otherwise: Reader | None = None) -> Genome:
+        return super().genome(self._flat(config), otherwise)
 
     def config(self, genome: Genome) -> Config:
         config = super().config(genome)

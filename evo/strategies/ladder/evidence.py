@@ -209,6 +209,7 @@ class EvidenceSampler:
             for rung in index.rungs
         ]
         tried = _unique(index.tried[-2 * sample :], evenly(index.tried, sample))
+        tried = [c for c in tried if not c.outside]  # they say nothing against their neighbours
         starting = index.starting(len(index.rungs))[-index.config.fit_rows :]
         burst = index.rungs[0].reached[-index.problem.workers :]
         candidates = _unique(*training, tried, starting, burst, self._pool(request["memory"], rng))
