@@ -7,10 +7,8 @@ import argparse
 import json
 import os
 import shlex
-import sqlite3
-import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from evaluators.csv_format import row_printer
 from evaluators.errors import InputError
 from evaluators.files import whole_file
 from evo.reports.advice import quick_advice, summary
+from evo.reports.run import refuse_without_optuna
 from evo.store.directory import RunDirectory
 from evo.store.reading import TRAINING_FIELDS, read_status, read_trainings
 
@@ -39,8 +38,11 @@ def export(args: argparse.Namespace) -> int:
     if args.format == "optuna":
         if args.out is None or args.front:
             raise InputError("--format optuna writes the whole search to a file: give only --out")
+        refuse_without_optuna()
+        from evo.reports.optuna_study import write_study
+
         with _new_file(args.out) as draft:
-            _write_study(directory, draft)
+            write_study(directory, draft)
         print(
             f"Wrote {args.out}. To see it: optuna-dashboard {shlex.quote(f'sqlite:///{args.out}')}"
         )
@@ -71,17 +73,6 @@ def _print_records(records: list[dict[str, Any]], form: str) -> None:
         print_row(record.get(name) for name in columns)
 
 
-def _write_study(directory: RunDirectory, file: Path) -> None:
-    from evo.reports.run import load
-
-    # Optuna commits many times for each trial, so the study is made in memory and then copied.
-    address = f"file:{uuid.uuid4().hex}?mode=memory&cache=shared"
-    with closing(sqlite3.connect(address, uri=True)) as memory:
-        load(directory.path).to_optuna(f"sqlite:///{address}&uri=true")
-        with closing(sqlite3.connect(file)) as copy:
-            memory.backup(copy)
-
-
 @contextmanager
 def _new_file(out: Path) -> Iterator[Path]:
     if os.path.lexists(out := out.expanduser()):
@@ -90,8 +81,8 @@ def _new_file(out: Path) -> Iterator[Path]:
         out.parent.mkdir(parents=True, exist_ok=True)
         with whole_file(out) as draft:
             yield draft
-    except (OSError, sqlite3.OperationalError) as error:
-        raise InputError(f"cannot write {out}: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from None
 
 
 def report(args: argparse.Namespace) -> int:

@@ -109,7 +109,8 @@ def _notes(directory: RunDirectory, record: Record) -> tuple[str, ...]:
 
 def _notes_on_genes(directory: RunDirectory) -> tuple[str, ...]:
     with snapshot(directory) as db:
-        return tuple(gene_advice(db, read_stored(db), directory).notes())
+        stored = read_stored(db)
+        return tuple(gene_advice(db, stored, directory).notes(stored.identity.metric))
 
 
 def _on_the_checkpoint(best: Best, saved: Mapping[int, Path]) -> str | None:

@@ -17,7 +17,7 @@ from typing import Any
 
 from evo.core.constraints import Constraints
 from evo.core.objectives import thinned
-from evo.reports.wording import counted, number, one_line
+from evo.reports.wording import number, one_line
 from evo.store import queries
 from evo.store.directory import RunDirectory
 from evo.store.reading import read_trained
@@ -28,10 +28,11 @@ NEAR = 0.2
 """A leader presses on a bound from within this share of the range."""
 EVIDENT = 3.0
 """The rise towards a bound must be this many standard errors."""
-FEWEST_RESULTS, ENOUGH_RESULTS, MOST_RESULTS = 12, 40, 400
-MOST_COLUMNS = 120
-NEGLIGIBLE = 0.1
-"""A gene does not matter if it surely moves a result's rank by less, as a deviation in [0, 1]."""
+FEWEST_RESULTS, FEWEST_TO_DISMISS, ENOUGH_RESULTS, MOST_RESULTS = 12, 30, 40, 400
+MOST_COLUMNS = 180
+MOST_NAMED = 8
+NEGLIGIBLE = 0.35
+"""A gene with no detectable effect does not matter if any is under this many deviations."""
 
 _SHARE = re.compile(r"drop|momentum|decay|prob|frac|sample|smooth|ratio|share|beta|lambda|alpha")
 
@@ -61,15 +62,16 @@ class Pressure:
 class GeneAdvice:
     pressures: tuple[Pressure, ...] = ()
     idle: tuple[str, ...] = ()
-    """These genes made no difference among `results` results at the rung `epoch`."""
+    """These genes made no difference to the metric among `results` results at the rung `epoch`."""
     results: int = 0
     epoch: int = 0
 
-    def notes(self) -> list[str]:
+    def notes(self, metric: str) -> list[str]:
+        names = ", ".join(one_line(name, 40) for name in self.idle[:MOST_NAMED])
+        names += f" and {len(self.idle) - MOST_NAMED} more" if self.idle[MOST_NAMED:] else ""
         idle = (
-            f"{one_line(', '.join(self.idle), 200)} made no difference among "
-            f"{counted(self.results, 'result')} at epoch {self.epoch}. A new search can leave "
-            f"{'it' if len(self.idle) == 1 else 'them'} out."
+            f"The {'genes' if self.idle[1:] else 'gene'} {names} made no visible difference to "
+            f"{one_line(metric, 60)}, among {self.results:,} results at epoch {self.epoch}."
         )
         return [*map(str, self.pressures), *[idle] * bool(self.idle)]
 
@@ -89,20 +91,21 @@ def gene_advice(
     }
     # The highest rung with enough results comes first, and then those with the most.
     rungs = sorted(by_rung, key=lambda r: (min(len(by_rung[r]), ENOUGH_RESULTS), r), reverse=True)
-    fits = {rung: fit for rung in rungs[:2] if (fit := _fit(db, axes, by_rung[rung]))}
-    if not fits:
+    fitted = {rung: pair for rung in rungs[:2] if (pair := _fits(db, axes, by_rung[rung]))}
+    if not fitted:
         return GeneAdvice()
+    fits = [fit for pair in fitted.values() for fit in pair]
+    epoch, first = next(iter(fitted.items()))
     leaders = _leaders(db, stored, directory, by_rung)
-    pressures = [it for axis in axes for it in _pressure(axis, leaders, [*fits.values()])]
-    epoch, first = next(iter(fits.items()))
+    pressures = [it for axis in axes for it in _pressure(axis, leaders, fits)]
     idle = [
         axis.name
         for axis in axes
-        if first.shows_no_effect(axis)
-        and not any(fit.shows_an_effect(axis) for fit in fits.values())
+        if min(fit.largest_effect(axis) for fit in first) < NEGLIGIBLE
+        and not any(fit.shows_an_effect(axis) for fit in fits)
         and all(it.gene != axis.name for it in pressures)
     ]
-    return GeneAdvice(tuple(pressures), tuple(idle), first.rows, epoch)
+    return GeneAdvice(tuple(pressures), tuple(idle), first[0].rows, epoch)
 
 
 class Axis:
@@ -182,33 +185,48 @@ def _parabola(unit: float) -> list[float]:
     return [2 * unit - 1, (2 * unit - 1) ** 2]
 
 
-class _Fit:
-    """This is a ridge regression of the results' ranks on all genes, with no interactions."""
+def _step(start: float, end: float) -> list[float]:
+    return [b - a for a, b in zip(_parabola(start), _parabola(end), strict=True)]
 
-    _RIDGE = 0.01
 
-    def __init__(self, axes: Sequence[Axis], configs: Sequence[Config], ranks: list[float]) -> None:
-        self.rows, self._places = len(ranks), dict[str, range]()
-        self._columns: list[list[float]] = []
+class _Design:
+    """This holds all that a ridge regression on these configs needs, apart from their scores."""
+
+    _RIDGE = 0.001
+
+    def __init__(self, axes: Sequence[Axis], configs: Sequence[Config]) -> None:
+        self.places: dict[str, range] = {}
+        self.columns: list[list[float]] = []
         for axis in axes:
             own = [_centred(column) for column in zip(*map(axis.columns, configs), strict=True)]
-            self._places[axis.name] = range(len(self._columns), len(self._columns) + len(own))
-            self._columns += own
-        columns, target = self._columns, _centred(ranks)
-        self._gram = [[_dot(a, b) for b in columns] for a in columns]
-        self._inverse = _inverse(self._gram, self._RIDGE)
-        moments = [_dot(column, target) for column in columns]
+            self.places[axis.name] = range(len(self.columns), len(self.columns) + len(own))
+            self.columns += own
+        gram = [[_dot(a, b) for b in self.columns] for a in self.columns]
+        self.inverse = _inverse(gram, self._RIDGE)
+        self.freedoms = {
+            name: sum(_dot(self.inverse[place], gram[place]) for place in places)
+            for name, places in self.places.items()
+        }
+
+
+class _Fit:
+    """This is a regression of standardised scores on all genes, with no interactions."""
+
+    def __init__(self, design: _Design, scores: Sequence[float]) -> None:
+        self.rows, self._design, self._places = len(scores), design, design.places
+        self._inverse, target = design.inverse, _centred(scores)
+        deviation = math.sqrt(_dot(target, target) / (self.rows - 1))
+        moments = [_dot(column, target) / deviation for column in design.columns]
         self._weights = [_dot(row, moments) for row in self._inverse]
-        self._freedom = self.rows - 1 - sum(map(self._rank_of, self._places.values()))
-        total = _dot(target, target)
-        residual = max(total - _dot(self._weights, moments), 1e-12)
-        self._noise = residual / self._freedom if self._freedom >= 4 else math.inf
-        self._explained = 1 - self._noise * (self.rows - 1) / total
+        freedom = self.rows - 1 - sum(design.freedoms.values())
+        residual = max(self.rows - 1 - _dot(self._weights, moments), 1e-9)
+        self._noise = residual / freedom if freedom >= 4 else math.inf
+        """This is the share of the variance that is left unexplained."""
 
     def rise(self, axis: Axis, start: float, end: float) -> float:
         """Return by how many standard errors results are better at `end` than at `start`."""
         places = self._places[axis.name][:2]
-        steps = [b - a for a, b in zip(_parabola(start), _parabola(end), strict=True)]
+        steps = _step(start, end)
         spread = _form(self._inverse, places, steps) * self._noise
         return _dot(steps, [self._weights[place] for place in places]) / math.sqrt(spread)
 
@@ -216,47 +234,47 @@ class _Fit:
         """Say whether a Wald test finds the gene's terms, at about the 5% level."""
         places = self._places[axis.name]
         block = _inverse([[self._inverse[a][b] for b in places] for a in places], 0.0)
-        weights, terms = [self._weights[place] for place in places], self._rank_of(places)
+        weights, terms = (
+            [self._weights[place] for place in places],
+            self._design.freedoms[axis.name],
+        )
         return _form(block, range(len(places)), weights) / self._noise > 2 * terms + 2
 
-    def shows_no_effect(self, axis: Axis) -> bool:
-        """Say whether the gene was varied enough to rule out all but a small effect.
+    def largest_effect(self, axis: Axis) -> float:
+        """Return how far the gene may move a score, allowing for one standard error.
 
-        Much that is unexplained may be genes that matter only together, so nothing is said then.
+        Much that is unexplained may be genes that matter only together, so there is then no bound.
         """
         places = self._places[axis.name]
-        if self.rows < ENOUGH_RESULTS or self._explained < 0.5 or not self._rank_of(places):
-            return False
-        ends = [
-            (_parabola(a), _parabola(b)) if axis.is_ordered else (None, None)
-            for a, b in ((0.1, 0.5), (0.5, 0.9), (0.1, 0.9))
-        ]
-        contrasts = (
-            [[y - x for x, y in zip(a, b, strict=True)] + [0.0] for a, b in ends if a and b]
-            if axis.is_ordered
-            else [[(at == one) - 1 / len(places) for at in places] for one in places]
-        )
+        if self.rows < FEWEST_TO_DISMISS or self._noise > 0.5:
+            return math.inf
+        contrasts = [[(at == one) - 1 / len(places) for at in places] for one in places]
+        if axis.is_ordered:
+            contrasts = [[*_step(*ends), 0.0] for ends in ((0.1, 0.5), (0.5, 0.9), (0.1, 0.9))]
         weights = [self._weights[place] for place in places]
-        return all(
+        return max(
             abs(_dot(steps, weights)) + math.sqrt(_form(self._inverse, places, steps) * self._noise)
-            < NEGLIGIBLE
             for steps in contrasts
         )
 
-    def _rank_of(self, places: range) -> float:
-        """Return the degrees of freedom that these columns take."""
-        return sum(_dot(self._inverse[place], self._gram[place]) for place in places)
 
+def _fits(db: sqlite3.Connection, axes: Sequence[Axis], results: dict[int, float]) -> list[_Fit]:
+    """Fit the results on two scales, or not at all if there are too few.
 
-def _fit(db: sqlite3.Connection, axes: Sequence[Axis], results: dict[int, float]) -> _Fit | None:
+    Ranks show what matters among the good results. But where a search has long stayed at a bound,
+    only the values show how much worse the few results far from it were.
+    """
     sample = thinned(list(results), MOST_RESULTS)
     values = sorted(results[candidate] for candidate in sample)
-    too_many = sum(len(axis.columns({})) for axis in axes) > 1.5 * MOST_COLUMNS
-    if len(sample) < FEWEST_RESULTS or values[0] == values[-1] or too_many:
-        return None
+    too_many = sum(len(axis.columns({})) for axis in axes) > MOST_COLUMNS
+    if len(sample) < FEWEST_RESULTS or values[1] == values[-1] or too_many:
+        return []
+    design = _Design(axes, [queries.config_of(db, candidate) for candidate in sample])
     ranks = [bisect_left(values, results[c]) + bisect_right(values, results[c]) for c in sample]
-    configs = [queries.config_of(db, candidate) for candidate in sample]
-    return _Fit(axes, configs, [rank / 2 / len(sample) for rank in ranks])
+    # The worst is drawn in, as one diverged loss would hide all else. Halves cannot overflow.
+    floor, top = values[1] / 2, values[-1] / 2
+    heights = [(max(results[c] / 2, floor) - floor) / (top - floor or 1) for c in sample]
+    return [_Fit(design, scores) for scores in (ranks, heights) if len(set(scores)) > 1]
 
 
 def _leaders(

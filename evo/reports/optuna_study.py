@@ -1,9 +1,13 @@
 """A search as an Optuna study, for Optuna's own plots and dashboard. This imports Optuna."""
 
+import errno
 import json
 import math
+import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 import optuna
@@ -38,6 +42,19 @@ def as_study(directory: RunDirectory, storage: Any = None) -> optuna.Study:
     ended = datetime.fromtimestamp(directory.database.stat().st_mtime)
     study.add_trials(_trials(record, ended - timedelta(seconds=record.settings.clock)))
     return study
+
+
+def write_study(directory: RunDirectory, file: Path) -> None:
+    """Write Optuna's SQLite storage. It commits often, so the study is first made in memory."""
+    with closing(sqlite3.connect(":memory:")) as memory, closing(sqlite3.connect(file)) as copy:
+        storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": lambda: memory})
+        as_study(directory, storage)
+        try:
+            memory.backup(copy)
+        except sqlite3.OperationalError as error:
+            raise OSError(errno.EIO, str(error)) from None
+        finally:
+            storage.engine.dispose()
 
 
 def _trials(record: Record, began: datetime) -> Iterator[FrozenTrial]:

@@ -105,8 +105,7 @@ class Run:
         Args:
             storage: Optuna's storage or its URL. By default the study is kept in memory.
         """
-        if importlib.util.find_spec("optuna") is None:
-            raise InputError("this needs Optuna: run `pip install optuna`")
+        refuse_without_optuna()
         from evo.reports.optuna_study import as_study
 
         return as_study(RunDirectory(self.dir), storage)
@@ -168,6 +167,11 @@ class Run:
         if found is None:
             raise InputError(f"{self.dir} has no candidate with the key {key!r:.200}")
         return found
+
+
+def refuse_without_optuna() -> None:
+    if importlib.util.find_spec("optuna") is None:
+        raise InputError("this needs Optuna 5.1 or later: run `pip install optuna`")
 
 
 def load(dir: str | os.PathLike[str]) -> Run:

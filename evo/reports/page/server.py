@@ -155,7 +155,7 @@ class _Site:
         directory = self._directories[run]
         if kind == "stop":
             return {"message": orders.stop(directory, job).message}
-        if not text.strip():
+        if not str.strip(text):
             raise InputError("nothing is given")
         words = [text] if text.lstrip().startswith("{") else shlex.split(text)
         if kind == "add":

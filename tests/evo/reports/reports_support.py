@@ -4,9 +4,7 @@ import base64
 import gzip
 import json
 import math
-import os
 import re
-from contextlib import contextmanager
 
 import evo
 from evo.cli.main import main
@@ -17,11 +15,6 @@ GENES = {
     "depth": {"low": 1, "high": 9},
     "block": {"choices": ["conv", MARKUP]},
 }
-BROWSER_FLAGS = (
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update", "--hide-scrollbars"),
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-)
 
 
 def loss(config, epoch):
@@ -54,25 +47,17 @@ def report(out, *dirs):
     return out.read_text()
 
 
+def unpacked(text):
+    return json.loads(gzip.decompress(base64.b64decode(text)))
+
+
+def data_in(page):
+    """Return what a saved page holds of its first search, for its scripts."""
+    return unpacked(re.search(r'data-runs="([^"]*)"', page)[1])[0]
+
+
 def verdicts_in(page):
-    packed = re.search(r'data-verdicts="([^"]*)"', page)[1]
-    return {v["id"]: v for v in json.loads(gzip.decompress(base64.b64decode(packed)))}
-
-
-@contextmanager
-def chromium(binary, driver):
-    """With both paths given, Selenium downloads nothing."""
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    for flag in (*BROWSER_FLAGS, *(["--no-sandbox"] if os.geteuid() == 0 else [])):
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
-
-
-def set_width(browser, width):
-    metrics = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    data = data_in(page)
+    verdicts = (verdict for chunk in data["verdicts"] for verdict in unpacked(chunk))
+    states = data["columns"]["state"]
+    return {n: verdict | {"state": states[n]} for n, verdict in enumerate(verdicts)}

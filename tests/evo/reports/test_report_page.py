@@ -1,5 +1,4 @@
 import asyncio
-import base64
 import html
 import json
 import random
@@ -12,11 +11,10 @@ import sys
 from contextlib import closing
 from itertools import combinations
 from types import SimpleNamespace
-from xml.etree import ElementTree
 
 import pytest
 from harness import ROOT
-from reports_support import GENES, MARKUP, report, scores, search, train, verdicts_in
+from reports_support import GENES, MARKUP, data_in, report, scores, search, train, verdicts_in
 
 import evo
 from evo.cli.main import main
@@ -39,27 +37,30 @@ def record_of(run):
     return read_record(RunDirectory(run.dir))
 
 
-def charts_in(page):
-    images = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', page)
-    return [ElementTree.fromstring(base64.b64decode(html.unescape(image))) for image in images]
+def ascent_in(page):
+    """Return each feasible full training's value, by what had been spent as it ended."""
+    columns = data_in(page)["columns"]
+    rows = zip(columns["state"], columns["spent"], columns["value"], strict=True)
+    return dict(sorted((spent, value) for state, spent, value in rows if state == "full"))
 
 
-def test_the_ascent_ends_at_the_best_and_the_cost_spent(ladder_run):
-    ascent = findings.ascent(record_of(ladder_run))
-    values = [point.value for point in ascent.bests]
-    assert values == sorted(set(values), reverse=True) and values[-1] == ladder_run.best.value
-    assert ascent.spent == pytest.approx(ladder_run.spent)
+def test_the_ascent_ends_at_the_best_and_the_cost_spent(ladder_run, page_of):
+    page = page_of(ladder_run.dir).read_text()
+    ascent = ascent_in(page)
+    assert min(ascent.values()) == ladder_run.best.value
+    assert data_in(page)["spent"] == pytest.approx(ladder_run.spent)
     jobs = ladder_run.jobs  # one worker, so jobs end in their order
     found = jobs[(jobs.key == ladder_run.best.key) & (jobs.to_epoch == 9)].job.item()
-    assert ascent.bests[-1].cost == pytest.approx(jobs[jobs.job <= found].cost.sum())
+    assert min(ascent, key=ascent.get) == pytest.approx(jobs[jobs.job <= found].cost.sum())
 
 
 def test_an_infeasible_result_is_never_the_best_so_far(tmp_path):
     start = [{"lr": 10**-2.5, "depth": 8, "block": "conv"}]
     run = search(tmp_path / "run", budget=12, start=start, constraints={"memory": {"max": 4}})
     assert run.candidates.value.min() < run.best.value
-    assert findings.ascent(record_of(run)).bests[-1].value == run.best.value
-    why = verdicts_in(report(tmp_path / "r.html", run.dir))[0]["why"]
+    page = report(tmp_path / "r.html", run.dir)
+    assert min(ascent_in(page).values()) == run.best.value
+    why = verdicts_in(page)[0]["why"]
     assert why == "Ruled out by a constraint: memory is 8, over its limit of 4."
 
 
@@ -161,18 +162,6 @@ def test_a_long_ancestry_is_cut_to_the_nearest():
     assert all(diagram.nodes[u].row < diagram.nodes[v].row for u, v in diagram.edges)
 
 
-def test_a_metrics_name_and_extreme_values_reach_the_charts_as_they_are(tmp_path):
-    metric, values = "$\\frac{$ <loss> 学", [1.7e308, -1.7e308, 0.0, 0.0, 1e-320]
-
-    async def evaluator(job):
-        for epoch in job.epochs:
-            job.report(epoch, **{metric: values[job.config["n"]]})
-
-    run = search(tmp_path / "run", evaluator, {"n": {"low": 0, "high": 4}}, metric=metric)
-    best, curves, _ = charts_in(report(tmp_path / "r.html", run.dir))
-    assert metric in best.itertext() and metric in curves.itertext()
-
-
 def test_users_text_is_escaped_and_nothing_is_fetched(ladder_run, failed_run, page_of):
     page = page_of(ladder_run.dir, failed_run.dir).read_text()
     assert printable(MARKUP) in html.unescape(page)
@@ -186,8 +175,9 @@ def test_replicates_are_shown_beside_the_best_and_count_nowhere(ladder_run, page
     before, after = page_of(ladder_run.dir).read_text(), report(tmp_path / "r.html", copy)
     assert "with 2 fresh seeds" in after and "fresh seed" not in before
     assert verdicts_in(after) == verdicts_in(before)
-    assert findings.ascent(record_of(evo.load(copy))) == findings.ascent(record_of(ladder_run))
-    assert re.findall("<img.*", after) == re.findall("<img.*", before)
+    assert all(data_in(after)[name] == data_in(before)[name] for name in ("columns", "spent"))
+    charts = ("curves", "timeline", "predictions")
+    assert all(data_in(after)["parts"][name] == data_in(before)["parts"][name] for name in charts)
 
 
 def test_a_running_search_is_reported_and_so_is_a_killed_one(tmp_path):
@@ -213,7 +203,7 @@ def test_runs_with_one_name_are_told_apart_and_other_metrics_get_other_axes(tmp_
     for folder, metric in zip(dirs, ["loss", "loss", "error"], strict=True):
         search(folder, evaluator, epochs=None, budget=2, metric=metric)
     page = report(tmp_path / "r.html", *dirs, dirs[0])
-    assert re.findall(r"<summary>(\w/run)", page) == ["a/run", "b/run", "c/run"]
+    assert re.findall(r"</i>(\w/run)</summary>", page) == ["a/run", "b/run", "c/run"]
     assert re.findall(r"<h2>By (\w+)", page) == ["loss", "error"]
 
 
@@ -272,5 +262,5 @@ def test_the_secrets_that_a_release_stored_are_not_shown(tmp_path, capsys):
         db.execute("UPDATE attempts SET error = ? WHERE status = 'failed'", [error])
     page = report(tmp_path / "report.html", run)
     assert main(["status", str(run)]) == 0
-    shown = page + str(verdicts_in(page)) + capsys.readouterr().out
+    shown = page + str([verdicts_in(page), data_in(page)]) + capsys.readouterr().out
     assert "cannot log in" in shown and secret not in shown

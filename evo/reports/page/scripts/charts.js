@@ -206,10 +206,12 @@ const SHARED_CHARTS = {
   // Plotly's own kind needs WebGL, and could not show the marks from other charts.
   parallel(explorer, root) {
     const others = explorer.objectives.slice(1).map(([name]) => `figure:${name}`);
-    const axes = [...explorer.columns("gene:"), ...others].map((column) => explorer.axis(column));
-    const [low, high] = readableSpan(explorer.sample.map((it) => explorer.score(it)), explorer.sign);
+    const axes = [...others, ...explorer.columns("gene:")].map((column) => explorer.axis(column));
+    const scores = explorer.sample.map((it) => explorer.score(it));
+    const span = readableSpan(scores, explorer.sign);
+    const [low, high] = [Math.min, Math.max].map((end) => end(...scores.filter((it) => isBetween(it, span))));
     const score = (it) => Math.max(low, Math.min(explorer.score(it), high));
-    axes.push({ label: explorer.metric, low, high, at: score });
+    axes.unshift({ label: explorer.metric, low, high, at: score });
     const unit = (axis, value) => {
       const [from, to, here] = [axis.low, axis.high, value].map(axis.isLog ? Math.log : Number);
       return value === null ? null : to > from ? (here - from) / (to - from) : 0.5;

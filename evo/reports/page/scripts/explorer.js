@@ -6,6 +6,8 @@ const MOST_DRAWN = 900;
 const LARGEST_DRAWN = 1e100;
 const LOGARITHMIC_FROM = 30;
 
+const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+
 function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
   made.append(...children);
@@ -86,7 +88,6 @@ class Axis {
     const values = candidates.map((it) => it.get(column)).filter((value) => value !== null);
     Object.assign(this, { column, label: labelOf(column), low: Infinity, high: -Infinity });
     if (values.some((value) => typeof value !== "number")) {
-      const inOrder = new Intl.Collator("en", { numeric: true }).compare;
       this.texts = [...new Set([...new Set(values)].map(shown))].sort(inOrder);
       this.places = new Map(this.texts.map((text, place) => [text, place]));
       return Object.assign(this, { low: 0, high: this.texts.length - 1 });
@@ -132,7 +133,7 @@ class Explorer {
 
   columns(prefix) {
     const names = new Set(this.runs.flatMap((run) => [...run.columns.keys()]));
-    return [...names].filter((name) => name.startsWith(prefix));
+    return [...names].filter((name) => name.startsWith(prefix)).sort(inOrder);
   }
 
   // Results at different epochs cannot be compared, so the furthest trained rank first.

@@ -68,7 +68,7 @@ class Panel {
     this.find(".nothing").hidden = hasResults || explorer.runs.some((run) => !run.edition);
     const hasCurves = explorer.runs.some((run) => run.data.head?.epochs > 1);
     this.find("[data-plot=curves]").parentNode.hidden = !hasCurves;
-    const rungs = explorer.columns("rung:").sort((a, b) => labelOf(a) - labelOf(b));
+    const rungs = explorer.columns("rung:");
     offer(this.find(".rung"), [["value", "each at its last epoch"], ...rungs.map((it) => [it, `at epoch ${labelOf(it)}`])]);
     this.find(".rung").hidden = rungs.length < 2;
     this.showLegend();

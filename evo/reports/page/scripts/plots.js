@@ -92,10 +92,10 @@ class Plot {
     const { traces, layout, within, remark = "" } = this.figure(this.root);
     this.within = within;
     const shared = {
-      margin: { l: 10, r: 10, t: 10, b: 10 },
+      margin: { l: 10, r: 10, t: 26, b: 10 },
       font: { family: "system-ui, sans-serif", size: 12, color: INK },
       showlegend: false,
-      legend: { orientation: "h", y: 1, yanchor: "bottom" },
+      legend: { orientation: "h", y: 0, yref: "container", yanchor: "bottom" },
       hovermode: "closest",
       hoverlabel: { bgcolor: "#fff", bordercolor: FAINT, font: { color: INK }, align: "left" },
       dragmode: matchMedia("(pointer: coarse)").matches ? false : within ? "select" : "zoom",

@@ -14,7 +14,7 @@ import evo
 from evo.cli.main import main
 from evo.reports.choice import chosen, conditions_in
 from evo.reports.live import PlainLines, Tracker, dashboard
-from evo.reports.page.verdicts import verdicts
+from evo.reports.page.verdicts import Judge
 from evo.reports.record import read_record
 from evo.store.directory import RunDirectory
 
@@ -82,21 +82,20 @@ def test_the_live_view_shows_its_reach_and_its_newcomers(run, capsys):
     ]
 
 
-def test_each_point_of_the_report_names_its_candidate_where_it_lies(run, command, tmp_path):
+def test_the_report_has_a_chart_for_each_other_objective_and_lists_the_front(
+    run, command, tmp_path
+):
     command("report", "--out", tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "<b>entrants" not in page
-    against_size, _ = re.findall(r'<div class="spots">(.*?)</div>', page, re.DOTALL)
-    spots = re.findall(r'title="#(\d+):.*?left: (\S+)%; top: (\S+)%', against_size, re.DOTALL)
-    places = {int(number): (float(left), float(top)) for number, left, top in spots}
-    assert len(places) == 25
-    by_size = sorted(run.front, key=lambda member: member.values["size"])
-    assert sorted(run.front, key=lambda member: places[member.candidate][0]) == by_size
-    assert sorted(run.front, key=lambda member: places[member.candidate][1]) == run.front
+    assert "<b>entrants" not in page and page.count('data-plot="front"') == 2
+    (listed,) = re.findall(r'<section class="card front">(.*?)</section>', page, re.DOTALL)
+    numbers = re.findall(r'data-candidate="(\d+)"', listed)
+    assert list(map(int, numbers)) == [member.candidate for member in run.front]
 
 
 def test_the_look_up_says_who_keeps_a_candidate_off_it(run):
-    told = {it["id"]: it["why"] for it in verdicts(read_record(RunDirectory(run.dir)), run.state)}
+    record = read_record(RunDirectory(run.dir))
+    told = {it.id: Judge(record, run.state).why(it) for it in record.history.candidates}
     assert all(told.pop(member.candidate).endswith("is on the front.") for member in run.front)
     sizes = run.candidates["size"]
     assert told and all(sizes[int(re.search(r"#(\d+)", told[n])[1])] <= sizes[n] for n in told)
