@@ -62,17 +62,17 @@ def choose_ensemble(
     """Carry out `Run.ensemble`."""
     candidates, files = _candidates(directory)
     models = _Stored(files)
-    rows = len(models[0])
+    rows = len(_read(max(files, key=len)))
     labels = np.arange(rows) if groups is None else np.asarray(groups)
     if labels.shape != (rows,):
         raise InputError(f"groups must have one label for each of the {rows:,} predicted rows")
     if len(np.unique(labels)) < 2:
         raise InputError("an ensemble needs the predictions of at least two rows, or groups")
-    weights = ensembles.select(models, loss).weights
-    value = float(loss(ensembles.blend(models, weights)))
+    chosen = ensembles.select(models, loss)
+    value = float(loss(chosen.predictions))
     if not math.isfinite(value):
         raise InputError(f"the loss is {value} for every candidate's predictions")
-    members = [(candidates[index], weight) for index, weight in weights.items()]
+    members = [(candidates[index], weight) for index, weight in chosen.weights.items()]
     return Ensemble(members, value, *ensembles.cross_validated(models, loss, labels))
 
 
@@ -80,29 +80,33 @@ def _candidates(directory: RunDirectory) -> tuple[list[Best], list[list[Path]]]:
     """Find those who may be members, with their files. A paused one is as good a model as any."""
     record = read_record(directory)
     config = record.settings.config
+    folds = config.search.get("folds")
     found = {
         candidate.id: files
         for candidate in record.history.candidates
         # Only a full training has shown that it meets the constraints.
         if candidate.state == "full" or (candidate.state == "stopped" and not config.constraints)
-        if (files := predictions.files_of(directory, candidate, bool(config.search.get("folds"))))
+        if (files := predictions.files_of(directory, candidate, bool(folds)))
     }
-    shapes: dict[tuple[int, ...], int] = {}
+    shapes: dict[int, tuple[tuple[int, ...], int]] = {}  # by the number of folds
     for number, files in list(found.items()):
         array = _read(files)
-        shapes.setdefault(array.shape, number)
+        shape, other = shapes.setdefault(len(files), (array.shape, number))
+        if shape != array.shape:
+            raise InputError(
+                f"predictions must be of the same rows, but their shapes are {shape} for "
+                f"candidate {other} and {array.shape} for candidate {number}"
+            )
         if not np.isfinite(array).all():
             del found[number]
-    if not found:
-        raise InputError(
-            f"no feasible candidate in {directory.path} has finite predictions. Call "
-            "job.predictions(array) in the evaluator, for the epoch that counts or for each fold."
-        )
-    if len(shapes) > 1:
-        listed = " and ".join(f"{shape} for candidate {n}" for shape, n in list(shapes.items())[:2])
-        raise InputError(f"predictions must be of the same rows, but their shapes are {listed}")
     with snapshot(directory) as db:
         trained = read_trained(db, found, directory)
     # Where models are saved, one whose checkpoint has gone could predict nothing.
     usable = [best for best in trained if best.checkpoint] or trained
-    return usable, [found[best.candidate or 0] for best in usable]
+    lists = [found[best.candidate or 0] for best in usable]
+    if max(map(len, lists), default=0) < (folds or 1):
+        raise InputError(
+            f"no feasible candidate in {directory.path} has finite predictions of every row. Call "
+            "job.predictions(array) in the evaluator, for the epoch that counts or for each fold."
+        )
+    return usable, lists

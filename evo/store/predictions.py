@@ -8,8 +8,8 @@ from evo.store.directory import RunDirectory
 
 
 def files_of(directory: RunDirectory, candidate: Candidate, has_folds: bool) -> list[Path]:
-    """Name the files that go with a candidate's result: one, or one for each fold, or none."""
-    if candidate.outcome is None or (has_folds and not candidate.full):
+    """Name the files that go with a candidate's result: one, or one a fold so far, or none."""
+    if candidate.outcome is None:
         return []
     epoch, folder = candidate.outcome.epoch, directory.files_of(candidate.id, 0)
     files = [folder / predictions_name(n) for n in range(1 if has_folds else epoch, epoch + 1)]

@@ -70,7 +70,7 @@ def test_guessers_flatter_the_value_but_not_the_estimate(tmp_path):
     assert ensemble.value < 0.43 and ensemble.expected > 0.46
 
 
-def test_folds_are_joined_across_jobs_and_dropped_candidates_left_out(tmp_path):
+def test_folds_are_joined_across_jobs_and_dropped_candidates_may_join(tmp_path):
     async def cross_validate(job):
         for fold in job.folds:
             rows = slice(40 * fold, 40 * fold + 40)
@@ -79,8 +79,8 @@ def test_folds_are_joined_across_jobs_and_dropped_candidates_left_out(tmp_path):
 
     run = search(tmp_path, cross_validate, X, epochs=None, folds=3, strategy="ladder", budget=8)
     ensemble = run.ensemble(squared_error, groups=np.arange(120) // 4)
-    assert ensemble.value < run.best.value and "stopped" in set(run.candidates.state)
-    assert {it.epoch for it, _ in ensemble.members} == {3}
+    assert ensemble.value < ensemble.expected < run.best.value
+    assert min(it.epoch for it, _ in ensemble.members) < 3
 
 
 def test_no_member_breaks_a_constraint_or_has_left_the_space(tmp_path):
