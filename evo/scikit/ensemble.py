@@ -1,6 +1,6 @@
 """The ensemble of `LadderSearchCV`: what each fold predicts, how members are chosen, the model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,8 @@ from evaluators.errors import InputError
 from evo.reports.ensemble import Ensemble
 from evo.reports.run import Run
 from evo.scikit.folds import CrossValidation, averaged_output, seeded
+
+_LEAST_CHANCE = np.finfo(float).eps
 
 
 class _Averaging(BaseEstimator):  # type: ignore[misc]
@@ -97,7 +99,7 @@ def refuse_unfit(estimator: Any, y: Any, refit: object, has_a_goal: bool) -> Non
         raise InputError("ensemble=True needs a classifier or a regressor")
 
 
-def chosen(run: Run, folds: CrossValidation) -> tuple[WeightedEnsemble, Ensemble]:
+def chosen(run: Run, folds: CrossValidation, scoring: object) -> tuple[WeightedEnsemble, Ensemble]:
     """Choose the members by the search's own score, over the predictions of all folds together."""
     rows = np.concatenate([validation for _, validation in folds.splits])
     x, y = _safe_indexing(folds.x, rows), _safe_indexing(folds.y, rows)
@@ -111,9 +113,10 @@ def chosen(run: Run, folds: CrossValidation) -> tuple[WeightedEnsemble, Ensemble
         score = scorer(_Recorded(folds.estimator, folds.classes, predictions), x, y, **params)
         return -float(score[folds.decisive] if isinstance(score, dict) else score)
 
+    quick = None if params else _quick_loss(scoring, folds, rows)
     # Repeated splits predict a row several times, and it must be held out in all of them.
     with sklearn.config_context(skip_parameter_validation=True):
-        ensemble = run.ensemble(loss, groups=rows)
+        ensemble = run.ensemble(quick or loss, groups=rows)
     jobs = run.jobs.query("replicate == 0")
     seeds = dict(zip(jobs.key, jobs.seed, strict=True))
     models = []
@@ -123,3 +126,28 @@ def chosen(run: Run, folds: CrossValidation) -> tuple[WeightedEnsemble, Ensemble
             model.set_params(**{folds.resource.name: folds.resource.most})
         models.append(seeded(model, int(seeds[member.key])))
     return WeightedEnsemble(models, [weight for _, weight in ensemble.members]), ensemble
+
+
+def _quick_loss(
+    scoring: object, folds: CrossValidation, rows: np.ndarray
+) -> Callable[[np.ndarray], float] | None:
+    """Return the negative of a usual score in plain numpy, or None for any other.
+
+    Choosing takes thousands of scores, and a scorer spends milliseconds on checking each call.
+    """
+    if not isinstance(scoring, str | None) or np.ndim(folds.y) > 1:
+        return None
+    if folds.labels is not None:
+        at, labels = np.arange(len(rows)), folds.labels[rows]
+        return {
+            "accuracy": lambda p: -float(np.mean(p.argmax(axis=1) == labels)),
+            "neg_log_loss": lambda p: -float(np.log(p[at, labels].clip(_LEAST_CHANCE)).mean()),
+        }.get(scoring or "accuracy")
+    y = np.asarray(folds.y, dtype=float)[rows]
+    variance = float(y.var())
+    return {
+        "r2": (lambda p: float(np.mean((p.ravel() - y) ** 2)) / variance - 1) if variance else None,
+        "neg_mean_squared_error": lambda p: float(np.mean((p.ravel() - y) ** 2)),
+        "neg_root_mean_squared_error": lambda p: float(np.mean((p.ravel() - y) ** 2) ** 0.5),
+        "neg_mean_absolute_error": lambda p: float(np.mean(abs(p.ravel() - y))),
+    }.get(scoring or "r2")

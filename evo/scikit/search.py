@@ -194,7 +194,7 @@ class LadderSearchCV(BaseSearchCV):  # type: ignore[misc]
     def _final_model(self, run: Run, folds: CrossValidation) -> Any:
         if not self.ensemble:
             return clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-        model, choice = chosen(run, folds)
+        model, choice = chosen(run, folds, self.scoring)
         self.ensemble_ = [(folds.parameters.of(it.config), weight) for it, weight in choice.members]
         self.ensemble_score_ = -choice.expected
         return model

@@ -5,6 +5,7 @@ every request needs the token, which is printed once and is in no cookie, file o
 must also name this machine as its host, and come from no other origin.
 """
 
+import gc
 import json
 import os
 import re
@@ -34,8 +35,6 @@ from evo.session import orders
 from evo.store.directory import RunDirectory
 
 LOOPBACK = "127.0.0.1"
-NICENESS = 10
-"""The server gives way to the search that it shows."""
 PATIENCE_SECONDS = 0.5
 """A request waits this long for the histories to be read, and then gets a first glance."""
 
@@ -66,8 +65,6 @@ def serve(directories: Sequence[RunDirectory], port: int, with_samples: bool) ->
         print(f"http://{LOOPBACK}:{port}/{token}/", flush=True)
         tunnel = f"ssh -N -L {port}:{LOOPBACK}:{port} {shlex.quote(socket.gethostname())}"
         print(f"Whoever has that address can steer. From afar, run: {tunnel}", file=sys.stderr)
-        with suppress(OSError):
-            os.nice(NICENESS)
         threading.Thread(target=site.read, daemon=True).start()
         routes = [
             Route("/", site.page),
@@ -137,6 +134,7 @@ class _Site:
     def _read(self) -> None:
         for run in list(zip(self._names, self._directories, strict=True))[len(self._views) :]:
             self._views.append(RunView(*run, True, self._with_samples))
+            gc.freeze()  # or each full collection would walk the whole history
 
     def _updates(self, seen: list[list[Any]]) -> object:
         is_read = len(self._views) == len(self._names)

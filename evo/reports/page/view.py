@@ -7,9 +7,10 @@ live page asks again and again, and a part that is slow to make is made the more
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import evo.strategies.recommendation  # noqa: F401  Its import must not count as a part's cost.
@@ -28,11 +29,12 @@ from evo.store.database import snapshot
 from evo.store.directory import RunDirectory
 from evo.store.orders import SETTABLE, OrderQueue, order_in, recorded_orders, settings_in
 from evo.store.reading import read_status, read_trained
+from evo.store.replay import no_garbage_collection
 from evo.store.settings import StoredSettings, stored_settings
 
 Json = dict[str, Any]
 
-CPU_SHARE = 0.001
+CPU_SHARE = 0.0005
 """While the search runs, each slow part may take this share of one core."""
 SECONDS_A_REPLY = 0.3
 """After this long, the remaining slow parts wait for the next request."""
@@ -106,6 +108,8 @@ class RunView:
         self._follower = Follower(directory)
         self._version = 0
         self._begin_anew()
+        with no_garbage_collection():
+            self._follow()
 
     def update(self, edition: str = "", since: int = 0) -> Json:
         """Read what is new, and return all that a page of that edition and version lacks."""
@@ -114,13 +118,17 @@ class RunView:
         has_more = self._make_parts(began + SECONDS_A_REPLY if self._is_live else None)
         is_whole, record = edition != self._edition, self.record
         since = 0 if is_whole else since
-        changed = record.history.candidates if is_whole else sorted(self._since(since), key=_id)
+        ids = sorted(self._since(since))
+        columns = {
+            name: column.copy() if is_whole else [column[id_] for id_ in ids]
+            for name, column in self._columns.items()
+        }
         return {
             "edition": self._edition,
             "version": self._version,
             "is_whole": is_whole,
             "has_more": has_more,
-            "columns": charts.columns(record, changed, self._spent_at),
+            "columns": columns,
             "front": [member.id for member in record.history.front],
             "spent": self._spent,
             "parts": {n: p._asdict() for n, (p, made) in self._parts.items() if made > since},
@@ -146,7 +154,8 @@ class RunView:
         self._history, self._edition = self.record.history, uuid.uuid4().hex
         self._read = 0
         self._spent, self._spent_at, self._ended = 0.0, dict[int, float](), Counter[str]()
-        self._changed_at: dict[Candidate, int] = {}  # the latest last
+        self._columns: dict[str, list[Any]] = {}
+        self._changed_at: dict[int, int] = {}  # each candidate's version, the latest last
         self._parts: dict[str, tuple[Part, int]] = {}
         self._stale, self._due = set(_SLOW_PARTS), dict.fromkeys(_SLOW_PARTS, 0.0)
 
@@ -155,9 +164,6 @@ class RunView:
         if self.record.history is not self._history:
             self._begin_anew()
         self._version += 1
-        for candidate in changed or ():
-            self._changed_at.pop(candidate, None)
-            self._changed_at[candidate] = self._version
         if changed is not None:
             self._stale = set(_SLOW_PARTS)
         for job, row, _ in self._history.attempts[self._read :]:
@@ -167,9 +173,26 @@ class RunView:
             if job.candidate is not None and not job.replicate:
                 self._spent_at[job.candidate] = round(self._spent, 6)
         self._read = len(self._history.attempts)
+        if not self._columns:
+            self._columns = charts.columns(self.record, self._history.candidates, self._spent_at)
+        elif changed:
+            self._revise(changed)
         self._reading = _Reading(self, self._follower, self._spent, self._ended)
 
-    def _since(self, version: int) -> Iterator[Candidate]:
+    def _revise(self, changed: Sequence[Candidate]) -> None:
+        """The columns are kept, as making all of a large search's takes seconds."""
+        news = charts.columns(self.record, changed, self._spent_at)
+        count = len(self._history.candidates)
+        for name in self._columns | news:
+            column = self._columns.setdefault(name, [])
+            column += [None] * (count - len(column))
+            for candidate, value in zip_longest(changed, news.get(name, ())):
+                column[candidate.id] = value
+        for candidate in changed:
+            self._changed_at.pop(candidate.id, None)
+            self._changed_at[candidate.id] = self._version
+
+    def _since(self, version: int) -> Iterator[int]:
         for candidate in reversed(self._changed_at):
             if self._changed_at[candidate] <= version:
                 return
@@ -199,10 +222,6 @@ class RunView:
     def _keep(self, name: str, part: Part) -> None:
         if name not in self._parts or self._parts[name][0] != part:
             self._parts[name] = part, self._version
-
-
-def _id(candidate: Candidate) -> int:
-    return candidate.id
 
 
 class _Reading:

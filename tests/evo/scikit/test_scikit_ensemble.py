@@ -6,7 +6,7 @@ import pytest
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_classification, make_friedman1
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.metrics import log_loss
+from sklearn.metrics import get_scorer, log_loss
 from sklearn.model_selection import RepeatedKFold
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -84,3 +84,19 @@ def test_what_cannot_be_averaged_is_refused(estimator, refit, message):
     search = evo.LadderSearchCV(estimator, {"random_state": [0, 1]}, refit=refit, ensemble=True)
     with pytest.raises(evo.InputError, match=message):
         search.fit(*make_classification(random_state=0))
+
+
+@pytest.mark.parametrize(
+    "scoring",
+    ["accuracy", "neg_log_loss", "r2", "neg_root_mean_squared_error", "neg_mean_absolute_error"],
+)
+def test_a_usual_score_gives_what_its_scorer_would(scoring):
+    is_of_classes = scoring in ("accuracy", "neg_log_loss")
+    data = (make_classification if is_of_classes else make_friedman1)(60, random_state=0)
+    tree = (DecisionTreeClassifier if is_of_classes else DecisionTreeRegressor)(min_samples_leaf=5)
+    named, given = (
+        evo.LadderSearchCV(tree, TREES, budget=2, cv=2, scoring=it, ensemble=True).fit(*data)
+        for it in (scoring, get_scorer(scoring))
+    )
+    assert named.ensemble_ == given.ensemble_
+    assert named.ensemble_score_ == pytest.approx(given.ensemble_score_)

@@ -24,10 +24,15 @@ def attributes(config):
     return {"size": round(10 * config["x"]) + 1}
 
 
+def name_of(config):
+    """A candidate keeps this name when a resume gives it the gene y, unlike its key."""
+    return f"{config['x']} {config.get('y', 'old')}"
+
+
 def train(job):
     from evaluators.job import go_on_in_place, is_stopped
 
-    traits = random.Random(f"{SCENARIO['seed']}/{job.key}")
+    traits = random.Random(f"{SCENARIO['seed']}/{name_of(job.config)}")
     in_place = traits.random() < SCENARIO["share_in_place"]
     fate = traits.choice(SCENARIO["fates"])
     fateful_epoch, peak = traits.randint(1, job.full_epochs), traits.randint(1, job.full_epochs)
@@ -86,7 +91,7 @@ class Call:
     """One call of the evaluator. At the scenario's moments it waits for the test to interfere."""
 
     def __init__(self, job, in_place):
-        self._who = {"call": uuid.uuid4().hex, "key": job.key, "seed": job.seed}
+        self._who = {"call": uuid.uuid4().hex, "key": name_of(job.config), "seed": job.seed}
         span = {"first": job.epochs[0], "last": job.epochs[-1]}
         self.tell("called", config=job.config, in_place=in_place, **span)
 
@@ -97,7 +102,7 @@ class Call:
         for number, (moment, _) in enumerate(SCENARIO["blows"]):
             if events >= moment:
                 with suppress(FileExistsError):
-                    os.symlink(str(os.getpid()), f"waiting-{number}")
+                    os.symlink(f"{os.getpid()} {self._who['key']}", f"waiting-{number}")
                     while not os.path.exists(f"released-{number}"):
                         time.sleep(0.001)
 
@@ -163,11 +168,11 @@ def from_a_shell():
             sys.exit(status)
 
 
-def from_python(way):
+def from_python(way, space):
     import evaluators
     import evo
 
-    space, settings = SCENARIO["space"], SCENARIO["search"] | {"dir": "run", "progress": False}
+    settings = SCENARIO["search"] | {"dir": "run", "progress": False}
     settings |= {"constraints": SCENARIO["constraints"], "attributes": attributes}
     if way != "study":
         evo.search(space, train_async if way == "async" else train, **settings)
@@ -190,4 +195,4 @@ if __name__ == "__main__":
     elif SCENARIO["way"] == "shell":
         from_a_shell()
     else:
-        from_python(SCENARIO["way"])
+        from_python(SCENARIO["way"], json.load(sys.stdin))

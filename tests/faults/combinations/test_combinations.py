@@ -23,7 +23,8 @@ class Training:
     def __init__(self, calls):
         self.calls, self.last = calls, calls[-1]
         self.key, self.x = self.last["called"]["key"], self.last["called"]["config"]["x"]
-        self.has_failed = "failed" in self.last or self.last["reporting"]["diverged"]
+        self.owner = self.key, self.last["called"]["seed"]
+        self.has_failed = "failed" in self.last or self.last.get("reporting", {}).get("diverged")
         self.is_whole = not self.has_failed and self.last.get("returning", {}).get("is_whole")
 
     def epochs_paid(self):
@@ -45,10 +46,15 @@ class Result(NamedTuple):
 
 
 def read_trainings(folder):
-    """The search's own training of each key, and the repeats that it added."""
+    """Return the search's own training of each candidate, its repeats, and the last space."""
     calls, by_training = defaultdict(dict), defaultdict(list)
     for line in (folder / "record").read_text().splitlines():
         event = json.loads(line)
+        if event["event"] == "started":
+            space = event["space"]
+            continue
+        if event["event"] == "called":
+            assert event["config"].keys() == space.keys() and is_inside(event["config"]["x"], space)
         calls[event["call"]][event["event"]] = event
     for call in calls.values():
         by_training[call["called"]["key"], call["called"]["seed"]].append(call)
@@ -56,7 +62,27 @@ def read_trainings(folder):
     for training in map(Training, by_training.values()):
         if first.setdefault(training.key, training) is not training:
             repeats.append(training)
-    return first, repeats
+    return first, repeats, space
+
+
+def is_inside(x, space):
+    return space["x"]["low"] <= x <= space["x"]["high"]
+
+
+def check_orders(given, run, rows, scenario):
+    """Each order is recorded once, in turn, and has had its effect."""
+    taken = run.orders
+    assert list(zip(taken.kind, taken.details, strict=True)) == given
+    obeyed = taken[taken.refusal.isna()]
+    assert set(taken[taken.refusal.notna()].kind) <= {"stop"}
+    stopped = [job for job in obeyed[obeyed.kind == "stop"].details if job]
+    assert len(stopped) == sum(row["status"] == "abandoned" for row in rows)
+    for job in stopped:
+        (owner,) = {(row["key"], row["seed"]) for row in rows if row["job"] == job}
+        assert [r["status"] for r in rows if (r["key"], r["seed"]) == owner][-1] == "abandoned"
+    budget = scenario["search"]["budget"] + any("budget" in str(order) for order in given)
+    assert run.budget == budget <= run.spent + 1e-6
+    assert (0.28125 in set(run.candidates.x)) == ("add" in set(taken.kind))
 
 
 def directions_of(scenario):
@@ -68,7 +94,7 @@ def losses(values, scenario):
     return tuple(signs[way] * values[name] for name, way in directions_of(scenario).items())
 
 
-def result_of(training, scenario):
+def result_of(training, scenario, space):
     returned, limits, options = training.last["returning"], scenario["constraints"], []
     for epoch, entry in enumerate(returned["epochs"], 1):
         metrics = entry["metrics"] | returned["afterwards"]
@@ -80,9 +106,9 @@ def result_of(training, scenario):
         values = {name: known[name] for name in directions_of(scenario)}
         checkpoint = returned["epochs"][:epoch] if entry["saved"] else None
         options.append(Result(epoch, metrics, values, is_feasible, checkpoint))
-    if scenario["search"]["score"] == "last":
-        return options[-1]
-    return min(options, key=lambda it: (not it.is_feasible, losses(it.values, scenario)))
+    best = min(options, key=lambda it: (not it.is_feasible, losses(it.values, scenario)))
+    result = options[-1] if scenario["search"]["score"] == "last" else best
+    return result._replace(is_feasible=result.is_feasible and is_inside(training.x, space))
 
 
 def front_of(results, scenario):
@@ -103,11 +129,22 @@ def finite(metrics):
 def test_every_reader_agrees_with_the_evaluators_own_record(project, seed):
     scenario, folder = scenarios.draw(seed), project.folder
     print(scenario)
-    status = scenarios.run(scenario, folder)
+    status, orders = scenarios.run(scenario, folder)
     print((folder / "output").read_text())
-    trainings, repeats = read_trainings(folder)
-    results = {key: result_of(it, scenario) for key, it in trainings.items() if it.is_whole}
+    trainings, repeats, space = read_trainings(folder)
     run, rows = evo.load(folder / "run"), project.trainings()
+    names = {row["key"]: scenarios.name_of(row["config"]) for row in rows}
+    rows = [row | {"key": names[row["key"]]} for row in rows]
+    check_orders(orders, run, rows, scenario)
+    # An order, or a space that has lost the candidate, ends a job whatever its evaluator did.
+    given_up = {
+        (row["key"], row["seed"])
+        for row in rows
+        if row["status"] == "abandoned" or "outside the space" in str(row["error"])
+    }
+    trainings = {key: it for key, it in trainings.items() if it.owner not in given_up}
+    repeats = [it for it in repeats if it.owner not in given_up]
+    results = {key: result_of(it, scenario, space) for key, it in trainings.items() if it.is_whole}
     epochs = scenario["search"]["epochs"]
     assert (status, run.state) == (0, "finished") or (not results and run.state == "failed")
 
@@ -125,16 +162,16 @@ def test_every_reader_agrees_with_the_evaluators_own_record(project, seed):
         assert {name: row[name] for name in result.metrics if name in row} == finite(result.metrics)
         assert row.get("front", row["key"] in front) == (row["key"] in front)
 
-    assert [member.key for member in run.front] == front
+    assert [names[member.key] for member in run.front] == front
     assert run.best == next(iter(run.front), None)
     for member in run.front:
-        result = results[member.key]
+        result = results[names[member.key]]
         assert (member.epoch, member.values) == (result.epoch, result.values)
         assert finite(result.metrics).items() <= member.metrics.items()
         saved = member.checkpoint and (member.checkpoint / "epochs").read_text()
         assert saved == (result.checkpoint and json.dumps(result.checkpoint))
     states = dict(run.candidates[["key", "state"]].values)
-    assert {key for key in states if states[key] == "full"} == {
+    assert {names[key] for key in states if states[key] == "full"} == {
         key for key, result in results.items() if result.is_feasible
     }
 
@@ -143,7 +180,7 @@ def test_every_reader_agrees_with_the_evaluators_own_record(project, seed):
         costs[row["key"], row["seed"]] += row["cost"]
     assert run.spent == pytest.approx(sum(costs.values()))
     for training in (*trainings.values(), *repeats):
-        cost = costs[training.key, training.last["called"]["seed"]]
+        cost = costs[training.owner]
         if training.has_failed:  # it also pays for the time that it took
             assert 0 < cost <= len(training.calls) + 1e-9
         else:

@@ -1,6 +1,6 @@
 // Put the page together, from the data in the file or else from the server's updates.
 
-const POLL_MILLISECONDS = 700;
+const POLL_MILLISECONDS = 900;
 const GENES_AT_FIRST = 12;
 const MANY_CANDIDATES = 3000;
 const PAUSE_PER_REDRAW = 60; // with many candidates, drawing may take one part in this many
