@@ -291,7 +291,7 @@ class Job:
             for name, value in own.items()
             if name in self._means or not due
         }
-        report_means(self, due + 1, {FOLD + n: value for n, value in own.items()} | self._means)
+        report_means(self, due + 1, self._means | {FOLD + n: value for n, value in own.items()})
 
     def report(self, at: int | None = None, named: object = None, /, **metrics: Any) -> None:
         """Record the metrics after an epoch, as in `job.report(epoch, loss=0.3)`.
