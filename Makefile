@@ -1,6 +1,6 @@
 PYTHON ?= python3
 DATA ?= ../shared
-SUITES ?= yahpo tables transnas noisy fronts warm functions bbob limits folds live objectives overhead
+SUITES ?= yahpo tables transnas noisy fronts warm functions bbob limits folds ensembles live objectives overhead
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 LOWEST := import tomllib; print("\n".join(tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]).replace(">=", "=="))

@@ -54,7 +54,7 @@ class Plot {
       for (const { target, isIntersecting } of entries) {
         const plot = Plot.all.get(target);
         if (plot) plot.isInView = isIntersecting;
-        plot?.drawIfDue();
+        setTimeout(() => plot?.drawIfDue()); // one at a time, so that the page answers meanwhile
       }
     },
     { rootMargin: "150px" },
