@@ -17,6 +17,7 @@ from evo.api import Confirmed
 from evo.cli.main import build_parser
 from evo.config.reference import markdown
 from evo.reports.advice import Recommended
+from evo.reports.ensemble import Ensemble
 from evo.store.reading import Best
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -36,7 +37,7 @@ PYTHON_INTRODUCTION = """\
 Import these names from `evo` or `evaluators` themselves. Inner modules may move in any release."""
 
 EVENTS = typing.get_args(evo.Event)
-RESULT_TYPES = {"Best": Best, "Recommended": Recommended, "Confirmed": Confirmed}
+RESULT_TYPES = {kind.__name__: kind for kind in (Best, Recommended, Confirmed, Ensemble)}
 SECTIONS = {
     "Searches": [
         *("evo.search", "evo.search_async", "evo.confirm", "evo.Study", "evo.LadderSearchCV"),

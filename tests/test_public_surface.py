@@ -16,6 +16,7 @@ from evo.backends import BACKENDS, INLINE
 from evo.cli.main import build_parser
 from evo.config.reference import json_schema, sections
 from evo.reports.advice import Advice, Recommended
+from evo.reports.ensemble import Ensemble
 from evo.spaces.builtin import NAMES
 from evo.store.reading import TRAINING_FIELDS, Best, Status
 from evo.strategies import STRATEGIES
@@ -33,7 +34,7 @@ def python_names():
     job = Job(JobSpec("", {}, 0, "", 0, 1, 1), None, None, "cpu")
     yield from (f"Job.{name}" for name in dir(job) if not name.startswith("_"))
     yield from (f"Study.{name}" for name in dir(evo.Study) if not name.startswith("_"))
-    for kind in (evo.Run, Best, Confirmed, Recommended, *typing.get_args(evo.Event)):
+    for kind in (evo.Run, Best, Confirmed, Recommended, Ensemble, *typing.get_args(evo.Event)):
         names = {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
         yield from (f"{kind.__name__}.{name}" for name in names if not name.startswith("_"))
 

@@ -129,6 +129,7 @@ def test_your_own_model_loss_metrics_and_proxy(shell, tmp_path):
         ("evaluators", "Score candidates", r"'nwot'.*\n.*'graph:"),
         ("evaluators", "Wait on a server", r"\{'x': 0\.[1-4]"),
         ("libraries", "scikit-learn", r"'max_depth'.* 0\.[34]"),
+        ("results", "Use more than the winner", r"0\.\d\d \{'max_depth'(.|\n)*expect \d+, where"),
         ("results", "Trade off", r"'joules'.*\n.*'joules'"),
         ("steering", "Run the trainings yourself", r"\{'lr'.* 0\.1"),
         ("steering", "Write your own strategy", r"^$"),
