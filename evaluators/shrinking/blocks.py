@@ -25,7 +25,7 @@ class Block:
 def residual_blocks(graph: Graph, values: Mapping[str, Any]) -> list[Block]:
     blocks = []
     for step in graph.steps:
-        operands = [values[name] for name in step.reads if name in graph.by_name]
+        operands = [values[name] for name in step.reads if name not in graph.tensors]
         is_sum = step.kind == "add" and len(operands) == 2 and isinstance(operands[0], Tensor)
         if not (is_sum and operands[0].shape == getattr(operands[1], "shape", None)):
             continue

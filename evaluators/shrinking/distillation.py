@@ -26,7 +26,7 @@ _RATE, _LEAST_SCALE = 0.008, 0.02
 _WARM_UP, _FIRST_STEPS, _DECAY = 0.05, 5, 0.8
 _MOST_ROWS_TRAINED = 4096
 """A step on a larger vocabulary would take longer than all the rest."""
-_PLAIN_EPOCHS, _TEACHING_SHARE, _VARIED_FOR_EACH_PLAIN = 3, 0.3, 3
+_PLAIN_EPOCHS, _TEACHING_SHARE, _VARIED_FOR_EACH_PLAIN = 8, 0.3, 3
 _KEPT_BYTES = 2**29
 
 

@@ -228,7 +228,8 @@ class Shrinking:
         (best, folder), *_ = found.items()
         if (uniform := workshop.plan.uniform) is None or folder is None:
             return {}
-        kept = load(self.files.directory.path).files(uniform).get(CHECKPOINT)
+        run = load(self.files.directory.path)
+        kept = run.files(uniform).get(CHECKPOINT) if uniform in {*run.candidates.key} else None
         rivals = {best: ("the search's best", folder / CHECKPOINT)}
         rivals |= {Cut.parse(uniform): ("the uniform cut", kept)} if kept else {}
         scores = {}

@@ -40,6 +40,8 @@ _MOST_HELD_OUT, _LEAST_HELD_OUT = {"test": 1000, "validation": 512}, 48
 _MOST_CALIBRATED, _MOST_TIMED, _MOST_UNIFORM = 2048, 24, 8
 _PROXIES_A_TRAINING, _PROXIES_SHARE = 20, PROXY_RATIO / (1 + PROXY_RATIO)
 _SECONDS_A_TRAINING, _TRAININGS = 6, (5, 40)
+_STARTING_SECONDS = 3
+"""A worker takes about this long to import torch."""
 _BATCH_SIZE, _BATCH_VALUES = 32, 2**23
 
 
@@ -239,8 +241,9 @@ class Sizing:
         """Size the proxy, the validation and the epochs to the search's share of the time."""
         workshop, plan = self.workshop, self.workshop.plan
         share = _SEARCHING_A_FRONT if self.limits.wants_a_front else _SEARCHING
-        plan.search_seconds = share * self.clock.left
+        plan.search_seconds = max(share * self.clock.left, 1)
         work = workers * plan.search_seconds
+        plan.search_seconds += (_STARTING_SECONDS + plan.tracing_seconds) * (workers > 1)
         trainings = min(max(work / _SECONDS_A_TRAINING, _TRAININGS[0]), _TRAININGS[1])
         trial = Distillation(workshop, family.sample(rng))
         batches, seconds = lessons(workshop, workshop.rows["train"], 0), []

@@ -17,16 +17,17 @@ from evaluators.shrinking.workshop import Workshop
 from evo import api
 from evo.backends import INLINE
 from evo.config.sections import SearchSettings
+from evo.core.errors import SearchFailed, StopSearch
 from evo.core.events import Event, NewBest
+from evo.reports.run import Run
 from evo.reports.wording import number
 from evo.shrinking.files import ShrinkFiles
 from evo.shrinking.preparing import EPOCHS, PROXY_RATIO, RUNGS
 from evo.spaces.builtin import CUTS
-from evo.spaces.builtin.cuts import Cuts
-from evo.store.directory import CandidateQueue
+from evo.store.orders import OrderQueue
 from evo.store.reading import read_status
 
-_LEAST_SECONDS = 0.5
+_LEAST_SECONDS, _FOR_A_FIRST_RESULT = 0.5, "1h"
 
 
 def goal_of(workshop: Workshop) -> tuple[str, str]:
@@ -67,44 +68,50 @@ def search(
     """Search for what is left of the planned seconds. A model that needs no cut is only scored."""
     plan, directory = workshop.plan, files.directory
     status = read_status(directory) if directory.database.exists() else None
-    seconds = min(plan.search_seconds - (status.clock_s if status else 0), most_seconds)
-    if status and status.best and seconds < _LEAST_SECONDS:
-        return
     metric, direction = goal_of(workshop)
-    keys: dict[str, Any] = {"metric": metric, "direction": direction}
+    jobs = CutJobs(files.prepared, workshop.code, workshop if settings.workers == 1 else None)
+    keys: dict[str, Any] = {"backend": INLINE} if jobs.workshop else {"workers": settings.workers}
     if wants_a_front:
-        keys = {"objectives": {metric: direction, LATENCY: "minimize"}}
-    if plan.search_seconds:
-        keys |= {"time": max(seconds, _LEAST_SECONDS), "proxy_ratio": PROXY_RATIO}
-        if plan.uniform and not status:  # as a `start`, it would also draw the search towards it
-            CandidateQueue(directory.queue).put(plan.uniform)
+        keys["objectives"] = {metric: direction, LATENCY: "minimize"}
     else:
-        keys |= {"budget": 1, "start": [str(workshop.table.whole)]}
-    is_here = settings.workers == 1
+        keys |= {"metric": metric, "direction": direction}
 
     def announce(event: Event) -> None:
-        if isinstance(event, NewBest):
-            is_uniform = event.config["arch"] == plan.uniform
-            name = "the uniform cut" if is_uniform else "a searched cut"
-            say(f"  {metric} {number(event.value):>8}  {name}: {event.config['arch']:.200}")
+        if isinstance(event, NewBest) and not wants_a_front:
+            name = "the uniform cut" if event.key == plan.uniform else "a searched cut"
+            say(f"  {metric} {number(event.value):>8}  {name}: {event.key:.200}")
 
-    jobs = CutJobs(files.prepared, workshop.code, workshop if is_here else None)
-    api.search(
-        {"name": CUTS, "cuts": workshop.table.model_dump()},
-        jobs.train,
-        proxies=jobs.scores,
-        attributes=jobs.attributes,
-        epochs=EPOCHS,
-        rungs=list(RUNGS),
-        seed=settings.seed,
-        devices=settings.devices,
-        **({"backend": INLINE} if is_here else {"workers": settings.workers}),
-        **keys,
-        dir=directory.path,
-        keep_results=True,  # whose they are has been checked, for the preparation too
-        progress=False,
-        callbacks=[] if wants_a_front else [announce],
-    )
+    def stop_at_a_result(event: Event) -> None:
+        if isinstance(event, NewBest):
+            raise StopSearch("The time is up.")
+
+    def run(**limits: Any) -> Run:
+        return api.search(
+            {"name": CUTS, "cuts": workshop.table.model_dump()},
+            jobs.train,
+            proxies=jobs.scores,
+            attributes=jobs.attributes,
+            proxy_ratio=PROXY_RATIO,
+            epochs=EPOCHS,
+            rungs=list(RUNGS),
+            seed=settings.seed,
+            devices=settings.devices,
+            dir=directory.path,
+            keep_results=True,  # whose they are has been checked, for the preparation too
+            progress=False,
+            **keys | limits,
+        )
+
+    if not plan.search_seconds:
+        run(budget=1, start=[str(workshop.table.whole)])
+        return
+    if plan.uniform and not (status or OrderQueue(directory).names()):
+        OrderQueue(directory).put("add", plan.uniform)  # a `start` would draw the search to it
+    seconds, best = plan.search_seconds - (status.clock_s if status else 0), status and status.best
+    if (seconds := min(seconds, most_seconds)) >= _LEAST_SECONDS:
+        best = run(time=seconds, callbacks=[announce]).best
+    if not best:  # there is nothing to hand over without one
+        run(time=_FOR_A_FIRST_RESULT, callbacks=[announce, stop_at_a_result])
 
 
 def winners(workshop: Workshop, files: ShrinkFiles, most: int) -> dict[Cut, Path | None]:
@@ -112,8 +119,7 @@ def winners(workshop: Workshop, files: ShrinkFiles, most: int) -> dict[Cut, Path
     front = sorted(
         read_status(files.directory).front, key=lambda best: -best.values.get(LATENCY, 0)
     )
-    if not front:  # the time was too short for one training
-        uniform = workshop.plan.uniform
-        return {Cut.parse(uniform) if uniform else next(Cuts(workshop.table).architectures()): None}
+    if not front:
+        raise SearchFailed("No cut has been trained, as the search was stopped. Run it again.")
     places = torch.linspace(0, len(front) - 1, min(most, len(front))).round().long().tolist()
     return {Cut.parse(front[at].config["arch"]): front[at].checkpoint for at in places}

@@ -4,6 +4,7 @@ A part is HTML from a template, with data for its chart. The saved file has ever
 live page asks again and again, and a part that is slow to make is made the more seldom.
 """
 
+import json
 import time
 import uuid
 from collections import Counter
@@ -205,6 +206,7 @@ class RunView:
         self._keep("orders", reading.part("orders"))
         self._keep("front", reading.part("front"))
         self._keep("winner", reading.part("winner"))
+        self._keep("shrunk", reading.part("shrunk"))
         if self._is_live:
             self._keep("jobs", reading.part("jobs", reading.running_curves))
         for name in [name for name in _SLOW_PARTS if name in self._stale]:
@@ -285,6 +287,11 @@ class _Reading:
             (trained,) = read_trained(db, [best.id], self.view.directory)
         review = read_review(trained.checkpoint)
         return findings.mistakes_in(review) if review else None
+
+    @cached_property
+    def shrunk(self) -> Json | None:
+        file = self.view.directory.shrunk
+        return json.loads(file.read_bytes()) if file.exists() else None
 
     @cached_property
     def advice(self) -> Advice:

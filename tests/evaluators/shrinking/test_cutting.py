@@ -78,7 +78,7 @@ FAMILIES = {
         {"channels", "size"},
     ),
     "timm ConvNeXt": (
-        lambda: timm.models.ConvNeXt(depths=(1, 1, 1, 1), dims=(8, 12, 16, 24), patch_size=2),
+        lambda: timm.models.ConvNeXt(depths=(1, 1, 1, 1), dims=(8, 12, 16, 24), output_stride=8),
         images,
         {"block", "stream", "neurons", "size"},
     ),

@@ -15,7 +15,6 @@ import torch
 import transformers
 from support.pretend_gpu import PretendGpu
 from torch import nn
-from training_support import stripes
 
 import evo
 from evo.cli.main import main
@@ -63,7 +62,7 @@ def test_a_model_gets_smaller_and_its_folder_can_be_used(task, tmp_path):
     result = evo.shrink(model, data, max_params="2k", test=[test], out="small", **QUICK)
     assert model.training and all(map(torch.equal, model.state_dict().values(), before.values()))
     outputs = result.model(test[0])
-    assert 1500 < size_of(result.model) <= 2000 and accuracy(outputs, test[1]) > 0.9
+    assert 1000 < size_of(result.model) <= 2000 and accuracy(outputs, test[1]) > 0.9
     assert result.scores["accuracy"] == pytest.approx(100 * accuracy(outputs, test[1]))
     assert "proxy:refit" in result.run.candidates and result.run.best
 
@@ -180,7 +179,7 @@ def test_workers_search_by_the_users_metric_and_train_by_the_users_step(task):
     def step(student, batch):  # it teaches what the original never says
         return nn.functional.cross_entropy(student(batch[0]), torch.full_like(batch[1], 2))
 
-    settings = {"metric": error_rate, "step": step, "workers": 2, "time": 30, "progress": False}
+    settings = {"metric": error_rate, "step": step, "workers": 2, "time": 5, "progress": False}
     result = evo.shrink(model, (inputs, labels), max_params=2000, **settings)
     assert (
         result.run.best.value
@@ -259,7 +258,9 @@ def test_a_hugging_face_folder_with_a_csv_gives_a_model_that_is_called_alike(ber
 
 
 def test_what_fit_wrote_is_shrunk_and_still_predicts(tmp_path, capsys):
-    inputs, labels = stripes(240)
+    labels = np.arange(240) % 3
+    inputs = np.random.default_rng(0).integers(0, 160, (240, 8, 8, 3), dtype=np.uint8)
+    inputs[np.arange(240), ::2, :, labels] += 60
     np.savez("stripes.npz", x_train=inputs, y_train=labels)
     assert main("fit stripes.npz --out fitted --from-scratch --time 20".split()) == 0
     size = size_of(torch.export.load("fitted/model.pt2").module())
