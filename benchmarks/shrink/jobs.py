@@ -176,9 +176,9 @@ def _fine_tune(job: Job) -> None:
     """The head is first fitted to the frozen features, so that few epochs are enough."""
     model, features = job.model.eval(), []
     head = model.fc if job.network == RESNET else model.classifier
-    with head.register_forward_pre_hook(lambda _, given: features.append(given[0].float())):
-        with torch.no_grad(), in_bfloat16():
-            labels = torch.cat([(logits(model, batch), labels_of(batch))[1] for batch in job.train])
+    hook = head.register_forward_pre_hook(lambda _, given: features.append(given[0].float()))
+    with hook, torch.no_grad(), in_bfloat16():
+        labels = torch.cat([(logits(model, batch), labels_of(batch))[1] for batch in job.train])
     rows = torch.cat(features)
     mean, scale = rows.mean(0), rows.std(0).mean()
     probe = torch.optim.LBFGS(head.parameters(), max_iter=60)

@@ -2,7 +2,7 @@
 
 Each takes, at every resolution, its largest network that meets the speed-up when timed. Short
 trainings choose among those, and the winner is distilled for the rest of the time. Their
-convolutions run channels-last, as ours may.
+convolutions run channels-last, as ours may, and their clock counts only their own CPU seconds.
 """
 
 import copy
@@ -79,6 +79,10 @@ def uniformly_pruned(job: Job) -> tuple[int, Callable[[int], nn.Module]]:
         named = dict(cut.named_modules())
         heads = {m: sizes for n, m in named.items() if n.endswith(("query", "key", "value"))}
         heads |= {m: sizes for n, m in named.items() if n.endswith(("q_proj", "k_proj", "v_proj"))}
+        ignored = [cut.fc if job.network == RESNET else cut.classifier]
+        if job.network == DINO:  # it cannot follow the residual stream into this head
+            ends = ("projection", "o_proj", "fc2")
+            ignored += [module for name, module in named.items() if name.endswith(ends)]
         loose = [p for n, p in cut.named_parameters() if n.endswith(("token", "lambda1", "dings"))]
         torch_pruning.pruner.BasePruner(
             cut,
@@ -86,7 +90,7 @@ def uniformly_pruned(job: Job) -> tuple[int, Callable[[int], nn.Module]]:
             torch_pruning.importance.GroupMagnitudeImportance(p=1),
             pruning_ratio=1 - (number + 1) / sizes,
             head_pruning_ratio=1 - (number + 1.01) / sizes,
-            ignored_layers=[cut.fc if job.network == RESNET else cut.classifier],
+            ignored_layers=ignored,
             forward_fn=jobs.logits,
             num_heads=heads,
             prune_num_heads=bool(heads),
@@ -103,7 +107,7 @@ RIVALS = {"torch-pruning": uniformly_pruned, "first-blocks": first_blocks}
 
 def shrink(name: str, job: Job, aim: float, seconds: float) -> tuple[nn.Module, str]:
     """Return the rival's model, and what it is. If none is fast enough, it is the fastest."""
-    deadline = time.monotonic() + seconds
+    deadline = time.process_time() + seconds
     with torch.no_grad(), jobs.in_bfloat16():
         taught = [(batch, jobs.logits(job.model, batch).float()) for batch in job.train]
     held_out, rest = job.train[:_VALIDATION_BATCHES], taught[_VALIDATION_BATCHES:]
@@ -112,7 +116,7 @@ def shrink(name: str, job: Job, aim: float, seconds: float) -> tuple[nn.Module, 
     for model, _ in candidates if candidates[1:] else ():
         _distil(model, rest, _RATES[job.network], _CHOOSING * seconds / len(candidates))
     model, note = max(candidates, key=lambda pair: jobs.accuracy(pair[0], held_out))
-    _distil(model, taught, _RATES[job.network], deadline - time.monotonic())
+    _distil(model, taught, _RATES[job.network], deadline - time.process_time())
     return model, note
 
 
@@ -141,10 +145,10 @@ def _distil(model: nn.Module, taught, rate: float, seconds: float) -> None:
         if isinstance(module, nn.Dropout):
             module.p = 0
     optimizer = torch.optim.AdamW([p.requires_grad_() for p in trained], fused=True)
-    began = time.monotonic()
+    began = time.process_time()
     epochs = (random.sample(taught, len(taught)) for _ in itertools.count())
     for batch, wanted in itertools.chain.from_iterable(epochs):
-        if (progress := (time.monotonic() - began) / seconds) >= 1:
+        if (progress := (time.process_time() - began) / seconds) >= 1:
             break
         shape = min(0.1 + 20 * progress, (1 + math.cos(math.pi * progress)) / 2)
         optimizer.param_groups[0]["lr"] = rate * shape

@@ -79,7 +79,7 @@ class Shrink(Suite):
                     mean(lost("shrink", t) for t in both),
                     mean(min(known[t]) for t in both),
                 )
-                yield f"Over {len(both)} jobs, `shrink` loses {own:.2f} points, and {title} {theirs:.2f}."
+                yield f"Over {len(both)} jobs we lose {own:.2f} points, and {title} {theirs:.2f}."
         if ours:
             seconds = [trace.seconds for task in ours for trace in traces["shrink", task].values()]
             yield f"Its calls took {min(seconds):.0f} to {max(seconds):.0f} s, of {SECONDS}."

@@ -58,7 +58,7 @@ class Cost(BaseModel):
 
 
 class CutTable(BaseModel):
-    """A cost is a sum of terms. Each multiplies the shares that two parts keep, while a block stays.
+    """A cost is a sum of terms. Each multiplies the shares of two parts, while a block stays.
 
     The number -1 stands for a part that is never cut.
     """

@@ -22,7 +22,7 @@ class Anatomy:
         values = graph.values(self._example)
         self.shapes = shapes = shapes_of(values)
         self.sizes: dict[int, tuple[Graph, Shapes]] = {0: (graph, shapes)}
-        """The graph is here for each height of image that it can work at. A model of others has 0."""
+        """Each height of image has its graph here. If there is no choice of them, the key is 0."""
         if entry := entry_of(graph, shapes):
             sizes = smaller_sizes(entry, shapes)
             found = {size[0]: resized(graph, self._example, shapes, entry, size) for size in sizes}
@@ -152,8 +152,8 @@ def _affine(step: Step, graph: Graph) -> Iterator[tuple[str, Tensor, Any]]:
         if layer_rank > 2:
             yield step.source, scale.reshape(-1, *[1] * (layer_rank - 2)), bias - mean * scale
     elif step.kind == "mul" and len(held) == 1 and len(step.reads) == 2:
-        (source,) = set(step.reads) - set(held)
-        yield source, graph.tensors[held[0]], 0
+        (other,) = set(step.reads) - set(held)
+        yield other, graph.tensors[held[0]], 0
 
 
 def _is_foldable(layer: Step, source: str, scale: Tensor, graph: Graph) -> bool:

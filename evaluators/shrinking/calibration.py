@@ -131,14 +131,14 @@ class _Gatherer:
             *(values[n] for n in (*self._norms, *(b.branch for b in blocks))),
         ]
         # A random direction in the outputs has, in the mean, the squared error's curvature.
-        probe = sum(
+        probes = [
             (values[name].float() * self._random(values[name].shape)).sum()
             / math.sqrt(variance * values[name][0].numel() * len(self._outputs))
             for name, variance in self._outputs.items()
-        )
-        gradients = iter(
-            torch.autograd.grad(probe, watched, materialize_grads=True) if watched else ()
-        )  # type: ignore[arg-type]
+            if values[name].requires_grad
+        ]
+        found = torch.autograd.grad(probes, watched, materialize_grads=True) if watched else ()
+        gradients = iter(found)
         with torch.no_grad(), plain_float32():
             for name, value in read.items():
                 self._add_input(name, value, next(gradients), count(batch))
@@ -190,7 +190,7 @@ class _Gatherer:
         rows -= sums.setdefault(f"origin {name}", rows.mean(0))
         sums[f"mean {name}"] += rows.mean(0)
         sums[f"covariance {name}"] += rows.T @ (rows / len(rows))
-        sums[f"places {name}"] += len(places.unique())
+        sums[f"places {name}"] += len(torch.unique(places))
         slopes /= (chances[:, None] * len(places) * samples * _SKETCH).sqrt()
         sums[f"sketch {name}"] += self._random((_SKETCH, len(places))) @ slopes
 
@@ -251,7 +251,9 @@ class _Reader:
         columns = torch.from_numpy(own[np.argsort(units[own], kind="stable")]).to(sketch.device)
         self._each = len(columns) // len(group.units)
         self._sketch = sketch[:, columns]
-        self._inverse = torch.cholesky_inverse(_cholesky(covariance[columns][:, columns]))
+        self._inverse = torch.cholesky_inverse(
+            torch.linalg.cholesky(covariance[columns][:, columns])
+        )
 
     def harms(self) -> Tensor:
         """Return what removing each unit alone would add to the loss."""
@@ -269,11 +271,6 @@ class _Reader:
         self._sketch = self._sketch[:, ~mask] - sketch @ shift
         self._inverse = self._inverse[~mask][:, ~mask].addmm_(rows[:, ~mask].T, shift, alpha=-1)
         return max(float((sketch.T * weighed).sum()), 0)
-
-
-def _cholesky(covariance: Tensor) -> Tensor:
-    factor: Tensor = torch.linalg.cholesky(covariance)
-    return factor
 
 
 def _ordered(group: Group, readers: Sequence[_Reader]) -> tuple[Tensor, list[float]]:

@@ -81,9 +81,10 @@ class CostModel:
         def misfits(logs: np.ndarray) -> np.ndarray:
             timed = zip(work, self._timings.items(), strict=True)
             errors = [np.log(w @ paces(logs)[int(cut.int8)] / ms) for w, (cut, ms) in timed]
-            return np.r_[
+            every = np.r_[
                 np.divide(errors, _TIMING_ERROR), logs[1:] / _DOUBT_OF_A_GUESS, logs[0] / 10
             ]
+            return np.asarray(every)
 
         return paces(least_squares(misfits, np.zeros(1 + 2 * len(usual))).x)
 

@@ -19,7 +19,7 @@ _CACHED_FITS = 128
 
 
 def pieces_of(anatomy: Anatomy) -> list[Group | Block]:
-    """Return the groups and blocks in the order in which the network runs them, as a cut has them."""
+    """Return the groups and blocks as a cut has them, in the order in which they run."""
     place = {step.name: at for at, step in enumerate(anatomy.graph.steps)}
 
     def start(piece: Group | Block) -> int:

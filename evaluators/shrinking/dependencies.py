@@ -27,12 +27,17 @@ WIDEST = 8192
 SHAPED = {"reshape": "shape", "unflatten": "sizes", "expand": "size"}
 """These steps spell out their results' sizes, in that argument."""
 
-_MOVES = (*SHAPED, "flatten", "permute", "transpose", "t", "mT", "movedim", "swapaxes", "squeeze")
-_MOVES += ("unsqueeze", "slice", "select")
-_POINTWISE = ("to", "where", "masked_fill", "softmax", "log_softmax", "_softmax", "zeros_like")
-_POINTWISE += ("ones_like", "full_like", "relu6", "hardswish", "hardsigmoid", "hardtanh", "mish")
-_POINTWISE += ("leaky_relu", "elu", "selu", "celu", "softplus", "gelu", "silu", "square", "rsub")
-_POINTWISE += ("log_sigmoid", "clip", "clamp_min", "clamp_max", "expand_as", "multiply")
+_MOVES = (
+    *(*SHAPED, "flatten", "squeeze", "unsqueeze", "slice", "select"),
+    *("permute", "transpose", "t", "mT", "movedim", "swapaxes"),
+)
+_POINTWISE = (
+    *("to", "where", "masked_fill", "expand_as", "zeros_like", "ones_like", "full_like"),
+    *("softmax", "log_softmax", "_softmax", "relu6", "hardswish", "hardsigmoid", "hardtanh"),
+    *("mish", "leaky_relu", "elu", "selu", "celu", "softplus", "gelu", "silu", "log_sigmoid"),
+    *("square", "rsub", "clip", "clamp_min", "clamp_max", "multiply"),
+)
+"""These are cut as the operators that torch tags as pointwise are."""
 _REDUCTIONS = ("mean", "sum", "amax", "amin", "var", "std", "linalg_vector_norm")
 _READING_NO_VALUES = ("sym_size", "new_zeros", "new_ones", "new_full", "new_empty")
 _NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
@@ -114,7 +119,7 @@ def dependencies(
 
 @dataclass
 class _Tracker:
-    """A tensor's numbers are an array that can be broadcast to its shape. FIXED ones are left out."""
+    """A tensor's numbers can be broadcast to its shape. One without any cannot be cut."""
 
     graph: Graph
     values: Mapping[str, Any]
@@ -252,7 +257,7 @@ class _Tracker:
         return numbers
 
     def _reduced(self, step: Step) -> Tensor | None:
-        """A statistic over the channels, as in a norm written by hand, is of those that are left."""
+        """A statistic over the channels, as in a hand-written norm, is of those that stay."""
         numbers, dims = self._numbers[step.source], step.args["dim"]
         if any(numbers.shape[dim] > 1 for dim in dims):
             is_all = numbers.numel() == np.prod([numbers.shape[dim] for dim in dims])
@@ -273,7 +278,7 @@ class _Tracker:
         return self._met(step, heads)
 
     def _met(self, step: Step, operands: Mapping[str, Tensor | None]) -> Tensor | None:
-        """Join what meets place by place. Operands without numbers wait until the axes are known."""
+        """Join what meets place by place. Operands without numbers wait for the axes."""
         given = [numbers for numbers in operands.values() if numbers is not None]
         for other in given[1:]:
             self._join(given[0], other)
@@ -401,7 +406,7 @@ class _Tracker:
         for name in self.graph.outputs:  # those are whole in any case
             for number in self._numbers.get(name, torch.tensor(FIXED)).flatten().tolist():
                 reasons.pop(int(unfixed[number]), None)
-        found = {}
+        found: dict[str, str] = {}
         for step in self.graph.steps:
             if step.name in self._layers:
                 numbers = self._layers[step.name]

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,21 +12,22 @@ from torch import Tensor
 from evaluators.architectures.cut import Cut
 from evaluators.errors import InputError
 from evaluators.shrinking.graph import save_tensors
-from evaluators.shrinking.lesson import FEATURES, VARIED
+from evaluators.shrinking.lesson import FEATURES
 from evaluators.shrinking.precision import fast_arithmetic
 from evaluators.shrinking.rows import Batch, Rows, count, moved, taken
-from evaluators.shrinking.variation import varied
 from evaluators.shrinking.workshop import Workshop
 from evaluators.trainer.networks.seeding import seeded
+from evaluators.trainer.training.augmentation import ShiftAndMirror
 
 CHECKPOINT = "student.safetensors"
 _RATE, _LEAST_SCALE = 0.008, 0.02
 """At its height, a step changes a tensor by about this share of its size. So one rate suits all."""
+_STEPS_FOR_THE_RATE = 300
+"""A shorter training could not settle again from so high a rate, and would undo the refit."""
 _WARM_UP, _FIRST_STEPS, _DECAY = 0.05, 5, 0.8
 _MOST_ROWS_TRAINED = 4096
 """A step on a larger vocabulary would take longer than all the rest."""
-_PLAIN_EPOCHS, _TEACHING_SHARE, _VARIED_FOR_EACH_PLAIN = 8, 0.3, 3
-_KEPT_BYTES = 2**29
+_PLAIN_EPOCHS = 1
 
 
 class Distillation:
@@ -50,8 +50,11 @@ class Distillation:
         axis = workshop.anatomy.dependencies.axis(workshop.plan.lesson.taught.get(FEATURES, ""))
         self._features = torch.from_numpy(workshop.cutter.kept(cut)[axis.units]) if axis else None
 
-    def train(self, batches: Iterator[Batch], schedule: Iterable[float], seed: int) -> None:
-        """Take a step for each place in the schedule, which runs from 0 to 1."""
+    def train(
+        self, batches: Iterator[Batch], schedule: Iterable[float], steps: float, seed: int
+    ) -> None:
+        """Take a step for each place in a schedule, which runs from 0 to 1 in about so many."""
+        rate = _RATE * min(steps / _STEPS_FOR_THE_RATE, 1) ** 0.5
         self.model.train()
         with seeded(seed, self._workshop.device), torch.enable_grad():
             for progress, batch in zip(schedule, batches, strict=False):
@@ -60,7 +63,7 @@ class Distillation:
                 self._steps += 1
                 warmth = min(progress / _WARM_UP + 0.1, self._steps / _FIRST_STEPS, 1)
                 for group in self._optimizer.param_groups:
-                    group["lr"] = _RATE * group["scale"] * warmth * min((1 - progress) / _DECAY, 1)
+                    group["lr"] = rate * group["scale"] * warmth * min((1 - progress) / _DECAY, 1)
                 self._optimizer.step()
         self.model.eval()
 
@@ -107,26 +110,20 @@ class Distillation:
         return numbers
 
 
-def lessons(workshop: Workshop, rows: Rows, seed: int, varies: bool = False) -> Iterator[Batch]:
-    """Yield batches without end.
-
-    With `varies`, once the samples have been seen a few times, the original labels changed ones for
-    a share of the time. It is the slower network, so each of those is used more than once.
-    """
-    generator, size = torch.Generator().manual_seed(seed), workshop.plan.batch_size
-    made, began, teaching = list[Batch](), 0.0, 0.0
+def lessons(workshop: Workshop, rows: Rows, seed: int, moves: bool = False) -> Iterator[Batch]:
+    """Yield batches without end. With `moves`, images are shifted and mirrored, as planned."""
+    generator, plan = torch.Generator().manual_seed(seed), workshop.plan
     for epoch in itertools.count():
-        began = time.monotonic() if epoch == _PLAIN_EPOCHS else began
-        for batch in rows.batches(size, generator):
+        for batch in rows.batches(plan.batch_size, generator):
             if count(batch) < 2:  # which would upset a batch norm
                 batch = taken(batch, torch.zeros(2, dtype=torch.long))
+            if moves and epoch >= _PLAIN_EPOCHS and (plan.shift or plan.mirrors):
+                batch = batch | {
+                    "input_0": shifted(batch["input_0"], plan.shift, plan.mirrors, generator)
+                }
             yield batch
-            for _ in range(_VARIED_FOR_EACH_PLAIN if varies and began else 0):
-                if teaching <= _TEACHING_SHARE * ((now := time.monotonic()) - began):
-                    new = workshop.taught(varied(batch, workshop.plan.signature, generator))
-                    made.append(new | {VARIED: torch.ones(count(new))})
-                    del made[: -max(_KEPT_BYTES // sum(t.nbytes for t in new.values()), 1)]
-                    teaching += time.monotonic() - now
-                    yield made[-1]
-                elif len(made) * size > len(rows) / 4:
-                    yield made[int(torch.randint(len(made), (), generator=generator))]
+
+
+def shifted(images: Tensor, shift: int, mirrors: bool, generator: torch.Generator) -> Tensor:
+    change, stored = ShiftAndMirror(mirrors, shift), images.movedim(1, -1).contiguous()
+    return change.apply(stored, *change.draw(len(images), generator)).movedim(-1, 1)

@@ -22,7 +22,7 @@ from evaluators.trainer.training.hardware import plain_float32
 
 
 class _Portable(nn.Module):
-    """This returns no object of the user's own classes, which a program could not be loaded with."""
+    """This returns only plain containers, so that its program loads with nothing but torch."""
 
     def __init__(self, model: GraphModel) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ def program_of(model: GraphModel, example: Batch) -> ExportedProgram:
             sizes[example[column]] = dynamic(one.shape)
     with quietly(), plain_float32():
         call = signature.arguments(example)
-        program = torch.export.export(_Portable(model), *call, dynamic_shapes=sizes)  # type: ignore[arg-type]
+        program = torch.export.export(_Portable(model), *call, dynamic_shapes=sizes)
     program.example_inputs = None  # they are the user's data, and would be stored as a pickle
     return untied(program)
 

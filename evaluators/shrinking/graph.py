@@ -1,4 +1,4 @@
-"""A network as a list of ATen operations and their tensors: plain data, that needs no user's code."""
+"""A network as a list of ATen operations and their tensors: data that needs no user's code."""
 
 import json
 import operator

@@ -35,7 +35,8 @@ class CutJobs:
         # Every candidate gets the same batches, so that less of their difference is luck.
         batches = lessons(workshop, workshop.rows["train"], seed=job.epochs[0])
         numbers = range((job.epochs[0] - 1) * steps, job.epochs[-1] * steps)
-        distillation.train(batches, (n / (steps * job.full_epochs) for n in numbers), job.seed)
+        total = steps * job.full_epochs
+        distillation.train(batches, (number / total for number in numbers), total, job.seed)
         workshop.renew_norms(distillation.model, _NORM_SAMPLES)
         job.report(job.epochs[-1], workshop.validated(distillation.model, cut.int8))
         with job.save() as folder:

@@ -17,8 +17,7 @@ from evaluators.shrinking.rows import Batch, Rows, count
 from evaluators.shrinking.signature import LABELS, Signature
 
 DIVERGENCE, AGREEMENT, ACCURACY, METRIC = "divergence", "agreement", "accuracy", "metric"
-FEATURES, VARIED = "features", "varied"
-"""A batch with the second column is no sample of the user's, and has no labels."""
+FEATURES = "features"
 _MOST_FEATURES = 4096
 _TEMPERATURE, _LABELS_WEIGHT, _FEATURES_WEIGHT = 2.0, 0.1, 1.0
 _IGNORED = -100
@@ -116,9 +115,9 @@ class Lesson(BaseModel):
         for column in found.keys() - {"output_0"}:
             error = functional.mse_loss(found[column].float(), batch[column])
             loss = loss + _FEATURES_WEIGHT * error / self.variances[column]
-        if code.loss and VARIED not in batch:
+        if code.loss:
             return loss + code.loss(main, batch.get(LABELS, batch["output_0"])).mean()
-        if self.trusts_labels and VARIED not in batch:
+        if self.trusts_labels:
             errors = functional.cross_entropy(
                 self._logits(main), batch[LABELS].long(), reduction="none"
             )

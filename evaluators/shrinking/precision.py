@@ -1,4 +1,4 @@
-"""Arithmetic with fewer digits: bfloat16 to train quickly, and int8 as ONNX Runtime would run it."""
+"""Arithmetic with fewer digits: bfloat16 to train quickly, and int8 as ONNX Runtime has it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -28,7 +28,7 @@ def fast_arithmetic(device: torch.device) -> Iterator[None]:
 
 def in_int8(graph: Graph) -> Graph:
     """Round each layer's weights by channel, and its inputs as a whole, to 255 levels."""
-    tensors, steps = dict(graph.tensors), []
+    tensors, steps = dict(graph.tensors), list[Step]()
     for step in graph.steps:
         if is_layer(step, graph):
             weight = tensors[name := step.args["weight"].name]

@@ -60,7 +60,7 @@ class Rows:
     def sample(self, most: int) -> "Rows":
         """Return at most so many, which are always the same ones."""
         chosen = torch.randperm(len(self), generator=torch.Generator().manual_seed(0)) < most
-        masks = chosen.split([count(bucket) for bucket in self.buckets])
+        masks = torch.split(chosen, [count(bucket) for bucket in self.buckets])
         return Rows.of(map(taken, self.buckets, masks))
 
     def typical(self, size: int) -> Batch:
@@ -79,9 +79,11 @@ class Rows:
             lengths = ((bucket[mask] != 0) * torch.arange(1, shape[1] + 1)).amax(1).clamp(min=1)
             steps = 2 ** (lengths.log2().floor().long() - 2).clamp(min=2)
             lengths = (-(-lengths // steps) * steps).clamp(max=shape[1])
-            for length in lengths.unique().tolist():
+            for length in sorted(set(lengths.tolist())):
                 own = taken(bucket, lengths == length).items()
-                pieces.append({n: c[:, :length] if c.shape[1:2] == shape[1:] else c for n, c in own})
+                pieces.append(
+                    {n: c[:, :length] if c.shape[1:2] == shape[1:] else c for n, c in own}
+                )
         return Rows.of(pieces)
 
     def save(self, file: Path) -> None:

@@ -60,7 +60,7 @@ class Structure(BaseModel):
         return [prefix] if self.kind == "tensor" else [path for paths in inner for path in paths]
 
     def filled(self, tensors: Iterator[Tensor], portable: bool = False) -> Any:
-        """Put tensors in. If it is to be `portable`, an object of the user's class is a dict."""
+        """Put tensors in. If it is to be `portable`, an object becomes a dict or a tuple."""
         if self.kind == "tensor":
             return next(tensors)
         if self.kind == "constant":
@@ -68,9 +68,10 @@ class Structure(BaseModel):
         items = {key: item.filled(tensors, portable) for key, item in self.items.items()}
         if self.kind in ("tuple", "list"):
             return (tuple if self.kind == "tuple" else list)(items.values())
-        is_kept = self.kind == "object" and (_is_of_transformers(str(self.value)) or not portable)
-        kind = _class_named(str(self.value)) if is_kept else None
-        return kind(**items) if kind else items
+        kind = _class_named(str(self.value)) if self.kind == "object" else None
+        if kind and not portable:
+            return kind(**items)
+        return tuple(items.values()) if kind and issubclass(kind, tuple) else items
 
 
 def _is_a_record(kind: object) -> bool:
@@ -78,15 +79,11 @@ def _is_a_record(kind: object) -> bool:
     return is_named_tuple or dataclasses.is_dataclass(kind)
 
 
-def _is_of_transformers(name: str) -> bool:
-    return name.startswith("transformers.")
-
-
 def _class_named(name: str) -> type | None:
     """A name from a file imports nothing but Transformers, and calls nothing but a record."""
     if name not in _CLASSES:
         module, _, inner = name.partition(":")
-        home = importlib.import_module(module) if _is_of_transformers(name) else None
+        home = importlib.import_module(module) if module.startswith("transformers.") else None
         kind = getattr(home or sys.modules.get(module), inner, None)
         if not (isinstance(kind, type) and _is_a_record(kind)):
             return None
@@ -190,7 +187,9 @@ class Signature(BaseModel):
             if not wrong:
                 return tensor
             if self.resizes and len(shape) == 4 and wrong[0] >= 2:
-                return nn.functional.interpolate(tensor, shape[2:], mode="bilinear", antialias=True)
+                return nn.functional.interpolate(
+                    tensor, [size or 0 for size in shape[2:]], mode="bilinear", antialias=True
+                )
         raise ValueError(
             f"the model takes {one.name} of shape {one.shape_in_words()}, as in the data that it "
             f"was shrunk with, and not {tuple(sizes)}"

@@ -50,7 +50,7 @@ class Stopwatch:
 
     @cached_property
     def original_ms(self) -> float:
-        seconds, began = [], time.perf_counter()
+        seconds, began = list[float](), time.perf_counter()
         with torch.no_grad():
             while len(seconds) < 5 or (len(seconds) < 200 and time.perf_counter() - began < 0.3):
                 start = time.perf_counter()
@@ -68,7 +68,7 @@ class Stopwatch:
         return self.of_model(self.workshop.for_use(graph), cut.int8)
 
     def choose_layout(self, cut: Cut) -> None:
-        """Settle the plan's memory format, by which is quicker for a cut of about the right size."""
+        """Settle the plan's memory format, by which is quicker for a cut of middling size."""
         plan, runs = self.workshop.plan, []
         if self.runtime == ONNX_RUNTIME or "conv2d" not in {
             s.kind for s in self.workshop.anatomy.graph.steps
@@ -100,7 +100,12 @@ class Stopwatch:
         if device.type == "cpu":
             return _without_readings(lambda: model(*args, **named))
         there = copy.deepcopy(model).to(device)
-        return _without_readings(lambda: (there(*args, **named), torch.cuda.synchronize(device)))
+
+        def run_and_wait() -> None:
+            there(*args, **named)
+            torch.cuda.synchronize(device)
+
+        return _without_readings(run_and_wait)
 
     @cached_property
     def _yardstick(self) -> Run:

@@ -134,7 +134,7 @@ class _Flat(nn.Module):
 
 
 def dynamic(shape: Sequence[int | None]) -> dict[int, Any]:
-    return {at: Dim.AUTO for at, size in enumerate(shape) if size is None}  # type: ignore[attr-defined]
+    return {at: Dim.AUTO for at, size in enumerate(shape) if size is None}
 
 
 @contextmanager
@@ -250,8 +250,8 @@ class _Reader:
             elif node.op == "get_attr":
                 values[node] = module.get_submodule(node.target)
             elif isinstance(node.target, torch._ops.HigherOrderOperator):
-                if not node.target.name().startswith("wrap_with_"):  # no_grad, or autocast
-                    raise ValueError(f"it uses {node.target.name()}")
+                if not str(node.target).startswith("wrap_with_"):  # no_grad, or autocast
+                    raise ValueError(f"it uses {node.target}")
                 at = next(at for at, arg in enumerate(args) if isinstance(arg, fx.GraphModule))
                 values[node] = list(self._read(args[at], args[at + 1 :]))
             else:

@@ -1,4 +1,4 @@
-"""All that was prepared from a model and its data, from which any process can make and score cuts."""
+"""What was prepared from a model and its data, with which any process can make and score cuts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -45,10 +45,14 @@ class Plan(BaseModel):
     remarks: list[str] = []
     tracing_seconds: float = 0
     testing_seconds: float = 0
+    shift: int = 0
+    mirrors: bool = False
+    """The original's answers are seen to stay when images are shifted so far, and mirrored."""
     is_channels_last: bool = False
     table: CutTable | None = None
     proxy_samples: int = 128
     validation_samples: int = 256
+    step_seconds: float = 1
     steps_an_epoch: int = 1
     search_seconds: float = 0
     uniform: str | None = None

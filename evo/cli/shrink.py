@@ -5,6 +5,7 @@ import atexit
 import gc
 import sys
 from pathlib import Path
+from typing import Any
 
 from evaluators.errors import InputError
 from evaluators.settings import resolve
@@ -14,7 +15,9 @@ from evo.shrinking.api import shrink
 
 
 def run(args: argparse.Namespace) -> int:
-    functions = {name: getattr(args, name) for name in ("metric", "loss", "step")}
+    functions: dict[str, Any] = {
+        name: resolve(given) for name in ("metric", "loss", "step") if (given := vars(args)[name])
+    }
     atexit.register(gc.freeze)  # or the exit looks through torch's objects for seconds
     try:
         shrink(
@@ -36,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
             workers=args.workers,
             devices=args.devices,
             data_settings={key: value for key, value in data_keys(args).items() if key != "data"},
-            **{name: resolve(given) for name, given in functions.items() if given},
+            **functions,
         )
     except InputError as error:
         raise InputError(with_flags(str(error))) from error

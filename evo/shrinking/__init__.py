@@ -1,1 +1,1 @@
-"""`evo.shrink`: it makes a space of a trained model's cuts, searches it, and trains the winner on."""
+"""`evo.shrink` makes a space of a trained model's cuts, searches it, and trains the winner on."""

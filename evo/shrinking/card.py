@@ -26,8 +26,8 @@ import evo
 model = evo.load_model("FOLDER")  # an nn.Module that can be trained on
 ```
 
-That reads `graph.json` and `model.safetensors`, which hold no code and no pickle. Without evoladder,
-use `torch.export.load("model.pt2").module()`{program}.{onnx}
+That reads `graph.json` and `model.safetensors`, which hold no code and no pickle. Without
+evoladder, use `torch.export.load("model.pt2").module()`{program}. It returns a dict for an object.{onnx}
 """
 
 
@@ -57,7 +57,8 @@ class Card:
     def headlines(self) -> list[str]:
         (before, after), (size, left) = self.latency_ms, self.params
         lines = [
-            f"It is {self.speedup:.2f} times as fast: {after:.3g} ms against {before:.3g}, {self.timed}.",
+            f"It is {self.speedup:.2f} times as fast: {after:.3g} ms against {before:.3g}, "
+            f"{self.timed}.",
             f"It has {left:,} parameters, of {size:,}.",
         ]
         for name, (title, form) in _TITLES.items():

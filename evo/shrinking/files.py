@@ -79,7 +79,9 @@ def identity_of(model: nn.Module, limits: Limits, code: UsersCode, seed: int) ->
     weights = hashlib.sha256()
     for tensor in model.state_dict().values():
         if isinstance(tensor, torch.Tensor):
-            weights.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+            weights.update(
+                tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+            )
     functions = {f"the {name}": digest_of(f) if f else "none" for name, f in vars(code).items()}
     asked = {"the limit": json.dumps(asdict(limits)), "the seed": str(seed)}
     return {"the model": weights.hexdigest()[:16], **asked, **functions}

@@ -100,7 +100,7 @@ def batches_of_files(
     keys = {**expects.keys, **given, "data": data}
     keys, source = (keys, None) if keys.get("inputs") == "arrays" else recognise(keys, say)
     has_test = bool(source and (source.test_share or (source.test and source.test())))
-    shares = {"test": _SHARES["test"]} if source and not has_test else {}
+    shares: dict[str, Any] = {"test": _SHARES["test"]} if source and not has_test else {}
     shares |= {"validation": _SHARES["validation"]} if source and not source.validation else {}
     try:
         splits = load_splits(TrainingSettings(**shares | keys), picture_side=_USUAL_SIDE)

@@ -91,8 +91,9 @@ def train_on(
                 saved = now
             yield progress
 
-    batches = lessons(workshop, rows, seed + round(1e6 * done), varies=not workshop.code.step)
-    distillation.train(batches, schedule(), seed)
+    batches = lessons(workshop, rows, seed + round(1e6 * done), moves=not workshop.code.step)
+    steps = seconds / (1 - done) / workshop.plan.step_seconds
+    distillation.train(batches, schedule(), min(steps, most_steps), seed)
     workshop.renew_norms(distillation.model)
     save(1)
     return distillation.model

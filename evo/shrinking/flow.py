@@ -58,7 +58,7 @@ class Shrinking:
     def run(
         self, directory: RunDirectory | None, out: Path | None, is_fresh: bool
     ) -> tuple[list[Finished], Path]:
-        """Go on from what the directory holds. Return the models, from the slowest, and their folder."""
+        """Go on from what the directory holds. Return the models, slowest first, and where."""
         self._take_the_machine()
         if out:
             check_target(out, self.source.companions)
@@ -80,8 +80,8 @@ class Shrinking:
             self.say(member.card.in_brief())
         self.say("\n".join(members[0].card.headlines()))
         self.say(
-            f"Wrote the model to {out}, after {self.clock.spent:.0f} s. Its card there says what was "
-            f"cut.\n`evoladder report {shlex.quote(str(files.directory.path))}` shows the search."
+            f"Wrote the model to {out}, after {self.clock.spent:.0f} s. Its card there says what "
+            f"was cut.\n`evoladder report {shlex.quote(str(files.directory.path))}` shows it too."
         )
         return members, out
 
@@ -178,9 +178,9 @@ class Shrinking:
         )
         sizes = f", and works on images of {min(anatomy.sizes)} to {anatomy.full_size} px"
         self.say(
-            f"There are {counts['train']:,} samples to learn from, {counts['validation']:,} to choose "
-            f"by and {counts['test']:,} to test on.\nThe model has {len(anatomy.groups)} widths and "
-            f"{len(anatomy.blocks)} blocks that can be cut{sizes * bool(anatomy.full_size)}."
+            f"There are {counts['train']:,} samples to learn from, {counts['validation']:,} to "
+            f"choose by and {counts['test']:,} to test on.\nThe model has {len(anatomy.groups)} "
+            f"widths and {len(anatomy.blocks)} blocks to cut{sizes * bool(anatomy.full_size)}."
         )
         whole = [
             f"  {name} stays whole: {why}." for name, why in anatomy.dependencies.whole.items()
@@ -211,7 +211,9 @@ class Shrinking:
         writer = Writer(workshop, self._stopwatch, self.limits, self.onnx, self.source.companions)
         try:
             for cut, model in trained.items():
-                yield writer.finished(cut, model, plan.uniform in map(str, found), record["rivals"])
+                yield writer.finished(
+                    cut, model, plan.uniform in [*map(str, found)], record["rivals"]
+                )
         except Missed:
             files.chosen.unlink()  # so that the same call settles on the limit again
             raise
@@ -224,7 +226,7 @@ class Shrinking:
     def _rivals(
         self, workshop: Workshop, found: Mapping[Cut, Path | None]
     ) -> dict[str, dict[str, float]]:
-        """Score the uniform cut and the search's best on the test samples, as the search left them."""
+        """Test the uniform cut and the search's best, as the search left them."""
         (best, folder), *_ = found.items()
         if (uniform := workshop.plan.uniform) is None or folder is None:
             return {}

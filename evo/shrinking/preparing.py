@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from evaluators.architectures.cut import LATENCY, PARAMS, Cut, CutTable
 from evaluators.errors import InputError
@@ -18,10 +18,10 @@ from evaluators.shrinking.batches import MOST_BYTES, Reading, split
 from evaluators.shrinking.calibration import Calibration, calibrate
 from evaluators.shrinking.costs import CostModel
 from evaluators.shrinking.cutting import parts_of
-from evaluators.shrinking.distillation import Distillation, lessons
+from evaluators.shrinking.distillation import Distillation, lessons, shifted
 from evaluators.shrinking.lesson import DIVERGENCE, Lesson, UsersCode
 from evaluators.shrinking.rows import Batch, Rows, count
-from evaluators.shrinking.signature import Signature
+from evaluators.shrinking.signature import LABELS, Signature
 from evaluators.shrinking.timing import Stopwatch
 from evaluators.shrinking.tracing import completed, is_close, traced
 from evaluators.shrinking.workshop import EXAMPLE_ROWS, Plan, Workshop
@@ -33,13 +33,15 @@ EPOCHS, RUNGS, PROXY_RATIO = 3, (1, 3), 1.0
 MARGIN = 0.945
 """Cuts aim at this share of the time that they may take, as no two timings agree exactly."""
 # These are the most that each step may take of the time.
-_TEACHING, _TESTING, _CALIBRATING, _TIMING = 0.2, 0.02, 0.04, 0.025
+_TEACHING, _TESTING, _CALIBRATING, _TIMING = 0.2, 0.025, 0.035, 0.025
 _SEARCHING, _SEARCHING_A_FRONT = 0.2, 0.45
 """The search has this share of what the preparation leaves."""
-_MOST_HELD_OUT, _LEAST_HELD_OUT = {"test": 1000, "validation": 512}, 48
+_MOST_TESTED, _MOST_VALIDATED, _LEAST_HELD_OUT = 1000, 512, 48
 _MOST_CALIBRATED, _MOST_TIMED, _MOST_UNIFORM = 2048, 24, 8
 _PROXIES_A_TRAINING, _PROXIES_SHARE = 20, PROXY_RATIO / (1 + PROXY_RATIO)
 _SECONDS_A_TRAINING, _TRAININGS = 6, (5, 40)
+_TRIED_MOVES, _HARMLESS = 32, 0.25
+"""A move is harmless if it changes the outputs by less than this share of their variance."""
 _STARTING_SECONDS = 3
 """A worker takes about this long to import torch."""
 _BATCH_SIZE, _BATCH_VALUES = 32, 2**23
@@ -76,7 +78,11 @@ def opened(
     workshop = Workshop(plan, anatomy, {}, {}, code, device)
     pace = _pace(lambda batch: workshop.taught(completed(signature, batch), True), everything)
     affordable = max(int(_TESTING * clock.total / pace), _LEAST_HELD_OUT)
-    most = {part: min(number, affordable) for part, number in _MOST_HELD_OUT.items()}
+    # Validation samples are answered in fast arithmetic, and are trained on in the end.
+    most = {
+        "test": min(affordable, _MOST_TESTED),
+        "validation": min(3 * affordable, _MOST_VALIDATED),
+    }
     given = {part: reading.batches for part, reading in readings.items() if part != "train"}
     parts = split(batches, given, most)
     parts |= {part: parts[part].sample(4 * most[part]) for part in given}
@@ -91,7 +97,34 @@ def opened(
     }
     plan.testing_seconds = pace * len(workshop.rows["test"]) / 2
     plan.lesson.settle(workshop.rows["train"])
+    plan.shift, plan.mirrors = _harmless_moves(workshop)
     return workshop
+
+
+def _harmless_moves(workshop: Workshop) -> tuple[int, bool]:
+    """Return how far images can be shifted, and whether mirrored, and get the same answers."""
+    batch = workshop.rows["train"].typical(_TRIED_MOVES)
+    images, outputs = batch["input_0"], workshop.plan.lesson.outputs
+    is_an_image = (
+        images.dim() == 4
+        and images.is_floating_point()
+        and len(workshop.plan.signature.inputs) == 1 + (LABELS in workshop.plan.signature.columns)
+    )
+    if not is_an_image or any(batch[column].dim() > 2 for column in outputs):
+        return 0, False
+
+    def is_harmless(changed: Tensor) -> bool:
+        found, variances = (
+            workshop.taught(batch | {"input_0": changed}),
+            workshop.plan.lesson.variances,
+        )
+        return all(
+            (found[c] - batch[c]).square().mean() < _HARMLESS * variances[c] for c in outputs
+        )
+
+    shift = min(images.shape[2:]) // 12
+    moved = shifted(images, shift, False, torch.Generator().manual_seed(0))
+    return shift * is_harmless(moved), is_harmless(images.flip(-1))
 
 
 def _refuse_what_fails(model: nn.Module, signature: Signature, example: Batch) -> None:
@@ -136,7 +169,11 @@ def _needless_padding(workshop: Workshop, example: Batch) -> str | None:
     """Return the column of the attention mask, if the model is seen to ignore what it hides."""
     signature = workshop.plan.signature
     for column, one in zip(signature.columns, signature.inputs, strict=True):
-        if one.name == "attention_mask" and one.shape == [None, None] and column in workshop.plan.given:
+        if (
+            one.name == "attention_mask"
+            and one.shape == [None, None]
+            and column in workshop.plan.given
+        ):
             mask = example[column].clone()
             mask[:, :3], mask[:, 3:] = 1, 0
             padded = Rows([example | {column: mask}])
@@ -249,9 +286,9 @@ class Sizing:
         batches, seconds = lessons(workshop, workshop.rows["train"], 0), []
         for _ in range(4):
             began = time.perf_counter()
-            trial.train(batches, [0.0], 0)
+            trial.train(batches, [0.0], 1, 0)
             seconds.append(time.perf_counter() - began)
-        step = min(seconds[1:])
+        step = plan.step_seconds = min(seconds[1:])
         sample = step / 3 / plan.batch_size  # a forward pass is a third of a step
         epoch = (1 - _PROXIES_SHARE) * work / trainings / EPOCHS
         proxy = _PROXIES_SHARE * work / trainings / _PROXIES_A_TRAINING

@@ -64,7 +64,8 @@ def _columns(file: Path, target: Sequence[str]) -> tuple[list[str], list[str]]:
     )
     if text is None:
         raise InputError(
-            f"{file} needs a column `text`, and may have `label`. It has: {', '.join(headers)[:200]}"
+            f"{file} needs a column `text`, and may have `label`. "
+            f"It has: {', '.join(headers)[:200]}"
         )
     for record in records:
         if len(record[1]) != len(headers):

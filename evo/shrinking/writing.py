@@ -150,8 +150,8 @@ class Writer:
             raise Missed(
                 f"The model misses the limit, so it was not written. Timed afresh, it is "
                 f"{1 / share:.2f} times as fast, at {share * original:.3g} ms in "
-                f"{self.stopwatch.place}, with {size:,} parameters. The same call trims it further, "
-                "and trains that. Other work on the machine upsets the timing."
+                f"{self.stopwatch.place}, with {size:,} parameters. The same call trims it, and "
+                "trains that. Other work on the machine upsets the timing."
             )
 
 

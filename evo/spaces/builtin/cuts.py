@@ -109,7 +109,7 @@ class Cuts(Family[Cut]):
         return iter(dict.fromkeys(self.sample(rng) for _ in range(_DRAWS)))
 
     def on_the_limit(self, cut: Cut) -> Cut | None:
-        """Trim or grow a cut, as the limit has moved. There is none if its size cannot meet that."""
+        """Trim or grow a cut to a limit that has moved, if its size of image allows that."""
         variant, levels = self._levels(cut)
         is_usable = variant in self._variants
         return (
@@ -161,7 +161,7 @@ class Cuts(Family[Cut]):
     def _load(
         self, variant: int, levels: np.ndarray, limits: Mapping[str, float]
     ) -> tuple[float, np.ndarray]:
-        """Return the share of the nearest limit that is used, and its slope in each part's share."""
+        """Return the share of the nearest limit that is used, and its slope for each part."""
         shares = np.r_[self._shares[self._rows, levels], 1]
         shares[:-1][self._is_block] *= self._stays(levels)[self._is_block]
         blocks, firsts, seconds = places = self.table.term_parts % len(shares)

@@ -67,7 +67,11 @@ ALL = {"block", "stream", "heads", "neurons"}
 FAMILIES = {
     "timm ResNet": (
         lambda: timm.models.ResNet(
-            timm.models.Bottleneck, (1, 1, 1, 1), cardinality=4, base_width=32, channels=(8, 8, 16, 16)
+            timm.models.Bottleneck,
+            (1, 1, 1, 1),
+            cardinality=4,
+            base_width=32,
+            channels=(8, 8, 16, 16),
         ),
         images,
         {"block", "stream", "channels", "size"},
@@ -168,7 +172,7 @@ def test_uncut_it_is_the_original_and_any_cut_runs_and_trains(family):
         workshop, space = workshop_of(model, [draw(24)], "cuda:1")
         table, rng = space.table, random.Random(0)
         distillation = Distillation(workshop, space.sample(rng))
-        distillation.train(lessons(workshop, workshop.rows["train"], 0), [0.1], 0)
+        distillation.train(lessons(workshop, workshop.rows["train"], 0), [0.1], 1, 0)
         assert workshop.validated(distillation.model, int8=False)["divergence"] >= 0
     assert gpu.used == {1}
     assert {part.kind for part in table.parts} == kinds - {"size"}

@@ -207,7 +207,14 @@ def test_it_trains_and_is_timed_on_a_gpu(task):
     assert gpu.used == {1} and "Pretend GPU" in (result.folder / "model-card.md").read_text()
 
 
-WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"red green blue up down left right".split()]
+WORDS = [
+    "[PAD]",
+    "[UNK]",
+    "[CLS]",
+    "[SEP]",
+    "[MASK]",
+    *["red", "green", "blue", "up", "down", "left", "right"],
+]
 
 
 @pytest.fixture
@@ -234,7 +241,23 @@ def bert(tmp_path):
 
 
 def test_a_hugging_face_folder_with_a_csv_gives_a_model_that_is_called_alike(bert, capsys):
-    assert main("shrink bert texts.csv --out small --max-params 5k --time 6 --onnx".split()) == 0
+    assert (
+        main(
+            [
+                "shrink",
+                "bert",
+                "texts.csv",
+                "--out",
+                "small",
+                "--max-params",
+                "5k",
+                "--time",
+                "6",
+                "--onnx",
+            ]
+        )
+        == 0
+    )
     model, tokenizer = evo.load_model("small"), transformers.AutoTokenizer.from_pretrained("small")
     batch = tokenizer(["red up", " ".join(["blue"] * 20)], padding=True, return_tensors="pt")
     outputs = model(**batch, labels=torch.tensor([0, 1]))
@@ -243,7 +266,7 @@ def test_a_hugging_face_folder_with_a_csv_gives_a_model_that_is_called_alike(ber
     torch.testing.assert_close(outputs.loss, wanted)
     torch.testing.assert_close(model(batch["input_ids"][1:])[0], outputs.logits[1:])
     torch.testing.assert_close(
-        torch.export.load("small/model.pt2").module()(**batch).logits, outputs.logits
+        torch.export.load("small/model.pt2").module()(**batch)["logits"], outputs.logits
     )
     feed = {name: tensor.numpy() for name, tensor in batch.items()}
     (logits,) = onnxruntime.InferenceSession("small/model.onnx").run(["logits"], feed)
@@ -253,7 +276,7 @@ def test_a_hugging_face_folder_with_a_csv_gives_a_model_that_is_called_alike(ber
 
     with open("texts.csv", "a") as file:
         file.write("red;wram\n")
-    assert main("shrink bert texts.csv --out other --speedup 2".split()) == 2
+    assert main(["shrink", "bert", "texts.csv", "--out", "other", "--speedup", "2"]) == 2
     assert "Did you mean 'warm'?" in capsys.readouterr().err
 
 
@@ -262,7 +285,7 @@ def test_what_fit_wrote_is_shrunk_and_still_predicts(tmp_path, capsys):
     inputs = np.random.default_rng(0).integers(0, 160, (240, 8, 8, 3), dtype=np.uint8)
     inputs[np.arange(240), ::2, :, labels] += 60
     np.savez("stripes.npz", x_train=inputs, y_train=labels)
-    assert main("fit stripes.npz --out fitted --from-scratch --time 20".split()) == 0
+    assert main(["fit", "stripes.npz", "--out", "fitted", "--from-scratch", "--time", "20"]) == 0
     size = size_of(torch.export.load("fitted/model.pt2").module())
     assert (
         main(f"shrink fitted stripes.npz --out small --max-params {size // 2} --time 6".split())
