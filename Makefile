@@ -44,7 +44,7 @@ gpu: .venv/installed
 	$(BIN)/python -m benchmarks.trainer --device cuda
 	$(BIN)/python -m benchmarks fit --data $(DATA) --device cuda --machine GPU
 
-# Our side of every comparison but `fit`. The peers' runs are kept in benchmarks/results.csv.
+# Our side of every comparison but `fit` and `shrink`. The peers' runs are kept in benchmarks/results.csv.
 bench: .venv-peers/installed
 	$(ONE_THREAD) .venv-peers/bin/python -m benchmarks $(SUITES) --data $(DATA)
 

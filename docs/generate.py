@@ -43,6 +43,7 @@ SECTIONS = {
         *("evo.search", "evo.search_async", "evo.confirm", "evo.Study", "evo.LadderSearchCV"),
         *("evo.InputError", "evo.SearchFailed"),
     ],
+    "Shrinking": ["evo.shrink", "evo.Shrunk", "evo.load_model"],
     "Results": ["evo.load", "evo.Run", *RESULT_TYPES],
     "Evaluators": [f"evaluators.{name}" for name in evaluators.__all__],
     "Events": ["evo.Event", *(f"evo.{event.__name__}" for event in EVENTS), "evo.StopSearch"],

@@ -133,10 +133,10 @@ def batches_in(data: object) -> Iterable[Any]:
     if isinstance(data, Tensor | np.ndarray | Mapping):
         return [data]
     if isinstance(data, list | tuple):
-        shapes = {
-            getattr(batch, "shape", ())[1:2] == () for batch in data if hasattr(batch, "shape")
-        }
-        is_one_pair = len(data) == 2 and len(shapes) == 2
+        arrays = [batch for batch in data if isinstance(batch, Tensor | np.ndarray)]
+        # Two batches of a list may differ in length, as texts do, but in nothing else.
+        kinds = {(a.dtype, a.shape[1:] if isinstance(data, tuple) else a.ndim) for a in arrays}
+        is_one_pair = len(data) == len(kinds) == 2
         return [data] if is_one_pair else random.Random(0).sample(list(data), len(data))
     if not isinstance(data, Iterable):
         raise InputError(f"data must be a DataLoader or a list of batches, not {data!r:.60}")

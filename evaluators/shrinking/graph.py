@@ -1,5 +1,6 @@
 """A network as a list of ATen operations and their tensors: data that needs no user's code."""
 
+import errno
 import json
 import operator
 import re
@@ -10,8 +11,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, fx
+
+from evaluators.files import whole_file
 
 GRAPH_FILE, WEIGHTS_FILE = "graph.json", "model.safetensors"
 _FORMAT = 1
@@ -209,8 +213,9 @@ class Graph:
         record = {"format": _FORMAT, "inputs": self.inputs, "outputs": self.outputs, **beside}
         record |= {"parameters": sorted(self.parameters), "is_channels_last": self.is_channels_last}
         record |= {"steps": steps}
-        (folder / GRAPH_FILE).write_text(json.dumps(record, default=_encoded), encoding="utf-8")
-        save_tensors(self.tensors, folder / WEIGHTS_FILE)
+        with whole_file(folder / GRAPH_FILE) as text, whole_file(folder / WEIGHTS_FILE) as weights:
+            text.write_text(json.dumps(record, default=_encoded), encoding="utf-8")
+            save_tensors(self.tensors, weights)
 
     @classmethod
     def load(cls, folder: Path) -> tuple[Self, dict[str, Any]]:
@@ -226,7 +231,16 @@ class Graph:
 def save_tensors(tensors: Mapping[str, Tensor], file: Path) -> None:
     """Each is copied, as safetensors takes none that share their memory."""
     plain = torch.contiguous_format
-    save_file({n: t.detach().cpu().clone(memory_format=plain) for n, t in tensors.items()}, file)
+    copies = {n: t.detach().cpu().clone(memory_format=plain) for n, t in tensors.items()}
+    file.touch()
+    mode = file.stat().st_mode  # safetensors would leave the file to its owner alone
+    try:
+        save_file(copies, file)
+    except SafetensorError as error:
+        raise OSError(
+            errno.ENOSPC if "space" in str(error) else errno.EIO, str(error), str(file)
+        ) from error
+    file.chmod(mode)
 
 
 def _encoded(value: object) -> dict[str, str]:

@@ -98,6 +98,8 @@ class Input(BaseModel):
     """If that takes a dict, the input has this key there."""
     shape: list[int | None] = []
     """A size that may change from call to call is None."""
+    ranges: dict[int, tuple[int, int]] = {}
+    """Where the model bounds such a size, or branches on it, its dimension has the ends here."""
     is_optional: bool = False
 
     @property
@@ -184,6 +186,12 @@ class Signature(BaseModel):
         shape, sizes = one.shape, tensor.shape
         if len(sizes) == len(shape):
             wrong = [at for at, size in enumerate(shape) if size is not None and size != sizes[at]]
+            for at, (least, most) in one.ranges.items():
+                if not least <= sizes[at] <= most:
+                    raise ValueError(
+                        f"the model was traced for sizes from {least} to {most} in dimension {at} "
+                        f"of {one.name}, and not for {sizes[at]}"
+                    )
             if not wrong:
                 return tensor
             if self.resizes and len(shape) == 4 and wrong[0] >= 2:

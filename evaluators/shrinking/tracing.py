@@ -49,20 +49,37 @@ def traced(model: nn.Module, signature: Signature, example: Batch) -> tuple[Grap
         signature, example = _with_optional_inputs(model, signature, example)
         inputs = {column: example[column] for column in signature.columns}
         wanted: list[Tensor] = []
-        returns = Structure.of(signature.call(model, inputs), wanted)
+        returns = Structure.of(
+            signature.call(model, {c: t.clone() for c, t in inputs.items()}), wanted
+        )
         if not any(tensor.is_floating_point() and tensor.dim() for tensor in wanted):
             raise InputError("the model returns no tensor of floats, so it has nothing to teach")
-        graph, shapes = _graph_of(model, signature, inputs)
-        found = graph.values(inputs)
-    if not all(map(is_close, (found[name] for name in graph.outputs), wanted)):
-        raise InputError(
-            "the traced model gives other outputs than the model. In evaluation mode, its forward "
-            "pass must draw no random numbers and keep no state."
-        )
-    known = [
-        i.model_copy(update={"shape": s}) for i, s in zip(signature.inputs, shapes, strict=True)
-    ]
-    return graph, signature.model_copy(update={"inputs": known, "returns": returns})
+        graph, known = _graph_of(model, signature, inputs)
+        signature = signature.model_copy(update={"inputs": known, "returns": returns})
+        if not gives_the_same(graph, model, signature, inputs):
+            raise InputError(
+                "the traced model gives other outputs than the model. In evaluation mode, its "
+                "forward pass must draw no random numbers and keep no state."
+            )
+        doubled = {column: torch.cat([tensor] * 2) for column, tensor in inputs.items()}
+        if not gives_the_same(graph, model, signature, doubled):
+            raise InputError(
+                "once traced, the model works for one size of batch only. Write x.shape[0] for "
+                "len(x) in its forward pass, and do not loop over the samples."
+            )
+    return graph, signature
+
+
+@torch.no_grad()
+def gives_the_same(graph: Graph, model: nn.Module, signature: Signature, batch: Batch) -> bool:
+    wanted: list[Tensor] = []
+    with plain_float32():
+        Structure.of(signature.call(model, {c: t.clone() for c, t in batch.items()}), wanted)
+        try:
+            found = graph.values({column: batch[column] for column in graph.inputs})
+        except (RuntimeError, IndexError):
+            return False
+    return all(map(is_close, (found[name] for name in graph.outputs), wanted))
 
 
 def is_close(found: Tensor, wanted: Tensor) -> bool:
@@ -151,17 +168,13 @@ def quietly() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_fused)
 
 
-def _graph_of(
-    model: nn.Module, signature: Signature, inputs: Batch
-) -> tuple[Graph, list[list[int | None]]]:
-    """Return the graph, and the shapes of the inputs that it holds for."""
+def _graph_of(model: nn.Module, signature: Signature, inputs: Batch) -> tuple[Graph, list[Input]]:
+    """Return the graph, and the inputs with the shapes that it holds for."""
     given = [tensor.clone() for tensor in inputs.values()]
-    sizes = [dynamic(one.shape) for one in signature.inputs]
+    free = [dynamic(one.shape) for one in signature.inputs]
     try:
         with quietly():
-            program = torch.export.export(
-                _Flat(model, signature), (given,), dynamic_shapes=(sizes,)
-            )
+            program = torch.export.export(_Flat(model, signature), (given,), dynamic_shapes=(free,))
             if not all(map(_is_functional, program.graph.nodes)):
                 program = program.run_decompositions({})
         graph = _Reader(program).graph(signature.columns)
@@ -173,14 +186,31 @@ def _graph_of(
         ) from error
     nodes = {node.name: node for node in program.graph.nodes}
     found = [nodes[str(name)].meta["val"].shape for name in program.graph_signature.user_inputs]
-    shapes = [[int(str(n)) if str(n).isdecimal() else None for n in shape] for shape in found]
-    for one, shape in zip(signature.inputs, shapes, strict=True):
-        if shape[0] is not None:
-            raise InputError(
-                f"traced, the model takes only batches of {shape[0]} in {one.name}. "
-                "Write x.shape[0] for len(x) in its forward pass."
-            )
-    return graph, shapes
+    ranges = {str(size): ends for size, ends in program.range_constraints.items()}
+    known = []
+    for one, shape in zip(signature.inputs, found, strict=True):
+        sizes = [None, *(int(str(n)) if str(n).isdecimal() else None for n in shape[1:])]
+        # A branch on a size holds within these. torch assumes of any that it is at least 2.
+        own = {at: ranges[str(n)] for at, n in enumerate(shape) if str(n) in ranges}
+        ends = {
+            at: (int(r.lower) * bool(r.lower > 2), int(min(r.upper, END))) for at, r in own.items()
+        }
+        ends = {at: pair for at, pair in ends.items() if pair != (0, END)}
+        known.append(one.model_copy(update={"shape": sizes, "ranges": ends}))
+    return _for_any_batch(graph, inputs) if str(found[0][0]).isdecimal() else graph, known
+
+
+def _for_any_batch(graph: Graph, inputs: Batch) -> Graph:
+    """`len(x)` writes the example's size into a graph, mostly as in `x.view(len(x), -1)`."""
+    size = Step.of("$samples", "aten.sym_size.int", (Ref(graph.inputs[0]), 0), "")
+    samples = len(inputs[graph.inputs[0]])
+    steps = [
+        step.but(shape=[Ref(size.name), *step.args["shape"][1:]])
+        if step.kind == "reshape" and step.args["shape"][:1] == [samples]
+        else step
+        for step in graph.steps
+    ]
+    return replace(graph, steps=[size, *steps]).pruned()
 
 
 def _is_functional(node: fx.Node) -> bool:

@@ -27,7 +27,8 @@ model = evo.load_model("FOLDER")  # an nn.Module that can be trained on
 ```
 
 That reads `graph.json` and `model.safetensors`, which hold no code and no pickle. Without
-evoladder, use `torch.export.load("model.pt2").module()`{program}. It returns a dict for an object.{onnx}
+evoladder, use `torch.export.load("model.pt2").module()`{program}.
+That returns a dict in place of an object such as a `ModelOutput`.{onnx}
 """
 
 

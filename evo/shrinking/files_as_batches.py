@@ -95,8 +95,8 @@ def batches_of_files(
     model: nn.Module,
     expects: Expectations,
     say: Callable[[str], None],
-) -> dict[str, Any]:
-    """Return the batches of each part, split as `fit` splits them."""
+) -> tuple[dict[str, Any], bool]:
+    """Return the batches of each part, as `fit` splits them, and whether the test set is its own."""
     keys = {**expects.keys, **given, "data": data}
     keys, source = (keys, None) if keys.get("inputs") == "arrays" else recognise(keys, say)
     has_test = bool(source and (source.test_share or (source.test and source.test())))
@@ -110,7 +110,8 @@ def batches_of_files(
     found = {"train": splits.train, "validation": splits.validation, "test": splits.load_test()}
     parts = {name: _renumbered(own, splits, expects.names) for name, own in found.items() if own}
     scaling = expects.scaling or _scaling(model, parts["train"], say)
-    return {name: _Batches(samples, scaling) for name, samples in parts.items()}
+    batches = {name: _Batches(samples, scaling) for name, samples in parts.items()}
+    return batches, has_test and splits.held_test is None
 
 
 def _renumbered(samples: Samples, splits: Splits, names: Sequence[str]) -> Samples:

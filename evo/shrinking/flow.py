@@ -159,7 +159,7 @@ class Shrinking:
 
     def _remarks(self, workshop: Workshop, readings: Mapping[str, Reading]) -> Iterator[str]:
         lesson, used = workshop.plan.lesson, len(workshop.rows["train"])
-        if "test" not in readings:
+        if not self.source.has_own_test:
             yield (
                 "Those samples were set aside from your data. If the original was trained on them, "
                 "they flatter it: give a test set of your own."

@@ -46,6 +46,8 @@ class Source:
     """A model of Hugging Face's came from here."""
     data: dict[str, Any] = field(default_factory=dict)
     """Each part that there is has its batches here."""
+    has_own_test: bool = False
+    """This says whether the test samples are the user's choice, and not set aside by us."""
     remarks: list[str] = field(default_factory=list)
 
 
@@ -55,6 +57,7 @@ def open_source(
     """Open a model with its data. `keys` are settings of the data, as `fit` has them."""
     source = _model(model)
     given = {name: _called(data) for name, data in parts.items() if data is not None}
+    source.has_own_test = "test" in given
     if "train" not in given:
         raise InputError("give some data: a DataLoader, a list of batches, or a path")
     files = {name: data for name, data in given.items() if isinstance(data, str | os.PathLike)}
@@ -71,9 +74,9 @@ def open_source(
             raise InputError(
                 "with files as the data, put the held-out ones in its folders `val` and `test`"
             )
-        given = batches_of_files(files["train"], keys, source.model, source.expects, say) | {
-            name: data for name, data in given.items() if name not in files
-        }
+        split, has_test = batches_of_files(files["train"], keys, source.model, source.expects, say)
+        source.has_own_test |= has_test
+        given = split | {name: data for name, data in given.items() if name not in files}
     elif keys:
         raise InputError(f"`{min(keys)}` is for files, and batches reach the model as they are")
     source.data = {name: given[name] for name in sorted(given, key="train".__ne__)}

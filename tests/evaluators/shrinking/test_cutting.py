@@ -261,6 +261,23 @@ def test_a_change_in_place_through_a_view_is_kept():
     assert space.table.parts[0].name == "first"
 
 
+class BySize(nn.Sequential):
+    def forward(self, tokens):
+        summed = self[0](tokens).sum(1) / (1 if tokens.shape[1] <= 12 else 2)
+        return self[2](self[1](summed.view(len(summed), 4, 4)).flatten(1))
+
+
+@torch.no_grad()
+def test_len_fixes_no_batch_size_and_a_branch_on_a_length_gives_no_wrong_answer():
+    model = BySize(nn.Embedding(90, 16), nn.Linear(4, 8), nn.Linear(32, 2)).eval()
+    workshop, space = workshop_of(model, [texts(40)["input_ids"]])
+    whole, tokens = workshop.for_use(workshop.cutter.graph(space.table.whole)), texts(5, 13)
+    shorter = tokens["input_ids"][:, :12]
+    torch.testing.assert_close(whole(shorter), model(shorter))
+    with pytest.raises(ValueError, match="from 0 to 12"):
+        whole(tokens["input_ids"])
+
+
 class Branching(nn.Linear):
     def forward(self, x):
         return super().forward(x if x.sum() > 0 else -x)
