@@ -96,7 +96,7 @@ def batches_of_files(
     expects: Expectations,
     say: Callable[[str], None],
 ) -> tuple[dict[str, Any], bool]:
-    """Return the batches of each part, as `fit` splits them, and whether the test set is its own."""
+    """Return each part's batches, as `fit` splits them, and whether the data has a test set."""
     keys = {**expects.keys, **given, "data": data}
     keys, source = (keys, None) if keys.get("inputs") == "arrays" else recognise(keys, say)
     has_test = bool(source and (source.test_share or (source.test and source.test())))
