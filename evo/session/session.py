@@ -115,6 +115,7 @@ class Session:
         self._callbacks_stop: Stop | None = None
         self._stored: StoredSettings | None = None
         self._recorded_orders: list[str] = []
+        self._tidied = 0  # the results whose superseded predictions have been removed
         self._polled = -math.inf
 
     @classmethod
@@ -207,11 +208,13 @@ class Session:
             self.store([*settings(stored), version])
         self.store(self._program_rows())
 
+    @cached_property
+    def orders(self) -> OrderTaker:
+        """It is made after `restore`, which reads the orders that were taken before."""
+        return OrderTaker(self.invocation, self.scheduler, self._recorded_orders, self._limit_rows)
+
     def start(self) -> None:
         """Begin to watch the directory, and end the attempts that a kill left running."""
-        self.orders = OrderTaker(
-            self.invocation, self.scheduler, self._recorded_orders, self._limit_rows
-        )
         self._tidied = len(self.scheduler.history.results)
         self._presence = self._held.enter_context(Presence(self.directory))
         self._held.push(self._blame_a_lost_directory)

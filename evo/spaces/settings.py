@@ -13,9 +13,11 @@ from pydantic import (
     Field,
     ModelWrapValidatorHandler,
     PrivateAttr,
+    SerializerFunctionWrapHandler,
     StrictInt,
     StrictStr,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
@@ -132,6 +134,11 @@ class GeneSettings(Section):
                 if not is_number(item):
                     raise InputError(f"was must be a number, as the bounds are, not {shown(item)}.")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_an_unset_was(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A None would be read back as the value that earlier candidates had."""
+        return {key: value for key, value in dump(self).items() if key != "was" or self.has_was}
 
     @property
     def has_was(self) -> bool:

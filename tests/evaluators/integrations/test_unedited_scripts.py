@@ -1,7 +1,10 @@
 """The scripts are POSIX shell, which starts in a millisecond."""
 
+import base64
+import gzip
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -320,6 +323,8 @@ def test_a_secret_reaches_the_script_and_nothing_that_is_stored(tmp_path, monkey
     assert sorted(evo.load("runs/search").candidates.state) == ["failed", "full", "full"]
     files = [tmp_path / "report.html", *(tmp_path / "runs").rglob("*")]
     shown = "".join([*capfd.readouterr(), *(f.read_text("latin-1") for f in files if f.is_file())])
+    packed = re.search('data-runs="([^"]*)"', shown)[1]  # what the page holds for its charts
+    shown += gzip.decompress(base64.b64decode(packed)).decode()
     assert "got <secret> and <secret>" in shown
     assert [secret for secret in secrets if secret in shown] == []
 

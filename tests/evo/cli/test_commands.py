@@ -108,7 +108,7 @@ def test_confirm_retrains_with_fresh_seeds_once_and_leaves_the_search_as_it_was(
     assert f"{mean:.6g}" in table
     after = project.status()
     assert (after.best, after.spent, after.state) == (before.best, before.spent, "finished")
-    assert len(list(project.directory.checkpoints.iterdir())) == 4
+    assert len(list(project.directory.checkpoints.iterdir())) == 4 + len(fresh)
 
 
 def test_csv_export_keeps_users_text_from_becoming_a_formula(project):

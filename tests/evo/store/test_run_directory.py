@@ -75,7 +75,7 @@ def test_a_change_that_would_falsify_results_is_refused_with_the_difference(proj
     project.write(code, genes=CHOICES, budget=1).run()
     stored = project.directory.database.read_bytes()
     project.write(
-        genes='k = { choices = ["a"] }',
+        genes='j = { choices = ["a", "b"] }',
         evaluator='function = "train.py:other"',
         metric="error",
         direction="maximize",
@@ -86,7 +86,7 @@ def test_a_change_that_would_falsify_results_is_refused_with_the_difference(proj
     message = project.refusal()
     for difference in ('"loss", and is now "error"', "epochs was 1", "direction", "other", "seed"):
         assert difference in message
-    assert '"b"' in message or "'b'" in message
+    assert "'k' was removed" in message and "'j' is new" in message
     assert project.directory.database.read_bytes() == stored
 
 

@@ -194,6 +194,8 @@ def test_fresh_does_not_move_away_what_the_evaluator_reads(search):
 def back_to_format3(db):
     db.execute("ALTER TABLE attempts DROP COLUMN in_place")
     db.execute("ALTER TABLE requests DROP COLUMN step")
+    db.execute("ALTER TABLE candidates DROP COLUMN outside")
+    db.execute("DROP TABLE orders")
     db.execute("DELETE FROM search WHERE name IN ('front_is_stale', 'program')")
     db.execute("PRAGMA user_version = 3")
 
