@@ -63,7 +63,7 @@ def _greedily(
     pool = {index: read(index) for index in sorted(alone, key=alone.__getitem__)[:POOL]}
     first = next(iter(pool))
     picks, losses, total = [first], [alone[first]], pool[first]
-    while len(pool) > 1 and len(picks) < min(ROUNDS, np.argmin(losses) + 1 + PATIENCE):
+    while len(pool) > 1 and len(picks) < min(ROUNDS, int(np.argmin(losses)) + 1 + PATIENCE):
         tried = {i: _finite(loss((total + model) / (len(picks) + 1))) for i, model in pool.items()}
         picks.append(pick := min(tried, key=tried.__getitem__))
         losses.append(tried[pick])

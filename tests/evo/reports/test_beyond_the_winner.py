@@ -117,10 +117,9 @@ def test_optuna_gets_every_started_candidate_and_agrees_on_the_best(ladder_run, 
     out = out.rename(tmp_path / "study.db")
     stored = optuna.load_study(study_name=None, storage=f"sqlite:///{out}")
     for study in (ladder_run.to_optuna(), stored):
-        assert (study.best_params, study.best_value) == (
-            ladder_run.best.config,
-            ladder_run.best.value,
-        )
+        # The depth has no effect, so the best may have equals.
+        bests = [t.params for t in study.trials if t.value == study.best_value]
+        assert study.best_value == ladder_run.best.value and ladder_run.best.config in bests
         states = ladder_run.candidates.set_index("key").state
         names = {"full": "COMPLETE", "stopped": "PRUNED", "failed": "FAIL"}
         assert {t.user_attrs["key"]: t.state.name for t in study.trials} == dict(

@@ -213,7 +213,7 @@ def test_a_notebook_shows_the_page_in_a_frame(browser, ladder_run, tmp_path):
     browser.get(notebook.as_uri())
     browser.switch_to.frame(0)
     until(browser, "return document.querySelector('[data-plot=ascent]').data")
-    assert texts(browser, ".best") == [f"{ladder_run.best.value:.6g}"]
+    assert texts(browser, "dd.best") == [f"{ladder_run.best.value:.6g}"]
     browser.switch_to.default_content()
 
 
@@ -331,10 +331,10 @@ def test_a_running_search_shows_its_results_and_obeys_each_control(browser, watc
 
     visit(browser, watched.address, TALL)
     shows("h1 .state", "running")
-    shows(".best", "none")
+    shows("dd.best", "none")
     first = running()[1]
     finish(1)
-    shows(".best", f"{first:.6g}")
+    shows("dd.best", f"{first:.6g}")
     shows(".rows", printable(MARKUP))
     click(browser, ".rows tbody tr")
     shows(".why", "It is the search's best.")
@@ -346,7 +346,7 @@ def test_a_running_search_shows_its_results_and_obeys_each_control(browser, watc
     assert confirm("[data-stop='2']") == "Give up job 2 for good?"
     wait_until(lambda: running() == {3: 0.001})
     finish(3)
-    shows(".best", "0.001")
+    shows("dd.best", "0.001")
     shows(".rows", "abandoned")
     until(browser, ARE_DRAWN)
     found = marks(browser)
