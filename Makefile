@@ -1,6 +1,6 @@
 PYTHON ?= python3
 DATA ?= ../shared
-SUITES ?= yahpo tables transnas noisy fronts warm functions bbob limits folds live objectives overhead
+SUITES ?= yahpo tables transnas noisy fronts warm functions bbob limits folds ensembles live objectives overhead
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 LOWEST := import tomllib; print("\n".join(tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]).replace(">=", "=="))
@@ -44,7 +44,7 @@ gpu: .venv/installed
 	$(BIN)/python -m benchmarks.trainer --device cuda
 	$(BIN)/python -m benchmarks fit --data $(DATA) --device cuda --machine GPU
 
-# Our side of every comparison but `fit`. The peers' runs are kept in benchmarks/results.csv.
+# Our side of every comparison but `fit` and `shrink`. The peers' runs are kept in benchmarks/results.csv.
 bench: .venv-peers/installed
 	$(ONE_THREAD) .venv-peers/bin/python -m benchmarks $(SUITES) --data $(DATA)
 

@@ -20,14 +20,16 @@ from pydantic import (
 )
 
 from evaluators.errors import did_you_mean
-from evaluators.settings import Section, name_of
+from evaluators.settings import Reference, Section, name_of
 from evo.backends import BACKENDS, INLINE, MOST_WORKERS
+from evo.core.budget import PROXY_RATIO
 from evo.core.objectives import MOST_OBJECTIVES, Direction, Objectives
 from evo.strategies import located
 
 MOST_EPOCHS = 1_000_000_000
 MOST_REPORTS = 1_000_000
 MOST_SOURCES = 32
+GRACE_SECONDS = 30
 
 _TOO_MANY = "With more, nearly every candidate is on the front: make the rest constraints"
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -141,6 +143,8 @@ class SearchSettings(Section):
     """Where `epochs` counts steps: how many lie between reports. Rungs fall on its multiples."""
     stop_or_go: bool | None = None
     """For code that cannot pause: at each rung a job goes on in place, or is stopped for good."""
+    proxy_ratio: float = Field(PROXY_RATIO, gt=0, allow_inf_nan=False)
+    """The seconds that proxies may take for each second of training. Raise it for good ones."""
     strategy: StrategyReference = "ladder"
     """`ladder`, `mpenas`, `hotnas`, `rea`, `random`, an installed plug-in, or "file.py:Class"."""
     seed: int = Field(0, ge=0, lt=2**63)
@@ -152,6 +156,8 @@ class SearchSettings(Section):
         BeforeValidator(_sources, json_schema_input_type=list[str | SourceSettings] | str),
     ] = Field(default_factory=list, max_length=MOST_SOURCES)
     """Earlier searches to take advice from: run directories, tables and Optuna's studies."""
+    callbacks: list[Reference] = Field(default_factory=list)
+    """Functions that get each event once it is on disk, such as `["log.py:on_event"]`."""
     workers: int | None = Field(None, ge=1, le=MOST_WORKERS)
     """Jobs at a time. By default one a GPU, or else one a core up to 4; on a table, 4."""
     devices: Literal["cpu"] | list[int] | None = None
@@ -162,7 +168,7 @@ class SearchSettings(Section):
     """`process`, `task`, `ray` or `inline`. By default `task` for an `async def`, or `process`."""
     timeout: Duration | None = Field(None, gt=0)
     """A job that takes longer is killed, and fails."""
-    grace: Duration = 30
+    grace: Duration = GRACE_SECONDS
     """How long jobs have to save after a stop request."""
     retries: int = Field(2, ge=0)
     """How often a job is tried again after its worker's death."""

@@ -13,16 +13,18 @@ from pydantic import (
     Field,
     ModelWrapValidatorHandler,
     PrivateAttr,
+    SerializerFunctionWrapHandler,
     StrictInt,
     StrictStr,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
 from evaluators.errors import InputError, did_you_mean
 from evaluators.settings import Reference, Section
 from evaluators.trainer.training.transfer import genes as pretrained
-from evo.spaces.builtin import NAMES, family_class
+from evo.spaces.builtin import CUTS, NAMES, family_class
 from evo.spaces.genes.geneset import ARCH, Condition, GeneSet, RepeatingGeneSet
 from evo.spaces.genes.kinds import (
     Choice,
@@ -95,6 +97,8 @@ class GeneSettings(Section):
     """Makes it a list of such values: as long as this number, or as the gene of this name says."""
     near: Annotated[Any, BeforeValidator(plain)] = None
     """The value that you expect to be best. Results may overrule it. On a table, give only this."""
+    was: Annotated[Any, BeforeValidator(plain)] = None
+    """For a gene that is added on a resume: the value that earlier candidates had."""
 
     _conversion: str | None = PrivateAttr(None)
 
@@ -125,7 +129,21 @@ class GeneSettings(Section):
         if self.near is not None and not self.is_only_a_belief:
             for item in self.near if self.repeat and isinstance(self.near, list) else [self.near]:
                 check_near(self.gene(), item)
+        if self.has_was and self.choices is None:
+            for item in self.was if self.repeat and isinstance(self.was, list) else [self.was]:
+                if not is_number(item):
+                    raise InputError(f"was must be a number, as the bounds are, not {shown(item)}.")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_an_unset_was(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A None would be read back as the value that earlier candidates had."""
+        return {key: value for key, value in dump(self).items() if key != "was" or self.has_was}
+
+    @property
+    def has_was(self) -> bool:
+        """Say whether `was` is given. It may be None, where that is a choice."""
+        return "was" in self.model_fields_set
 
     @property
     def is_only_a_belief(self) -> bool:
@@ -238,6 +256,8 @@ class SpaceSettings(Section):
     downsampling: list[Literal["stride", "pool"]] | None = Field(None, min_length=1)
     """For mobile: whether a stage's convolution strides, or max pooling follows it. By default
     `["stride"]`."""
+    cuts: dict[str, Any] | None = None
+    """`evoladder shrink` keeps here the parts of a model, and what each costs."""
 
     @model_validator(mode="before")
     @classmethod
@@ -254,8 +274,8 @@ class SpaceSettings(Section):
     @classmethod
     def _is_built_in(cls, name: str | None) -> str | None:
         names = (pretrained.SPACE, *NAMES)
-        if name is not None and name not in names:
-            hint = did_you_mean(name.lower(), names) or f" There are {', '.join(names)}."
+        if name not in (None, CUTS, *names):
+            hint = did_you_mean(str(name).lower(), names) or f" There are {', '.join(names)}."
             raise InputError(f"{shown(name)} is not a built-in space.{hint}")
         return name
 
@@ -303,7 +323,7 @@ class SpaceSettings(Section):
     @property
     def notation(self) -> str | None:
         """Return the space's name, if its candidates have an architecture written in one."""
-        return self.name if self.name in NAMES else None
+        return self.name if self.name in (*NAMES, CUTS) else None
 
     def _check_near_architecture(self) -> None:
         if self.name not in NAMES:
