@@ -19,7 +19,7 @@ from evaluators.shrinking.signature import LABELS, Signature
 DIVERGENCE, AGREEMENT, ACCURACY, METRIC = "divergence", "agreement", "accuracy", "metric"
 FEATURES = "features"
 _MOST_FEATURES = 4096
-_TEMPERATURE, _LABELS_WEIGHT, _FEATURES_WEIGHT = 2.0, 0.1, 1.0
+_TEMPERATURE, _LABELS_WEIGHT, _FEATURES_WEIGHT = 2.0, 0.5, 1.0
 _IGNORED = -100
 """torch and Transformers mark a sample without a label so."""
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,8 +16,9 @@ from evaluators.shrinking.workshop import Workshop
 from evo.shrinking.preparing import MARGIN
 from evo.spaces.builtin.cuts import Cuts
 
-_TRIES, _SLACK, _NEAREST = 6, 0.89, 0.965
+_TRIES, _SLACK, _NEAREST = 6, 0.87, 0.965
 """A cut is kept if it takes between these two shares of the time that it may."""
+_SIMILAR = 0.15
 _SECONDS_BETWEEN_SAVES = 15.0
 _MOST_EPOCHS = 300
 _LONGER = 1.2
@@ -24,25 +26,31 @@ _LONGER = 1.2
 
 
 def settled(
-    workshop: Workshop, stopwatch: Stopwatch, cut: Cut, share: float, seconds: float
+    workshop: Workshop, stopwatch: Stopwatch, winner: Cut, share: float, seconds: float
 ) -> Cut:
-    """Time a cut, and trim or grow it until it just takes that share of the original's time."""
+    """Time a cut, and trim or grow it until it just takes that share of the original's time.
+
+    A timing may be off by a tenth, so those of similar cuts are pooled, as a factor on estimates.
+    """
     table, deadline = workshop.table, time.monotonic() + seconds
-    loads: dict[Cut, float] = {}
-    aim = MARGIN
+
+    def estimate(cut: Cut) -> float:
+        return table.estimates(cut)[LATENCY]
+
+    cut, factors = winner, list[float]()
     for _ in range(_TRIES):
-        if cut in loads:  # the step was too small to change it
-            aim -= 0.02
-        else:
-            loads[cut] = stopwatch.share(stopwatch.of_cut(cut), seconds / 3) / share
-        fitting = [c for c, load in loads.items() if load <= _NEAREST]
-        is_done = loads[cut] >= _SLACK or cut == table.whole or time.monotonic() > deadline
-        if cut in fitting and is_done:
+        factors.append(stopwatch.share(stopwatch.of_cut(cut), seconds / 4) / share / estimate(cut))
+        factor, timed = statistics.geometric_mean(factors), cut
+        if _SLACK <= factor * estimate(winner) <= _NEAREST:
+            cut = winner
+        elif not _SLACK <= factor * estimate(cut) <= _NEAREST:
+            family = Cuts(table.limited({LATENCY: MARGIN / factor}))
+            cut = family.on_the_limit(winner) or family.smallest
+        if abs(math.log(estimate(cut) / estimate(timed))) > _SIMILAR:
+            factors.clear()
+        elif len(factors) > 1 and (cut == timed or time.monotonic() > deadline):
             break
-        limit = table.estimates(cut)[LATENCY] * aim / loads[cut]
-        family = Cuts(table.limited({LATENCY: limit}))
-        cut = family.on_the_limit(cut) or family.smallest
-    return max(fitting, key=loads.__getitem__) if fitting else cut
+    return cut
 
 
 def train_on(

@@ -250,7 +250,9 @@ class Sizing:
         )
         for number in range(_MOST_TIMED):
             run = stopwatch.of_cut(cut)
-            milliseconds = scale * stopwatch.share(run, 0.05 if first else 0.2, first)
+            milliseconds = scale * stopwatch.share(
+                run, 0.05 if first else 0.2 + 0.6 * number, first
+            )
             costs.learn(cut, milliseconds)
             if number == 1:  # the rest are timed beside this one, which is quicker
                 first, scale = run, milliseconds

@@ -26,7 +26,7 @@ from evo.shrinking.request import Limits
 from evo.shrinking.sources import Companions
 
 FRONT = "front"
-_TIMINGS, _TIMING_SECONDS = 3, 0.8
+_TIMINGS, _TIMING_SECONDS = 5, 0.8
 
 
 @dataclass(frozen=True)

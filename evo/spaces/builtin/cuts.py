@@ -202,6 +202,7 @@ class Cuts(Family[Cut]):
         costs = slopes * np.abs(self._shares[rows, others] - self._shares[rows, levels])
         can_move = stays & (others >= 0) & (others <= self._tops) & ((step < 0) | (costs <= gap))
         movable = np.flatnonzero(can_move)
-        prices = (changes[movable] + 1e-12) / (costs[movable] + 1e-15)
+        # What a step saves beyond the gap is of no use.
+        prices = (changes[movable] + 1e-12) / (np.minimum(costs[movable], gap) + 1e-15)
         best = movable[np.argsort(-step * prices, kind="stable")][: len(movable) // 5 + 1]
         return best[: max(np.searchsorted(np.cumsum(costs[best]), gap / 2), 1)]
