@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evaluators.architectures.cut import LATENCY, Cut
@@ -37,10 +37,11 @@ def settled(
     def estimate(cut: Cut) -> float:
         return table.estimates(cut)[LATENCY]
 
-    cut, factors = winner, list[float]()
+    cut, factors, limit = winner, list[float](), table.costs[LATENCY].limit
+    earlier = MARGIN / limit if limit else None
     for _ in range(_TRIES):
         factors.append(stopwatch.share(stopwatch.of_cut(cut), seconds / 4) / share / estimate(cut))
-        factor, timed = statistics.geometric_mean(factors), cut
+        factor, timed = _cautious(factors, earlier), cut
         if _SLACK <= factor * estimate(winner) <= _NEAREST:
             cut = winner
         elif not _SLACK <= factor * estimate(cut) <= _NEAREST:
@@ -51,6 +52,17 @@ def settled(
         elif len(factors) > 1 and (cut == timed or time.monotonic() > deadline):
             break
     return cut
+
+
+def _cautious(factors: Sequence[float], earlier: float | None) -> float:
+    """Return a deviation over the mean, so that a busy machine gets a wider margin.
+
+    Such a machine also drifts, which the factor from before the search shows.
+    """
+    logs = [math.log(factor) for factor in factors]
+    if earlier and abs(math.log(earlier) - statistics.mean(logs)) < _SIMILAR:
+        logs.append(math.log(earlier))
+    return math.exp(statistics.mean(logs) + (statistics.stdev(logs) if logs[1:] else 0))
 
 
 def train_on(
