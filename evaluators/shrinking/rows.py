@@ -1,7 +1,7 @@
 """Samples as named columns of tensors. Those of one shape lie together, so none is ever padded."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -71,8 +71,8 @@ class Rows:
                 return taken(bucket, torch.arange(size) % count(bucket))
         raise ValueError("there are no samples")
 
-    def unpadded(self, mask: str) -> "Rows":
-        """Cut off the padding at the end of rows of tokens, but for what keeps the shapes few."""
+    def unpadded(self, mask: str, columns: Container[str]) -> "Rows":
+        """Cut the padding off the columns of tokens, but for what keeps the shapes few."""
         pieces = []
         for bucket in self.buckets:
             shape = bucket[mask].shape
@@ -81,9 +81,7 @@ class Rows:
             lengths = (-(-lengths // steps) * steps).clamp(max=shape[1])
             for length in sorted(set(lengths.tolist())):
                 own = taken(bucket, lengths == length).items()
-                pieces.append(
-                    {n: c[:, :length] if c.shape[1:2] == shape[1:] else c for n, c in own}
-                )
+                pieces.append({n: c[:, :length] if n in columns else c for n, c in own})
         return Rows.of(pieces)
 
     def save(self, file: Path) -> None:

@@ -129,6 +129,12 @@ class Signature(BaseModel):
         """These are the inputs' names in the graph, and in the stored data."""
         return [LABELS if i.name == LABELS else f"input_{n}" for n, i in enumerate(self.inputs)]
 
+    @property
+    def token_columns(self) -> list[str]:
+        """These inputs have a value for each token."""
+        names = ("input_ids", "position_ids", *FILLS)
+        return [c for c, one in zip(self.columns, self.inputs, strict=True) if one.name in names]
+
     def in_words(self) -> str:
         return ", and ".join(
             f"{i.name} of shape {i.shape_in_words()}" + " if you have it" * i.is_optional

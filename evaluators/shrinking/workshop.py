@@ -62,14 +62,7 @@ class Plan(BaseModel):
         """Put stored samples into the form of the user's own batches."""
         args, named = self.signature.arguments({c: batch[c] for c in self.given if c != LABELS})
         labels = [batch[LABELS]] if LABELS in self.given else []
-        is_one_dict = self.signature.inputs[0].key is not None
-        inputs = (
-            args[0]
-            if is_one_dict and args
-            else next(iter(named.values()))
-            if is_one_dict
-            else named
-        )
+        inputs = args[0] if self.signature.inputs[0].key else named  # it may take one whole dict
         if self.form == "mapping":
             return {**inputs, **dict(zip([LABELS], labels, strict=False))}
         return args[0] if self.form == "tensor" else (*([inputs] if inputs else args), *labels)

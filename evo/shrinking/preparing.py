@@ -87,7 +87,10 @@ def opened(
     parts = split(batches, given, most)
     parts |= {part: parts[part].sample(4 * most[part]) for part in given}
     if mask := _needless_padding(workshop, example):
-        parts |= {part: parts[part].unpadded(mask) for part in ("train", "validation")}
+        parts |= {
+            part: parts[part].unpadded(mask, signature.token_columns)
+            for part in ("train", "validation")
+        }
     deadline = time.monotonic() + _TEACHING * clock.total
     workshop.rows = {
         part: _taught(
@@ -178,7 +181,7 @@ def _needless_padding(workshop: Workshop, example: Batch) -> str | None:
             mask[:, :3], mask[:, 3:] = 1, 0
             padded = Rows([example | {column: mask}])
             with suppress(RuntimeError, IndexError):
-                short = padded.unpadded(column).buckets
+                short = padded.unpadded(column, signature.token_columns).buckets
                 found, wanted = (workshop.taught(b[0], True) for b in (short, padded.buckets))
                 is_shorter = len(short) == 1 and short[0][column].shape != mask.shape
                 is_same = all(is_close(found[c], wanted[c]) for c in workshop.plan.lesson.taught)

@@ -69,6 +69,11 @@ def open_source(
                 Path(file), source.folder, source.model, keys.get("target")
             )
             source.remarks += [r for r in remarks if r not in source.remarks]
+    elif files and hasattr(getattr(source.model, "config", None), "vocab_size"):
+        raise InputError(
+            "a model of texts takes batches, or a CSV if it is given as a folder with its "
+            "tokenizer. Save both there with save_pretrained."
+        )
     elif files:
         if files.keys() != {"train"}:
             raise InputError(

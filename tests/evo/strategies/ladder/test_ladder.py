@@ -56,6 +56,15 @@ def test_only_those_in_a_rungs_effective_range_climb(climbed):
     assert measured[-1]["range"] < measured[-1]["paused"] / 2
 
 
+def test_a_lucky_best_does_not_stop_all_climbing(climbed):
+    columns, first = hill(), next(c for c, epoch, _ in climbed.trainings if epoch == FULL)
+    is_first = (columns["gene:x"] == first.config["x"]) & (columns["gene:y"] == first.config["y"])
+    columns[f"score@{FULL}"] = columns[f"score@{FULL}"] + 5 * is_first
+    trainings = ladder(columns, budget=30).trainings
+    climbs = [why["why"] for _, epoch, why in trainings[len(trainings) // 2 :] if epoch == FULL]
+    assert any("long been empty" in why for why in climbs)
+
+
 def test_noise_at_a_rung_widens_its_range(climbed):
     columns = hill()
     columns["score@3"] = columns["score@3"] + np.random.default_rng(3).normal(0, 0.1, 400)
