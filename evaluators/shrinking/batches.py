@@ -6,7 +6,6 @@ import itertools
 import random
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -18,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset, SequentialSampler
 from evaluators.errors import InputError, did_you_mean
 from evaluators.shrinking.rows import Batch, Rows, count, taken
 from evaluators.shrinking.signature import LABELS, Input, Signature, parameters_of
-from evaluators.trainer.networks.seeding import seeded
+from evaluators.trainer.data.datasets import users_code
 
 MOST_BYTES = 2**31
 _LEAST_SAMPLES, _LEAST_READ = 12, 256
@@ -162,7 +161,7 @@ def read(
     """Read one pass, or that `number` of batches, or what the seconds and the memory allow."""
     source, deadline = batches_in(data), time.monotonic() + seconds
     batches, size, samples, is_whole = list[Batch](), 0, 0, True
-    with _repeatably():
+    with users_code("the data"):
         for batch in itertools.islice(source, number):
             form = form or Form.of(model, batch)
             batches.append(form.columns(batch))
@@ -178,23 +177,9 @@ def read(
         raise InputError("the data has no samples. A generator can be read only once: give a list.")
     is_repeatable = True
     if not isinstance(source, list | Iterator):
-        with _repeatably():
+        with users_code("the data"):
             is_repeatable = _digest([form.columns(next(iter(source)))]) == _digest(batches[:1])
     return Reading(form, batches, _digest(batches) if is_repeatable else "", is_whole)
-
-
-@contextmanager
-def _repeatably() -> Iterator[None]:
-    """Seed all that a loader may draw from, and leave the user's generators as they were."""
-    states = random.getstate(), np.random.get_state()
-    random.seed(0)
-    np.random.seed(0)
-    try:
-        with seeded(0):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
 
 
 def _digest(batches: Sequence[Batch]) -> str:

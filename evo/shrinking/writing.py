@@ -1,8 +1,6 @@
 """Export a trained cut, time it afresh, score it on the test samples, and write its folder."""
 
 import copy
-import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +8,6 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from evaluators.architectures.cut import Cut
-from evaluators.errors import InputError
 from evaluators.files import whole_folder
 from evaluators.shrinking.formats import onnx_session, program_of, serialised
 from evaluators.shrinking.graph import GRAPH_FILE, WEIGHTS_FILE
@@ -19,6 +16,7 @@ from evaluators.shrinking.rows import Batch, moved
 from evaluators.shrinking.timing import ONNX_RUNTIME, Stopwatch
 from evaluators.shrinking.workshop import EXAMPLE_ROWS, Workshop
 from evaluators.trainer.export import CARD, ONNX, PROGRAM
+from evaluators.trainer.export.bundle import refuse_occupied
 from evaluators.trainer.training.hardware import plain_float32
 from evo.core.errors import SearchFailed
 from evo.shrinking.card import ORIGINAL, WRITTEN, Card
@@ -43,14 +41,7 @@ class Finished:
 
 
 def check_target(out: Path, companions: Companions) -> None:
-    for name in (PROGRAM, ONNX, GRAPH_FILE, WEIGHTS_FILE, CARD, FRONT, *companions.files):
-        if os.path.lexists(out / name):
-            raise InputError(f"{out / name} exists already: remove it, or give another --out")
-    try:
-        nearest = next(folder for folder in (out, *out.parents) if os.path.lexists(folder))
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise InputError(f"{out} cannot be written: {error.strerror}") from None
+    refuse_occupied(out, (PROGRAM, ONNX, GRAPH_FILE, WEIGHTS_FILE, CARD, FRONT, *companions.files))
 
 
 def folder_in_front(number: int, finished: Finished) -> Path:

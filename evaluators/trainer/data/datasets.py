@@ -57,7 +57,7 @@ def dataset_source(function: Function, name: str, loader: Loader) -> Source:
         dataset: Any, where: str, pixels: np.ndarray, labels: np.ndarray, rows: np.ndarray
     ) -> Examples:
         found = Examples.of(where, pixels, targets.encode(labels, where))
-        with _users_code(where):
+        with users_code(where):
             pairs = zip(_origins_of(dataset, rows), pixels, strict=True)
         keys = [key_of.setdefault(origin, copy_key(one)) for origin, one in pairs]
         return replace(
@@ -91,7 +91,7 @@ def dataset_source(function: Function, name: str, loader: Loader) -> Source:
 
 
 def _parts(function: Function, name: str, notes: list[str]) -> dict[Part, Any]:
-    with _users_code(name):
+    with users_code(name):
         returned = function()
     given = returned if isinstance(returned, Mapping) else {"train": returned}
     parts: dict[Part, Any] = {}
@@ -110,7 +110,7 @@ def _parts(function: Function, name: str, notes: list[str]) -> dict[Part, Any]:
 
 
 @contextmanager
-def _users_code(name: str) -> Iterator[None]:
+def users_code(name: str) -> Iterator[None]:
     """Seed the user's code, so that every worker gets the same `random_split` and transforms."""
     states = random.getstate(), np.random.get_state()
     random.seed(0)
@@ -148,7 +148,7 @@ class _Reader:
         skipped: list[str] = []
         was_narrow = not self._needs_floats
         try:
-            with _users_code(where):
+            with users_code(where):
                 pixels = self._store(dataset, where, labels, skipped)
         except InputError:
             if was_narrow and self._has_integers and self._needs_floats:
@@ -221,7 +221,7 @@ class _Reader:
     def _depth(self, dataset: Any, first: Image.Image) -> pictures.BitDepth:
         if self.depth is None:
             rows = pictures.sampled_rows(len(dataset)) if pictures.is_deep_grey(first) else ()
-            with _users_code("reading a sample of the images"):
+            with users_code("reading a sample of the images"):
                 sample = _deep_items(dataset, rows)
                 self.depth = pictures.choose_depth(sample, self._settings, self._notes)
         return self.depth
@@ -265,7 +265,7 @@ def _deep_items(dataset: Any, rows: Sequence[int]) -> Iterator[np.ndarray]:
 def _holds_bare_images(dataset: Any, where: str) -> bool:
     if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and len(dataset)):
         return False
-    with _users_code(where):
+    with users_code(where):
         try:
             item = dataset[0]
         except pictures.DECODING_ERRORS:

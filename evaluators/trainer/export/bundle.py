@@ -92,7 +92,12 @@ def check_target(out: Path, onnx: bool) -> None:
     """Refuse now what would otherwise fail after a long retraining."""
     if onnx:
         require_onnx()
-    for name in (PROGRAM, ONNX, WEIGHTS_FILE, CLASSES, CARD):
+    refuse_occupied(out, (PROGRAM, ONNX, WEIGHTS_FILE, CLASSES, CARD))
+
+
+def refuse_occupied(out: Path, names: Sequence[str]) -> None:
+    """Refuse a folder that has any of these entries, or cannot be written."""
+    for name in names:
         if os.path.lexists(out / name):
             raise InputError(f"{out / name} exists already: remove it, or give another --out")
     try:
