@@ -93,7 +93,8 @@ def test_the_first_tutorial(shell, tmp_path):
     # The inline backend spares each command a worker's import of torch.
     steps = [(kind, text.replace("[search]", "[search]\n" + INLINE)) for kind, text in steps]
     follow(steps, shell, tmp_path)
-    exec(blocks("recipes/results.md")[0][1], names := {})
+    reading = next(text for kind, text in blocks("recipes/results.md") if kind == "python")
+    exec(reading, names := {})
     assert (names["run"].state, names["run"].budget) == ("finished", 8)
     assert names["run"].best.value < 1
     exec(from_python.replace("budget=2", f"budget=2, {INLINE}"), names)
