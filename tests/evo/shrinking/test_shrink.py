@@ -7,6 +7,7 @@ import copy
 import json
 import zipfile
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -17,15 +18,20 @@ from support.pretend_gpu import PretendGpu
 from torch import nn
 
 import evo
+from evo import api
 from evo.cli.main import main
-from evo.shrinking import finishing
+from evo.shrinking import finishing, preparing
 
-QUICK = {"time": 4, "progress": False}
+QUICK = {"time": 600, "progress": False}
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
+def bounded_by_work(tmp_path, monkeypatch):
+    """Each step ends after so much work, and long before its time, however busy the machine is."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(api, "search", partial(api.search, budget=6))
+    monkeypatch.setattr(preparing, "_TRAININGS", (600, 600))
+    monkeypatch.setattr(preparing, "_MOST_TIMED", 4)
     monkeypatch.setattr(finishing, "_MOST_EPOCHS", 8)
 
 
@@ -179,7 +185,7 @@ def test_workers_search_by_the_users_metric_and_train_by_the_users_step(task):
     def step(student, batch):  # it teaches what the original never says
         return nn.functional.cross_entropy(student(batch[0]), torch.full_like(batch[1], 2))
 
-    settings = {"metric": error_rate, "step": step, "workers": 2, "time": 5, "progress": False}
+    settings = {"metric": error_rate, "step": step, "workers": 2, "time": 600, "progress": False}
     result = evo.shrink(model, (inputs, labels), max_params=2000, **settings)
     assert (
         result.run.best.value
@@ -192,7 +198,9 @@ def test_workers_search_by_the_users_metric_and_train_by_the_users_step(task):
 def test_with_no_limit_there_is_a_front(task):
     model, inputs, labels = task
     loss = nn.functional.cross_entropy
-    result = evo.shrink(model, (inputs, labels), loss=loss, batch_size=512, time=14, progress=False)
+    result = evo.shrink(
+        model, (inputs, labels), loss=loss, batch_size=512, time=600, progress=False
+    )
     assert len(result.run.front) >= len(result.front) > 1
     for member in result.front:
         torch.testing.assert_close(evo.load_model(member.folder)(inputs), member.model(inputs))
@@ -252,7 +260,7 @@ def test_a_hugging_face_folder_with_a_csv_gives_a_model_that_is_called_alike(ber
                 "--max-params",
                 "5k",
                 "--time",
-                "6",
+                "600",
                 "--onnx",
             ]
         )
@@ -288,7 +296,7 @@ def test_what_fit_wrote_is_shrunk_and_still_predicts(tmp_path, capsys):
     assert main(["fit", "stripes.npz", "--out", "fitted", "--from-scratch", "--time", "20"]) == 0
     size = size_of(torch.export.load("fitted/model.pt2").module())
     assert (
-        main(f"shrink fitted stripes.npz --out small --max-params {size // 2} --time 6".split())
+        main(f"shrink fitted stripes.npz --out small --max-params {size // 2} --time 600".split())
         == 0
     )
     np.save("some.npy", inputs[:30])
@@ -302,7 +310,7 @@ def test_what_fit_wrote_is_shrunk_and_still_predicts(tmp_path, capsys):
 def test_onnx_runtime_times_it_and_int8_is_a_choice(task):
     model, inputs, labels = task
     result = evo.shrink(
-        model, (inputs, labels), max_params=2000, runtime="onnx", time=12, progress=False
+        model, (inputs, labels), max_params=2000, runtime="onnx", time=600, progress=False
     )
     assert {"int8" in key for key in result.run.candidates.key} == {False, True}
     (outputs,) = onnxruntime.InferenceSession(result.folder / "model.onnx").run(
