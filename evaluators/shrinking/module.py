@@ -29,13 +29,10 @@ class GraphModel(nn.Module):
         self.unlabelled_outputs = tuple(
             o for o in graph.outputs if LABELS not in graph.needed_for([o])
         )
-        kinds = {step.kind for step in graph.steps}
-        self._moves_channels = (
-            graph.is_channels_last and "conv2d" in kinds and "as_strided" not in kinds
-        )
+        moves_channels = graph.is_channels_last and all(s.kind != "as_strided" for s in graph.steps)
         weights = {step.args["weight"].name for step in graph.steps if step.kind == "conv2d"}
         for name, tensor in graph.tensors.items():
-            if self._moves_channels and name in weights:
+            if moves_channels and name in weights:
                 tensor = tensor.contiguous(memory_format=torch.channels_last)
             if name in graph.parameters:
                 self.register_parameter(name, nn.Parameter(tensor))

@@ -159,7 +159,7 @@ class Workshop:
             return
         seen, generator = 0, torch.Generator().manual_seed(0)
         for batch in self.rows["train"].batches(_SCORED_AT_ONCE, generator):
-            if count(batch) > 1 and seen < most:
+            if count(batch) > 1:
                 model.momentum = count(batch) / (seen := seen + count(batch))
                 with fast_arithmetic(self.device):
                     model.train().compute(

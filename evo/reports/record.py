@@ -53,7 +53,7 @@ class Record:
 
     @cached_property
     def attempts(self) -> list[Attempt]:
-        """Of trainings and of proxies, running ones too, in order, without those of `confirm`."""
+        """List the ended and running attempts in order, without those of `confirm`."""
         attempts = [a for a in (*self.history.attempts, *self.running) if a.job.is_charged]
         return sorted(attempts, key=lambda attempt: attempt.row[:2])
 

@@ -80,17 +80,13 @@ class Writer:
     ) -> Finished:
         """Raise SearchFailed if the model does not meet the limits."""
         workshop, stopwatch, plan = self.workshop, self.stopwatch, self.workshop.plan
-        model, is_onnx = (
-            workshop.for_use(trained.graph),
-            stopwatch.runtime == ONNX_RUNTIME,
-        )
+        model, is_onnx = workshop.for_use(trained.graph), stopwatch.runtime == ONNX_RUNTIME
         program = program_of(model, stopwatch.inputs(EXAMPLE_ROWS))
         files = {**self.companions.files, PROGRAM: serialised(program, self.companions.inside)}
-        files |= (
-            {ONNX: stopwatch.onnx(model, cut.int8, program)} if self.wants_onnx or is_onnx else {}
-        )
+        if self.wants_onnx or is_onnx:
+            files[ONNX] = stopwatch.onnx(model, cut.int8, program)
         run = stopwatch.of_onnx(files[ONNX]) if is_onnx else stopwatch.of_module(model)
-        share, size = self._share(run), sum(p.numel() for p in model.parameters())
+        share, size = self._share(run), _size(model)
         original_ms, program_ms = stopwatch.original_ms, None
         self._refuse_a_miss(share, size)
         if not is_onnx:

@@ -178,7 +178,7 @@ MOST_CLASSES = 30
 class Mistakes:
     review: Review
     classes: list[ClassResult]
-    """Those that are shown, the worst recalled first."""
+    """These classes are shown, and the one with the worst recall comes first."""
     matrix: dict[int, list[int]]
     """For each true class that is shown, how often each of them was predicted."""
 
