@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,15 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+def pytest_sessionstart():
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """Or each full collection would look through torch and all else that the tests import."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,7 @@ from evo.backends.guardian import STOP_SIGNALS, fork_worker
 from evo.backends.head_start import import_libraries
 from evo.backends.packing import users_modules
 from evo.backends.worker import Worker
-from evo.core.importing import collecting_seldom
+from evo.core.importing import importing_for_good
 
 _NUMBER = struct.Struct("!i")
 _THREADS_THAT_ALLOW_FORKS = ("jemalloc_bg_thd",)  # pyarrow's allocator has its own fork handlers
@@ -211,10 +211,9 @@ def _serve(control: socket.socket, libraries_of: Sequence[str]) -> None:
             os.chdir(request.folder)
             os.environ.clear()
             os.environ.update(request.environment)
-            with collecting_seldom():
+            with importing_for_good():  # or each worker's collector would copy every page
                 import_libraries(libraries_of)
             libraries_of = ()
-            gc.freeze()  # or each worker's collector would copy every page
             if (pid := _fork_if_safe()) is None:
                 return
             if pid == 0:

@@ -20,7 +20,7 @@ from evo.backends.head_start import import_libraries
 from evo.backends.packing import PackedEvaluator
 from evo.backends.runner import JobChannel, Runner
 from evo.backends.script import ScriptState
-from evo.core.importing import collecting_seldom
+from evo.core.importing import collecting_seldom, importing_for_good
 from evo.core.messages import Assignment, Cause, Ended, Logged, Question, Reply
 from evo.store.checkpoints import CheckpointFolders
 
@@ -77,8 +77,9 @@ class Worker:
             environment: WorkerEnvironment = self._channel.recv()
             sys.path[:], script = environment.import_path, environment.script
             script.adopt(self._log)
-            with collecting_seldom():
+            with importing_for_good():
                 import_libraries(environment.head_start)
+            with collecting_seldom():
                 request: LoadRequest = self._channel.recv()
                 runner, folders = _runner_or_why_not(request), request.checkpoints
             del request  # it holds a second copy of the evaluator's data

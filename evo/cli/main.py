@@ -7,12 +7,13 @@ import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TextIO
 
 from evaluators.errors import InputError
 from evo.core.errors import SearchFailed
+from evo.core.importing import importing_for_good
 from evo.strategies import STRATEGIES
 
 _HANDLERS = {
@@ -37,7 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             args = _parse(argv)
             if argv is None:
                 del sys.argv[1:]  # they are ours, and the evaluator's file may parse its own
-            status: int = pkgutil.resolve_name(f"evo.cli.{_HANDLERS[args.command]}")(args)
+            with importing_for_good() if argv is None else nullcontext():
+                handler = pkgutil.resolve_name(f"evo.cli.{_HANDLERS[args.command]}")
+            status: int = handler(args)
         finally:
             sys.stdout.flush()
     except (InputError, SearchFailed) as error:

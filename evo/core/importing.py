@@ -17,3 +17,14 @@ def collecting_seldom() -> Iterator[None]:
     finally:
         if gc.get_threshold()[0] == _OBJECTS_BETWEEN_COLLECTIONS:
             gc.set_threshold(*usual)
+
+
+@contextmanager
+def importing_for_good() -> Iterator[None]:
+    """Also keep later collections, and the exit, from looking through what exists by the end.
+
+    None of that is finalised, so this is for our own processes, before the user's code has run.
+    """
+    with collecting_seldom():
+        yield
+        gc.freeze()
