@@ -1,5 +1,6 @@
 """Which of some noisy results is really the best, and which is worth measuring again."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from fidelity.gp import GaussianProcess
 
 DRAWS = 2000
 FEWEST_JITTERS = 3
+FEWEST_FOR_SCATTER = 8
 WANDER = 3.0
 """A curve strays from its course by about this many times its jitter's variance."""
 ROUNDING = 1e-6
@@ -70,11 +72,12 @@ class TrueValuePosterior:
         sample = Sample(
             points, np.ones((len(points), 1)), targets, CoefficientPrior(np.zeros(1), np.ones(1))
         )
-        kernel, loss = tune(sample, plain_kernel(points))
+        tuned = functools.cache(lambda: tune(sample, plain_kernel(points)))
         noise = (jitter / unit) ** 2
-        if not noise and kernel.noise >= LEAST_SCATTER:
+        if not noise and len(means) >= FEWEST_FOR_SCATTER:
+            kernel, loss = tuned()
             noiseless = Kernel(np.r_[plain_kernel(points).logs[:-1], np.log(ROUNDING)])
-            if tune(sample, noiseless)[1] > loss + CONVINCING:
+            if kernel.noise >= LEAST_SCATTER and tune(sample, noiseless)[1] > loss + CONVINCING:
                 noise = kernel.noise / 2
         if len(repeats):
             squares = np.sum((repeats / unit) ** 2)
@@ -83,6 +86,7 @@ class TrueValuePosterior:
         """This is the deviation of one result."""
         self.means, self.covariance = means, np.zeros((len(means), len(means)))
         if noise:
+            kernel, _ = tuned()
             own = max(kernel.noise - noise, kernel.noise / 2)
             prior = 1 + kernel(points, points) + own * np.eye(len(points))
             errors = np.diag([noise / len(values) for values in results])

@@ -7,15 +7,15 @@ import pytest
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
+STARTUP = str(Path(__file__).parent / "support" / "startup")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
+
 SHARED = Path(__file__).parents[2] / "shared"
-
-
-def pytest_sessionstart():
-    gc.set_threshold(50_000)
 
 
 def pytest_collection_finish():
     """Or each full collection would look through torch and all else that the tests import."""
+    gc.set_threshold(100_000)
     gc.freeze()
 
 

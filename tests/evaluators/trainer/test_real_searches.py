@@ -44,7 +44,7 @@ def finished_trainings(folder):
 )
 def test_a_space_is_searched(space, tmp_path):
     evaluator = {"data": write_stripes(tmp_path / "stripes.npz"), "width": 6, "depth": 1}
-    best, trainings = search(space, evaluator, tmp_path)
+    best, trainings = search(space, evaluator, tmp_path, backend="inline")
     assert len({training["key"] for training in trainings}) > 1
     assert str(NOTATIONS[space](best.key)) == best.config["arch"]
     assert (best.checkpoint / "weights.pt").is_file()
@@ -121,6 +121,7 @@ def searched(tmp_path_factory):
     return run_image_example(tmp_path_factory.mktemp("own") / "project", "own_model.toml")
 
 
+@pytest.mark.xdist_group("model command")  # its search is made once a process
 class TestModelCommand:
     @pytest.fixture
     def project(self, searched, tmp_path):

@@ -21,6 +21,7 @@ import evo
 from evo import api
 from evo.cli.main import main
 from evo.shrinking import finishing, preparing
+from evo.strategies.ladder import Ladder, LadderConfig
 
 QUICK = {"time": 600, "progress": False}
 
@@ -30,6 +31,7 @@ def bounded_by_work(tmp_path, monkeypatch):
     """Each step ends after so much work, and long before its time, however busy the machine is."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(api, "search", partial(api.search, budget=6))
+    monkeypatch.setattr(Ladder, "config", LadderConfig(survey=24, brood=6, sample=20))
     monkeypatch.setattr(preparing, "_TRAININGS", (600, 600))
     monkeypatch.setattr(preparing, "_MOST_TIMED", 4)
     monkeypatch.setattr(finishing, "_MOST_EPOCHS", 8)
