@@ -241,6 +241,36 @@ class Breeder:
         children = [replace(base, parents=(base.key,)) for base in bases]
         return self.shifted(children, weight * np.nan_to_num(units[first] - units[second]), rng)
 
+    def blended(
+        self, ranked: Sequence[Config], count: int, rng: Random, spread: float
+    ) -> list[Proposal]:
+        """Draw the ordered genes around the parents' weighted mean, with their covariance.
+
+        The mean of good candidates tends to beat them all, as in CMA-ES. Each child has its own
+        share of `spread`. There may be fewer than `count`.
+        """
+        units = self._space.units(ranked)
+        if len(ranked) < 3 or np.isnan(units).all():
+            return []
+        weights = RANK_BASE ** np.arange(len(ranked))[:, None] * ~np.isnan(units)
+        weights /= np.maximum(weights.sum(axis=0), 1e-300)
+        mean = np.nansum(weights * units, axis=0)
+        normal = np.random.default_rng(rng.getrandbits(64))
+        steps = normal.normal(size=(count, len(ranked))) @ np.nan_to_num(
+            weights**0.5 * (units - mean)
+        )
+        places = mean + normal.uniform(0, spread, (count, 1)) * steps
+        ranks = list(itertools.islice(Operators(rng).ranks(len(ranked)), count))
+        bases = [Proposal.of(ranked[rank], self._space) for rank in ranks]
+        children = [replace(base, parents=(base.key,)) for base in bases]
+        return self.shifted(children, np.nan_to_num(places - units[ranks]), rng)
+
+    def central(self, rng: Random) -> list[Proposal]:
+        """Return a candidate whose ordered genes are in the middle, if there is such a one."""
+        drawn = self.random(1, rng)
+        shifts = np.nan_to_num(0.5 - self._space.units([p.config for p in drawn]))
+        return self.shifted(drawn, shifts, rng)
+
     def shifted(
         self, proposals: Sequence[Proposal], shifts: np.ndarray, rng: Random
     ) -> list[Proposal]:

@@ -20,8 +20,6 @@ class LadderConfig:
     """Against the clock, it must also pay for its checkpoint and its fits, which take so long."""
     opening: float = 0.15
     """Before anyone climbs, each worker spends this share of a training for each objective."""
-    early_finishers: int = 2
-    """This many leaders of the opening go straight to the end, on at most half the workers."""
     projects_curves: bool = True
     """This says whether curves count by where they are heading, once leaders turn back."""
 
@@ -39,20 +37,22 @@ class LadderConfig:
     """The acquisition adds this many deviations to a prediction."""
     caution: float = 1.5
     """It takes off this much for each e-fold fall in the chance of being viable."""
-    thrift: float = 0.5
-    """A candidate loses this share of the optimism for each e-fold of its price over the mean."""
+    starts_in_the_middle: bool = True
+    """Users tend to lay their ranges around values that they expect to work."""
     early_explorers: float = 3
     """Explorers are all of the first starts, and fade once there have been about this many."""
     lasting_explorers: float = 0.05
     tournament: int = 2
     """An explorer is the best of this many random candidates."""
-    parents: int = 30
+    parents: int = 60
     elite: int = 5
     """So many of the best parents are mutated, and so many favourites of each adviser compete."""
     brood: int = 30
     """Each operator breeds this many candidates in a fit."""
     differential_weight: float = 0.7
     """A parent moves by this share of the difference between two others."""
+    blend: float = 2.0
+    """Children lie around the parents' mean, with up to this many times their spread."""
     gap: float = 0.65
     """Short trainings of real genes keep this share of the distance between random ones."""
     dearest_gap: float = 0.75
@@ -73,6 +73,8 @@ class LadderConfig:
     # Several objectives
     limits: int = 96
     """A fit draws this many limits for each objective but one."""
+    thrift: float = 0.5
+    """A candidate's gain for the front is divided by its price to this power."""
     unlimited: float = 0.1
     """This is the weight of having no limit on an objective, beside that of all its range."""
 
@@ -88,6 +90,8 @@ class LadderConfig:
     """Up to this many results, a few workers wait for a fit."""
     sample: int = 50
     """A fit sees this many of a rung's best results, of its latest, and of the rest."""
+    local_results: int = 300
+    """Once a rung has so many results, more of the best take the place of the rest."""
     most_columns: int = 32
     """At most this many proxies are used, and this many genes refined."""
 

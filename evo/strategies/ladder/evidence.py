@@ -117,7 +117,7 @@ class RungIndex:
     def _place(self, rung: Rung, result: Result) -> None:
         loss = -self.problem.objectives.goodness(result.value or 0.0)
         bisect.insort(rung.best, (loss, result.candidate.id))
-        del rung.best[self.config.sample :]
+        del rung.best[2 * self.config.sample :]
 
     @staticmethod
     def _was_feasible(result: Result) -> bool:
@@ -195,7 +195,7 @@ class Evidence:
 
 
 class EvidenceSampler:
-    """This gathers from each rung the best, the latest, and an even sample of the rest."""
+    """This gathers from each rung the best, the latest, and at first a sample of the rest."""
 
     def __init__(self, index: RungIndex) -> None:
         self._index = index
@@ -204,10 +204,7 @@ class EvidenceSampler:
 
     def gather(self, request: FitRequest, rng: random.Random) -> Evidence:
         index, sample = self._index, self._sample
-        training = [
-            _unique(index.leaders(rung), rung.reached[-sample:], evenly(rung.reached, sample))
-            for rung in index.rungs
-        ]
+        training = list(map(self._sample_of, index.rungs))
         tried = _unique(index.tried[-2 * sample :], evenly(index.tried, sample))
         tried = [c for c in tried if not c.outside]  # they say nothing against their neighbours
         starting = index.starting(len(index.rungs))[-index.config.fit_rows :]
@@ -248,6 +245,13 @@ class EvidenceSampler:
             },
             counts=index.counts(),
         )
+
+    def _sample_of(self, rung: Rung) -> list[Candidate]:
+        """Late in a search, only many leaders can show the shape of the valley that they lie in."""
+        sample, leaders = self._sample, self._index.leaders(rung)
+        if len(rung.reached) >= self._index.config.local_results:
+            return _unique(leaders, rung.reached[-sample:])
+        return _unique(leaders[:sample], rung.reached[-sample:], evenly(rung.reached, sample))
 
     def _first_jobs(self) -> set[int]:
         """Return each worker's first training, whose seconds are largely those of its imports."""

@@ -90,9 +90,7 @@ class Surrogate:
         prices = self.prices.of_full_training(points) / self.prices.usual if self.prices else ones
         config = self.config
         worth = posterior.means + config.caution * np.log(chances + 1e-12)
-        # The cheap get no bonus, as they are often the poor ones.
-        optimism = config.optimism * (1 - config.thrift * np.log(np.maximum(prices, 1)))
-        bounds = worth + optimism * np.sqrt(posterior.variances)
+        bounds = worth + config.optimism * np.sqrt(posterior.variances)
         return Prediction(posterior.means, posterior.variances, chances, prices, worth, bounds)
 
     def standing_of_advisers(self) -> Json:

@@ -39,16 +39,10 @@ class Pacing:
         started = len(self._index.starting(0)) + len(self._index.tried)
         return due(started + starts) - due(started)
 
-    def early_finishers(self, forecast: Forecast) -> int:
-        """Return how many go straight to the end: on half the workers, and if the budget allows."""
-        config, workers = self._config, max(self._problem.workers // 2, 1)
-        affordable = config.end_game_share * (self._budget.spent + self._trainings_left(forecast))
-        return int(min(config.early_finishers, workers, affordable))
-
     def repeats_allowed(self, forecast: Forecast) -> int:
         """Return how many repeats the search may have in all. There are none until near its end."""
         problem, config, left = self._problem, self._config, self._trainings_left(forecast)
-        allowed = int(min(config.repeat_share * (self._budget.spent + left), config.most_repeats))
+        allowed = int(min(config.most_repeats, config.repeat_share * (self._budget.spent + left)))
         has_time = (forecast.seconds or 0) <= self._budget.seconds_left
         is_due = has_time and 1 <= left <= config.end_game_trainings * allowed
         # A front has no one winner to be in doubt of.

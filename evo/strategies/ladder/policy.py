@@ -49,20 +49,10 @@ class Policy:
         return None
 
     def promote(self, turn: Turn, forecast: Forecast) -> Train | None:
-        """Send on the most promising candidate in an effective range, from the top rung down.
-
-        The first few go straight to the end. They give an early result for the ranges to be
-        measured from, and show how whole curves run.
-        """
+        """Send on the most promising candidate in an effective range, from the top rung down."""
         index, config, problem = self._index, self._config, self._problem
-        opening = config.opening * problem.workers * len(problem.objectives.names)
-        has_a_choice = len(index.tried) > config.early_finishers
-        if not has_a_choice or problem.budget.spent < opening:
+        if problem.budget.spent < config.opening * problem.workers * len(problem.objectives.names):
             return None
-        if index.sent_to(self._top) < self._pacing.early_finishers(forecast) and (
-            leader := _most_promising(self._paused(forecast))
-        ):
-            return self._train(turn, forecast, leader, self._top, "for an early result")
         first, costs = forecast.stops[0], forecast.costs
         for level in reversed(range(forecast.stops[0], self._top)):
             stop = forecast.stop_after(level)
@@ -84,6 +74,11 @@ class Policy:
     def start(self, turn: Turn, forecast: Forecast) -> Train | None:
         """Start an explorer if one is due, and else the most promising new candidate."""
         stop = forecast.stops[0]
+        knows_nothing = not (self._history.candidates or self._advisers.names)
+        if knows_nothing and self._config.starts_in_the_middle:
+            for proposal in self._breeder.central(turn.rng):
+                reasons: Json = {"why": "the middle of the space"}
+                return Train(turn.enrol(proposal), self._problem.rungs[stop], reasons)
         for prospect in self._untried(forecast, forecast.even):
             return self._train(turn, forecast, prospect, self._top, "the even allocation")
         if self._pacing.explorers_among(1):

@@ -43,6 +43,7 @@ class Proposer:
             *breeder.offspring(parents, count, rng),
             *breeder.mutants(parents[: config.elite], count, rng, 2, drift=has_reals and is_short),
             *(breeder.differential(parents, count, rng, weight) if weight else ()),
+            *(breeder.blended(parents, count, rng, config.blend) if config.blend else ()),
             *breeder.random(count, rng),
         ]
         ranked = self._ranked([*favourites, *self._limits.applied(bred)])
