@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram, ShapesCollection
 
-from evaluators.errors import InputError
 from evaluators.shrinking.module import GraphModel
 from evaluators.shrinking.rows import Batch
 from evaluators.shrinking.signature import Signature
 from evaluators.shrinking.tracing import dynamic, quietly
+from evaluators.trainer.networks.onnx import converted, cpu_session
 from evaluators.trainer.networks.programs import untied
 from evaluators.trainer.training.hardware import plain_float32
 
@@ -57,17 +57,9 @@ def onnx_of(program: ExportedProgram, signature: Signature, columns: Iterable[st
     """Convert a program. Its inputs are named as the model's parameters are."""
     returns = signature.returns_unlabelled or signature.returns
     outputs = [path or "output" for path in returns.paths()]
-    try:
-        with quietly(), plain_float32():
-            inputs = [*_names(signature, columns).values()]
-            converted = torch.onnx.export(
-                program, input_names=inputs, output_names=outputs, verbose=False
-            )
-        assert converted is not None
-        return bytes(converted.model_proto.SerializeToString())
-    except Exception as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise InputError(f"the model has no ONNX form: {cause:.300}") from error
+    inputs = [*_names(signature, columns).values()]
+    with quietly():
+        return converted(program, input_names=inputs, output_names=outputs)
 
 
 def _names(signature: Signature, columns: Iterable[str]) -> dict[str, str]:
@@ -114,13 +106,7 @@ def onnx_session(
     model: bytes, signature: Signature
 ) -> Callable[[Batch], Callable[[], list[Tensor]]]:
     """Return a function that binds a batch. It runs on as many threads as torch does."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-    # Threads that wait by spinning would slow the session that is timed beside this one.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = cpu_session(model, torch.get_num_threads())
     wanted = [one.name for one in session.get_inputs()]
 
     def bound(batch: Batch) -> Callable[[], list[Tensor]]:

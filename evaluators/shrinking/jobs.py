@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,13 @@ class CutJobs:
         return {"refit": -divergence}
 
     def attributes(self, config: Mapping[str, Any]) -> Mapping[str, float]:
-        table = (self.workshop.plan if self.workshop else read_plan(self.folder)).table
-        assert isinstance(table, CutTable)
-        return table.estimates(Cut.parse(config["arch"]))
+        return self._table.estimates(Cut.parse(config["arch"]))
+
+    @cached_property
+    def _table(self) -> CutTable:
+        table = read_plan(self.folder).table
+        assert table is not None
+        return table
 
     def _opened(self, job: Job) -> Workshop:
         if self.workshop is None:

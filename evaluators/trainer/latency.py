@@ -6,9 +6,6 @@ the model. So a model's time is taken in yardsticks, and a yardstick's in second
 """
 
 import copy
-import importlib
-import importlib.util
-import logging
 import math
 import time
 import warnings
@@ -23,10 +20,17 @@ from filelock import FileLock
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
-from evaluators.errors import ContractError, InputError
+from evaluators.errors import ContractError
 from evaluators.job import as_number
 from evaluators.settings import Function, resolve
 from evaluators.trainer.caches import cache_folder
+from evaluators.trainer.networks.onnx import (
+    ANY_BATCH,
+    NoOnnxForm,
+    converted,
+    cpu_session,
+    require_onnx,
+)
 from evaluators.trainer.networks.programs import program_of
 from evaluators.trainer.networks.seeding import seeded
 
@@ -119,23 +123,21 @@ def as_a_program(model: nn.Module, sample: Tensor) -> nn.Module:
 
 
 def require_onnx_runtime() -> None:
-    if not all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))):
-        raise InputError(
-            'latency = "onnx" needs the onnx extra: pip install onnx onnxscript onnxruntime'
-        )
+    require_onnx('latency = "onnx"', with_runtime=True)
 
 
 def in_onnx_runtime(model: nn.Module, sample: Tensor) -> Run:
+    """Convert the model for any batch size, as `evoladder model` does."""
     require_onnx_runtime()
-    return from_onnx(_converted(model, sample), sample)
+    try:
+        serialised = converted(model, torch.cat([sample, sample]), dynamic_shapes=ANY_BATCH)
+    except NoOnnxForm as error:
+        raise ContractError(str(error)) from error
+    return from_onnx(serialised, sample)
 
 
 def from_onnx(serialised: bytes, sample: Tensor) -> Run:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(serialised, options, providers=["CPUExecutionProvider"])
+    session = cpu_session(serialised, threads=1)
     feed = {session.get_inputs()[0].name: sample.numpy()}
 
     def run() -> list[float]:
@@ -143,21 +145,6 @@ def from_onnx(serialised: bytes, sample: Tensor) -> Run:
         return []
 
     return run
-
-
-def _converted(model: nn.Module, sample: Tensor) -> bytes:
-    """Convert the model to ONNX for any batch size, as `evoladder model` does."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            converted = torch.onnx.export(
-                model, (torch.cat([sample, sample]),), dynamic_shapes=({0: "batch"},), verbose=False
-            )
-    except Exception as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise ContractError(f"the model has no ONNX form to time: {cause:.300}") from error
-    assert converted is not None
-    return bytes(converted.model_proto.SerializeToString())
 
 
 BUILT_IN = ("device", "cpu", "onnx")

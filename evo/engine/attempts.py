@@ -4,7 +4,7 @@ import hashlib
 from collections import deque
 from dataclasses import dataclass, replace
 
-from evaluators.job import JobSpec
+from evaluators.job import FOLD, JobSpec
 from evo.core.budget import Pricing, price_of
 from evo.core.candidate import Candidate
 from evo.core.constraints import Constraints
@@ -134,6 +134,7 @@ class Attempts:
             curves, done = job.whole_curves(spec.from_epoch), spec.from_epoch
             means = {name: curve[done] for name, curve in curves.items() if done in curve}
             means |= (builder.test_means or {}).get((*job.owner, done), {})
+            means = {name: mean for name, mean in means.items() if not name.startswith(FOLD)}
             spec = replace(spec, has_folds=True, means=means)
         if objectives.are_several:
             so_far = builder.outcome_so_far(job, spec.from_epoch)

@@ -19,7 +19,7 @@ from evaluators.shrinking.signature import Structure
 from evaluators.shrinking.timing import ONNX_RUNTIME, Stopwatch
 from evaluators.shrinking.tracing import is_close
 from evaluators.shrinking.workshop import EXAMPLE_ROWS, Plan, Workshop
-from evaluators.trainer.latency import require_onnx_runtime
+from evaluators.trainer.networks.onnx import require_onnx
 from evaluators.trainer.training.hardware import keep_freed_memory, plain_float32
 from evo.backends.devices import chosen_gpus, device_of_this_process
 from evo.config.sections import SearchSettings
@@ -94,7 +94,7 @@ class Shrinking:
         if self.limits.runtime == "cuda" and self._device.type != "cuda":
             raise InputError('runtime is "cuda", but there is no GPU to time the model on')
         if self.onnx or self.limits.runtime == ONNX_RUNTIME:
-            require_onnx_runtime()
+            require_onnx("ONNX", with_runtime=True)
         gpus = len(chosen_gpus(devices, 1)) if self._device.type == "cuda" else 1
         workers = self.settings.workers or gpus
         self.settings = self.settings.model_copy(update={"workers": workers, "devices": devices})

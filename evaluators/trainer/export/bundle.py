@@ -19,9 +19,10 @@ from evaluators.files import whole_folder
 from evaluators.trainer.data.samples import Samples
 from evaluators.trainer.export import CARD, CLASSES, ONNX, PROGRAM
 from evaluators.trainer.export.card import Card
-from evaluators.trainer.export.formats import as_onnx, require_onnx, traced
+from evaluators.trainer.export.formats import as_onnx, traced
 from evaluators.trainer.export.prediction import INSIDE_THE_PROGRAM, InputRecord
 from evaluators.trainer.export.retraining import ResumableTraining, kept_back
+from evaluators.trainer.networks.onnx import require_onnx
 from evaluators.trainer.networks.pretrained import Transferred
 from evaluators.trainer.training.evaluator import size_of
 from evaluators.trainer.training.loop import DAMAGE, WEIGHTS_FILE, Progress, load_weights
@@ -91,7 +92,7 @@ class HeldOut(NamedTuple):
 def check_target(out: Path, onnx: bool) -> None:
     """Refuse now what would otherwise fail after a long retraining."""
     if onnx:
-        require_onnx()
+        require_onnx("--onnx")
     refuse_occupied(out, (PROGRAM, ONNX, WEIGHTS_FILE, CLASSES, CARD))
 
 

@@ -1,13 +1,10 @@
 """Write a model as a `torch.export` program, and as ONNX."""
 
-import importlib.util
-import logging
-import warnings
-
 import torch
 from torch.export import ExportedProgram
 
 from evaluators.errors import InputError
+from evaluators.trainer.networks.onnx import ANY_BATCH, NoOnnxForm, converted
 from evaluators.trainer.networks.programs import program_of
 from evaluators.trainer.training.hardware import plain_float32
 from evaluators.trainer.training.model import Model
@@ -30,24 +27,9 @@ def traced(model: Model, shape: tuple[int, ...]) -> ExportedProgram:
     return program
 
 
-def require_onnx() -> None:
-    if importlib.util.find_spec("onnxscript") is None:
-        raise InputError("--onnx needs the onnx extra: pip install onnx onnxscript")
-
-
 def as_onnx(program: ExportedProgram, wording: Wording) -> bytes:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators that we never use
+    names = {"input_names": [wording.inputs], "output_names": [wording.outputs]}
     try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning), plain_float32():
-            converted = torch.onnx.export(
-                program,
-                input_names=[wording.inputs],
-                output_names=[wording.outputs],
-                dynamic_shapes=({0: "batch"},),
-                verbose=False,
-            )
-        assert converted is not None
-        return bytes(converted.model_proto.SerializeToString())
-    except Exception as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise InputError(f"the model has no ONNX form: {cause:.300}\nLeave out --onnx.") from error
+        return converted(program, dynamic_shapes=ANY_BATCH, **names)
+    except NoOnnxForm as error:
+        raise InputError(f"{error}\nLeave out --onnx.") from error

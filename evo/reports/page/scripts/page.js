@@ -188,14 +188,14 @@ class Page {
     }
   }
 
-  async follow() {
+  async follow(first) {
     const offline = document.querySelector(".offline");
-    for (let isFirst = true; ; isFirst = false) {
+    for (let asked = first; ; asked = null) {
       let hasMore = false;
       try {
-        if (isFirst || !document.hidden) {
+        if (asked || !document.hidden) {
           const seen = JSON.stringify(this.runs.map(({ edition, version }) => [edition, version]));
-          const updates = await ask(`updates?seen=${encodeURIComponent(seen)}`);
+          const updates = await (asked ?? ask(`updates?seen=${encodeURIComponent(seen)}`));
           this.take(updates);
           hasMore = updates.runs.some((update) => update.has_more && update.columns);
           offline.hidden = true;
@@ -221,11 +221,13 @@ async function savedVerdict({ run, id }) {
 
 async function start() {
   const packed = document.getElementById("packed").dataset;
+  const first = packed.runs ? null : ask("updates"); // the server works on it while Plotly loads
+  first?.catch(() => {}); // `follow` reports that
   const [library, runs] = await Promise.all([unpack(packed.library).text(), packed.runs && unpack(packed.runs).json()]);
   document.head.append(element("script", "", library));
   const page = new Page(!runs);
   if (runs) page.take({ runs });
-  else page.follow();
+  else page.follow(first);
 }
 
 start();
