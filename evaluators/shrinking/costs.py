@@ -89,14 +89,13 @@ class CostModel:
         return paces(least_squares(misfits, np.zeros(1 + 2 * len(usual))).x)
 
     def _counts(self, graph: Graph, sample: Mapping[str, Tensor]) -> dict[Term, np.ndarray]:
-        graph, axes = folded(graph), self._anatomy.dependencies.axes
+        graph, anatomy, axes = folded(graph), self._anatomy, self._anatomy.dependencies.axes
         counts = defaultdict[Term, np.ndarray](lambda: np.zeros(len(_KINDS)))
         shapes = shapes_of(graph.values({column: sample[column] for column in graph.inputs}))
         unlabelled = [name for name in graph.outputs if LABELS not in graph.needed_for([name])]
         needed = graph.needed_for(unlabelled or graph.outputs)
 
-        def add(steps: Sequence[str], kind: str, amount: float, among: Sequence[Axis]) -> None:
-            block = self._anatomy.block_around(steps)
+        def add(block: int | None, kind: str, amount: float, among: Sequence[Axis]) -> None:
             first, second = [*map(self._shares, among), {-1: 1.0}, {-1: 1.0}][:2]
             for (a, x), (b, y) in product(first.items(), second.items()):
                 term = (-1 if block is None else self._blocks[block], *sorted((a, b)))
@@ -104,10 +103,17 @@ class CostModel:
 
         for step in graph.steps:
             for kind, amount, name in _work_of(step, graph, shapes) if step.name in needed else ():
-                add([step.name], kind, amount, axes.get(name, ()))
+                add(anatomy.block_around([step.name]), kind, amount, axes.get(name, ()))
         for name in sorted(graph.parameters):
             users = [step.name for step in graph.users[name]]
-            add(users, PARAMS, graph.tensors[name].numel(), axes.get(name, ()))
+            add(
+                anatomy.block_around(users), PARAMS, graph.tensors[name].numel(), axes.get(name, ())
+            )
+        for number, block in enumerate(anatomy.blocks):
+            # A block that goes leaves a constant, which it lacks while it stays.
+            channels, among = anatomy.shapes[block.branch][block.dim], axes.get(block.branch, ())
+            add(anatomy.block_around(block.steps, but=block), PARAMS, channels, among)
+            add(number, PARAMS, -channels, among)
         return counts
 
     def _shares(self, axis: Axis) -> dict[int, float]:

@@ -42,6 +42,10 @@ class RungErrors:
             error = np.hypot(self.gains[rung] * error, self.errors[rung])
         return float(error)
 
+    def misleads(self, level: int) -> bool:
+        """Say whether the next rung's score moves with this one's by under half of the usual."""
+        return bool(self.is_measured[level + 1] and self.gains[level + 1] < priors.SLOPE[0] / 2)
+
     def stops(
         self, costs: Sequence[float], least_saving: float, overhead: float = 0
     ) -> tuple[int, ...]:

@@ -37,6 +37,7 @@ class LadderConfig:
     """The acquisition adds this many deviations to a prediction."""
     caution: float = 1.5
     """It takes off this much for each e-fold fall in the chance of being viable."""
+    dear: float = 0.0
     starts_in_the_middle: bool = True
     """Users tend to lay their ranges around values that they expect to work."""
     early_explorers: float = 3

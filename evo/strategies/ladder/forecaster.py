@@ -113,13 +113,17 @@ class Forecaster:
             {"epoch": epoch, "mae": rung.mae, "range": rung.in_range, "cutoff": rung.cutoff}
             for epoch, rung in zip(rungs, standings, strict=False)
         ]
-        # A rung that is passed over only because its jobs are too short does not mislead.
-        useful = surrogate.stops_at(self._problem.rung_costs)
+        # A rung may also be passed over as its jobs are short, or as its results are foreseen.
+        misleading = [
+            epoch
+            for level, epoch in enumerate(rungs[: surrogate.stops[0]])
+            if (surrogate.is_turning and not level) or surrogate.errors.misleads(level)
+        ]
         trust = surrogate.chain.earned().round(3).tolist()
         return {
             "rungs": [untrained, *trained],
             "passed_over": [e for level, e in enumerate(rungs) if level not in surrogate.stops],
-            "misleading": list(rungs[: min(useful[0], surrogate.stops[0])]),
+            "misleading": misleading,
             "first_epoch": rungs[surrogate.stops[0]],
             "turning": surrogate.is_turning,
             "trust": dict(zip(self._evidence.proxy_names, trust, strict=False)),

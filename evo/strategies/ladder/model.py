@@ -72,17 +72,13 @@ class Surrogate:
         if self.prices and request["timed"]:
             self.costs **= self.prices.power
             overhead = config.stop_seconds / self.prices.usual
-        self.stops = self.stops_at(self.costs.tolist(), overhead)
+        stops = self.errors.stops(self.costs.tolist(), config.least_saving, overhead)
+        self.stops = tuple(s for s in stops if s or not (self.is_turning and len(self.costs) > 2))
+        """These are the rungs at which stopping pays."""
         finals = self.known.values[evidence.viable, -1]
         finals = finals[np.isfinite(finals)]
         self.best_score = float(self.chain.scores(finals).max(initial=-np.inf))
         """This is the score of the best feasible candidate that is fully trained."""
-
-    def stops_at(self, costs: Sequence[float], overhead: float = 0) -> tuple[int, ...]:
-        """Return the rungs at which stopping pays, were these their costs."""
-        lowest = int(self.is_turning and len(costs) > 2)
-        stops = self.errors.stops(costs, self.config.least_saving, overhead)
-        return tuple(stop for stop in stops if stop >= lowest)
 
     def predict(self, rows: Rows) -> Prediction:
         posterior, points, ones = self.chain.predict(rows), rows.points, np.ones(len(rows.points))
@@ -90,7 +86,8 @@ class Surrogate:
         prices = self.prices.of_full_training(points) / self.prices.usual if self.prices else ones
         config = self.config
         worth = posterior.means + config.caution * np.log(chances + 1e-12)
-        bounds = worth + config.optimism * np.sqrt(posterior.variances)
+        optimism = config.optimism * (1 - config.dear * np.log(np.maximum(prices, 1)))
+        bounds = worth + optimism * np.sqrt(posterior.variances)
         return Prediction(posterior.means, posterior.variances, chances, prices, worth, bounds)
 
     def standing_of_advisers(self) -> Json:

@@ -188,7 +188,7 @@ def test_uncut_it_is_the_original_and_any_cut_runs_and_trains(family):
         small = workshop.for_use(workshop.cutter.graph(cut))
         found = answer(small, batch)
         assert found.shape == wanted.shape and found.isfinite().all()
-        assert small.graph.size == pytest.approx(table.estimates(cut)["params"], rel=0.02, abs=40)
+        assert small.graph.size == pytest.approx(table.estimates(cut)["params"], abs=0.5)
         assert small.graph.size < whole.graph.size
     assert all(torch.equal(tensor, before[name]) for name, tensor in model.state_dict().items())
 

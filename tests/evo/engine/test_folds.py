@@ -47,7 +47,7 @@ def test_most_candidates_get_one_or_two_folds(tmp_path):
         for fold in job.folds:
             job.report_fold(fold, loss=luck + loss_of(job.config, fold))
 
-    reached = Counter(search(tmp_path, train).candidates.query("epoch > 0").epoch)
+    reached = Counter(search(tmp_path, train, budget=30).candidates.query("epoch > 0").epoch)
     assert set(reached) <= {1, 2, 5} and reached[1] + reached[2] > 2 * reached[5]
 
 

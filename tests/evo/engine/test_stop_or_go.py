@@ -78,13 +78,13 @@ class Graded(evo.Strategy):
     ],
 )
 def test_a_training_goes_on_in_place_or_ends_at_its_rung(search, backend, function, strategy):
-    run = search(function, backend, budget=12, strategy=strategy)
+    run = search(function, backend, budget=20, strategy=strategy)
     assert_trained_once_and_charged_for_that(run)
     assert run.best.config["x"] < run.candidates.x.median()
 
 
 def test_a_study_s_jobs_are_stopped_in_the_callers_loop(tmp_path):
-    with evo.Study(SPACE, budget=12, dir=tmp_path, **SETTINGS) as study:
+    with evo.Study(SPACE, budget=20, dir=tmp_path, **SETTINGS) as study:
         while not study.done:
             job = study.ask()
             assert job.epochs == range(1, 10)

@@ -52,6 +52,15 @@ def drain(space, count):
     return found
 
 
+def test_blended_children_lie_along_the_valley_of_their_parents():
+    space = space_of(genes={name: {"low": 0.0, "high": 1.0} for name in "xy"})
+    parents = [{"x": x, "y": 1 - x} for x in np.linspace(0.4, 0.6, 9).tolist()]
+    children = Breeder(space, set()).blended(parents, 200, random.Random(0), spread=2)
+    x, y = np.transpose([(child.config["x"], child.config["y"]) for child in children])
+    assert len(x) > 190 and x + y == pytest.approx(1)
+    assert x.min() < 0.4 < np.median(x) < 0.5 < 0.6 < x.max()  # the best parents weigh most
+
+
 @pytest.mark.parametrize("name", SETTINGS)
 def test_children_are_valid_new_and_bred(name):
     space = space_of(**SETTINGS[name])

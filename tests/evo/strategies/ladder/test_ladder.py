@@ -42,10 +42,10 @@ def test_it_finds_the_top_and_few_candidates_climb(climbed):
     assert jobs[1] > 2 * jobs[3] > 2 * jobs[FULL] > 0
 
 
-def test_the_first_leaders_go_straight_to_the_end(climbed):
-    climbs = [(epoch, why) for _, epoch, why in climbed.trainings if epoch > 1]
-    assert [(epoch, why["rung"]) for epoch, why in climbs[:2]] == [(FULL, 1)] * 2
-    assert sum("early result" in why["why"] for _, why in climbs) == 2
+def test_it_starts_in_the_middle_of_the_space(climbed):
+    first, _, reasons = climbed.trainings[0]
+    assert first.config == pytest.approx({"x": 0.5, "y": 0.5}, abs=0.051)
+    assert reasons["why"] == "the middle of the space"
 
 
 def test_only_those_in_a_rungs_effective_range_climb(climbed):
@@ -128,9 +128,10 @@ def overfitting():
 
 
 def test_leaders_that_turn_back_give_way_to_those_still_rising():
-    searched = ladder(overfitting(), budget=20, rungs=[9, 27, 81])
-    assert summary(searched)["turning"]
-    assert searched.history.best.config["x"] == pytest.approx(0.25, abs=0.051)
+    searches = [ladder(overfitting(), budget=20, rungs=[9, 27, 81], seed=n) for n in range(3)]
+    assert all(summary(searched)["turning"] for searched in searches)
+    found = np.median([searched.history.best.config["x"] for searched in searches])
+    assert found == pytest.approx(0.25, abs=0.051)
 
 
 def test_a_curve_that_counts_at_its_best_epoch_is_not_projected():
