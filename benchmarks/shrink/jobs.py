@@ -32,7 +32,7 @@ _MEAN, _STD = (
     torch.tensor(v).view(3, 1, 1) for v in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 )
 _BATCH_SIZE, _TEST_SHARE = 32, 0.3
-_EPOCHS, _RATES = {RESNET: 5, DINO: 2, MINILM: 3}, {RESNET: 2e-3, DINO: 1e-5, MINILM: 2e-4}
+_EPOCHS, _RATES = {RESNET: 20, DINO: 6, MINILM: 3}, {RESNET: 2e-3, DINO: 3e-5, MINILM: 2e-4}
 
 
 @dataclass(frozen=True)
