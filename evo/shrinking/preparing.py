@@ -29,17 +29,17 @@ from evo.fit.clock import Clock
 from evo.shrinking.request import Limits
 from evo.spaces.builtin.cuts import Cuts
 
-EPOCHS, RUNGS, PROXY_RATIO = 3, (1, 3), 1.0
+EPOCHS, RUNGS, PROXY_RATIO = 9, (1, 3, 9), 1 / 3
 MARGIN = 0.945
 """Cuts aim at this share of the time that they may take, as no two timings agree exactly."""
 # These are the most that each step may take of the time.
 _TEACHING, _TESTING, _CALIBRATING, _TIMING = 0.2, 0.025, 0.035, 0.025
-_SEARCHING, _SEARCHING_A_FRONT = 0.2, 0.45
+_SEARCHING, _SEARCHING_A_FRONT = 0.33, 0.45
 """The search has this share of what the preparation leaves."""
 _MOST_TESTED, _MOST_VALIDATED, _LEAST_HELD_OUT = 1000, 512, 48
 _MOST_CALIBRATED, _MOST_TIMED, _MOST_UNIFORM = 2048, 24, 8
 _PROXIES_A_TRAINING, _PROXIES_SHARE = 20, PROXY_RATIO / (1 + PROXY_RATIO)
-_SECONDS_A_TRAINING, _TRAININGS = 6, (5, 40)
+_SECONDS_A_TRAINING, _TRAININGS = 16, (3.5, 40)
 _TRIED_MOVES, _HARMLESS = 32, 0.25
 """A move is harmless if it changes the outputs by less than this share of their variance."""
 _STARTING_SECONDS = 3

@@ -192,7 +192,7 @@ def test_workers_search_by_the_users_metric_and_train_by_the_users_step(task):
     assert (
         result.run.best.value
         == result.run.best.metrics["metric"]
-        == result.run.jobs.query("to_epoch == 3").value.min()
+        == result.run.jobs.query("to_epoch == 9").value.min()
     )
     assert (result.model(inputs).argmax(1) == 2).float().mean() > 0.5
 
