@@ -37,7 +37,8 @@ class LadderConfig:
     """The acquisition adds this many deviations to a prediction."""
     caution: float = 1.5
     """It takes off this much for each e-fold fall in the chance of being viable."""
-    dear: float = 0.0
+    thrift: float = 0.5
+    """A candidate loses this share of the optimism for each e-fold of its price over the mean."""
     starts_in_the_middle: bool = True
     """Users tend to lay their ranges around values that they expect to work."""
     early_explorers: float = 3
@@ -74,8 +75,6 @@ class LadderConfig:
     # Several objectives
     limits: int = 96
     """A fit draws this many limits for each objective but one."""
-    thrift: float = 0.5
-    """A candidate's gain for the front is divided by its price to this power."""
     unlimited: float = 0.1
     """This is the weight of having no limit on an objective, beside that of all its range."""
 

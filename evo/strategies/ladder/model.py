@@ -86,7 +86,8 @@ class Surrogate:
         prices = self.prices.of_full_training(points) / self.prices.usual if self.prices else ones
         config = self.config
         worth = posterior.means + config.caution * np.log(chances + 1e-12)
-        optimism = config.optimism * (1 - config.dear * np.log(np.maximum(prices, 1)))
+        # The cheap get no bonus, as they are often the poor ones.
+        optimism = config.optimism * (1 - config.thrift * np.log(np.maximum(prices, 1)))
         bounds = worth + optimism * np.sqrt(posterior.variances)
         return Prediction(posterior.means, posterior.variances, chances, prices, worth, bounds)
 
