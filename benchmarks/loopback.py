@@ -85,6 +85,7 @@ def _entrance() -> list[str]:
 
 def _environment(home: Path) -> dict[str, str]:
     furnish_home(home)
+    paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
     return {
         **inherited,
@@ -92,7 +93,7 @@ def _environment(home: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_REPORT_URL": "",  # a cluster's head reports even that reports are off
         "HOME": str(home),
         "TMPDIR": str(home),
-        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
     }
 
 

@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 from pathlib import Path
 
@@ -14,9 +15,11 @@ SHARED = Path(__file__).parents[2] / "shared"
 
 
 def pytest_collection_finish():
-    """Or each full collection would look through torch and all else that the tests import."""
+    # Or each full collection would look through torch and all else that the tests import.
     gc.set_threshold(100_000)
     gc.freeze()
+    # pytest would give this logger a handler, and torch.export then writes out all that it does.
+    logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture(scope="session")

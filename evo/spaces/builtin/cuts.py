@@ -5,6 +5,7 @@ it just fits. Parts give way by the loss that they are expected to add for what 
 expectations are rough, so each candidate has them blurred in its own way.
 """
 
+import functools
 import math
 import random
 from collections.abc import Iterator, Mapping
@@ -22,7 +23,8 @@ _BLUR_OF_A_KIND, _BLUR_WITH_DEPTH, _BLUR_OF_A_PART = 0.8, 0.8, 0.5
 _BLUR_IN_BREEDING = 1.0
 """It is larger, or the trimming would mostly undo the mutation."""
 _TRAITS, _SEGMENTS = 4, 6
-_DRAWS = 200
+_DRAWS = 400
+"""Random cuts come from so many draws, which are kept, as each takes milliseconds."""
 
 
 class Cuts(Family[Cut]):
@@ -52,6 +54,7 @@ class Cuts(Family[Cut]):
         sizes, int8 = ({pair[at] for pair in table.variants} for at in (0, 1))
         self._choices = [Choice(list(sizes)), Choice(sorted(int8))]
         self.genes = self._choices = [*self._choices, *(Choice(part.widths) for part in parts)]
+        self._drawn = functools.cache(self._draw)
         self.layout = Layout(traits=_TRAITS, depths=range(1, len(parts) + 2), segments=_SEGMENTS)
 
     @property
@@ -92,7 +95,11 @@ class Cuts(Family[Cut]):
         return self._fitted(variant, np.array(levels, dtype=int), blur, self._limits)
 
     def sample(self, rng: random.Random) -> Cut:
+        return self._drawn(rng.randrange(_DRAWS))
+
+    def _draw(self, number: int) -> Cut:
         """Trim the whole network. With no limit, one is drawn, so that all the front is reached."""
+        rng = random.Random(number)
         variant, limits, parts = rng.choice(self._variants), self._limits, self.table.parts
         if not limits:
             ends = (self._load(variant, n, {LATENCY: 1})[0] for n in (0 * self._tops, self._tops))
@@ -105,8 +112,7 @@ class Cuts(Family[Cut]):
 
     def architectures(self) -> Iterator[Cut]:
         """Yield those that many draws reach. All the rest are over the limit, or far below it."""
-        rng = random.Random(0)
-        return iter(dict.fromkeys(self.sample(rng) for _ in range(_DRAWS)))
+        return iter(dict.fromkeys(map(self._drawn, range(_DRAWS))))
 
     def on_the_limit(self, cut: Cut) -> Cut | None:
         """Trim or grow a cut to a limit that has moved, if its size of image allows that."""

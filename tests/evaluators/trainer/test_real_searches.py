@@ -102,18 +102,14 @@ def run_image_example(folder, name, workers="1"):
     return folder
 
 
-def test_the_image_example_gives_a_model(tmp_path):
-    folder = run_image_example(tmp_path / "project", "search.toml")
+def test_the_image_example_describes_its_data_once_and_gives_a_model(tmp_path, caplog):
+    folder = run_image_example(tmp_path / "project", "search.toml", workers="2")
+    assert caplog.text.count("3 classes, with train+validation images: circle 64+16") == 1
     assert read_status(RunDirectory.at(folder / "run")).best.value > 70
     assert main(["model", str(folder / "run"), "--out", str(tmp_path / "out")]) == 0
     card = (tmp_path / "out/model-card.md").read_text("utf-8")
     assert int(re.search(r"([\d,]+) parameters", card)[1].replace(",", "")) <= 20_000
     assert json.loads((tmp_path / "out/classes.json").read_bytes()) == ["circle", "cross", "square"]
-
-
-def test_the_data_is_described_once_however_many_workers_read_it(tmp_path, caplog):
-    run_image_example(tmp_path / "project", "own_model.toml", workers="2")
-    assert caplog.text.count("3 classes, with train+validation images: circle 64+16") == 1
 
 
 @pytest.fixture(scope="module")
