@@ -156,6 +156,7 @@ def _watched(browser: Any, run: Path, server: psutil.Process) -> Iterator[tuple[
         before = reading()
         time.sleep(SECONDS_A_SPELL)
         after = reading()
+        gaps[is_watched] += [b - a for (_, a), (_, b) in pairwise(ends[int(before[1]) :])]
         if is_watched:
             delays.extend(_delays(ends, browser.execute_script("return window.shown")))
         return tuple(b - a for a, b in zip(before, after, strict=True))
@@ -165,6 +166,7 @@ def _watched(browser: Any, run: Path, server: psutil.Process) -> Iterator[tuple[
         return ends[-1][1], len(ends), *cpus
 
     delays: list[float] = []
+    gaps: dict[bool, list[float]] = {True: [], False: []}
     search = threading.Thread(target=_search, args=[run], kwargs={"callbacks": [pace]})
     search.start()
     try:
@@ -183,6 +185,10 @@ def _watched(browser: Any, run: Path, server: psutil.Process) -> Iterator[tuple[
     yield (
         "jobs a second: watched and not",
         " and ".join(f"{j / s:.3f}" for s, j, *_ in (watched, alone)),
+    )
+    yield (
+        "the median seconds between jobs: watched and not",
+        " and ".join(f"{statistics.median(gaps[is_watched]):.4f}" for is_watched in (True, False)),
     )
     yield "the server takes, of one core", f"{watched[2] / watched[0]:.1%}"
     yield "the browser takes, of one core", f"{watched[3] / watched[0]:.1%}"
