@@ -58,7 +58,7 @@ def onnx_of(program: ExportedProgram, signature: Signature, columns: Iterable[st
     returns = signature.returns_unlabelled or signature.returns
     outputs = [path or "output" for path in returns.paths()]
     inputs = [*_names(signature, columns).values()]
-    with quietly():
+    with quietly(), plain_float32():
         return converted(program, input_names=inputs, output_names=outputs)
 
 

@@ -134,7 +134,8 @@ class Attempts:
             curves, done = job.whole_curves(spec.from_epoch), spec.from_epoch
             means = {name: curve[done] for name, curve in curves.items() if done in curve}
             means |= (builder.test_means or {}).get((*job.owner, done), {})
-            means = {name: mean for name, mean in means.items() if not name.startswith(FOLD)}
+            of_one_fold = {FOLD + name for name in means}
+            means = {name: mean for name, mean in means.items() if name not in of_one_fold}
             spec = replace(spec, has_folds=True, means=means)
         if objectives.are_several:
             so_far = builder.outcome_so_far(job, spec.from_epoch)

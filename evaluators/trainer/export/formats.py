@@ -30,6 +30,7 @@ def traced(model: Model, shape: tuple[int, ...]) -> ExportedProgram:
 def as_onnx(program: ExportedProgram, wording: Wording) -> bytes:
     names = {"input_names": [wording.inputs], "output_names": [wording.outputs]}
     try:
-        return converted(program, dynamic_shapes=ANY_BATCH, **names)
+        with plain_float32():
+            return converted(program, dynamic_shapes=ANY_BATCH, **names)
     except NoOnnxForm as error:
         raise InputError(f"{error}\nLeave out --onnx.") from error

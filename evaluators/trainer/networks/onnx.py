@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from evaluators.errors import InputError
-from evaluators.trainer.training.hardware import plain_float32
 
 ANY_BATCH = ({0: "batch"},)
 
@@ -30,7 +29,7 @@ def converted(model: nn.Module | ExportedProgram, *example: Tensor, **options: A
     """Return the model as ONNX. The options are those of `torch.onnx.export`."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists operators that we never use
     try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning), plain_float32():
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
             program = torch.onnx.export(model, example, verbose=False, **options)
         assert program is not None
         return bytes(program.model_proto.SerializeToString())

@@ -41,6 +41,14 @@ def test_a_candidate_counts_by_its_mean(tmp_path, keys):
     assert own.tolist() == pytest.approx([loss_of(best.config, n) for n in range(5)])
 
 
+def test_a_metric_that_is_named_like_a_folds_own_keeps_its_mean(tmp_path):
+    def train(job):
+        for fold in job.folds:
+            job.report_fold(fold, loss=loss_of(job.config, fold), fold_size=fold)
+
+    assert search(tmp_path, train, budget=4).best.metrics["fold_size"] == pytest.approx(2)
+
+
 def test_most_candidates_get_one_or_two_folds(tmp_path):
     def train(job):
         luck = np.random.default_rng(job.seed).normal()  # which only a fold can show
