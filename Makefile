@@ -15,7 +15,7 @@ run: .venv/installed
 	$(BIN)/evoladder run
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 3 --dist loadgroup
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 slow: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m slow
@@ -34,7 +34,7 @@ lowest:
 	$(PYTHON) -m venv .venv-lowest
 	$(PYTHON) -c '$(LOWEST)' > .venv-lowest/pins.txt
 	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/pins.txt --editable '.[dev]'
-	.venv-lowest/bin/pytest -q -n 3 --dist loadgroup
+	.venv-lowest/bin/pytest -q -n 2 --dist loadgroup
 
 soak: .venv/installed
 	$(BIN)/python -m benchmarks.soak --kills 1000

@@ -146,8 +146,9 @@ def test_of_equally_good_candidates_it_avoids_the_dear_ones():
     x, y = (columns[f"gene:{name}"].astype(float) for name in "xy")
     columns[f"score@{FULL}"] = np.random.default_rng(5).normal(-abs(y - 0.3), 0.1)
     columns[f"seconds@{FULL}"] = 100**x
-    trainings = ladder(columns, budget=25).trainings
-    assert np.mean([candidate.config["x"] > 0.8 for candidate, _, _ in trainings[8:]]) < 0.1
+    searches = [ladder(columns, budget=25, seed=seed).trainings[8:] for seed in range(8)]
+    shares = [np.mean([candidate.config["x"] > 0.8 for candidate, _, _ in s]) for s in searches]
+    assert np.mean(shares) < 0.1
 
 
 def test_it_learns_which_proxies_to_trust_and_shrugs_off_junk():
