@@ -21,9 +21,10 @@ def collecting_seldom() -> Iterator[None]:
 
 @contextmanager
 def importing_for_good() -> Iterator[None]:
-    """Also keep later collections, and the exit, from looking through what exists by the end.
+    """Import quickly, and then hide every existing object from the garbage collector for good.
 
-    None of that is finalised, so this is for our own processes, before the user's code has run.
+    Later collections and the exit are quicker, but hidden objects that form a cycle are never
+    finalised. So this is only for our own processes, before the user's code has run.
     """
     with collecting_seldom():
         yield

@@ -236,9 +236,8 @@ class Breeder:
         if len(ranked) < 3 or np.isnan(units).all():
             return []
         ranks = itertools.islice(Operators(rng).ranks(len(ranked)), count)
-        bases = [Proposal.of(ranked[rank], self._space) for rank in ranks]
-        first, second = np.transpose([rng.sample(range(len(ranked)), 2) for _ in bases])
-        children = [replace(base, parents=(base.key,)) for base in bases]
+        children = [self._copy_of(ranked[rank]) for rank in ranks]
+        first, second = np.transpose([rng.sample(range(len(ranked)), 2) for _ in children])
         return self.shifted(children, weight * np.nan_to_num(units[first] - units[second]), rng)
 
     def blended(
@@ -261,8 +260,7 @@ class Breeder:
         )
         places = mean + normal.uniform(0, spread, (count, 1)) * steps
         ranks = list(itertools.islice(Operators(rng).ranks(len(ranked)), count))
-        bases = [Proposal.of(ranked[rank], self._space) for rank in ranks]
-        children = [replace(base, parents=(base.key,)) for base in bases]
+        children = [self._copy_of(ranked[rank]) for rank in ranks]
         return self.shifted(children, np.nan_to_num(places - units[ranks]), rng)
 
     def central(self, rng: Random) -> list[Proposal]:
@@ -293,6 +291,10 @@ class Breeder:
                 new = replace(Proposal.of(config, space), parents=proposal.parents)
                 moved.setdefault(new.identity, new)
         return self.untaken(list(moved.values()))
+
+    def _copy_of(self, parent: Config) -> Proposal:
+        proposal = Proposal.of(parent, self._space)
+        return replace(proposal, parents=(proposal.key,))
 
     def _topped_up(self, brood: _Brood, rng: Random) -> list[Proposal]:
         brood.fill(lambda: (self._space.sample(rng), ()))
