@@ -1,9 +1,11 @@
 """A graph's model as a `torch.export` program, and as ONNX."""
 
 import copy
+import inspect
 import io
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +26,19 @@ from evaluators.trainer.training.hardware import plain_float32
 class _Portable(nn.Module):
     """This returns only plain containers, so that its program loads with nothing but torch."""
 
-    def __init__(self, model: GraphModel) -> None:
+    def __init__(self, model: GraphModel, keywords: Iterable[str]) -> None:
         super().__init__()
         self.model = copy.deepcopy(model).cpu().eval().prepare()
 
-    def forward(self, *args: Any, **named: Any) -> Any:
-        return self.model.answer(args, named, portable=True)
+        def forward(*args: Any, **named: Any) -> Any:
+            return self.model.answer(args, named, portable=True)
+
+        # Older releases of torch cannot give free sizes to keywords that the signature lacks.
+        parameters = [Parameter(name, Parameter.KEYWORD_ONLY) for name in keywords]
+        forward.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [Parameter("args", Parameter.VAR_POSITIONAL), *parameters]
+        )
+        self.forward = forward
 
 
 def program_of(model: GraphModel, example: Batch) -> ExportedProgram:
@@ -40,8 +49,8 @@ def program_of(model: GraphModel, example: Batch) -> ExportedProgram:
         if column in example:
             sizes[example[column]] = dynamic(one.shape)
     with quietly(), plain_float32():
-        call = signature.arguments(example)
-        program = torch.export.export(_Portable(model), *call, dynamic_shapes=sizes)
+        args, named = signature.arguments(example)
+        program = torch.export.export(_Portable(model, named), args, named, dynamic_shapes=sizes)
     program.example_inputs = None  # they are the user's data, and would be stored as a pickle
     return untied(program)
 
