@@ -188,7 +188,7 @@ class PretendGpu(TorchFunctionMode):
             "set_device": set_device,
             "get_device_name": lambda device=None: self.name,
             "mem_get_info": lambda device=None: (2**33, 2**33),
-            "is_bf16_supported": lambda including_emulation=True: False,
+            "is_bf16_supported": lambda including_emulation=True: True,
             "synchronize": lambda device=None: None,
             "get_rng_state": lambda device="cuda": self._random_states[self._number(device)],
             "set_rng_state": set_rng_state,

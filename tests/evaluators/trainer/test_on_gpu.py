@@ -73,6 +73,11 @@ def alike(found):
     return pytest.approx(found, rel=1e-2, abs=1e-3)
 
 
+def in_float32(settings):
+    """A GPU would train in bfloat16, whose rounding a deep untrained network magnifies."""
+    return settings.model_copy(update={"precision": "float32"})
+
+
 def small(config):
     return nn.Sequential(nn.Flatten(), nn.LazyLinear(99), nn.ReLU(), nn.Linear(99, 3))
 
@@ -109,12 +114,12 @@ def test_every_task_and_input_trains_as_on_the_cpu(gpu, task, inputs, keys):
     targets["regression"] = pixels.mean((1, 2)) / 100
     rows = pixels if inputs == "images" else pixels.reshape(90, 64, 3) / 255
     np.savez("a.npz", x_train=rows, y_train=targets[task])
-    settings = tiny("a.npz", model=small, task=task, inputs=inputs, **keys)
+    settings = in_float32(tiny("a.npz", model=small, task=task, inputs=inputs, **keys))
     assert reports(settings, gpu) == alike(reports(settings, "cpu"))
 
 
 def test_token_ids_train_as_on_the_cpu(gpu):
-    settings = tiny(write_tokens("a.npz"), model=Embedder, inputs="arrays")
+    settings = in_float32(tiny(write_tokens("a.npz"), model=Embedder, inputs="arrays"))
     assert reports(settings, gpu) == alike(reports(settings, "cpu"))
 
 
@@ -125,8 +130,15 @@ def test_a_training_goes_back_and_forth_between_devices_that_differ_in_layout(
     monkeypatch.setattr(
         "evaluators.trainer.training.setup.trains_channels_last", lambda d: d.type == "cpu"
     )
-    settings = tiny(write_stripes("a.npz"), optimizer=optimizer, batch_size=36, lr=0.01)
+    settings = in_float32(tiny(write_stripes("a.npz"), optimizer=optimizer, batch_size=36, lr=0.01))
     assert reports(settings, "cpu", gpu, "cpu") == alike(reports(settings, "cpu", "cpu", "cpu"))
+
+
+def test_by_default_a_gpu_trains_in_bfloat16(gpu):
+    settings = tiny(write_stripes("a.npz"), model=small)
+    halved = settings.model_copy(update={"precision": "bfloat16"})
+    found = reports(settings, gpu)
+    assert found == reports(halved, gpu) != reports(in_float32(settings), gpu)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -143,7 +155,7 @@ def test_dropout_on_a_gpu_resumes_as_an_unbroken_training(gpu, precision):
 def test_every_built_in_network_trains_as_on_the_cpu(gpu, name):
     config = build_space(SpaceSettings(name=name)).sample(random.Random(0))
     sizes = {"mobile": {}, "darts": {"width": 4}}.get(name, {"width": 8})
-    settings = TrainerSettings(data=write_stripes("a.npz"), subset=12, lr=1e-5, **sizes)
+    settings = in_float32(TrainerSettings(data=write_stripes("a.npz"), subset=12, lr=1e-5, **sizes))
     found, wanted = (reports(settings, d, space=name, config=config) for d in (gpu, "cpu"))
     assert found["val_loss"] == alike(wanted["val_loss"])
 
@@ -175,7 +187,7 @@ def test_a_backbone_is_scored_trained_and_resumed_as_on_the_cpu(gpu, weights, ba
 
     def results(device):
         keys = {"weights": weights, "data_dir": device, "class_weights": "balanced"}
-        settings = TrainerSettings(data="a.npz", **keys)
+        settings = in_float32(TrainerSettings(data="a.npz", **keys))
         evaluator = settings.load(context("pretrained", device=device))
         scores = evaluator.scores(job(Recording(None), config))
         return scores | reports(settings, device, "cpu", space="pretrained", config=config)
