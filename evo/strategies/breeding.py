@@ -224,22 +224,6 @@ class Breeder:
             brood.fill(mutant)
         return self._topped_up(brood, rng)
 
-    def differential(
-        self, ranked: Sequence[Config], count: int, rng: Random, weight: float
-    ) -> list[Proposal]:
-        """Move good parents by `weight` times the difference of two others, in the ordered genes.
-
-        Such steps follow a valley or a limit along which the parents lie, as in differential
-        evolution. There may be fewer than `count`.
-        """
-        units = self._space.units(ranked)
-        if len(ranked) < 3 or np.isnan(units).all():
-            return []
-        ranks = itertools.islice(Operators(rng).ranks(len(ranked)), count)
-        children = [self._copy_of(ranked[rank]) for rank in ranks]
-        first, second = np.transpose([rng.sample(range(len(ranked)), 2) for _ in children])
-        return self.shifted(children, weight * np.nan_to_num(units[first] - units[second]), rng)
-
     def blended(
         self, ranked: Sequence[Config], count: int, rng: Random, spread: float
     ) -> list[Proposal]:
@@ -260,7 +244,8 @@ class Breeder:
         )
         places = mean + normal.uniform(0, spread, (count, 1)) * steps
         ranks = list(itertools.islice(Operators(rng).ranks(len(ranked)), count))
-        children = [self._copy_of(ranked[rank]) for rank in ranks]
+        copies = (Proposal.of(ranked[rank], self._space) for rank in ranks)
+        children = [replace(copy, parents=(copy.key,)) for copy in copies]
         return self.shifted(children, np.nan_to_num(places - units[ranks]), rng)
 
     def central(self, rng: Random) -> list[Proposal]:
@@ -291,10 +276,6 @@ class Breeder:
                 new = replace(Proposal.of(config, space), parents=proposal.parents)
                 moved.setdefault(new.identity, new)
         return self.untaken(list(moved.values()))
-
-    def _copy_of(self, parent: Config) -> Proposal:
-        proposal = Proposal.of(parent, self._space)
-        return replace(proposal, parents=(proposal.key,))
 
     def _topped_up(self, brood: _Brood, rng: Random) -> list[Proposal]:
         brood.fill(lambda: (self._space.sample(rng), ()))

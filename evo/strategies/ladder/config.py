@@ -41,18 +41,11 @@ class LadderConfig:
     """A candidate loses this share of the optimism for each e-fold of its price over the mean."""
     starts_in_the_middle: bool = True
     """Users tend to lay their ranges around values that they expect to work."""
-    early_explorers: float = 3
-    """Explorers are all of the first starts, and fade once there have been about this many."""
-    lasting_explorers: float = 0.05
-    tournament: int = 2
-    """An explorer is the best of this many random candidates."""
     parents: int = 60
     elite: int = 5
     """So many of the best parents are mutated, and so many favourites of each adviser compete."""
     brood: int = 30
     """Each operator breeds this many candidates in a fit."""
-    differential_weight: float = 0.7
-    """A parent moves by this share of the difference between two others."""
     blend: float = 2.0
     """Children lie around the parents' mean, with up to this many times their spread."""
     gap: float = 0.65

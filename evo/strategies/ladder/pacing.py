@@ -1,4 +1,4 @@
-"""How much of each kind of work is due: scores, explorers, repeats, the end game and fits."""
+"""How much of each kind of work is due: scores, repeats, the end game and fits."""
 
 import math
 
@@ -23,21 +23,6 @@ class Pacing:
         # The rest of the allowance is for offspring, which are the ones that get trained.
         size = min(max(config.survey_share * (taken + affordable), UNTIMED_SCORES), config.survey)
         return max(min(int(size) - taken, math.ceil(size / self._problem.workers), affordable), 0)
-
-    def explorers_among(self, starts: int) -> int:
-        """Return how many of the next `starts` should be drawn from the whole space.
-
-        A model fed only on its own choices never learns that a proxy, or a plateau, misled it.
-        """
-        early, lasting = self._config.early_explorers, self._config.lasting_explorers
-        if self._problem.sources or self._problem.beliefs:
-            early = min(early, 1)  # The second start explores, and so tests the advice.
-
-        def due(count: int) -> int:
-            return int((early and early * math.log1p(count / early)) + lasting * count)
-
-        started = len(self._index.starting(0)) + len(self._index.tried)
-        return due(started + starts) - due(started)
 
     def repeats_allowed(self, forecast: Forecast) -> int:
         """Return how many repeats the search may have in all. There are none until near its end."""
@@ -104,7 +89,6 @@ class Pacing:
         starts = 2 * (max(self._results_between_fits(), min(news, config.sample)) + 2) + idle
         return FitRequest(
             starts=starts,
-            explorers=self.explorers_among(starts),
             # Only results earn scores, or free proxies would be scored and fitted without end.
             to_score=min(config.scores_per_result * news, self._affordable_scores()),
             scored_only=self._affordable_scores() > 0,

@@ -38,11 +38,9 @@ class Proposer:
         count = max(config.brood, surrogate.request["starts"] // 2)
         # Short runs are too rough a guide for the last decimals of real genes to matter.
         has_reals, is_short = bool(self._space.real_columns()), len(surrogate.stops) > 1
-        weight = config.differential_weight
         bred = [
             *breeder.offspring(parents, count, rng),
             *breeder.mutants(parents[: config.elite], count, rng, 2, drift=has_reals and is_short),
-            *(breeder.differential(parents, count, rng, weight) if weight else ()),
             *(breeder.blended(parents, count, rng, config.blend) if config.blend else ()),
             *breeder.random(count, rng),
         ]
@@ -50,16 +48,6 @@ class Proposer:
         if has_reals and surrogate.chain.links and not is_short:
             ranked = self._ranked([*ranked, *self._refined(ranked[: config.refined])])
         return self._spaced(ranked) if has_reals and is_short and config.gap else ranked
-
-    def explorers(self) -> list[Proposal]:
-        """Return the winners of tournaments among random candidates."""
-        size, count = self._config.tournament, self._surrogate.request["explorers"]
-        if not count:
-            return []
-        drawn = self._limits.onto(self._breeder.random(size * count, self._rng))
-        bounds = self.predict(drawn).bounds
-        firsts = range(0, len(drawn), size)
-        return [drawn[first + int(bounds[first : first + size].argmax())] for first in firsts]
 
     def even_allocation(self) -> list[Proposal]:
         best = self._acquisition.parents()[:1] if self._limits else ()

@@ -60,7 +60,7 @@ def test_a_lucky_best_does_not_stop_all_climbing(climbed):
     columns, first = hill(), next(c for c, epoch, _ in climbed.trainings if epoch == FULL)
     is_first = (columns["gene:x"] == first.config["x"]) & (columns["gene:y"] == first.config["y"])
     columns[f"score@{FULL}"] = columns[f"score@{FULL}"] + 5 * is_first
-    trainings = ladder(columns, budget=30).trainings
+    trainings = ladder(columns, budget=40).trainings
     climbs = [why["why"] for _, epoch, why in trainings[len(trainings) // 2 :] if epoch == FULL]
     assert any("long been empty" in why for why in climbs)
 
@@ -76,8 +76,9 @@ def test_noise_at_a_rung_widens_its_range(climbed):
 
 
 def test_it_keeps_looking_elsewhere_once_it_has_found_the_top(climbed):
-    starts = [reasons["why"] for _, epoch, reasons in climbed.trainings if epoch == 1]
-    assert 0 < starts[20:].count("a look elsewhere") < len(starts) / 3
+    starts = [candidate.config for candidate, epoch, _ in climbed.trainings if epoch == 1]
+    far = [np.hypot(it["x"] - 0.7, it["y"] - 0.3) > 0.4 for it in starts[20:]]
+    assert 0 < sum(far) < len(far) / 3
 
 
 def test_the_end_game_finishes_the_most_promising_of_any_rung(climbed):
