@@ -5,7 +5,6 @@ import ast
 import dataclasses
 import functools
 import inspect
-import itertools
 import re
 import textwrap
 import typing
@@ -15,7 +14,7 @@ import evaluators
 import evo
 from evo.api import Confirmed
 from evo.cli.main import build_parser
-from evo.config.reference import markdown
+from evo.config.reference import docstrings_in, markdown
 from evo.reports.advice import Recommended
 from evo.reports.ensemble import Ensemble
 from evo.store.reading import Best
@@ -127,10 +126,10 @@ def describe(name, value):
 def members(kind):
     """Yield the name and docstring of each public field, property and method of a class."""
     (definition,) = ast.parse(inspect.getsource(kind)).body
-    yield from fields(definition.body)
+    yield from docstrings_in(definition.body)
     for node in definition.body:
         if isinstance(node, ast.FunctionDef) and node.name == "__init__":
-            yield from fields(node.body, owner="self")
+            yield from docstrings_in(node.body, owner="self")
         elif isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
             member = inspect.getattr_static(kind, node.name)
             is_property = isinstance(member, property | functools.cached_property)
@@ -139,19 +138,6 @@ def members(kind):
     if dataclasses.is_dataclass(kind):
         for base in filter(dataclasses.is_dataclass, kind.__bases__):
             yield from members(base)
-
-
-def fields(statements, owner=None):
-    """Yield each public name that the statements set, with the string that follows it."""
-    for node, following in itertools.pairwise([*statements, None]):
-        if isinstance(node, ast.AnnAssign | ast.Assign):
-            target = node.target if isinstance(node, ast.AnnAssign) else node.targets[0]
-            text = getattr(following, "value", None) if isinstance(following, ast.Expr) else None
-            docstring = text.value if isinstance(text, ast.Constant) else ""
-            for name in ast.unparse(target).strip("()").split(", "):
-                prefix, _, short = name.rpartition(".")
-                if (prefix or None) == owner and not short.startswith("_"):
-                    yield short, inspect.cleandoc(docstring)
 
 
 def signature(function):

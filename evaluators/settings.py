@@ -137,9 +137,7 @@ ASKED = "ask and tell"
 class Section(BaseModel):
     """This is a table of the config file."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 @dataclass(frozen=True)
