@@ -30,6 +30,8 @@ from evaluators.fingerprint.syntax import (
 _COMMENT_MARKS = {"#": (".sh", ".bash", ".r", ".jl", ".rb", ".pl"), "//": (".js", ".ts")}
 _COMMENT_MARKS |= {"--": (".lua",), "%": (".m",)}
 _UNREAD_FIELDS = ("ctx", "kind", "type_comment", "returns", "type_ignores", "simple")
+MOST_PARSED = 512
+"""So many sources are kept parsed."""
 
 
 class Source:
@@ -135,7 +137,7 @@ def sources_of(namespace: Mapping[str, Any]) -> list[Source]:
     return cells
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=MOST_PARSED)
 def _parsed(filename: str, text: str | bytes) -> Source:
     return Source(filename, text)
 

@@ -14,10 +14,10 @@ import io
 import marshal
 import pickle
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -29,7 +29,7 @@ from evaluators.errors import InputError
 from evaluators.fingerprint import Fingerprint
 from evaluators.fingerprint.arrays import is_array
 from evaluators.fingerprint.code import MUTATORS, SCRIPT_MODULES, is_library, variables_of
-from evaluators.fingerprint.source import Source, sources_of
+from evaluators.fingerprint.source import MOST_PARSED, Source, sources_of
 from evaluators.fingerprint.syntax import called, dotted, last_name
 from evaluators.settings import AFTER_IMPORT
 from evo.backends.runner import EvaluatorSpec
@@ -65,9 +65,15 @@ class ModuleSettings:
             s for s in sources_of(vars(sys.modules["__main__"])) if not is_library(s.filename)
         ]
         everywhere = [*script, *(source for found in sources.values() for source in found)]
-        assigned = {name for source in everywhere for name in _assigned_in(source, modules)}
-        changed = {name for source in everywhere for name in _changed_in(source)}
-        filled = {name for source in everywhere for name in _filled_in(source)}
+        writes, known = [*map(_Writes.of, everywhere)], {n.rpartition(".")[2] for n in modules}
+        assigned = {
+            name
+            for found in writes
+            for owner, name in found.attributes
+            if owner in found.imported or owner in known
+        }
+        changed = {name for found in writes for name in found.changed}
+        filled = {name for found in writes for name in found.filled}
         pickled: dict[str, dict[str, bytes]] = {name: {} for name in modules}
         uncopied = {}
         for name, module in modules.items():
@@ -205,36 +211,46 @@ def _is_computed(chain: str, own: Sequence[Source]) -> bool:
     return any(not isinstance(getattr(s, "value", s), ast.Constant) for s in statements)
 
 
-def _assigned_in(source: Source, modules: Collection[str]) -> Iterator[str]:
-    """Return the attributes that it sets of a module, or of anything that it has imported."""
-    known = {name.rpartition(".")[2] for name in modules}
-    for node in ast.walk(source.tree):
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            owner = dotted(node.value).partition(".")[0]
-            is_imported = any(
-                isinstance(s, ast.Import | ast.ImportFrom) for s in source.setting(owner)
-            )
-            yield from [node.attr] if is_imported or owner in known else []
+@dataclass(frozen=True)
+class _Writes:
+    """These are the names whose values the lines of one source may change."""
 
+    attributes: set[tuple[str, str]]
+    """It assigns these attributes. Each follows the first name of its owner."""
+    imported: set[str]
+    """These are the owners that it has imported."""
+    changed: set[str]
+    """It declares these global, or changes them in place."""
+    filled: set[str]
+    """It hands these to code that may set any attribute, as `setattr` and argparse do."""
 
-def _filled_in(source: Source) -> Iterator[str]:
-    """Return what it hands to code that may set any attribute, as `setattr` and argparse do."""
-    for node in ast.walk(source.tree):
-        if isinstance(node, ast.Call):
-            given = [*node.args, *(keyword.value for keyword in node.keywords)]
-            yield from (last_name(dotted(argument)) for argument in given)
-        elif isinstance(node, ast.Attribute) and node.attr == "__dict__":
-            yield last_name(dotted(node.value))
+    @classmethod
+    @lru_cache(maxsize=MOST_PARSED)
+    def of(cls, source: Source) -> Self:
+        found = cls(set(), set(), set(), set())
+        for node in ast.walk(source.tree):
+            if isinstance(node, ast.Global | ast.Call | ast.Attribute | ast.Subscript):
+                found._read(node)
+        for owner, _ in found.attributes:
+            if any(isinstance(s, ast.Import | ast.ImportFrom) for s in source.setting(owner)):
+                found.imported.add(owner)
+        return found
 
-
-def _changed_in(source: Source) -> Iterator[str]:
-    for node in ast.walk(source.tree):
+    def _read(self, node: ast.AST) -> None:
+        is_store = isinstance(getattr(node, "ctx", None), ast.Store)
         if isinstance(node, ast.Global):
-            yield from node.names
-        is_store = isinstance(node, ast.Attribute | ast.Subscript) and type(node.ctx) is ast.Store
+            self.changed.update(node.names)
+        elif isinstance(node, ast.Call):
+            given = [*node.args, *(keyword.value for keyword in node.keywords)]
+            self.filled.update(last_name(dotted(argument)) for argument in given)
+        elif isinstance(node, ast.Attribute):
+            if node.attr == "__dict__":
+                self.filled.add(last_name(dotted(node.value)))
+            if is_store:
+                self.attributes.add((dotted(node.value).partition(".")[0], node.attr))
         if is_store or called(node) in _IN_PLACE:
             for part in ast.walk(node):
-                yield getattr(part, "attr", None) or getattr(part, "id", "")
+                self.changed.add(getattr(part, "attr", None) or getattr(part, "id", ""))
 
 
 def _is_holder(value: object) -> bool:
