@@ -22,6 +22,13 @@ def pytest_collection_finish():
     logging.getLogger("torch.__trace").propagate = True
 
 
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections_of_garbage():
+    """Hide what earlier modules have left from the collections that the next one causes."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():

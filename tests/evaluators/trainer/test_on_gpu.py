@@ -137,8 +137,11 @@ def test_a_training_goes_back_and_forth_between_devices_that_differ_in_layout(
 def test_by_default_a_gpu_trains_in_bfloat16(gpu):
     settings = tiny(write_stripes("a.npz"), model=small)
     halved = settings.model_copy(update={"precision": "bfloat16"})
-    found = reports(settings, gpu)
-    assert found == reports(halved, gpu) != reports(in_float32(settings), gpu)
+    found, in_halves, in_full = (
+        train(it.load(context(device=gpu)), Path(it.precision), epochs=(0, 1)).reports
+        for it in (settings, halved, in_float32(settings))
+    )
+    assert found == in_halves != in_full
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

@@ -29,8 +29,6 @@ def quick_collections():
     """Transformers collects garbage at each training, which takes long among all these modules."""
     importlib.import_module("transformers.trainer")
     gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 def same(one, other):
