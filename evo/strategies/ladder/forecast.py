@@ -28,6 +28,7 @@ class FitMemory(TypedDict, total=False):
 
 class FitRequest(TypedDict):
     starts: int
+    explorers: int
     to_score: int
     scored_only: bool
     """This says whether to start only candidates that have proxies, while there are enough."""
@@ -90,6 +91,7 @@ class Forecast:
     power: float = 1.0
     """A job's price grows with its epochs to this power."""
     starts: list[Prospect] = field(default_factory=list)
+    explorers: list[Prospect] = field(default_factory=list)
     even: list[Prospect] = field(default_factory=list)
     """Under a limit, this is the even allocation, until it has been tried."""
     to_score: list[Proposal] = field(default_factory=list)

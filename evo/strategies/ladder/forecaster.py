@@ -31,7 +31,7 @@ class Forecaster:
         pool_suffices = request["scored_only"] and len(pool) >= request["starts"]
         bred = self._proposer.brood() if request["to_score"] or not pool_suffices else []
         standings = [self._standing(level) for level in range(len(self._problem.rungs) - 1)]
-        even = self._proposer.even_allocation()
+        explorers, even = self._proposer.explorers(), self._proposer.even_allocation()
         return Forecast(
             standings=standings,
             costs=tuple(surrogate.costs.tolist()),
@@ -39,6 +39,7 @@ class Forecaster:
             seconds=surrogate.prices.usual if surrogate.prices and request["timed"] else None,
             power=surrogate.prices.power if surrogate.prices else 1.0,
             starts=self._starts(pool, [] if pool_suffices else bred),
+            explorers=self._prospects(explorers, self._proposer.predict(explorers)),
             even=self._prospects(even, self._proposer.predict(even)) if even else [],
             to_score=bred[: request["to_score"]],
             counts=evidence.counts,

@@ -1,4 +1,4 @@
-"""How much of each kind of work is due: scores, repeats, the end game and fits."""
+"""How much of each kind of work is due: scores, explorers, repeats, the end game and fits."""
 
 import math
 
@@ -23,6 +23,15 @@ class Pacing:
         # The rest of the allowance is for offspring, which are the ones that get trained.
         size = min(max(config.survey_share * (taken + affordable), UNTIMED_SCORES), config.survey)
         return max(min(int(size) - taken, math.ceil(size / self._problem.workers), affordable), 0)
+
+    def explorers_among(self, starts: int) -> int:
+        """Return how many of the next `starts` should be drawn from the whole space.
+
+        Those are the 2nd, 4th, 8th and so on. A model that is fed only on its own choices never
+        learns that a proxy, some advice or a plateau misled it.
+        """
+        started = len(self._index.starting(0)) + len(self._index.tried)
+        return (started + starts).bit_length() - max(started.bit_length(), 1)
 
     def repeats_allowed(self, forecast: Forecast) -> int:
         """Return how many repeats the search may have in all. There are none until near its end."""
@@ -89,6 +98,7 @@ class Pacing:
         starts = 2 * (max(self._results_between_fits(), min(news, config.sample)) + 2) + idle
         return FitRequest(
             starts=starts,
+            explorers=self.explorers_among(starts),
             # Only results earn scores, or free proxies would be scored and fitted without end.
             to_score=min(config.scores_per_result * news, self._affordable_scores()),
             scored_only=self._affordable_scores() > 0,

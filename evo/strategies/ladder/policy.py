@@ -72,7 +72,7 @@ class Policy:
         return _score(turn, fresh[: self._problem.budget.affordable_scores])
 
     def start(self, turn: Turn, forecast: Forecast) -> Train | None:
-        """Start the most promising new candidate."""
+        """Start an explorer if one is due, and else the most promising new candidate."""
         stop = forecast.stops[0]
         knows_nothing = not (self._history.candidates or self._advisers.names)
         if knows_nothing and self._config.starts_in_the_middle:
@@ -81,6 +81,9 @@ class Policy:
                 return Train(turn.enrol(proposal), self._problem.rungs[stop], reasons)
         for prospect in self._untried(forecast, forecast.even):
             return self._train(turn, forecast, prospect, self._top, "the even allocation")
+        if self._pacing.explorers_among(1):
+            for prospect in self._untried(forecast, forecast.explorers):
+                return self._train(turn, forecast, prospect, stop, "a look elsewhere")
         for prospect in self._untried(forecast, forecast.starts):
             why = "the most promising untrained candidate"
             return self._train(turn, forecast, prospect, stop, why)

@@ -49,6 +49,10 @@ class Proposer:
             ranked = self._ranked([*ranked, *self._refined(ranked[: config.refined])])
         return self._spaced(ranked) if has_reals and is_short and config.gap else ranked
 
+    def explorers(self) -> list[Proposal]:
+        count = self._surrogate.request["explorers"]
+        return self._limits.onto(self._breeder.random(count, self._rng))
+
     def even_allocation(self) -> list[Proposal]:
         best = self._acquisition.parents()[:1] if self._limits else ()
         return self._limits.even_allocation([self._evidence.candidates[row].config for row in best])

@@ -56,7 +56,7 @@ def test_each_config_is_what_its_trial_used_and_the_conditions_are_found(search)
 
 @pytest.mark.parametrize("strategy", ["ladder", "rea", "hotnas"])
 def test_a_strategy_goes_on_as_the_space_grows(search, strategy, caplog):
-    run = search(nested, budget=14, strategy=strategy)
+    run = search(nested, budget=18, strategy=strategy)
     assert (run.state, set(run.jobs.status), caplog.text) == ("finished", {"done"}, "")
     assert set(run.candidates.model) == {"svm", "net", "mean"}
 

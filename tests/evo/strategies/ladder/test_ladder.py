@@ -76,9 +76,9 @@ def test_noise_at_a_rung_widens_its_range(climbed):
 
 
 def test_it_keeps_looking_elsewhere_once_it_has_found_the_top(climbed):
-    starts = [candidate.config for candidate, epoch, _ in climbed.trainings if epoch == 1]
-    far = [np.hypot(it["x"] - 0.7, it["y"] - 0.3) > 0.4 for it in starts[20:]]
-    assert 0 < sum(far) < len(far) / 3
+    starts = [reasons["why"] for _, epoch, reasons in climbed.trainings if epoch == 1]
+    looks = [number for number, why in enumerate(starts, 1) if why == "a look elsewhere"]
+    assert looks[-3:] == [16, 32, 64]
 
 
 def test_the_end_game_finishes_the_most_promising_of_any_rung(climbed):
