@@ -12,6 +12,17 @@ STARTUP = str(Path(__file__).parent / "support" / "startup")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
 
 SHARED = Path(__file__).parents[2] / "shared"
+TORCH_FOLDERS = {"trainer", "shrinking", "fit", "hooks"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process runs all of a file, so that its fixtures are made and its libraries load once."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            file = item.path.relative_to(Path(__file__).parent)
+            group = "torch" if TORCH_FOLDERS & set(file.parts) else file.stem
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_collection_finish():

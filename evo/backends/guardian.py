@@ -63,6 +63,10 @@ def _guard(worker: int, on_exit: Callable[[int], None]) -> NoReturn:
 
 
 def _kill_descendants() -> None:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:  # as is usual, the worker has left nothing behind
+        return
     import psutil  # after the fork, so that it does not delay the worker's start
 
     while descendants := psutil.Process().children(recursive=True):

@@ -1,6 +1,8 @@
 """What was written for a release, or stored by one, keeps working."""
 
+import io
 import json
+import lzma
 import os
 import re
 import sqlite3
@@ -20,7 +22,8 @@ from evo.store import migrations
 
 HERE = Path(__file__).parent
 PROGRAMS = sorted((HERE / "programs").glob("*.py"))
-with tarfile.open(HERE / "format-1.tar.xz") as archive:
+ARCHIVE = lzma.decompress((HERE / "format-1.tar.xz").read_bytes())
+with tarfile.open(fileobj=io.BytesIO(ARCHIVE)) as archive:
     RUNS = sorted(name for name in archive.getnames() if "/" not in name)
 
 # It dies, as by kill -9, at the Nth step of SQLite's virtual machine in the upgrade.
@@ -40,7 +43,7 @@ migrations.upgrade(Path(sys.argv[1]))
 
 
 def unpack(name, folder):
-    with tarfile.open(HERE / "format-1.tar.xz") as archive:
+    with tarfile.open(fileobj=io.BytesIO(ARCHIVE)) as archive:
         members = [m for m in archive.getmembers() if m.name.partition("/")[0] == name]
         archive.extractall(folder, members, filter="data")
     return Project(folder / name)

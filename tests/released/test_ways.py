@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import lzma
 import os
 import re
 import shlex
@@ -19,9 +20,9 @@ import pytest
 import evo
 from evo.cli.main import main
 
-ARCHIVE = Path(__file__).with_name("format-3.tar.xz")
+ARCHIVE = lzma.decompress(Path(__file__).with_name("format-3.tar.xz").read_bytes())
 RECORDED_IN = "/tmp/evoladder/projects"
-with tarfile.open(ARCHIVE) as archive:
+with tarfile.open(fileobj=io.BytesIO(ARCHIVE)) as archive:
     NAMES = archive.getnames()
     MANUAL = json.load(archive.extractfile("manual.json"))
 RUNS = sorted(name.partition("/")[0] for name in NAMES if name.endswith("/command.json"))
@@ -40,7 +41,7 @@ def enter(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
     def unpack(name):
-        with tarfile.open(ARCHIVE) as archive:
+        with tarfile.open(fileobj=io.BytesIO(ARCHIVE)) as archive:
             members = [m for m in archive if m.name.startswith(f"{name}/")]
             archive.extractall(tmp_path, members, filter="data")
         monkeypatch.chdir(tmp_path / name)

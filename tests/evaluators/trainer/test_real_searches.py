@@ -90,20 +90,22 @@ def test_the_fashion_mnist_example_on_a_small_budget(tmp_path):
     assert best.value > 50
 
 
-def run_image_example(folder, name, workers="1"):
+def run_image_example(folder, name, setting):
     shutil.copytree(
         EXAMPLES / "images", folder, ignore=shutil.ignore_patterns("runs", "shapes", "model")
     )
     runpy.run_path(str(folder / "draw.py"))
-    assert (
-        main(["run", str(folder / name), "--dir", str(folder / "run"), "--workers", workers]) == 0
+    config = folder / name
+    config.write_text(
+        config.read_text("utf-8").replace("[search]", f"[search]\n{setting}"), "utf-8"
     )
+    assert main(["run", str(config), "--dir", str(folder / "run")]) == 0
     finished_trainings(folder / "run")
     return folder
 
 
 def test_the_image_example_describes_its_data_once_and_gives_a_model(tmp_path, caplog):
-    folder = run_image_example(tmp_path / "project", "search.toml", workers="2")
+    folder = run_image_example(tmp_path / "project", "search.toml", "workers = 2")
     assert caplog.text.count("3 classes, with train+validation images: circle 64+16") == 1
     assert read_status(RunDirectory.at(folder / "run")).best.value > 70
     assert main(["model", str(folder / "run"), "--out", str(tmp_path / "out")]) == 0
@@ -114,10 +116,10 @@ def test_the_image_example_describes_its_data_once_and_gives_a_model(tmp_path, c
 
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory):
-    return run_image_example(tmp_path_factory.mktemp("own") / "project", "own_model.toml")
+    folder = tmp_path_factory.mktemp("own") / "project"
+    return run_image_example(folder, "own_model.toml", 'backend = "inline"')
 
 
-@pytest.mark.xdist_group("model command")  # its search is made once a process
 class TestModelCommand:
     @pytest.fixture
     def project(self, searched, tmp_path):

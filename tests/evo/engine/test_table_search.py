@@ -8,6 +8,8 @@ import evo
 from evo.backends.simulated import Simulation
 from evo.config.config import parse_config
 from evo.session.assembly import open_benchmark, table_scheduler
+from evo.store.directory import RunDirectory
+from evo.store.reading import read_trainings
 from evo.strategies import STRATEGIES
 
 TABLE = 'table = "table.csv"'
@@ -56,7 +58,7 @@ def test_after_sigkills_the_same_command_ends_as_an_unbroken_search(project):
         search.wait()
         assert project.status().state == "interrupted"
     project.run()
-    assert project.command("export", "run").stdout == project.command("export", "unbroken").stdout
+    assert project.trainings() == read_trainings(RunDirectory.at(project.folder / "unbroken"))
 
 
 def test_cost_is_recorded_seconds_over_the_mean_and_the_clock_is_simulated(project):

@@ -21,6 +21,7 @@ import evo
 from evo import api
 from evo.cli.main import main
 from evo.shrinking import finishing, preparing
+from evo.spaces.builtin import cuts
 from evo.strategies.ladder import Ladder, LadderConfig
 
 QUICK = {"time": 600, "progress": False}
@@ -35,6 +36,7 @@ def bounded_by_work(tmp_path, monkeypatch):
     monkeypatch.setattr(preparing, "_TRAININGS", (600, 600))
     monkeypatch.setattr(preparing, "_MOST_TIMED", 4)
     monkeypatch.setattr(finishing, "_MOST_EPOCHS", 8)
+    monkeypatch.setattr(cuts, "_DRAWS", 60)
 
 
 def trained(model, inputs, labels, steps=80):
@@ -177,12 +179,11 @@ def test_with_nothing_to_cut_it_is_the_original(task):
     torch.testing.assert_close(result.model(inputs), copy.deepcopy(model).eval()(inputs))
 
 
-def error_rate(outputs, labels):
-    return 1 - accuracy(outputs, labels)
-
-
 def test_workers_search_by_the_users_metric_and_train_by_the_users_step(task):
     model, inputs, labels = task
+
+    def error_rate(outputs, labels):  # a global one would make each worker import this file
+        return float((outputs.argmax(1) != labels).float().mean())
 
     def step(student, batch):  # it teaches what the original never says
         return nn.functional.cross_entropy(student(batch[0]), torch.full_like(batch[1], 2))

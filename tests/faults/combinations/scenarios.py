@@ -108,7 +108,7 @@ def run(scenario, folder):
                         blow = blow[1]
                     _strike(blow, program, folder, number, rng)
                     was_hit = True
-                time.sleep(0.002)
+                time.sleep(0.015)
         finally:
             program.kill()
             program.wait()

@@ -13,7 +13,6 @@ from evaluators import hooked
 from evaluators.errors import ContractError
 
 pytestmark = [
-    pytest.mark.xdist_group("boosting libraries"),
     pytest.mark.filterwarnings("ignore:.*eval_set"),
 ]
 

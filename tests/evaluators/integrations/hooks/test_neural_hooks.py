@@ -17,7 +17,6 @@ from evaluators.errors import ContractError
 from evaluators.job import StopRequested
 
 pytestmark = [
-    pytest.mark.xdist_group("neural libraries"),  # they are slow to import
     pytest.mark.filterwarnings("ignore"),
 ]
 

@@ -20,6 +20,8 @@ import atexit, json, os, sys, tempfile, threading, time
 import numpy.random
 import heavy
 import evo
+from evo.store.directory import RunDirectory
+from evo.store.reading import read_trainings
 {before}
 
 def train(job):
@@ -29,8 +31,10 @@ def train(job):
     return heavy.scale(1.0)
 
 settings = dict(direction="minimize", budget=6, workers=2, progress=False, recycle_jobs=2)
+settings["strategy"] = "random"
 run = evo.search(dict(x=dict(low=0.0, high=1.0)), train, **settings)
-print(json.dumps([run.notes(key) | dict(value=run.best.value) for key in run.jobs.key]))
+keys = [row["key"] for row in read_trainings(RunDirectory.at(run.dir))]
+print(json.dumps([run.notes(key) | dict(value=run.best.value) for key in keys]))
 {after}
 """
 

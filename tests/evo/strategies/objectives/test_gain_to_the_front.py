@@ -76,12 +76,17 @@ def simulated(table, objectives, **settings):
 )
 def test_ladder_spreads_its_full_trainings_along_the_true_front(table, names):
     objectives = {name: "maximize" if name == "gain" else "minimize" for name in names.split()}
-    history = simulated(table, objectives)
-    full = [candidate.config for candidate in history.ranking()]
-    assert len(history.candidates) > 3 * len(full)
-    assert np.median([abs(config["y"] - 0.3) for config in full]) < 0.07  # at random it is 0.25
-    sizes = [member.config["x"] for member in history.front]
-    assert min(sizes) < 0.25 and max(sizes) > 0.7 and len(sizes) > 3
+    fronts = []
+    # Where only a full training shows a size, one search in five misses the small end.
+    for seed in range(3 if "late" in names else 1):
+        history = simulated(table, objectives, seed=seed)
+        full = [candidate.config for candidate in history.ranking()]
+        assert len(history.candidates) > 3 * len(full)
+        assert np.median([abs(config["y"] - 0.3) for config in full]) < 0.07  # at random, 0.25
+        sizes = [member.config["x"] for member in history.front]
+        fronts.append((min(sizes), max(sizes), len(sizes)))
+    smallest, largest, members = np.median(fronts, axis=0)
+    assert smallest < 0.25 and largest > 0.7 and members > 3
 
 
 def test_what_a_table_has_beforehand_is_not_modelled(table, tmp_path):
