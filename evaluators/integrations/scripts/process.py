@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from subprocess import PIPE, Popen, TimeoutExpired
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from types import FrameType
 from typing import IO, Any
 
@@ -115,6 +115,7 @@ def started(command: Sequence[str], given: Path, cwd: Path | None = None) -> Ite
         _noting_signals() as signals,
         given.open("rb") as stdin,
         Popen(command, stdin=stdin, stdout=PIPE, stderr=PIPE, env=environment, cwd=cwd) as process,
+        _killed_with_us(process.pid),
     ):
         program = Program(command, process, signals)
         try:
@@ -126,6 +127,24 @@ def started(command: Sequence[str], given: Path, cwd: Path | None = None) -> Ite
             if process.poll() is None:
                 _kill_with_descendants(process.pid)
             program.end_the_log()
+
+
+@contextmanager
+def _killed_with_us(pid: int) -> Iterator[None]:
+    """Have a shell wait for our death, as a job in the search's own process has no guardian."""
+    killer = [sys.executable, "-m", __name__, str(pid)]
+    with Popen(
+        ["/bin/sh", "-c", 'read -r _; exec "$@"', "sh", *killer],
+        stdin=PIPE,
+        stdout=DEVNULL,
+        stderr=DEVNULL,
+        cwd=Path(__file__).parents[3],
+        start_new_session=True,
+    ) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 @contextmanager
@@ -179,3 +198,7 @@ def output_of(process: Popen[bytes]) -> Iterator[list[tuple[IO[bytes], bytes]]]:
         chunks = {pipe: os.read(pipe.fileno(), 1 << 16) for pipe in ready}
         pipes = [pipe for pipe in pipes if chunks.get(pipe) != b""]
         yield [(pipe, chunk) for pipe, chunk in chunks.items() if chunk]
+
+
+if __name__ == "__main__":
+    _kill_with_descendants(int(sys.argv[1]))

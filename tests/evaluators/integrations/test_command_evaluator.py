@@ -8,6 +8,7 @@ import time
 
 import psutil
 import pytest
+from harness import wait_until
 
 import evo
 from evaluators.check import check_evaluator
@@ -137,6 +138,15 @@ def has_ended(pid_file):
 def test_a_timeout_ends_the_script_and_its_children(search, tmp_path):
     assert main(search("sleep 600 & echo $! > pid; wait", settings="timeout = 2")) == 1
     assert has_ended(tmp_path / "pid")
+
+
+def test_a_killed_search_without_workers_takes_the_script_and_its_children_along(search, tmp_path):
+    script = "sleep 0.2; sleep 600 & echo $! > draft; mv draft pid; wait"
+    arguments = search(script, settings='backend = "inline"')
+    with subprocess.Popen([sys.executable, "-m", "evo", *arguments]) as process:
+        wait_until((tmp_path / "pid").exists)
+        process.kill()
+    wait_until(lambda: has_ended(tmp_path / "pid"), 30)
 
 
 def test_a_stopped_search_goes_on_from_the_scripts_checkpoint(search, tmp_path, capsys):

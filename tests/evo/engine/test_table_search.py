@@ -58,7 +58,7 @@ def test_after_sigkills_the_same_command_ends_as_an_unbroken_search(project):
         search.wait()
         assert project.status().state == "interrupted"
     project.run()
-    assert project.trainings() == read_trainings(RunDirectory.at(project.folder / "unbroken"))
+    assert project.trainings() == [*read_trainings(RunDirectory.at(project.folder / "unbroken"))]
 
 
 def test_cost_is_recorded_seconds_over_the_mean_and_the_clock_is_simulated(project):

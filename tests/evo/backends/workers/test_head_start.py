@@ -57,12 +57,12 @@ def test_libraries_are_imported_up_to_the_first_line_that_could_change_them(
 
 
 def test_the_users_own_packages_are_read_and_not_run(write):
-    write("mine/__init__.py", "import lib_a")
-    write("mine/model.py", "import lib_b\nfrom . import train\nopen('ran', 'w')")
-    write("mine/train.py", "from . import model\nimport lib_c")
-    import_libraries(["mine.train"])
+    write("unrun/__init__.py", "import lib_a")
+    write("unrun/model.py", "import lib_b\nfrom . import train\nopen('ran', 'w')")
+    write("unrun/train.py", "from . import model\nimport lib_c")
+    import_libraries(["unrun.train"])
     assert imported() == {"a", "b"}
-    assert "mine" not in sys.modules
+    assert "unrun" not in sys.modules
 
 
 def test_the_second_worker_has_its_libraries_before_the_first_has_loaded(
