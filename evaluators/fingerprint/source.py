@@ -1,9 +1,9 @@
 """Read source files as syntax, in which comments, layout and Python's version have no part."""
 
 import ast
-import copy
 import linecache
 import os
+import pickle
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -149,16 +149,20 @@ def _holds(node: ast.expr, place: tuple[Any, Any]) -> bool:
 def syntax_digest(syntax: ast.AST | Iterable[ast.AST]) -> str:
     """Docstrings, type hints, the order of imports and a search's own arguments do not count."""
     nodes = [syntax] if isinstance(syntax, ast.AST) else syntax
-    return digest(_canonical([_WithoutIncidentals().visit(copy.deepcopy(node)) for node in nodes]))
+    return digest(_canonical([_WithoutIncidentals().visit(_copied(node)) for node in nodes]))
 
 
 def as_function(statements: Iterable[ast.stmt], namespace: dict[str, Any]) -> FunctionType:
     """Wrap statements in a function that is never called, but shows which variables they use."""
     module = ast.parse("async def statements():\n for _ in (): pass")
     loop = next(node for node in ast.walk(module) if isinstance(node, ast.For))
-    loop.body += [_AsFunctionBody().visit(copy.deepcopy(statement)) for statement in statements]
+    loop.body += [_AsFunctionBody().visit(_copied(statement)) for statement in statements]
     compiled = compile(ast.fix_missing_locations(module), "<statements>", "exec")
     return FunctionType(list(code.nested(compiled))[1], namespace)
+
+
+def _copied(node: ast.AST) -> Any:
+    return pickle.loads(pickle.dumps(node))  # several times as quick as `deepcopy`
 
 
 class _WithoutIncidentals(ast.NodeTransformer):

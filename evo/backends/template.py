@@ -85,7 +85,7 @@ class Template:
     def fork(cls, libraries_of: Sequence[str]) -> Self | None:
         """Copy this process if that is safe, and have the copy import these modules' libraries."""
         modules = users_modules()
-        if multiprocessing.parent_process() or _have_patched_a_library(modules):
+        if not _may_be_copied() or _have_patched_a_library(modules):
             return None
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         pid = _fork_if_safe()
@@ -143,14 +143,18 @@ def _kill(child: int) -> None:
         os.waitpid(child, 0)
 
 
+def _may_be_copied() -> bool:
+    """Say whether a child could rely on what it inherits, as far as that is known beforehand."""
+    return (
+        sys.platform == "linux"
+        and not multiprocessing.parent_process()
+        and threading.active_count() == 1
+        and not any(map(_is_file, _descriptors()))
+    )
+
+
 def _fork_if_safe() -> int | None:
-    """Fork as `os.fork` does, or return None if the child could not rely on what it inherits."""
-    if (
-        sys.platform != "linux"
-        or threading.active_count() > 1
-        or any(map(_is_file, _descriptors()))
-    ):
-        return None
+    """Fork as `os.fork` does, or return None if a library turns out to have threads."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of threads, which are counted below
             pid = os.fork()

@@ -48,8 +48,11 @@ def test_table(example, shell, finished):
         ("command", lambda loss: loss < 0.4),
     ],
 )
-def test_an_evaluator_that_resumes(example, shell, finished, name, has_learnt):
+def test_an_evaluator_that_resumes(example, shell, finished, name, has_learnt, tmp_path):
     example(name)
+    if name == "pytorch_loop":  # the inline backend spares it a worker's import of torch
+        config = tmp_path / "search.toml"
+        config.write_text(config.read_text().replace("[search]", '[search]\nbackend = "inline"'))
     verdict = shell("evoladder check search.toml")
     assert "keeps the contract" in verdict
     assert "could not be verified" not in verdict
