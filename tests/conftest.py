@@ -7,6 +7,8 @@ import pytest
 
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+# A library that starts threads all the same would have them spin while the other tests need a core.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 STARTUP = str(Path(__file__).parent / "support" / "startup")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))

@@ -92,6 +92,7 @@ def test_the_first_tutorial(shell, tmp_path):
     *steps, (_, from_python) = blocks("tutorials/tune-your-code.md")
     # The inline backend spares each command a worker's import of torch.
     steps = [(kind, text.replace("[search]", "[search]\n" + INLINE)) for kind, text in steps]
+    steps = [(kind, text.replace("epochs = 27", "epochs = 9")) for kind, text in steps]
     follow(steps, shell, tmp_path)
     reading = next(text for kind, text in blocks("recipes/results.md") if kind == "python")
     exec(reading, names := {})

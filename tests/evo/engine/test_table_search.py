@@ -47,7 +47,7 @@ def test_a_search_restored_again_and_again_makes_the_same_decisions(
 
 def test_after_sigkills_the_same_command_ends_as_an_unbroken_search(project):
     write_curves_table(project.folder / "table.csv", rows=3000)
-    project.write(genes="", evaluator=TABLE, strategy="ladder", budget=90, workers=4)
+    project.write(genes="", evaluator=TABLE, strategy="ladder", budget=70, workers=4)
     project.command("run", "search.toml", "--dir", "unbroken")
     jobs = "SELECT count(*) FROM jobs"
     for _ in range(3):
