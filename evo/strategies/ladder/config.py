@@ -41,6 +41,8 @@ class LadderConfig:
     """A candidate loses this share of the optimism for each e-fold of its price over the mean."""
     starts_in_the_middle: bool = True
     """Users tend to lay their ranges around values that they expect to work."""
+    explores: bool = True
+    """This says whether the 2nd, 4th, 8th start and so on are random."""
     parents: int = 60
     elite: int = 5
     """So many of the best parents are mutated, and so many favourites of each adviser compete."""

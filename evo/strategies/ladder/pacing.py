@@ -30,6 +30,8 @@ class Pacing:
         Those are the 2nd, 4th, 8th and so on. A model that is fed only on its own choices never
         learns that a proxy, some advice or a plateau misled it.
         """
+        if not self._config.explores:
+            return 0
         started = len(self._index.starting(0)) + len(self._index.tried)
         return (started + starts).bit_length() - max(started.bit_length(), 1)
 
