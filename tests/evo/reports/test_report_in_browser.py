@@ -132,7 +132,9 @@ def test_a_selection_in_any_chart_or_the_table_is_marked_in_all(browser, page_of
 
     visit(browser, page_of(ladder_run.dir), TALL)
     results = ladder_run.candidates.dropna(subset="value")
-    middle = results.lr.sort_values().drop_duplicates().iloc[:4].rolling(2).mean().iloc[-1]
+    # The box ends in a wide gap, as neighbouring rates may lie within a pixel of each other.
+    rates = results.lr.sort_values().drop_duplicates().iloc[2:10]
+    middle = rates.rolling(2).mean()[rates.pct_change().idxmax()]
     low, high = browser.execute_script(
         "return document.querySelector('[data-column=\"gene:lr\"]').layout.yaxis.range"
     )
