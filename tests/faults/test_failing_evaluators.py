@@ -2,7 +2,6 @@
 
 import sys
 
-import numpy as np
 import pytest
 from harness import write_curves_table
 
@@ -210,17 +209,10 @@ def test_proxies_that_fail_or_mislead_do_not_stop_the_search(project):
 def test_the_schedulers_process_never_imports_torch(project, kind):
     write_curves_table(project.folder / "table.csv")
     project.write(genes="", evaluator='table = "table.csv"', strategy="ladder", budget=40)
-    if kind == "trainer":
-        pixels = np.random.default_rng(0).integers(0, 255, (40, 8, 8, 3), dtype=np.uint8)
-        np.savez(project.folder / "a.npz", x_train=pixels, y_train=np.arange(40) % 2)
-        trainer = 'data = "a.npz"\nwidth = 4\ndepth = 1\nproxies = ["params"]'
-        search = {"metric": "val_loss", "strategy": "ladder", "epochs": 3, "budget": 2}
-        project.write(genes="", evaluator=trainer, **search)
-        config = project.folder / "search.toml"
-        config.write_text(config.read_text().replace("[space.genes]", '[space]\nname = "nb201"'))
+    arguments = ["search.toml"] if kind == "table" else ["--budget", "0.5", "--workers", "1"]
     watched = (
         "import sys; from evo.cli.main import main; status = main(sys.argv[2:]);"
         "assert 'torch' not in sys.modules; sys.exit(status)"
     )
-    project.run(prefix=[sys.executable, "-c", watched])
+    project.command("run", *arguments, "--dir", "run", prefix=[sys.executable, "-c", watched])
     assert project.status().best

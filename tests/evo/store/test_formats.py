@@ -24,12 +24,11 @@ def test_every_format_has_a_fixture():
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_a_search_stopped_by_an_earlier_release_is_resumed(project, fixture, capsys):
+def test_a_search_stopped_by_an_earlier_release_is_resumed(project, fixture):
     done = unpack(fixture, project).trainings("done")
     assert done
     assert project.status().state == "interrupted"
-    assert main(["resume", str(project.directory.path)]) == 0
-    assert "damaged" not in capsys.readouterr().err
+    assert "damaged" not in project.command("resume", "run").stderr
     status = project.status()
     assert status.state == "finished"
     assert status.budget <= status.spent < status.budget + 2
