@@ -162,7 +162,7 @@ def as_function(statements: Iterable[ast.stmt], namespace: dict[str, Any]) -> Fu
 
 
 def _copied(node: ast.AST) -> Any:
-    return pickle.loads(pickle.dumps(node))  # several times as quick as `deepcopy`
+    return pickle.loads(pickle.dumps(node))  # this is quicker than `deepcopy`
 
 
 class _WithoutIncidentals(ast.NodeTransformer):
